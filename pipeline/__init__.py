@@ -1,0 +1,1 @@
+"""Data sets, mechanisms, accounting and the ledger, as plain functions and frozen dataclasses."""

@@ -1,0 +1,1 @@
+"""What a release costs: in the worst case, and given the actual votes."""

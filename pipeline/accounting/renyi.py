@@ -1,0 +1,41 @@
+"""Turning a curve of Renyi costs into an epsilon."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+ORDERS = np.concatenate([np.arange(2, 101, 0.5), np.logspace(math.log10(100), math.log10(500), 100)])
+
+
+class Conversion(NamedTuple):
+    epsilon: float
+    order: float
+
+
+def as_orders(values: ArrayLike) -> np.ndarray:
+    orders = np.asarray(values, dtype=np.float64)
+    if not np.all(np.isfinite(orders) & (orders > 1)):
+        raise ValueError("Renyi orders must be finite and greater than 1.")
+    return orders
+
+
+def classic_epsilon(rdp: np.ndarray, delta: float, orders: np.ndarray = ORDERS) -> Conversion:
+    """The papers' conversion, and the only one that is valid for a realised, data-dependent cost."""
+    return _least(rdp - math.log(delta) / (orders - 1), orders)
+
+
+def improved_epsilon(rdp: np.ndarray, delta: float, orders: np.ndarray = ORDERS) -> Conversion:
+    """The tighter conversion of Balle et al. 2020, for worst-case costs."""
+    return _least(np.maximum(0, rdp + improved_overhead(orders, delta)), orders)
+
+
+def improved_overhead(orders: np.ndarray, delta: float) -> np.ndarray:
+    """What the improved conversion adds to the Renyi cost at each order."""
+    return np.log1p(-1 / orders) - np.log(delta * orders) / (orders - 1)
+
+
+def _least(epsilons: np.ndarray, orders: np.ndarray) -> Conversion:
+    best = int(np.argmin(epsilons))
+    return Conversion(float(epsilons[best]), float(orders[best]))

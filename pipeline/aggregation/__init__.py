@@ -1,0 +1,21 @@
+"""The mechanisms that turn private votes into public labels."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.confident import ConfidentGNMax
+from pipeline.aggregation.gnmax import GNMax
+
+AGGREGATORS: dict[str, type[Mechanism]] = {
+    mechanism.name: mechanism
+    for mechanism in (
+        ConfidentGNMax,
+        GNMax,
+    )
+}
+
+
+def mechanism_from_json(stored: Mapping[str, Any]) -> Mechanism:
+    parameters = {name: value for name, value in stored.items() if name != "aggregator"}
+    return AGGREGATORS[stored["aggregator"]](**parameters)

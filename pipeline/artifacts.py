@@ -1,0 +1,65 @@
+"""A stage's output: a folder of files that a manifest of their digests vouches for."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.digests import digest_file, digest_json
+from pipeline.files import read_json, write_json
+
+MANIFEST = "manifest.json"
+MANIFEST_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Artifact:
+    folder: Path
+    key: str
+
+    def __truediv__(self, name: str) -> Path:
+        return self.folder / name
+
+    def content(self) -> str | None:
+        """Digest of the files, or None if any is missing, damaged or made for another key."""
+        try:
+            manifest = read_json(self / MANIFEST)
+            files = {name: digest_file(self / name) for name in manifest["files"]}
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        return digest_json(files) if manifest == self._manifest(files) else None
+
+    @contextlib.contextmanager
+    def building(self, scratch: Path) -> Iterator[Path]:
+        """Yield the empty folder `scratch`, then publish what was written there. The caller holds a lock."""
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        try:
+            yield scratch
+            files = {path.name: digest_file(path) for path in sorted(scratch.iterdir())}
+            write_json(scratch / MANIFEST, self._manifest(files))
+            self._publish(scratch, [*files, MANIFEST])
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _publish(self, scratch: Path, names: list[str]) -> None:
+        if self.folder.exists():
+            # File by file, so that anything a user put in the folder stays.
+            for name in names:
+                (scratch / name).replace(self / name)
+        else:
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            scratch.rename(self.folder)
+
+    def _manifest(self, files: dict[str, str]) -> dict[str, object]:
+        return {"format": MANIFEST_FORMAT, "key": self.key, "files": files, "content": digest_json(files)}
+
+
+def is_intact(folder: Path, names: list[str]) -> bool:
+    """Whether these files are as the folder's manifest recorded them, wherever the folder now is."""
+    try:
+        recorded = read_json(folder / MANIFEST)["files"]
+        return all(digest_file(folder / name) == recorded[name] for name in names)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

@@ -1,0 +1,20 @@
+"""The error for a mistake that the user can put right, and checks that raise it."""
+
+import math
+from collections.abc import Collection
+
+
+class UserError(Exception):
+    """Its message names the cause and the remedy, and is shown without a traceback."""
+
+
+def check_between(flag: str, value: float | None, low: float, high: float = math.inf) -> None:
+    """Refuse a given value outside [low, high], and any that is not finite."""
+    if value is not None and not (low <= value <= high and abs(value) != math.inf):
+        wanted = f"at least {low:,}" if high == math.inf else f"between {low:,} and {high:,}"
+        raise UserError(f"{flag} must be {wanted}, not {value}.")
+
+
+def check_choice(flag: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UserError(f"{flag} must be one of {', '.join(choices)}; not {value!r}.")

@@ -1,0 +1,1 @@
+"""The private, permanent record of what each data set has released, and at what cost."""

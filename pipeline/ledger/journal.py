@@ -1,0 +1,99 @@
+"""A ledger on disk: numbered, write-once JSON records, each chained to the one before by a checksum."""
+
+import datetime
+import functools
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.digests import digest_file, digest_json
+from pipeline.errors import UserError
+from pipeline.files import read_json, sync_folder, write_durably
+
+LEDGER_FORMAT = 1
+HEAD = "head.json"
+
+Record = dict[str, Any]
+
+
+class DamagedLedger(UserError):
+    def __init__(self, path: Path, fault: str) -> None:
+        super().__init__(
+            f"The ledger is damaged: {path.absolute()} {fault}.\n"
+            "Restore it from a backup. Without it, the privacy already spent is unknown."
+        )
+
+
+@dataclass(frozen=True)
+class Journal:
+    """Reading needs no lock. Whoever writes holds the ledger's."""
+
+    folder: Path
+
+    def read(self) -> list[Record]:
+        """Every record, checked. Only a folder that does not exist is an empty journal."""
+        if not self.folder.exists():
+            return []
+        # The head shows that the newest records were not lost. After a crash it may lag by one.
+        vouched = self._read(self.folder / HEAD)["records"]
+        present = max((int(path.stem) + 1 for path in self.folder.glob("[0-9]" * 6 + ".json")), default=0)
+        records: list[Record] = []
+        for number in range(max(vouched, present)):
+            record = self._read(self._path(number))
+            if record.get("previous") != (records[-1]["checksum"] if records else None):
+                raise DamagedLedger(self._path(number), "does not follow from the record before it")
+            records.append(record)
+        return records
+
+    def create(self, opening: Record) -> None:
+        """The folder appears with its first record, so an empty one always means damage."""
+        draft = Journal(self.folder.with_name(f".{self.folder.name}.partial"))
+        shutil.rmtree(draft.folder, ignore_errors=True)
+        draft.folder.mkdir(mode=0o700)
+        draft._write(opening, [])
+        draft.folder.rename(self.folder)
+        sync_folder(self.folder.parent)
+
+    def append(self, record: Record) -> Record:
+        """Durable when it returns."""
+        return self._write(record, self.read())
+
+    def _write(self, record: Record, earlier: list[Record]) -> Record:
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        content = _sealed({**record, "time": now, "previous": earlier[-1]["checksum"] if earlier else None})
+        write_durably(self._path(len(earlier)), content)
+        write_durably(self.folder / HEAD, _sealed({"records": len(earlier) + 1}), replace=True)
+        return json.loads(content)
+
+    def _path(self, number: int) -> Path:
+        return self.folder / f"{number:06d}.json"
+
+    @staticmethod
+    def _read(path: Path) -> Record:
+        try:
+            return _unsealed(path, digest_file(path))
+        except FileNotFoundError:
+            raise DamagedLedger(path, "is missing") from None
+        except (OSError, ValueError, TypeError, KeyError):
+            raise DamagedLedger(path, "cannot be read") from None
+
+
+def _sealed(record: Record) -> bytes:
+    body = {"format": LEDGER_FORMAT, **record}
+    return json.dumps({**body, "checksum": digest_json(body)}).encode() + b"\n"
+
+
+@functools.lru_cache(maxsize=4096)
+def _unsealed(path: Path, _content: str) -> Record:
+    record = read_json(path)
+    if record["checksum"] != digest_json(
+        {name: value for name, value in record.items() if name != "checksum"}
+    ):
+        raise DamagedLedger(path, "has been altered")
+    if record["format"] > LEDGER_FORMAT:
+        raise UserError(
+            f"{path.absolute()} was written by a newer pate-pipeline. Upgrade to use this ledger."
+        )
+    return record

@@ -1,0 +1,32 @@
+"""Privacy noise. A real run takes it from the operating system, and nothing stores it."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+
+@dataclass(frozen=True)
+class NoiseSource:
+    random_bytes: Callable[[int], bytes] = field(repr=False)
+
+    @classmethod
+    def from_os(cls) -> Self:
+        return cls(os.urandom)
+
+    @classmethod
+    def insecure(cls, *seed: int) -> Self:
+        """Repeatable noise, which protects nobody."""
+        return cls(np.random.default_rng(seed).bytes)
+
+    def gaussian(self, sigma: float, shape: tuple[int, ...]) -> np.ndarray:
+        return sigma * ndtri(self._uniform(shape))
+
+    def _uniform(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Midpoints of 2^52 equal cells: exact in float64, symmetric, and never 0 or 1."""
+        words = np.frombuffer(self.random_bytes(8 * math.prod(shape)), dtype="<u8")
+        return (((words >> 12) + 0.5) / 2**52).reshape(shape)

@@ -1,0 +1,41 @@
+"""The files that describe a release. They are built from released labels and public data alone."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.datasets import PublicData
+from pipeline.files import write_json
+from pipeline.labels import ReleasedLabels
+from pipeline.tables import write_csv
+
+REPORT_FORMAT = 1
+INSECURE_WARNING = "The noise was seeded, so this release has no privacy guarantee."
+
+
+def write_report(
+    folder: Path, labels: ReleasedLabels, public: PublicData, predicted: np.ndarray, student: dict[str, Any]
+) -> None:
+    """`predicted` is the student's class for each scored row; `student` is its public settings."""
+    report = {
+        "format": REPORT_FORMAT,
+        "method": "pate",
+        "epsilon": labels.epsilon,
+        "delta": labels.delta,
+        **({"warning": INSECURE_WARNING} if labels.epsilon is None else {}),
+        "accuracy": float(np.mean(predicted == public.test_y)) if len(predicted) else None,
+        "test_rows": len(predicted),
+        "pool_rows": len(public.pool),
+        "classes": public.classes,
+        "aggregator": labels.mechanism.name,
+        "nb_teachers": labels.settings["nb_teachers"],
+        "queries_asked": labels.answers.nb_asked,
+        "queries_answered": labels.answers.nb_answered,
+        "mechanism": labels.mechanism.to_json(),
+        "settings": {**labels.settings, **student},
+    }
+    write_json(folder / "report.json", report)
+
+    rows, classes = labels.answers.labelled()
+    write_csv(folder / "labels.csv", {"row": rows, "label": [public.classes[index] for index in classes]})
