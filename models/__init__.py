@@ -1,0 +1,5 @@
+"""Features, teachers and students."""
+
+from models.release import Release, load_release
+
+__all__ = ["Release", "load_release"]

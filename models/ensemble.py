@@ -1,0 +1,64 @@
+"""Training teachers, each on its own shard, and keeping only their votes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from models.features import PublicFeatures
+from models.settings import TeacherSettings
+from models.teachers import TEACHERS, Context
+from pipeline.datasets import PrivateData, PublicData
+from pipeline.files import read_array
+from pipeline.partition import Partition
+
+# Luigi's scheduling is quadratic in the number of tasks. The batches do not depend on the number
+# of workers, so that a run can resume with another.
+MAX_BATCHES = 16
+
+
+def teacher_batches(nb_teachers: int) -> list[range]:
+    size = math.ceil(nb_teachers / MAX_BATCHES)
+    return [range(first, min(first + size, nb_teachers)) for first in range(0, nb_teachers, size)]
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    settings: TeacherSettings
+    public: PublicData
+    features: PublicFeatures | None  # None for teachers that see the images
+
+    def ballots(self, teachers: Iterable[int], private: PrivateData, partition: Partition) -> np.ndarray:
+        """Teachers x (pool rows, then scored rows): the class that each teacher votes for."""
+        TEACHERS[self.settings.teacher].load()  # first, so that the limit below covers its libraries
+        # One thread each: the batches already fill the cores, and votes then never depend on their number.
+        with threadpool_limits(1):
+            shards = ((teacher, partition.shard(teacher)) for teacher in teachers)
+            return np.stack(
+                [self.ballot(teacher, private.x[rows], private.y[rows]) for teacher, rows in shards]
+            )
+
+    def ballot(self, teacher: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """One teacher's votes, from its shard and public data alone."""
+        nb_classes = len(self.public.classes)
+        rng = np.random.default_rng([self.settings.seed, teacher])
+        if len(np.unique(y)) < 2:
+            # An empty shard guesses, so that many of them do not add up to a false majority.
+            size = len(self.public.pool) + len(self.public.test_x)
+            votes = np.full(size, y[0]) if len(y) else rng.integers(nb_classes, size=size)
+        else:
+            queries = (self.public.pool, self.public.test_x)
+            if self.features:
+                x, queries = self.features.featurizer(x), (self.features.pool, self.features.test)
+            fit = TEACHERS[self.settings.teacher].load()
+            predict = fit(x, y, Context(nb_classes=nb_classes, rng=rng, device=self.settings.device))
+            votes = np.concatenate([predict(rows) for rows in queries if len(rows)])
+        return votes.astype(np.min_scalar_type(nb_classes))
+
+
+def read_ballots(folders: Iterable[Path]) -> Iterator[np.ndarray]:
+    for folder in folders:
+        yield from read_array(folder / "teacher_votes.npy")

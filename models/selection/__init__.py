@@ -1,0 +1,25 @@
+"""Which pool rows to ask. Each way is a module with `selector(pool, nb_answers)`."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from models.pool import Pool
+from pipeline.answers import Answers
+
+
+@dataclass(frozen=True)
+class SelectionKind:
+    module: str
+    uses_graph: bool
+
+    def selector(self, pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
+        return importlib.import_module(self.module).selector(pool, nb_answers)
+
+
+SELECTIONS = {
+    "diverse": SelectionKind("models.selection.diverse", uses_graph=True),
+    "first": SelectionKind("models.selection.first", uses_graph=False),
+}

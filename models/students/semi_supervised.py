@@ -1,0 +1,30 @@
+"""A student that spreads the few answers over the pool's graph, then learns from the whole pool."""
+
+import numpy as np
+
+from models.kernel_ridge import KernelRidge
+from models.pool import Pool
+from pipeline.answers import Answers
+
+RETAINED = 0.99  # of a label's weight, at each step along the graph
+STEPS = 150
+# A class with more answers would flood its neighbours. Dividing by a class's whole mass (power 1)
+# stops that, but assumes classes of equal size; this holds up when they are not.
+MASS_POWER = 0.75
+
+
+def fit(pool: Pool, answers: Answers) -> KernelRidge:
+    scores = spread(pool, answers)
+    reached = scores.any(axis=1)
+    return KernelRidge.fit(pool.features[reached], scores[reached].argmax(axis=1), pool.nb_classes, pool.seed)
+
+
+def spread(pool: Pool, answers: Answers) -> np.ndarray:
+    """A score for each pool row and class. It is all zero in a part of the graph that no answer reaches."""
+    adjacency = pool.require_graph().adjacency
+    seeds = np.zeros((len(pool.features), pool.nb_classes))
+    seeds[answers.labelled()] = 1
+    scores = seeds
+    for _ in range(STEPS):
+        scores = RETAINED * (adjacency @ scores) + seeds
+    return scores / np.maximum(scores.sum(axis=0), 1) ** MASS_POWER
