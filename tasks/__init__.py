@@ -1,0 +1,22 @@
+"""The Luigi tasks behind `luigi --module tasks <Task>`."""
+
+from tasks.configure import configure_luigi
+from tasks.inspect_votes import InspectVotes
+from tasks.labels import LabelPublicData
+from tasks.privacy import AnalyzePrivacy
+from tasks.run_pate import RunPATE
+from tasks.student import TrainStudent
+from tasks.teachers import CountVotes, PartitionData, TrainTeachers
+
+__all__ = [
+    "AnalyzePrivacy",
+    "CountVotes",
+    "InspectVotes",
+    "LabelPublicData",
+    "PartitionData",
+    "RunPATE",
+    "TrainStudent",
+    "TrainTeachers",
+]
+
+configure_luigi()

@@ -1,0 +1,194 @@
+"""What all tasks share, and the cached stage whose key comes from its inputs' content."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import luigi
+from filelock import FileLock
+
+from pipeline.artifacts import Artifact
+from pipeline.digests import digest_json
+from pipeline.errors import UserError
+from pipeline.files import make_private_folder
+from tasks import failures
+from tasks.flags import ArtifactFlags, Flags
+from tasks.terminal import say
+
+
+class Task(Flags, luigi.Task):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        with failures.usage_errors():
+            self.check_flags()
+
+    def finished(self) -> None:
+        """Called when the task has run."""
+        if self.task_family in sys.argv:
+            self.show()
+
+    def found_finished(self) -> None:
+        """Called when there was nothing to run."""
+        if self.task_family in sys.argv:
+            self.show()
+
+    def show(self) -> None:
+        """Tell the user the result, when this is the task that the command named."""
+
+
+Task.event_handler(luigi.Event.SUCCESS)(lambda task: task.finished())
+Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)(lambda task: task.found_finished())
+Task.event_handler(luigi.Event.FAILURE)(failures.on_failure)
+Task.event_handler(luigi.Event.PROCESS_FAILURE)(failures.on_process_failure)
+
+
+@dataclass(frozen=True)
+class Built:
+    folder: Path
+    content: str
+
+
+Inputs = dict[str, Built]
+Seen = dict["Stage", Built | None]  # saves checking a stage twice in one walk of the graph
+
+
+class Stage(ArtifactFlags, Task):
+    """A task that builds one artifact.
+
+    The key is known only once the inputs are built. So damage anywhere upstream makes a stage
+    incomplete, and if the repaired input comes out the same, the stage finds its work done.
+    """
+
+    kind: ClassVar[str]
+    format_version: ClassVar[int] = 1  # raise it when the same key would now give other content
+
+    def upstream(self) -> dict[str, "Stage"]:
+        return {}
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        """All that the content depends on; None while that is not yet known."""
+        return contents(inputs)
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        raise NotImplementedError
+
+    def folder_for(self, key: str, inputs: Inputs) -> Path:
+        return Path(self.artifacts_dir) / "private" / self.kind / key[:16]
+
+    def requires(self) -> list[luigi.Task]:
+        return list(self._upstream.values())
+
+    def output(self) -> "StageTarget":
+        return StageTarget(self)
+
+    def complete(self) -> bool:
+        try:
+            return self.built({}) is not None
+        except failures.EXPLAINED:
+            return False  # run() meets the same error, and reports it without a traceback
+
+    def run(self) -> Iterator[list[luigi.Task]] | None:
+        inputs = self.inputs()
+        artifact = self._artifact(inputs)
+        if artifact is None:
+            raise self._changed()
+        with self.lock(artifact.key):
+            # Luigi does not look again before run(), and another command may have been here since.
+            if artifact.content() is None:
+                with artifact.building(self._work_folder() / artifact.key) as folder:
+                    self.build(inputs, folder)
+                    if self._artifact(self.inputs()) != artifact:
+                        raise self._changed()
+        return None
+
+    def show(self) -> None:
+        say(f"{self.task_family} is done: {self.folder()}")
+
+    def built(self, seen: Seen) -> Built | None:
+        if self not in seen:
+            inputs = _all_built(self._upstream, seen)
+            artifact = None if inputs is None else self._artifact(inputs)
+            content = artifact and artifact.content()
+            seen[self] = Built(artifact.folder, content) if artifact and content else None
+        return seen[self]
+
+    def folder(self) -> Path:
+        built = self.built({})
+        if built is None:
+            raise self._changed()
+        return built.folder
+
+    def inputs(self, stages: dict[str, "Stage"] | None = None) -> Inputs:
+        """The output of these stages, or else of the upstream ones."""
+        inputs = _all_built(stages or self._upstream, {})
+        if inputs is None:
+            raise self._changed()
+        return inputs
+
+    def lock(self, name: str) -> FileLock:
+        return FileLock(self._work_folder() / f"{name}.lock")
+
+    @functools.cached_property
+    def _upstream(self) -> dict[str, "Stage"]:
+        return self.upstream()
+
+    def _artifact(self, inputs: Inputs) -> Artifact | None:
+        if (parts := self.key_parts(inputs)) is None:
+            return None
+        key = digest_json([self.kind, self.format_version, parts])
+        return Artifact(self.folder_for(key, inputs), key)
+
+    def _work_folder(self) -> Path:
+        """Locks and unfinished output stay on the private side, even a release's."""
+        private = Path(self.artifacts_dir) / "private"
+        make_private_folder(private)
+        (private / "work").mkdir(exist_ok=True)
+        return private / "work"
+
+    def _changed(self) -> UserError:
+        return UserError(
+            f"The files behind {self.task_family} changed while it ran. Run the same command again."
+        )
+
+
+class LateStage(Stage):
+    """A stage whose other inputs are scheduled only after the labels, so a refused run trains nothing."""
+
+    def requires(self) -> list[luigi.Task]:
+        return [self._upstream["labels"]]
+
+    def run(self) -> Iterator[list[luigi.Task]]:
+        yield [stage for stage in self._upstream.values() if not stage.complete()]
+        super().run()
+
+
+class StageTarget(luigi.Target):
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+
+    def exists(self) -> bool:
+        return self._stage.complete()
+
+    @property
+    def path(self) -> str:
+        """The artifact's folder, once it is built."""
+        return str(self._stage.folder())
+
+    def __str__(self) -> str:
+        return self._stage.kind
+
+
+def contents(inputs: Inputs) -> dict[str, str]:
+    return {name: built.content for name, built in inputs.items()}
+
+
+def _all_built(stages: dict[str, Stage], seen: Seen) -> Inputs | None:
+    inputs = {}
+    for name, stage in stages.items():
+        if (built := stage.built(seen)) is None:
+            return None
+        inputs[name] = built
+    return inputs

@@ -1,0 +1,57 @@
+"""Luigi's defaults for this product, set where the user has not, so that no luigi.cfg is needed."""
+
+import os
+import sys
+
+from luigi.configuration import get_config
+
+from tasks.failures import install_failure_messages
+
+DEFAULTS = {
+    ("core", "log_level"): "WARNING",
+    # Stages lock their own outputs, so a second command can join in instead of being turned away.
+    ("core", "no_lock"): "true",
+    ("retcode", "task_failed"): "1",
+    ("retcode", "missing_data"): "1",
+    ("retcode", "scheduling_error"): "1",
+    ("retcode", "already_running"): "1",
+    ("retcode", "not_run"): "1",
+}
+LOCAL_SCHEDULER_DEFAULTS = {
+    ("core", "local_scheduler"): "true",
+    ("scheduler", "retry_delay"): "-1",  # a failure ends the run; the user's rerun is the retry
+}
+SCHEDULER_OPTIONS = ("scheduler-host", "scheduler-port", "scheduler-url")
+
+
+def configure_luigi() -> None:
+    defaults = dict(DEFAULTS)
+    if not _central_scheduler_is_named():
+        defaults |= LOCAL_SCHEDULER_DEFAULTS
+    # A program that imports the tasks keeps Luigi's single process unless it asks for more.
+    if is_command_line():
+        defaults["core", "workers"] = str(_usable_cores())
+
+    config = get_config()
+    for (section, option), value in defaults.items():
+        if not config.has_option(section, option):
+            config.set(section, option, value)
+    install_failure_messages(command_line=is_command_line())
+
+
+def is_command_line() -> bool:
+    return "luigi.cmdline" in sys.modules
+
+
+def _central_scheduler_is_named() -> bool:
+    config = get_config()
+    in_config = any(
+        config.has_option("core", spelling)
+        for option in SCHEDULER_OPTIONS
+        for spelling in (option.replace("-", "_"), f"default-{option}")
+    )
+    return in_config or any(word.split("=")[0].removeprefix("--") in SCHEDULER_OPTIONS for word in sys.argv)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,0 +1,76 @@
+"""How failures read: a user's mistake in a line or two, and a bug with its traceback."""
+
+import contextlib
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from types import TracebackType
+
+import luigi
+from luigi.cmdline_parser import CmdlineParser
+from luigi.task_register import TaskClassException
+
+from pipeline.errors import UserError
+from tasks.terminal import complain
+
+RESUME = "Finished stages are kept: run the same command to resume."
+EXPLAINED = (UserError, OSError)
+
+
+@contextlib.contextmanager
+def usage_errors() -> Iterator[None]:
+    """On the command line, end with a message and status 2. A program gets the exception."""
+    try:
+        yield
+    except UserError as error:
+        if CmdlineParser.get_instance() is None:
+            raise
+        complain(f"Error: {error}")
+        raise SystemExit(2) from None
+
+
+def install_failure_messages(*, command_line: bool) -> None:
+    logging.getLogger("luigi-interface").addFilter(_shorten_failure)
+    if command_line:
+        sys.excepthook = _last_words
+        # On Ctrl-C the workers stop at once and in silence; the main process does the talking.
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+
+
+def on_failure(task: luigi.Task, error: BaseException) -> None:
+    if not isinstance(error, EXPLAINED):
+        complain(f"{task.task_family} failed. {RESUME}")
+        return
+    complain(f"Error: {error}")
+    # The other tasks would only repeat the message. SIGUSR1 tells Luigi's worker to start no more.
+    parent = multiprocessing.parent_process()
+    if CmdlineParser.get_instance() and callable(signal.getsignal(signal.SIGUSR1)):
+        if parent is None:
+            signal.raise_signal(signal.SIGUSR1)
+        elif parent.pid and parent.pid == os.getppid():
+            os.kill(parent.pid, signal.SIGUSR1)
+
+
+def on_process_failure(task: luigi.Task, _message: str) -> None:
+    complain(f"The process running {task.task_family} was killed, perhaps for lack of memory. {RESUME}")
+
+
+def _shorten_failure(record: logging.LogRecord) -> bool:
+    """Luigi logs a failed task with all its parameters and a traceback, whatever the cause."""
+    task = record.args[-1] if isinstance(record.args, tuple) and record.args else None
+    if not (record.exc_info and isinstance(task, luigi.Task) and task.task_module.startswith("tasks.")):
+        return True
+    record.msg, record.args = "%s raised an exception", (task.task_family,)
+    return not isinstance(record.exc_info[1], EXPLAINED)
+
+
+def _last_words(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+    if isinstance(error, KeyboardInterrupt):
+        complain(f"Interrupted. {RESUME}")
+    elif isinstance(error, TaskClassException):
+        complain(f"Error: {error}")
+    else:
+        sys.__excepthook__(kind, error, traceback)

@@ -1,0 +1,54 @@
+"""The data-dependent privacy analysis."""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+from pipeline.analysis import analyse_run
+from pipeline.drawing import drew_from
+from pipeline.files import read_json, write_json
+from pipeline.labels import ReleasedLabels
+from pipeline.votes import VoteCounts
+from tasks.base import Inputs, LateStage, Stage
+from tasks.flags import PateFlags
+from tasks.labels import LabelPublicData
+from tasks.teachers import CountVotes
+from tasks.terminal import epsilon_text, say_fields
+
+ANALYSIS = "analysis.json"
+
+
+class AnalyzePrivacy(PateFlags, LateStage):
+    """Work out what the run cost on these particular votes. The result is private."""
+
+    kind = "analysis"
+
+    def upstream(self) -> dict[str, Stage]:
+        return {"labels": self.clone(LabelPublicData), "votes": self.clone(CountVotes)}
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        labels, votes = ReleasedLabels.load(inputs["labels"].folder), VoteCounts.load(inputs["votes"].folder)
+        accuracies = read_json(inputs["votes"].folder / "teacher_accuracies.json")
+        analysis = {
+            **analyse_run(
+                labels.mechanism, votes[labels.answers.rows], labels.answers.answered, labels.delta
+            ),
+            "teacher_accuracy": statistics.fmean(accuracies) if accuracies else None,
+            "votes_match_draw": drew_from(self.clone(LabelPublicData).entry(), votes),
+        }
+        write_json(folder / ANALYSIS, analysis)
+
+    def show(self) -> None:
+        say_fields(
+            "Privacy analysis", [self.summary_field(), ("Analysis (private)", str(self.folder() / ANALYSIS))]
+        )
+
+    def summary_field(self) -> tuple[str, str]:
+        analysis: dict[str, Any] = read_json(self.folder() / ANALYSIS)
+        caveat = (
+            ""
+            if analysis["votes_match_draw"]
+            else "; approximate, as the retrained teachers vote differently"
+        )
+        epsilon = epsilon_text(analysis["data_dependent_epsilon"])
+        return "Data-dependent epsilon", f"{epsilon} (private: do not publish{caveat})"

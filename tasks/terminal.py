@@ -1,0 +1,58 @@
+"""Results go to standard output; progress and errors go to standard error."""
+
+import sys
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, Decimal
+from typing import TextIO
+
+BAR_WIDTH = 30
+CLEAR_LINE = "\r\x1b[K"
+
+
+def say(text: str) -> None:
+    _write(sys.stdout, f"{text}\n")
+
+
+def complain(text: str) -> None:
+    _write(sys.stderr, f"{text}\n")
+
+
+def progress(activity: str, done: int | None = None, total: int = 1) -> None:
+    """A bar that redraws itself on a terminal, and plain lines anywhere else."""
+    if done is None:
+        complain(f"{activity}...")
+    elif sys.stderr.isatty():
+        bar = ("#" * (BAR_WIDTH * done // total)).ljust(BAR_WIDTH, ".")
+        _write(sys.stderr, f"{activity} [{bar}] {done:,}/{total:,}" + ("\n" if done == total else ""))
+    else:
+        complain(f"{activity}: {done:,}/{total:,}")
+
+
+def say_fields(title: str, fields: Sequence[tuple[str, str]]) -> None:
+    width = max(len(name) for name, _ in fields)
+    say("\n".join(["", title, *(f"  {name:<{width}}  {value}" for name, value in fields)]))
+
+
+def say_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    from rich.box import SIMPLE_HEAD
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(Text(header), justify="right", overflow="fold") for header in headers)
+    table = Table(*columns, box=SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False)
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    say(f"\n{title}")
+    Console(width=None if sys.stdout.isatty() else 500).print(table)
+
+
+def epsilon_text(epsilon: float) -> str:
+    """Three decimals, rounded up, so that the figure shown is never below the true one."""
+    return f"{Decimal(repr(epsilon)).scaleb(3).to_integral_value(ROUND_CEILING).scaleb(-3):.3f}"
+
+
+def _write(stream: TextIO, text: str) -> None:
+    # One write for each message, so that workers' lines do not interleave.
+    stream.write(CLEAR_LINE + text if stream.isatty() else text)
+    stream.flush()
