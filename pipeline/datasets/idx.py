@@ -98,7 +98,7 @@ class Mnist(Source):
     def _folders(self) -> list[Path]:
         root = self.settings.data_dir
         folders = [root / self.name, root / self.torchvision_name / "raw", root / self.torchvision_name]
-        # The two data sets share their file names, so --data-dir itself counts only if it is named for this one.
+        # The two data sets share file names, so --data-dir itself counts only if named for this one.
         named = root.absolute().parent if root.name == "raw" else root.absolute()
         if named.name.casefold() in (self.name, self.torchvision_name.casefold()):
             folders += [root, root / "raw"]

@@ -1,0 +1,53 @@
+"""`luigi --module faults` is the product with the fault in $FAULT planted at the place in $FAULT_AT."""
+
+import multiprocessing
+import os
+import signal
+import time
+
+import tasks  # noqa: F401
+from models.ensemble import Ensemble
+from pipeline.artifacts import Artifact
+from pipeline.ledger import journal
+
+FAULT, PLACE = os.environ.get("FAULT"), os.environ.get("FAULT_AT")
+
+
+def strike():
+    if FAULT == "raise":
+        raise ArithmeticError("planted fault")
+    if FAULT == "kill-worker":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if FAULT == "kill-parent":
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(2)
+        return
+    os.killpg(0, {"kill": signal.SIGKILL, "interrupt": signal.SIGINT}[FAULT])
+    time.sleep(60)
+
+
+def plant(owner, name, applies):
+    original = getattr(owner, name)
+
+    def faulty(*args, **kwargs):
+        if applies(*args, **kwargs):
+            strike()
+        return original(*args, **kwargs)
+
+    setattr(owner, name, faulty)
+
+
+def entry_is_written(path):
+    return any(b'"kind": "entry"' in record.read_bytes() for record in path.parent.glob("0*.json"))
+
+
+if FAULT == "spawn":
+    multiprocessing.set_start_method("spawn", force=True)
+elif PLACE == "teacher":
+    plant(Ensemble, "ballot", lambda self, teacher, x, y: teacher == 11)
+elif PLACE == "before-commit":
+    plant(journal, "write_durably", lambda path, content, **_: b'"kind": "entry"' in content)
+elif PLACE == "after-commit":
+    plant(journal, "write_durably", lambda path, content, **_: entry_is_written(path))
+else:
+    plant(Artifact, "_publish", lambda self, *_: self.folder.parent.name == PLACE)

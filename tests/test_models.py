@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+from sklearn.kernel_ridge import KernelRidge as ReferenceKernelRidge
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import kneighbors_graph
+from support import digits
+
+from models import graph
+from models.ensemble import Ensemble, teacher_batches
+from models.features import FEATURES, PublicFeatures, unit_rows
+from models.features.gradients import deskew
+from models.kernel_ridge import KernelRidge
+from models.pool import Pool
+from models.selection import SELECTIONS
+from models.settings import TeacherSettings
+from models.students import STUDENTS
+from models.teachers import Context, ridge
+from pipeline.answers import ABSTAIN, Answers
+from pipeline.datasets import PublicData
+from pipeline.images import sample_bilinear
+
+
+def random_units(rows, columns, seed=0):
+    return unit_rows(np.random.default_rng(seed).standard_normal((rows, columns), dtype=np.float32))
+
+
+def blobs(sizes):
+    truth = np.repeat(np.arange(len(sizes)), sizes)
+    features = unit_rows(np.eye(20, dtype=np.float32)[truth] + 0.3 * random_units(len(truth), 20))
+    return Pool(
+        features=features, nb_classes=len(sizes), seed=0, graph=graph.PoolGraph.of(features, 3)
+    ), truth
+
+
+def test_bilinear_sampling_matches_scipy():
+    rng = np.random.default_rng(0)
+    images = rng.random((3, 6, 9), dtype=np.float32)
+    rows, columns = rng.uniform(-3, 12, (2, 3, 5, 40)).astype(np.float32)
+    expected = [
+        ndimage.map_coordinates(image, [down, across], order=1, mode="grid-constant")
+        for image, down, across in zip(images, rows, columns, strict=True)
+    ]
+    np.testing.assert_allclose(sample_bilinear(images, rows, columns), expected, atol=1e-5)
+
+
+def test_deskewing_stands_a_slanted_stroke_upright():
+    image = np.zeros((1, 27, 27), dtype=np.float32)
+    image[0, np.arange(5, 16), np.arange(3, 14)] = 1
+    assert deskew(image)[0, 8:19, 13].sum() == pytest.approx(11, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_features_are_finite_and_depend_on_their_own_row_only(name):
+    images = np.concatenate([digits(200, 0)[0], np.zeros((1, 28, 28), np.uint8)])
+    featurizer = PublicFeatures.of(name, *[digits(100, 1)[0]] * 2).featurizer
+    together = featurizer(images)
+    np.testing.assert_allclose(np.linalg.norm(together, axis=1), 1, rtol=1e-5)
+    np.testing.assert_allclose(featurizer(images[150:151])[0], together[150], atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [15, 200])
+def test_the_ridge_teacher_matches_scikit_learn(rows):
+    x, queries = random_units(rows, 30), random_units(300, 30, seed=1)
+    y = np.arange(rows) % 4
+    predict = ridge.fit(x, y, Context(nb_classes=4, rng=None, device="cpu"))
+    reference = Ridge(alpha=0.3, fit_intercept=False).fit(x, np.eye(4)[y])
+    np.testing.assert_array_equal(predict(queries), reference.predict(queries).argmax(axis=1))
+
+
+def test_kernel_ridge_matches_scikit_learn():
+    x, queries, y = random_units(80, 30), random_units(50, 30, seed=1), np.arange(80) % 3
+    reference = ReferenceKernelRidge(alpha=0.1, kernel="rbf", gamma=1).fit(x, np.eye(3)[y])
+    np.testing.assert_allclose(
+        KernelRidge.fit(x, y, 3, 0).scores(queries), reference.predict(queries), atol=1e-3
+    )
+
+
+def test_a_cnn_teacher_learns_and_ignores_the_teachers_before_it():
+    (x, y), (pool, truth) = digits(2000, 0), digits(500, 1)
+    settings = TeacherSettings(nb_teachers=2, teacher="cnn", features="none", device="cpu")
+    ensemble = Ensemble(settings, PublicData(pool, pool[:0], truth[:0], tuple("0123456789")), None)
+    alone = ensemble.ballot(1, x[:600], y[:600])
+    other = ensemble.ballot(0, x[:600], y[:600])
+    assert np.mean(alone == truth) > 0.6
+    assert (other != alone).any()
+    np.testing.assert_array_equal(ensemble.ballot(1, x[:600], y[:600]), alone)
+
+
+@pytest.mark.parametrize("count", [1, 16, 17, 250, 5000])
+def test_batches_hold_every_teacher_once(count):
+    batches = teacher_batches(count)
+    assert [teacher for batch in batches for teacher in batch] == list(range(count))
+    assert len(batches) <= 16
+
+
+def test_the_graph_matches_scikit_learn_across_blocks(monkeypatch):
+    monkeypatch.setattr(graph, "BLOCK_CELLS", 10_000)
+    features = random_units(400, 8)
+    links = kneighbors_graph(features, 10).toarray()
+    np.testing.assert_array_equal(
+        graph.PoolGraph.of(features, 2).adjacency.toarray() > 0, links + links.T > 0
+    )
+
+
+def test_diverse_queries_reach_a_rare_class_and_retry_a_refused_cluster():
+    pool, truth = blobs([200, 100, 15])
+    selector = SELECTIONS["diverse"].selector(pool, 6)
+    rows = selector(Answers())
+    assert len(set(rows)) == 6
+    assert set(truth[rows]) == {0, 1, 2}
+
+    refused = np.argmax(truth[rows] == 2)
+    (retry,) = selector(Answers(rows, np.where(np.arange(6) == refused, ABSTAIN, truth[rows])))
+    assert truth[retry] == 2
+    assert retry not in rows
+
+
+@pytest.mark.parametrize("select", SELECTIONS)
+def test_a_selector_offers_each_row_once_and_then_stops(select):
+    selector, answers = SELECTIONS[select].selector(blobs([12, 12])[0], 5), Answers()
+    while len(rows := selector(answers)):
+        answers = answers.followed_by(Answers(rows, np.where(rows % 2, ABSTAIN, 0)))
+    assert sorted(answers.rows) == list(range(24))
+
+
+def test_only_the_semi_supervised_student_follows_a_class_far_from_its_label():
+    angles = np.concatenate([np.linspace(0, 2.4, 200), np.linspace(2.7, 5.1, 200)])
+    features = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
+    pool = Pool(features=features, nb_classes=2, seed=0, graph=graph.PoolGraph.of(features, 2))
+    answers, truth = Answers(np.array([0, 200]), np.array([0, 1])), np.arange(400) // 200
+    accuracy = {
+        name: np.mean(student.fit(pool, answers).scores(features).argmax(axis=1) == truth)
+        for name, student in STUDENTS.items()
+    }
+    assert accuracy["semi-supervised"] > 0.97
+    assert accuracy["supervised"] < 0.7
