@@ -37,11 +37,8 @@ def run_costs(
     return RunCosts(expected, realised, expected_answered)
 
 
-def analyse_run(
-    mechanism: Mechanism, votes: VoteCounts, answered: np.ndarray, delta: float
-) -> dict[str, Any]:
-    costs = run_costs(mechanism, votes, answered)
-    expected, realised = classic_epsilon(costs.expected, delta), classic_epsilon(costs.realised, delta)
+def expected_fields(costs: RunCosts, delta: float, orders: np.ndarray = ORDERS) -> dict[str, Any]:
+    expected = classic_epsilon(costs.expected, delta, orders)
     return {
         "format": ANALYSIS_FORMAT,
         "private": True,
@@ -49,6 +46,16 @@ def analyse_run(
         "expected_epsilon": expected.epsilon,
         "expected_answered": costs.expected_answered,
         "order": expected.order,
+    }
+
+
+def analyse_run(
+    mechanism: Mechanism, votes: VoteCounts, answered: np.ndarray, delta: float
+) -> dict[str, Any]:
+    costs = run_costs(mechanism, votes, answered)
+    realised = classic_epsilon(costs.realised, delta)
+    return {
+        **expected_fields(costs, delta),
         "data_dependent_epsilon": realised.epsilon,
         "data_dependent_order": realised.order,
     }

@@ -15,10 +15,14 @@ def _nothing() -> np.ndarray:
 @dataclass(frozen=True, eq=False)
 class Answers:
     rows: np.ndarray = field(default_factory=_nothing)  # pool rows, in the order asked
-    labels: np.ndarray = field(default_factory=_nothing)  # a class index for each, or ABSTAIN
+    labels: np.ndarray = field(default_factory=_nothing)  # the teachers' class for each, or ABSTAIN
+    # Only where the mechanism consults a student:
+    student_votes: np.ndarray | None = None  # what it expected of the teachers, queries x classes
+    student_labels: np.ndarray | None = None  # its own class where that was kept, else ABSTAIN
 
     @property
     def answered(self) -> np.ndarray:
+        """Which queries the teachers answered."""
         return self.labels != ABSTAIN
 
     @property
@@ -27,18 +31,31 @@ class Answers:
 
     @property
     def nb_answered(self) -> int:
-        return int(self.answered.sum())
+        return int(np.count_nonzero(self.answered))
 
     def labelled(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that have a label, and those labels."""
-        return self.rows[self.answered], self.labels[self.answered]
+        """The rows that have a label, from the teachers or the student, and those labels."""
+        labels = self.labels if self.student_labels is None else np.maximum(self.labels, self.student_labels)
+        return self.rows[labels != ABSTAIN], labels[labels != ABSTAIN]
+
+    def until(self, max_answers: int) -> "Answers":
+        """The queries up to that many answers. Later ones are dropped whole, abstentions too."""
+        end = np.searchsorted(np.cumsum(self.answered), max_answers) + 1
+        return Answers(**{name: values[:end] for name, values in self._arrays().items()})
 
     def followed_by(self, later: "Answers") -> "Answers":
-        return Answers(np.concatenate([self.rows, later.rows]), np.concatenate([self.labels, later.labels]))
+        if self.nb_asked == 0:
+            return later
+        return Answers(
+            **{name: np.concatenate([values, vars(later)[name]]) for name, values in self._arrays().items()}
+        )
 
     def to_json(self) -> dict[str, Any]:
-        return {"rows": self.rows.tolist(), "labels": self.labels.tolist()}
+        return {name: values.tolist() for name, values in self._arrays().items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(**{name: np.array(values, dtype=np.int64) for name, values in stored.items()})
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in vars(self).items() if values is not None}

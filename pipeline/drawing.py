@@ -1,4 +1,4 @@
-"""The only exit from the private side: draw the labels once, in the same write as their charge."""
+"""The only exit from the private side: draw once, in the same write as the charge."""
 
 import dataclasses
 import functools
@@ -6,20 +6,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.accounting.costs import cost_from_json, worst_case_epsilon
+from pipeline.accounting.budget import Budget
+from pipeline.accounting.costs import Cost
 from pipeline.aggregation import mechanism_from_json
-from pipeline.aggregation.asking import Selector, ask
+from pipeline.aggregation.asking import Asker, ask
 from pipeline.aggregation.base import Mechanism
-from pipeline.aggregation.planning import complete_request, plan_mechanism
+from pipeline.aggregation.planning import complete_request, plan_mechanism, sanitizing_weakness, weakness
 from pipeline.aggregation.request import MechanismRequest, Sizes
+from pipeline.aggregation.sanitizer import Sanitizer
 from pipeline.answers import Answers
 from pipeline.digests import digest_array, digest_json
-from pipeline.labels import ReleasedLabels
+from pipeline.errors import UserError
 from pipeline.ledger.journal import Record
 from pipeline.ledger.ledger import Ledger
 from pipeline.ledger.shelf import DataIdentity, Shelf
 from pipeline.noise import NoiseSource
 from pipeline.votes import VoteCounts
+
+Announce = Callable[[str], None]
+LABELS_STREAM, SANITIZER_STREAM = range(2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +37,8 @@ class Drawing:
     settings: dict[str, Any]  # the public settings of the teachers and the queries, with the draw's number
     request: MechanismRequest
     sizes: Sizes
+    budget: Budget | None = None  # one that the user asks the ledger to keep
+    sanitize: bool = False
     insecure_noise_seed: int | None = None
 
     @property
@@ -40,41 +47,125 @@ class Drawing:
 
     @functools.cached_property
     def mechanism(self) -> Mechanism:
-        return plan_mechanism(self.request, self.sizes)
+        return plan_mechanism(self.request, self.sizes, self.ledger.budget() or self.budget, self.sanitize)
 
     def stored_entry(self) -> Record | None:
         """An earlier draw of the same request, or of another request that came to the same mechanism."""
         ledger = self.ledger
-        return ledger.find([self._request_key()]) or ledger.find([self._mechanism_key()])
+        if not ledger.entries():
+            return None
+        return ledger.find(self._request_key()) or ledger.find(self._mechanism_key())
 
-    def draw_once(self, votes: VoteCounts, selector: Selector, announce: Callable[[str], None]) -> bool:
-        """Make sure that the ledger holds this draw. True if this call drew it, and so was charged."""
+    def stored_entries(self) -> list[Record] | None:
+        """The labels' entry, then the sanitized epsilon's if wanted. None until nothing is left to do."""
+        entry = self.stored_entry()
+        if entry is None or (self.budget and not self.ledger.has_budget(self.budget)):
+            return None
+        if not self._wants_sanitizing(entry):
+            return [entry]
+        sanitized = self.ledger.find(_sanitized_key(entry))
+        return [entry, sanitized] if sanitized else None
+
+    def approve(self, announce: Announce) -> None:
+        """Set the budget, and refuse now whatever `draw_once` would refuse after the training."""
+        owed = self._owed()
+        if self.budget and not self.ledger.has_budget(self.budget):
+            with self.shelf.locked(self.data, announce) as ledger:
+                if not ledger.has_budget(self.budget):
+                    ledger.set_budget(self.budget)
+                    announce(
+                        f"The ledger {ledger.folder} now has a permanent budget of {self.budget.epsilon:g}."
+                    )
+        if owed:
+            self.ledger.check_room(owed, insecure=self._is_insecure)
+
+    def warnings(self) -> list[str]:
+        """What the user should know before a new draw is paid for."""
+        if self.stored_entry():
+            return []
+        found = [weakness(self.mechanism, self.sizes)]
+        if self.sanitize:
+            found.append(sanitizing_weakness(self.mechanism, self.sizes, self.request.delta))
+        return [warning for warning in found if warning]
+
+    def draw_once(self, votes: VoteCounts, asker: Callable[[], Asker], announce: Announce) -> list[Record]:
+        """Make sure that the ledger holds this draw, and return the entries that this call added."""
+        prepared = None if self.stored_entry() else asker()  # slow and public, so done outside the lock
+        charged = []
         with self.shelf.locked(self.data, announce) as ledger:
-            if self.stored_entry():
-                return False
-            answers = ask(self.mechanism, votes, selector, self._noise())
-            ledger.commit(
-                [self._request_key(), self._mechanism_key()],
-                self.mechanism.cost(),
-                insecure=self.insecure_noise_seed is not None,
-                content={
-                    "method": "pate",
-                    "delta": self.request.delta,
-                    "settings": self.settings,
-                    "mechanism": self.mechanism.to_json(),
-                    "answers": answers.to_json(),
-                    "votes_digest": digest_array(votes[answers.rows].counts),
-                },
-            )
-            return True
+            if owed := self._owed():
+                ledger.check_room(owed, insecure=self._is_insecure)
+            entry = self.stored_entry()
+            if entry is None:
+                entry = self._draw_labels(ledger, votes, prepared or asker())
+                charged.append(entry)
+            if self._wants_sanitizing(entry) and not ledger.find(_sanitized_key(entry)):
+                charged.append(self._draw_sanitized(ledger, entry, votes))
+        return charged
 
-    def _noise(self) -> NoiseSource:
+    def _draw_labels(self, ledger: Ledger, votes: VoteCounts, asker: Asker) -> Record:
+        answers = ask(self.mechanism, votes, asker, self._noise(LABELS_STREAM))
+        content = {
+            "method": "pate",
+            "delta": self.request.delta,
+            "settings": self.settings,
+            "mechanism": self.mechanism.to_json(),
+            "answers": answers.to_json(),
+            "votes_digest": digest_array(votes.asked(answers).counts),
+        }
+        keys = [self._request_key(), self._mechanism_key()]
+        return ledger.commit(keys, self.mechanism.cost(), insecure=self._is_insecure, content=content)
+
+    def _draw_sanitized(self, ledger: Ledger, entry: Record, votes: VoteCounts) -> Record:
+        if not drew_from(entry, votes):
+            raise UserError(
+                "The retrained teachers vote differently from those behind these labels, so their epsilon "
+                "cannot be sanitized. Leave out --sanitize-epsilon."
+            )
+        answers, sanitizer = Answers.from_json(entry["answers"]), self._sanitizer(entry)
+        epsilon = sanitizer.draw(
+            votes.asked(answers), answers.answered, entry["delta"], self._noise(SANITIZER_STREAM)
+        )
+        content = {
+            "method": "sanitized-epsilon",
+            "delta": entry["delta"],
+            "order": sanitizer.curve.order,
+            "sanitized_epsilon": epsilon,
+        }
+        return ledger.commit(
+            [_sanitized_key(entry)], sanitizer.cost, insecure=self._is_insecure, content=content
+        )
+
+    def _owed(self) -> list[Cost]:
+        """The costs of what is still to be drawn."""
+        entry = self.stored_entry()
+        if entry is None:
+            return [self.mechanism.cost(), *([self._sanitizer(None).cost] if self.sanitize else [])]
+        if self._wants_sanitizing(entry) and not self.ledger.find(_sanitized_key(entry)):
+            return [self._sanitizer(entry).cost]
+        return []
+
+    def _wants_sanitizing(self, entry: Record) -> bool:
+        return self.sanitize and Answers.from_json(entry["answers"]).nb_answered > 0
+
+    def _sanitizer(self, entry: Record | None) -> Sanitizer:
+        if entry is None:
+            return Sanitizer.planned(self.mechanism, self.sizes.nb_classes, self.request.delta)
+        return Sanitizer.planned(
+            mechanism_from_json(entry["mechanism"]), self.sizes.nb_classes, entry["delta"]
+        )
+
+    @property
+    def _is_insecure(self) -> bool:
+        return self.insecure_noise_seed is not None
+
+    def _noise(self, stream: int) -> NoiseSource:
         if self.insecure_noise_seed is None:
             return NoiseSource.from_os()
-        return NoiseSource.insecure(self.insecure_noise_seed, self.settings["draw"])
+        return NoiseSource.insecure(self.insecure_noise_seed, self.settings["draw"], stream)
 
     def _request_key(self) -> str:
-        # Keeps the same command free even if a later version calibrates differently.
+        # Keeps the same command free even if a budget or a later version would calibrate differently.
         return self._key({"request": _without_none(dataclasses.asdict(complete_request(self.request)))})
 
     def _mechanism_key(self) -> str:
@@ -86,20 +177,13 @@ class Drawing:
         return digest_json(_without_none({**parts, **mechanism, "settings": _without_none(self.settings)}))
 
 
-def released_labels(entry: Record, delta: float) -> ReleasedLabels:
-    """The public part of a ledger entry."""
-    return ReleasedLabels(
-        answers=Answers.from_json(entry["answers"]),
-        mechanism=mechanism_from_json(entry["mechanism"]),
-        settings=entry["settings"],
-        epsilon=None if entry["insecure"] else worst_case_epsilon([cost_from_json(entry["cost"])], delta),
-        delta=delta,
-    )
-
-
 def drew_from(entry: Record, votes: VoteCounts) -> bool:
     """False if the teachers were retrained since the draw and now vote differently on its queries."""
-    return entry["votes_digest"] == digest_array(votes[Answers.from_json(entry["answers"]).rows].counts)
+    return entry["votes_digest"] == digest_array(votes.asked(Answers.from_json(entry["answers"])).counts)
+
+
+def _sanitized_key(entry: Record) -> str:
+    return digest_json({"sanitizes": entry["checksum"]})
 
 
 def _without_none(values: dict[str, Any]) -> dict[str, Any]:

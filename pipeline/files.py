@@ -15,6 +15,12 @@ def write_json(path: Path, value: Any) -> None:
     path.write_text(text + "\n", encoding="utf-8", newline="\n")
 
 
+def save_json(path: Path, value: Any) -> None:
+    """To a place that the user chose."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_json(path, value)
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 

@@ -26,6 +26,10 @@ class NoiseSource:
     def gaussian(self, sigma: float, shape: tuple[int, ...]) -> np.ndarray:
         return sigma * ndtri(self._uniform(shape))
 
+    def laplace(self, scale: float, shape: tuple[int, ...]) -> np.ndarray:
+        centred = self._uniform(shape) - 0.5
+        return -scale * np.sign(centred) * np.log1p(-2 * np.abs(centred))
+
     def _uniform(self, shape: tuple[int, ...]) -> np.ndarray:
         """Midpoints of 2^52 equal cells: exact in float64, symmetric, and never 0 or 1."""
         words = np.frombuffer(self.random_bytes(8 * math.prod(shape)), dtype="<u8")

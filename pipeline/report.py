@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.datasets import PublicData
 from pipeline.files import write_json
 from pipeline.labels import ReleasedLabels
+from pipeline.statement import privacy_statement
 from pipeline.tables import write_csv
 
 REPORT_FORMAT = 1
@@ -23,6 +24,9 @@ def write_report(
         "method": "pate",
         "epsilon": labels.epsilon,
         "delta": labels.delta,
+        "unit": "row",
+        "sanitized_epsilon": labels.sanitized and labels.sanitized["epsilon"],
+        "sanitizer": labels.sanitized and {name: labels.sanitized[name] for name in ("order", "cost")},
         **({"warning": INSECURE_WARNING} if labels.epsilon is None else {}),
         "accuracy": float(np.mean(predicted == public.test_y)) if len(predicted) else None,
         "test_rows": len(predicted),
@@ -36,6 +40,11 @@ def write_report(
         "settings": {**labels.settings, **student},
     }
     write_json(folder / "report.json", report)
+    (folder / "PRIVACY.md").write_text(privacy_statement(labels, report), encoding="utf-8", newline="\n")
 
-    rows, classes = labels.answers.labelled()
-    write_csv(folder / "labels.csv", {"row": rows, "label": [public.classes[index] for index in classes]})
+    answers = labels.answers
+    rows, classes = answers.labelled()
+    source = np.where(np.isin(rows, answers.rows[answers.answered]), "teachers", "student")
+    write_csv(
+        folder / "labels.csv", {"row": rows, "label": np.array(public.classes)[classes], "source": source}
+    )

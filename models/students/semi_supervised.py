@@ -11,6 +11,7 @@ STEPS = 150
 # A class with more answers would flood its neighbours. Dividing by a class's whole mass (power 1)
 # stops that, but assumes classes of equal size; this holds up when they are not.
 MASS_POWER = 0.75
+DOUBT = 0.01  # the mass that every class has, spread evenly, before any answer
 
 
 def fit(pool: Pool, answers: Answers) -> KernelRidge:
@@ -28,3 +29,9 @@ def spread(pool: Pool, answers: Answers) -> np.ndarray:
     for _ in range(STEPS):
         scores = RETAINED * (adjacency @ scores) + seeds
     return scores / np.maximum(scores.sum(axis=0), 1) ** MASS_POWER
+
+
+def beliefs(pool: Pool, answers: Answers) -> np.ndarray:
+    """Class probabilities for each pool row: uniform before any answer, and unsure far from one."""
+    scores = spread(pool, answers) + DOUBT / len(pool.features)
+    return scores / scores.sum(axis=1, keepdims=True)

@@ -1,17 +1,29 @@
-"""Worst-case costs as plain data. A stored cost never changes its meaning."""
+"""Worst-case costs as plain data. A stored cost never changes its meaning.
+
+dp-accounting is imported only where it is needed: it takes a second, and Gaussian costs do without it.
+"""
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pipeline.accounting.gdp import gdp_epsilon
+import numpy as np
 
 
 @dataclass(frozen=True)
 class Cost:
     kind: ClassVar[str]
+
+    def event(self) -> Any:
+        """The dp-accounting event, with the sensitivity already in its multiplier; None if there is none."""
+        raise NotImplementedError
+
+    def rdp(self, orders: np.ndarray) -> np.ndarray:
+        from dp_accounting.rdp import RdpAccountant
+
+        return RdpAccountant(orders).compose(self.event()).rdp
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, **dataclasses.asdict(self)}
@@ -24,13 +36,74 @@ class GaussianCost(Cost):
     kind = "gaussian"
     mu: float
 
+    def event(self) -> Any:
+        from dp_accounting import GaussianDpEvent
 
-COSTS: dict[str, type[Cost]] = {cost.kind: cost for cost in (GaussianCost,)}
+        return GaussianDpEvent(1 / self.mu)
+
+    def rdp(self, orders: np.ndarray) -> np.ndarray:
+        return orders * self.mu**2 / 2
+
+
+@dataclass(frozen=True)
+class LaplaceCost(Cost):
+    """`count` Laplace mechanisms, each of sensitivity 1."""
+
+    kind = "laplace"
+    scale: float
+    count: int
+
+    def event(self) -> Any:
+        from dp_accounting import LaplaceDpEvent, SelfComposedDpEvent
+
+        return SelfComposedDpEvent(LaplaceDpEvent(self.scale), self.count)
+
+
+@dataclass(frozen=True)
+class SampledGaussianCost(Cost):
+    """Gaussian steps on Poisson samples of the units, as in DP-SGD."""
+
+    kind = "sampled-gaussian"
+    rate: float
+    noise_multiplier: float
+    steps: int
+
+    def event(self) -> Any:
+        from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, SelfComposedDpEvent
+
+        return SelfComposedDpEvent(
+            PoissonSampledDpEvent(self.rate, GaussianDpEvent(self.noise_multiplier)), self.steps
+        )
+
+
+@dataclass(frozen=True)
+class SanitizerCost(Cost):
+    """Publishing a value plus S * sigma * (Z + margin), where S is its beta-smooth sensitivity."""
+
+    kind = "smooth-sensitivity"
+    beta: float
+    sigma: float
+    margin: float
+
+    def event(self) -> None:
+        return None
+
+    def rdp(self, orders: np.ndarray) -> np.ndarray:
+        """The divergence between two normals whose scales differ by e^beta and whose means differ most.
+
+        Theorem 23 of arXiv:1802.08908 lacks the 1/kappa, and can understate it.
+        """
+        kappa = orders - (orders - 1) * math.exp(2 * self.beta)
+        shift = 1 / self.sigma + self.margin * math.expm1(self.beta)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            cost = orders * shift**2 / (2 * kappa) - self.beta - np.log(kappa) / (2 * (orders - 1))
+        return np.where(kappa > 0, cost, np.inf)
+
+
+COSTS: dict[str, type[Cost]] = {
+    cost.kind: cost for cost in (GaussianCost, LaplaceCost, SampledGaussianCost, SanitizerCost)
+}
 
 
 def cost_from_json(stored: Mapping[str, Any]) -> Cost:
     return COSTS[stored["kind"]](**{name: value for name, value in stored.items() if name != "kind"})
-
-
-def worst_case_epsilon(costs: Sequence[Cost], delta: float) -> float:
-    return gdp_epsilon(math.hypot(*(cost.mu for cost in costs if isinstance(cost, GaussianCost))), delta)

@@ -66,3 +66,25 @@ def threshold_rdp(top: ArrayLike, threshold: float, sigma: float, orders: ArrayL
     """Cost of the noisy threshold test. Its sensitivity is 1 against GNMax's sqrt(2), hence the scaling."""
     logq = log_ndtr(-np.abs(np.asarray(top, dtype=np.float64) - threshold) / sigma)
     return gaussian_rdp(logq, math.sqrt(2) * sigma, orders)
+
+
+def laplace_logq(counts: ArrayLike, scale: float) -> np.ndarray:
+    leads = gaps(counts) / scale
+    return union_bound(np.log((2 + leads) / 4) - leads)
+
+
+def laplace_worst_case_rdp(scale: float, orders: ArrayLike) -> np.ndarray:
+    """From LNMax being pure 2/scale-DP. It is looser than LaplaceCost, and is what the papers use."""
+    pure = 2 / scale
+    return np.minimum(pure**2 * as_orders(orders) / 2, pure)
+
+
+def laplace_rdp(logq: ArrayLike, scale: float, orders: ArrayLike) -> np.ndarray:
+    """Cost of an LNMax answer. The bound needs q <= 1 / (1 + e^pure); the 2017 code's q < 1/2 is unsound."""
+    logq, orders, pure = np.asarray(logq, dtype=np.float64)[..., None], as_orders(orders), 2 / scale
+    with np.errstate(all="ignore"):
+        log_likely = log1mexp(logq)
+        likely = log_likely + (orders - 1) * (log_likely - log1mexp(logq + pure))
+        bound = np.logaddexp(likely, logq + (orders - 1) * pure) / (orders - 1)
+    applies = logq <= -np.logaddexp(0, pure)
+    return np.minimum(np.where(applies, bound, np.inf), laplace_worst_case_rdp(scale, orders))

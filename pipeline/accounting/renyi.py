@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 ORDERS = np.concatenate([np.arange(2, 101, 0.5), np.logspace(math.log10(100), math.log10(500), 100)])
+# The papers' grid above suits epsilons from about 0.05 to 10. This one suits any.
+WIDE_ORDERS = np.concatenate([np.arange(11, 20) / 10, ORDERS, np.round(np.geomspace(550, 20_000, 40))])
 
 
 class Conversion(NamedTuple):

@@ -6,12 +6,16 @@ from typing import Any
 from pipeline.aggregation.base import Mechanism
 from pipeline.aggregation.confident import ConfidentGNMax
 from pipeline.aggregation.gnmax import GNMax
+from pipeline.aggregation.interactive import InteractiveGNMax
+from pipeline.aggregation.lnmax import LNMax
 
 AGGREGATORS: dict[str, type[Mechanism]] = {
     mechanism.name: mechanism
     for mechanism in (
         ConfidentGNMax,
         GNMax,
+        LNMax,
+        InteractiveGNMax,
     )
 }
 

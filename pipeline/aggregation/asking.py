@@ -1,31 +1,42 @@
 """Putting queries to a mechanism, round by round, until one of its caps is reached."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline.aggregation.base import Mechanism
 from pipeline.answers import ABSTAIN, Answers
 from pipeline.noise import NoiseSource
-from pipeline.votes import VoteCounts
-
-# Proposes the next pool rows, best first. It is given earlier answers, and never the votes.
-Selector = Callable[[Answers], np.ndarray]
+from pipeline.votes import VoteCounts, student_votes
 
 
-def ask(mechanism: Mechanism, votes: VoteCounts, selector: Selector, noise: NoiseSource) -> Answers:
+@dataclass(frozen=True)
+class Asker:
+    """The public side of the exchange. It is given earlier answers, and never the votes."""
+
+    next_rows: Callable[[Answers], np.ndarray]  # pool rows, best first
+    beliefs: Callable[[Answers], np.ndarray] | None = None  # a student's probabilities, pool rows x classes
+
+
+def ask(mechanism: Mechanism, votes: VoteCounts, asker: Asker, noise: NoiseSource) -> Answers:
     answers = Answers()
     while answers.nb_asked < mechanism.queries and answers.nb_answered < mechanism.max_answers:
-        rows = selector(answers)[: mechanism.queries - answers.nb_asked]
+        rows = asker.next_rows(answers)[: min(mechanism.round_size, mechanism.queries - answers.nb_asked)]
         if len(rows) == 0:
             break
-        labels = mechanism.answer(votes[rows], noise)
-        kept = within_cap(labels, mechanism.max_answers - answers.nb_answered)
-        answers = answers.followed_by(Answers(rows[kept], labels[kept]))
+        if mechanism.consults_student and asker.beliefs:
+            latest = _round_with_student(mechanism, votes, rows, asker.beliefs(answers)[rows], noise)
+        else:
+            latest = Answers(rows, mechanism.answer(votes[rows], noise))
+        answers = answers.followed_by(latest.until(mechanism.max_answers - answers.nb_answered))
     return answers
 
 
-def within_cap(labels: np.ndarray, max_answers: int) -> np.ndarray:
-    """Which queries came before the cap was reached. Later ones are dropped whole, abstentions too."""
-    answered = labels != ABSTAIN
-    return np.cumsum(answered, axis=-1) - answered < max_answers
+def _round_with_student(
+    mechanism: Mechanism, votes: VoteCounts, rows: np.ndarray, beliefs: np.ndarray, noise: NoiseSource
+) -> Answers:
+    expected = student_votes(beliefs, votes.nb_teachers)
+    labels = mechanism.answer(VoteCounts(votes.counts[rows], expected), noise)
+    kept = (labels == ABSTAIN) & mechanism.keeps_student_label(beliefs)
+    return Answers(rows, labels, expected, np.where(kept, beliefs.argmax(axis=1), ABSTAIN))

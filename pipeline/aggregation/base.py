@@ -11,6 +11,7 @@ from pipeline.accounting.costs import Cost
 from pipeline.accounting.search import round_up
 from pipeline.accounting.target import Target
 from pipeline.aggregation.request import MechanismRequest, Sizes
+from pipeline.errors import UserError
 from pipeline.noise import NoiseSource
 from pipeline.votes import VoteCounts
 
@@ -22,15 +23,16 @@ class StepCosts(NamedTuple):
     answering: np.ndarray  # queries x orders
     answer_chance: np.ndarray
 
-
-class Unaffordable(Exception):
-    """The stated parameters leave no way to meet the target."""
+    @classmethod
+    def always_answered(cls, answering: np.ndarray) -> "StepCosts":
+        return cls(np.zeros_like(answering), answering, np.ones(len(answering)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mechanism(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
+    consults_student: ClassVar[bool] = False
 
     queries: int  # the caps are fixed before any noise is drawn, and are what is charged
     max_answers: int
@@ -40,8 +42,10 @@ class Mechanism(ABC):
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
-    def is_fully_stated(cls, request: MechanismRequest) -> bool:
-        return set(cls.parameters()) - set(request.given()) <= {"max_answers"}
+    def unstated(cls, request: MechanismRequest) -> list[str]:
+        """The parameters that would have to be derived."""
+        required = [field.name for field in dataclasses.fields(cls) if field.default is dataclasses.MISSING]
+        return [name for name in required if name not in {*request.given(), "max_answers"}]
 
     @classmethod
     def as_stated(cls, request: MechanismRequest) -> Self:
@@ -67,6 +71,19 @@ class Mechanism(ABC):
     @abstractmethod
     def step_costs(self, votes: VoteCounts, orders: np.ndarray) -> StepCosts: ...
 
+    @property
+    def round_size(self) -> int:
+        """The most queries to ask before the public side sees the answers."""
+        return self.queries
+
+    @property
+    def most_labels(self) -> int:
+        return self.max_answers
+
+    def keeps_student_label(self, probabilities: np.ndarray) -> np.ndarray:
+        """Which unanswered queries get the student's own label."""
+        return np.zeros(len(probabilities), dtype=bool)
+
     def to_json(self) -> dict[str, Any]:
         return {"aggregator": self.name, **dataclasses.asdict(self)}
 
@@ -74,3 +91,12 @@ class Mechanism(ABC):
 def derived_noise(scale: float) -> float:
     """Rounded up, to read well and to come out the same on every machine."""
     return round_up(scale * (1 + 1e-9), digits=6)
+
+
+def stated_count(request: MechanismRequest) -> int | None:
+    """The one count of a mechanism that answers every query."""
+    if request.queries and request.max_answers and request.queries != request.max_answers:
+        raise UserError(
+            f"{request.aggregator} answers every query. Give --queries or --max-answers, not both."
+        )
+    return request.queries or request.max_answers

@@ -8,8 +8,8 @@ import numpy as np
 
 from pipeline.accounting.costs import GaussianCost
 from pipeline.accounting.data_dependent import log_answer_chance, threshold_rdp
-from pipeline.accounting.target import Target
-from pipeline.aggregation.base import Mechanism, StepCosts, Unaffordable, derived_noise
+from pipeline.accounting.target import Target, Unaffordable
+from pipeline.aggregation.base import Mechanism, StepCosts, derived_noise
 from pipeline.aggregation.gnmax import GNMax
 from pipeline.aggregation.request import MechanismRequest, Sizes
 from pipeline.answers import ABSTAIN

@@ -8,10 +8,9 @@ import numpy as np
 
 from pipeline.accounting.costs import GaussianCost
 from pipeline.accounting.data_dependent import gaussian_logq, gaussian_rdp
-from pipeline.accounting.target import Target
-from pipeline.aggregation.base import Mechanism, StepCosts, Unaffordable, derived_noise
+from pipeline.accounting.target import Target, Unaffordable
+from pipeline.aggregation.base import Mechanism, StepCosts, derived_noise, stated_count
 from pipeline.aggregation.request import MechanismRequest, Sizes
-from pipeline.errors import UserError
 from pipeline.noise import NoiseSource
 from pipeline.votes import VoteCounts
 
@@ -51,14 +50,4 @@ class GNMax(Mechanism):
         return gaussian_logq(votes.counts, self.sigma2)
 
     def step_costs(self, votes: VoteCounts, orders: np.ndarray) -> StepCosts:
-        answering = gaussian_rdp(self.miss_logq(votes), self.sigma2, orders)
-        return StepCosts(np.zeros_like(answering), answering, np.ones(len(votes)))
-
-
-def stated_count(request: MechanismRequest) -> int | None:
-    """The one count of a mechanism that answers every query."""
-    if request.queries and request.max_answers and request.queries != request.max_answers:
-        raise UserError(
-            f"{request.aggregator} answers every query. Give --queries or --max-answers, not both."
-        )
-    return request.queries or request.max_answers
+        return StepCosts.always_answered(gaussian_rdp(self.miss_logq(votes), self.sigma2, orders))

@@ -1,19 +1,23 @@
 """From a request to a mechanism, by public values alone."""
 
 import dataclasses
+import functools
 import math
 
-import numpy as np
-
-from pipeline.accounting.costs import worst_case_epsilon
-from pipeline.accounting.target import Target
+from pipeline.accounting.budget import Budget
+from pipeline.accounting.composition import worst_case_epsilon
+from pipeline.accounting.costs import Cost
+from pipeline.accounting.target import Target, Unaffordable
 from pipeline.aggregation import AGGREGATORS
-from pipeline.aggregation.base import Mechanism, Unaffordable
+from pipeline.aggregation.base import Mechanism
 from pipeline.aggregation.request import DEFAULT_EPSILON, MechanismRequest, Sizes, flag
+from pipeline.aggregation.sanitizer import Sanitizer
 from pipeline.errors import UserError, check_choice
+from pipeline.figures import epsilon_text
 from pipeline.votes import VoteCounts
 
 WORRYING_MISS_CHANCE = 0.05
+MAX_RESERVATIONS = 3
 
 
 def complete_request(request: MechanismRequest) -> MechanismRequest:
@@ -24,12 +28,16 @@ def complete_request(request: MechanismRequest) -> MechanismRequest:
         if name not in aggregator.parameters():
             usable = ", ".join(map(flag, aggregator.parameters()))
             raise UserError(f"{flag(name)} does not apply to {aggregator.name}, which takes {usable}.")
-    if request.epsilon is None and not aggregator.is_fully_stated(request):
+    if request.epsilon is None and aggregator.unstated(request):
         return dataclasses.replace(request, epsilon=DEFAULT_EPSILON)
     return request
 
 
-def plan_mechanism(request: MechanismRequest, sizes: Sizes) -> Mechanism:
+@functools.lru_cache(maxsize=64)
+def plan_mechanism(
+    request: MechanismRequest, sizes: Sizes, budget: Budget | None = None, sanitize: bool = False
+) -> Mechanism:
+    """With `sanitize`, the target also covers the cost of publishing a sanitized epsilon."""
     request = complete_request(request)
     aggregator = AGGREGATORS[request.aggregator]
     for name in ("queries", "max_answers"):
@@ -41,25 +49,38 @@ def plan_mechanism(request: MechanismRequest, sizes: Sizes) -> Mechanism:
     if request.epsilon is None:
         return aggregator.as_stated(request)
 
-    target = Target(request.epsilon, request.delta)
-    stated = " ".join(f"{flag(name)} {value:g}" for name, value in request.given().items())
-    conflict = f"Epsilon {request.epsilon:g} cannot be met with {stated}"
+    def costs(mechanism: Mechanism) -> list[Cost]:
+        extra = [Sanitizer.planned(mechanism, sizes.nb_classes, request.delta).cost] if sanitize else []
+        return [mechanism.cost(), *extra]
+
+    # A filter counts a run at more than its own epsilon, so a run as large as the budget is trimmed to
+    # fit. It is never trimmed to what happens to be left: the ledger refuses that instead.
+    target = Target(
+        request.epsilon, request.delta, budget if budget and request.epsilon <= budget.epsilon else None
+    )
+    stated = [f"{flag(name)} {value:g}" for name, value in request.given().items()]
+    conflict = " ".join(
+        [f"Epsilon {request.epsilon:g} cannot be met with", *stated, *["--sanitize-epsilon"] * sanitize]
+    )
     remedy = "Raise --epsilon or the noise, or ask fewer queries."
     try:
-        mechanism = aggregator.calibrated(request, sizes, target)
+        mechanism, reserved = aggregator.calibrated(request, sizes, target), target.reserved
+        # The sanitizer's cost depends on the noise, which depends on the room left for that cost.
+        while sanitize and not target.admits(*costs(mechanism)) and len(reserved) < MAX_RESERVATIONS:
+            reserved += tuple(costs(mechanism)[1:])
+            mechanism = aggregator.calibrated(request, sizes, dataclasses.replace(target, reserved=reserved))
     except Unaffordable:
         raise UserError(f"{conflict}. {remedy}") from None
-    if not target.admits(mechanism.cost()):
-        cost = worst_case_epsilon([mechanism.cost()], request.delta)
-        raise UserError(f"{conflict}, which costs {cost:.3g}. {remedy}")
+    if (cost := worst_case_epsilon(costs(mechanism), request.delta)) > request.epsilon:
+        raise UserError(f"{conflict}, which costs {epsilon_text(cost)}. {remedy}")
     return mechanism
 
 
 def weakness(mechanism: Mechanism, sizes: Sizes) -> str | None:
     """Why this plan is likely to disappoint, if it is."""
-    unanimous = np.zeros((1, sizes.nb_classes))
-    unanimous[0, 0] = sizes.nb_teachers
-    miss_chance = math.exp(mechanism.miss_logq(VoteCounts(unanimous))[0])
+    miss_chance = math.exp(
+        mechanism.miss_logq(VoteCounts.unanimous(1, sizes.nb_teachers, sizes.nb_classes))[0]
+    )
     if miss_chance > WORRYING_MISS_CHANCE:
         problem = f"The noise may overturn up to {miss_chance:.0%} of even unanimous votes"
     elif mechanism.max_answers < 2 * sizes.nb_classes:
@@ -67,3 +88,10 @@ def weakness(mechanism: Mechanism, sizes: Sizes) -> str | None:
     else:
         return None
     return f"{problem}. More teachers or a larger epsilon would help."
+
+
+def sanitizing_weakness(mechanism: Mechanism, sizes: Sizes, delta: float) -> str | None:
+    best = Sanitizer.planned(mechanism, sizes.nb_classes, delta).best_case(sizes.nb_teachers, delta)
+    if best < worst_case_epsilon([mechanism.cost()], delta):
+        return None
+    return f"Even on unanimous votes the sanitized epsilon would be about {best:.1f}, above the worst case."

@@ -11,6 +11,7 @@ DEFAULT_EPSILON = 1.0
 DEFAULT_DELTA = 1e-5
 # Below this, the noise sampler's own rounding would be a large part of delta.
 MIN_DELTA = 1e-12
+EPSILON_RANGE = (0.001, 1_000_000)
 NOISE_RANGE = (1e-6, 1e9)
 MAX_DEFAULT_ANSWERS = 1000
 
@@ -34,16 +35,20 @@ class MechanismRequest:
     threshold: float | None = None
     sigma1: float | None = None
     sigma2: float | None = None
+    lap_scale: float | None = None
     queries: int | None = None
     max_answers: int | None = None
+    rounds: int | None = None
+    confidence: float | None = None
 
     def __post_init__(self) -> None:
-        check_between("--epsilon", self.epsilon, 0.001, 1_000_000)
+        check_between("--epsilon", self.epsilon, *EPSILON_RANGE)
         check_delta(self.delta)
         check_between("--threshold", self.threshold, 0)
-        for name in ("sigma1", "sigma2"):
+        for name in ("sigma1", "sigma2", "lap_scale"):
             check_between(flag(name), getattr(self, name), *NOISE_RANGE)
-        for name in ("queries", "max_answers"):
+        check_between("--confidence", self.confidence, 0, 1)
+        for name in ("queries", "max_answers", "rounds"):
             check_between(flag(name), getattr(self, name), 1)
         if self.queries and self.max_answers and self.max_answers > self.queries:
             raise UserError(
@@ -70,9 +75,13 @@ class Sizes:
         """Noise that rarely overturns a clear majority."""
         return self.nb_teachers / 5
 
+    @property
+    def most_default_answers(self) -> int:
+        """Past this, a larger epsilon is better spent on less noise."""
+        return min(max(MAX_DEFAULT_ANSWERS, 10 * self.nb_classes), self.pool_rows)
+
     def default_answers(self, affordable: float, *, noise_is_fixed: bool) -> int:
         """How many answers to plan for, given how many the target buys at the stated or usual noise."""
         # With less than this a class goes unlabelled, which is worse than noisier labels.
         fewest = 0 if noise_is_fixed else math.ceil(1.5 * self.nb_classes)
-        most = max(MAX_DEFAULT_ANSWERS, 10 * self.nb_classes)
-        return min(max(math.floor(affordable), fewest), most, self.pool_rows)
+        return min(max(math.floor(affordable), fewest), self.most_default_answers)

@@ -35,8 +35,8 @@ class Shelf:
     def ledger_for(self, data: DataIdentity) -> Ledger:
         """The named ledger; else the one that knows these rows; else the one that knows their name."""
         if self.name is not None:
-            return self._named(self.name)
-        usual = self._named(data.name)
+            return self.named(self.name)
+        usual = self.named(data.name)
         if _knows(usual, "digest", data.digest):
             return usual
         return (
@@ -58,7 +58,7 @@ class Shelf:
                 ledger.journal.append({"kind": "data", "digest": data.digest, "name": data.name})
             yield ledger
 
-    def _named(self, name: str) -> Ledger:
+    def named(self, name: str) -> Ledger:
         # Folded, so that a name means the same ledger on every file system.
         return Ledger(self.folder / name.strip().casefold())
 

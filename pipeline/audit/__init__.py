@@ -1,0 +1,1 @@
+"""An empirical check of a mechanism's claim, on synthetic votes."""

@@ -1,0 +1,66 @@
+"""What an attacker's success proves about epsilon."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv, ndtri
+
+from pipeline.accounting.composition import loss_distribution, worst_case_epsilon
+from pipeline.accounting.costs import Cost, GaussianCost, LaplaceCost
+from pipeline.accounting.gdp import gdp_epsilon
+from pipeline.accounting.search import boundary
+
+
+class Rates(NamedTuple):
+    """Confidence limits on an attacker's rates, both on the side that flatters the mechanism."""
+
+    false_alarms: float
+    detections: float
+
+    @classmethod
+    def observed(cls, before: np.ndarray, after: np.ndarray, cut: float, error: float) -> "Rates":
+        """Clopper-Pearson limits for guessing "after" above the cut. Each is wrong with chance `error`."""
+        return cls(1 - _lower_limit(before <= cut, error), _lower_limit(after > cut, error))
+
+    def separation(self) -> float:
+        """The least mu of a Gaussian mechanism that could be attacked this well."""
+        return max(0.0, float(ndtri(self.detections) - ndtri(self.false_alarms)))
+
+    def pointwise_epsilon(self, delta: float) -> float:
+        """From the definition of (epsilon, delta)-DP alone."""
+        ratios = (
+            (self.detections - delta) / self.false_alarms,
+            (1 - self.false_alarms - delta) / (1 - self.detections),
+        )
+        return math.log(max(1, *ratios))
+
+    def curve_epsilon(self, claim: Cost, delta: float) -> float:
+        """The least epsilon of a mechanism of the claimed kind that could be attacked this well.
+
+        A claim fixes delta at every epsilon, so one point of the attacker's curve can refute it.
+        """
+        if isinstance(claim, GaussianCost):
+            return gdp_epsilon(self.separation(), delta)
+        if not isinstance(claim, LaplaceCost):
+            raise TypeError(f"There is no audit for {claim.kind} costs.")
+        if self.separation() < 1e-3:
+            return 0.0
+        # The Gaussian that this composition tends to brackets the search.
+        near = math.sqrt(claim.count) / self.separation()
+        scale = boundary(
+            lambda scale: self._refutes(LaplaceCost(scale, claim.count)), safe=4 * near, unsafe=0, rtol=1e-2
+        )
+        return worst_case_epsilon([LaplaceCost(scale, claim.count)], delta)
+
+    def _refutes(self, cost: LaplaceCost) -> bool:
+        epsilons = np.linspace(0, 10, 1001)
+        deltas = loss_distribution([cost], rough_epsilon=0).get_delta(epsilons)
+        allowed = np.exp(epsilons) * self.false_alarms + deltas
+        mirrored = np.exp(epsilons) * (1 - self.detections) + deltas
+        return bool(np.any(self.detections > allowed) or np.any(1 - self.false_alarms > mirrored))
+
+
+def _lower_limit(successes: np.ndarray, error: float) -> float:
+    count = int(successes.sum())
+    return float(betaincinv(count, len(successes) - count + 1, error)) if count else 0.0

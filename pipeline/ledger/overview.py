@@ -1,0 +1,35 @@
+"""A ledger as the operator reads it. It is private."""
+
+from pipeline.accounting.composition import worst_case_epsilon
+from pipeline.accounting.costs import cost_from_json
+from pipeline.answers import Answers
+from pipeline.figures import epsilon_text
+from pipeline.ledger.journal import Record
+from pipeline.ledger.ledger import Ledger
+
+HEADERS = ("Time (UTC)", "Release", "Teachers", "Draw", "Asked", "Answered", "Epsilon", "Delta")
+
+
+def entry_row(entry: Record) -> list[object]:
+    own = epsilon_text(worst_case_epsilon([cost_from_json(entry["cost"])], entry["delta"]))
+    epsilon = "INSECURE" if entry["insecure"] else own
+    details: list[object] = [entry["method"], "", "", "", ""]
+    if "answers" in entry:
+        answers, settings = Answers.from_json(entry["answers"]), entry["settings"]
+        details = [
+            *(entry["mechanism"]["aggregator"], settings["nb_teachers"], settings["draw"]),
+            *(answers.nb_asked, answers.nb_answered),
+        ]
+    return [entry["time"][:16].replace("T", " "), *details, epsilon, f"{entry['delta']:g}"]
+
+
+def total_fields(ledger: Ledger, delta: float) -> list[tuple[str, str]]:
+    budget = ledger.budget()
+    delta = budget.delta if budget else delta
+    total, count = ledger.total_epsilon(delta), len(ledger.entries())
+    if total is None:
+        return [("Ledger total", "no guarantee: the ledger holds a run with seeded noise")]
+    spent = f"{epsilon_text(total)} at delta {delta:g} over {count} {'charge' if count == 1 else 'charges'}"
+    if budget is None:
+        return [("Ledger total", f"{spent} (informative: no --budget is set)")]
+    return [("Ledger total", spent), ("Budget", f"{budget.epsilon:g}, with {ledger.what_is_left(budget)}")]

@@ -1,0 +1,37 @@
+"""PRIVACY.md: a release's guarantee in plain words."""
+
+import math
+from typing import Any
+
+from pipeline.accounting.costs import GaussianCost
+from pipeline.figures import epsilon_text
+from pipeline.labels import ReleasedLabels
+
+
+def privacy_statement(labels: ReleasedLabels, report: dict[str, Any]) -> str:
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["epsilon"] = epsilon_text
+    caps = ("aggregator", "queries", "max_answers")
+    return templates.get_template("PRIVACY.md.jinja").render(
+        report,
+        title=labels.mechanism.title,
+        parameters={name: value for name, value in report["mechanism"].items() if name not in caps},
+        sanitized=labels.sanitized,
+        odds=math.exp(min(labels.epsilon or 0, 10)),
+        accounting=_accounting(labels),
+    )
+
+
+def _accounting(labels: ReleasedLabels) -> str:
+    if labels.sanitized:
+        return "Renyi differential privacy"
+    if isinstance(labels.mechanism.cost(), GaussianCost):
+        return "Gaussian differential privacy"
+    return "the privacy-loss distribution"

@@ -1,0 +1,1 @@
+"""Reading and analysing vote files that any PATE code wrote."""

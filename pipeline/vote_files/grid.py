@@ -1,0 +1,153 @@
+"""A table of numbers from a .npy file, or from text as NumPy, pandas, R or a spreadsheet saves it."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import UserError
+
+MAX_BYTES = {"npy": 2_000_000_000, "text": 200_000_000}
+SEPARATORS = ("\t", ";", "|", ",", " ")  # on a tie the earlier wins, so a decimal comma splits nothing
+SAMPLE_LINES = 200
+NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+ROW_NAME_HEADERS = {"", "row", "index", "id", "query", "query_id", "teacher", "teacher_id", "unnamed:_0"}
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    path: Path
+    values: np.ndarray = field(repr=False)
+    lines: list[int] | None = None  # where each row stands in a text file
+
+    def place(self, row: int) -> str:
+        return (
+            f"row {row} (from 0) of {self.path}"
+            if self.lines is None
+            else f"line {self.lines[row]} of {self.path}"
+        )
+
+    def without_first_row(self) -> "Grid":
+        return Grid(self.path, self.values[1:], self.lines and self.lines[1:])
+
+
+def read_grid(path: Path) -> Grid:
+    kind = "npy" if path.suffix.lower() == ".npy" else "text"
+    try:
+        if path.stat().st_size > MAX_BYTES[kind]:
+            raise UserError(
+                f"{path} is over the limit of {MAX_BYTES[kind] // 10**6:,} MB. Keep only the rows asked."
+            )
+        grid = _read_npy(path) if kind == "npy" else _read_text(path)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as a UTF-8 CSV file, or as .npy.") from error
+    if grid.values.size == 0:
+        raise UserError(f"{path} holds no numbers. Give a table of them, as .npy or CSV.")
+    return grid
+
+
+def _read_npy(path: Path) -> Grid:
+    try:
+        values = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise UserError(
+            f"{path} is not a complete .npy file of numbers. Save it again with numpy.save."
+        ) from error
+    if values.dtype.kind not in "biuf":
+        raise UserError(
+            f"{path} holds {values.dtype} values, not numbers. Save it with an integer or float type."
+        )
+    return Grid(path, np.asarray(values))
+
+
+def _read_text(path: Path) -> Grid:
+    text = path.read_text(encoding="utf-8-sig")
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t;|,"\xa0')}
+    separator = _separator(list(lines.values())[-SAMPLE_LINES:])
+    rows = {number: _cells(line, separator) for number, line in lines.items()}
+
+    # The table starts at the first line that is numbers, apart from a name in front. Before it come titles.
+    width = _usual_width(list(rows.values()))
+    start = next((number for number, cells in rows.items() if _is_data(cells, width)), None)
+    if start is None:
+        return Grid(path, np.empty((0, 0)))
+    body = {number: cells for number, cells in rows.items() if number >= start}
+    above = [cells for number, cells in rows.items() if number < start]
+    columns = _value_columns(above[-1] if above else [], list(body.values()), width)
+    values = np.empty((len(body), len(columns)))
+    for row, (number, cells) in enumerate(body.items()):
+        if len(cells) != width:
+            raise UserError(
+                f"Line {number} of {path} has {len(cells)} cells where the others have {width}. "
+                "Fix or remove it."
+            )
+        values[row] = [
+            _number(cells[column], f"Line {number} of {path}, column {column + 1},") for column in columns
+        ]
+    return Grid(path, values, list(body))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    reader = csv.reader(
+        [line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True
+    )
+    cells = [cell.strip() for cell in next(reader)]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _separator(lines: list[str]) -> str:
+    def numbers_found(separator: str) -> tuple[int, int]:
+        found = [sum(bool(NUMBER.fullmatch(cell)) for cell in _cells(line, separator)) for line in lines]
+        return sum(count > 1 for count in found), sum(count > 0 for count in found)
+
+    return max(SEPARATORS, key=numbers_found)
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    widths = Counter(len(cells) for cells in rows if any(NUMBER.fullmatch(cell) for cell in cells))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _is_data(cells: list[str], width: int) -> bool:
+    """A damaged first row still counts, so that it is reported instead of being skipped as a title."""
+    numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
+    is_header = bool(cells) and _folded(cells[0]) in ROW_NAME_HEADERS and _counts_up(cells[1:])
+    return not is_header and (numbers > 1 or (numbers == 1 and width <= 2 and len(cells) == width))
+
+
+def _counts_up(cells: list[str]) -> bool:
+    return any(cells == [str(first + offset) for offset in range(len(cells))] for first in (0, 1))
+
+
+def _value_columns(header: list[str], body: list[list[str]], width: int) -> list[int]:
+    """All but the columns that name the rows."""
+    names = [_folded(cell) for cell in header] if len(header) == width else None
+    if names and any(name.startswith("votes_") for name in names):  # as InspectVotes writes them
+        return [column for column, name in enumerate(names) if name.startswith("votes_")]
+    named_by_header = names is not None and names[0] in ROW_NAME_HEADERS
+    named_by_text = not any(NUMBER.fullmatch(cells[0]) for cells in body if cells)
+    return list(range(1 if width > 1 and (named_by_header or named_by_text) else 0, width))
+
+
+def _folded(header: str) -> str:
+    return header.lstrip("# ").casefold().replace(" ", "_")
+
+
+def _number(cell: str, place: str) -> float:
+    if cell.isdecimal():
+        return float(cell)
+    if not NUMBER.fullmatch(cell):
+        raise UserError(f"{place} holds {cell!r}, which is not a number. Fix or remove it.")
+    if THOUSANDS.fullmatch(cell):
+        raise UserError(
+            f"{place} holds {cell!r}, which may be thousands or decimals. Save plain whole numbers."
+        )
+    return float(cell.replace(",", "."))
