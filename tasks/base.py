@@ -45,6 +45,13 @@ Task.event_handler(luigi.Event.FAILURE)(failures.on_failure)
 Task.event_handler(luigi.Event.PROCESS_FAILURE)(failures.on_process_failure)
 
 
+class Command(Task):
+    """A task that reports on something, and so runs every time."""
+
+    def complete(self) -> bool:
+        return False
+
+
 @dataclass(frozen=True)
 class Built:
     folder: Path

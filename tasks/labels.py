@@ -6,11 +6,12 @@ from typing import Any
 
 import luigi
 
-from models.selection import SELECTIONS
-from pipeline.aggregation.planning import weakness
+from models.asker import asker_for, uses_graph
+from pipeline.accounting.budget import Budget
+from pipeline.aggregation.asking import Asker
 from pipeline.aggregation.request import Sizes
 from pipeline.datasets import PrivateData, PublicData
-from pipeline.drawing import Drawing, released_labels
+from pipeline.drawing import Drawing
 from pipeline.errors import UserError
 from pipeline.labels import ReleasedLabels
 from pipeline.ledger.journal import Record
@@ -37,19 +38,22 @@ class LabelPublicData(PateFlags, Stage):
         return [self.clone(PrepareDraw)]
 
     def key_parts(self, inputs: Inputs) -> Any:
-        entry = self.drawing(inputs).stored_entry()
-        return entry and [entry["checksum"], self.delta]
+        entries = self.drawing(inputs).stored_entries()
+        return entries and [[entry["checksum"] for entry in entries], self.delta]
 
     def run(self) -> None:
         drawing = self.drawing(self.inputs())
-        if drawing.stored_entry() is None and self._draw(drawing):
-            say(f"Drew the labels, and charged the ledger {drawing.ledger.folder}")
-        else:
-            say(REUSED)
+        drawing.approve(announce=say)
+        charged = [] if drawing.stored_entries() else self._draw(drawing)
+        for entry in charged:
+            drawn = "labels" if "answers" in entry else "sanitized epsilon"
+            say(f"Drew the {drawn}, and charged the ledger {drawing.ledger.folder}")
+        if not any("answers" in entry for entry in charged):
+            say("Reusing the answers already in the ledger." if charged else REUSED)
         super().run()
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        labels = released_labels(self.entry(), self.delta)
+        labels = ReleasedLabels.from_entries(self.entries(), self.delta)
         if labels.answers.nb_answered == 0:
             raise UserError(
                 f"None of the {labels.answers.nb_asked:,} queries was answered, so there is no student; "
@@ -65,11 +69,11 @@ class LabelPublicData(PateFlags, Stage):
     def labels(self) -> ReleasedLabels:
         return ReleasedLabels.load(self.folder())
 
-    def entry(self) -> Record:
-        entry = self.drawing(self.inputs()).stored_entry()
-        if entry is None:
+    def entries(self) -> list[Record]:
+        entries = self.drawing(self.inputs()).stored_entries()
+        if entries is None:
             raise self._changed()
-        return entry
+        return entries
 
     def drawing(self, inputs: Inputs) -> Drawing:
         public = PublicData.load(inputs["public"].folder)
@@ -84,25 +88,29 @@ class LabelPublicData(PateFlags, Stage):
             sizes=Sizes(
                 nb_teachers=self.nb_teachers, nb_classes=len(public.classes), pool_rows=len(public.pool)
             ),
+            budget=Budget.of(self.budget, self.delta) if self.budget else None,
+            sanitize=self.sanitize_epsilon,
             insecure_noise_seed=self.insecure_noise_seed,
         )
 
     def draw_stages(self) -> dict[str, Stage]:
         """What a new draw reads. The key leaves them out: it names the ledger's entry instead."""
-        pool = pool_stages(self, with_graph=SELECTIONS[self.select].uses_graph)
+        pool = pool_stages(self, with_graph=uses_graph(self.select, self.aggregator))
         return {"votes": self.clone(CountVotes), **pool}
 
-    def _draw(self, drawing: Drawing) -> bool:
-        progress("Choosing the queries")
+    def _draw(self, drawing: Drawing) -> list[Record]:
+        _warn(drawing, "on the labels about to be drawn")
         inputs = self.inputs(self.draw_stages())
-        selector = SELECTIONS[self.select].selector(
-            load_pool(inputs, self.seed), drawing.mechanism.max_answers
-        )
-        return drawing.draw_once(VoteCounts.load(inputs["votes"].folder), selector, announce=say)
+
+        def asker() -> Asker:
+            progress("Choosing the queries")
+            return asker_for(self.select, drawing.mechanism, load_pool(inputs, self.seed))
+
+        return drawing.draw_once(VoteCounts.load(inputs["votes"].folder), asker, announce=say)
 
 
 class PrepareDraw(PateFlags, Task):
-    """Check the plan against the data, and only then schedule the teachers.
+    """Check the plan against the data and the budget, and only then schedule the teachers.
 
     It yields, so Luigi runs it more than once. That is why it is apart from the task that draws noise.
     """
@@ -116,14 +124,15 @@ class PrepareDraw(PateFlags, Task):
     def run(self) -> Iterator[list[Stage]]:
         labels = self.clone(LabelPublicData)
         drawing = labels.drawing(labels.inputs())
-        unfinished = self._unfinished()
-        if (
-            unfinished
-            and not drawing.stored_entry()
-            and (warning := weakness(drawing.mechanism, drawing.sizes))
-        ):
-            say(f"Warning, before anything is spent: {warning}")
-        yield unfinished
+        drawing.approve(announce=say)
+        if unfinished := self._unfinished():
+            _warn(drawing, "before anything is spent")
+            yield unfinished
 
     def _unfinished(self) -> list[Stage]:
         return [stage for stage in self.clone(LabelPublicData).draw_stages().values() if not stage.complete()]
+
+
+def _warn(drawing: Drawing, when: str) -> None:
+    for warning in drawing.warnings():
+        say(f"Warning, {when}: {warning}")

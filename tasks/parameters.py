@@ -63,3 +63,7 @@ def _whole_number(value: Any) -> int:
     if not float(value).is_integer():
         raise ValueError(value)
     return int(float(value))
+
+
+def switch(description: str) -> luigi.BoolParameter:
+    return luigi.BoolParameter(description=description, positional=False)

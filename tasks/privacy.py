@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.analysis import analyse_run
 from pipeline.drawing import drew_from
+from pipeline.figures import epsilon_text
 from pipeline.files import read_json, write_json
 from pipeline.labels import ReleasedLabels
 from pipeline.votes import VoteCounts
@@ -13,7 +14,7 @@ from tasks.base import Inputs, LateStage, Stage
 from tasks.flags import PateFlags
 from tasks.labels import LabelPublicData
 from tasks.teachers import CountVotes
-from tasks.terminal import epsilon_text, say_fields
+from tasks.terminal import say_fields
 
 ANALYSIS = "analysis.json"
 
@@ -31,10 +32,10 @@ class AnalyzePrivacy(PateFlags, LateStage):
         accuracies = read_json(inputs["votes"].folder / "teacher_accuracies.json")
         analysis = {
             **analyse_run(
-                labels.mechanism, votes[labels.answers.rows], labels.answers.answered, labels.delta
+                labels.mechanism, votes.asked(labels.answers), labels.answers.answered, labels.delta
             ),
             "teacher_accuracy": statistics.fmean(accuracies) if accuracies else None,
-            "votes_match_draw": drew_from(self.clone(LabelPublicData).entry(), votes),
+            "votes_match_draw": drew_from(self.clone(LabelPublicData).entries()[0], votes),
         }
         write_json(folder / ANALYSIS, analysis)
 

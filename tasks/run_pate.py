@@ -1,6 +1,12 @@
 """The whole job."""
 
+from typing import Any
+
+from pipeline.aggregation.planning import complete_request
+from pipeline.figures import epsilon_text
 from pipeline.files import read_json
+from pipeline.labels import ReleasedLabels
+from pipeline.ledger.overview import total_fields
 from pipeline.report import INSECURE_WARNING
 from pipeline.votes import COUNTS_FILE
 from tasks.base import Stage, StageTarget, Task
@@ -9,7 +15,7 @@ from tasks.labels import LabelPublicData
 from tasks.privacy import AnalyzePrivacy
 from tasks.student import TrainStudent
 from tasks.teachers import CountVotes
-from tasks.terminal import epsilon_text, say, say_fields
+from tasks.terminal import say, say_fields
 
 
 class RunPATE(PateFlags, Task):
@@ -30,31 +36,41 @@ class RunPATE(PateFlags, Task):
         super().found_finished()
 
     def show(self) -> None:
-        release = self.clone(TrainStudent).folder()
-        report = read_json(release / "report.json")
-        accuracy, epsilon = report["accuracy"], report["epsilon"]
-        scored = (
-            "not measured: no test rows"
-            if accuracy is None
-            else f"{accuracy:.1%} on {report['test_rows']:,} test rows"
-        )
-        guarantee = (
-            f"none. {INSECURE_WARNING}"
-            if epsilon is None
-            else f"{epsilon_text(epsilon)} at delta {self.delta:g}"
-        )
-        mechanism = self.clone(LabelPublicData).labels().mechanism
+        release, labelling = self.clone(TrainStudent).folder(), self.clone(LabelPublicData)
+        report, labels = read_json(release / "report.json"), labelling.labels()
+        teachers = f"{self.nb_teachers:,} {self.teacher} teachers"
         say_fields(
-            f"PATE on {self.source().name}: {self.nb_teachers:,} {self.teacher} teachers, {mechanism.title}",
+            f"PATE on {self.source().name}: {teachers}, {labels.mechanism.title}",
             [
-                ("Student accuracy", scored),
-                ("Queries", f"{report['queries_asked']:,} asked, {report['queries_answered']:,} answered"),
-                ("Worst-case epsilon", guarantee),
+                ("Student accuracy", _accuracy(report)),
+                ("Queries", f"{labels.answers.nb_asked:,} asked, {labels.answers.nb_answered:,} answered"),
+                *_guarantee(labels),
                 self.clone(AnalyzePrivacy).summary_field(),
+                *total_fields(labelling.drawing(labelling.inputs()).ledger, self.delta),
                 ("Release", str(release)),
                 ("Vote counts (private)", str(self.clone(CountVotes).folder() / COUNTS_FILE)),
             ],
         )
+        target = complete_request(self.request()).epsilon
+        if labels.sanitized and target and (labels.epsilon or 0) > target:
+            say(f"The labels left no room, so sanitizing takes this release above epsilon {target:g}.")
         say("The public pool and the test rows get no protection.")
-        if self.source().note:
-            say(f"{self.source().note}")
+        if note := self.source().note:
+            say(note)
+
+
+def _accuracy(report: dict[str, Any]) -> str:
+    if report["accuracy"] is None:
+        return "not measured: no test rows"
+    return f"{report['accuracy']:.1%} on {report['test_rows']:,} test rows"
+
+
+def _guarantee(labels: ReleasedLabels) -> list[tuple[str, str]]:
+    if labels.epsilon is None:
+        return [("Worst-case epsilon", f"none. {INSECURE_WARNING}")]
+    fields = [("Worst-case epsilon", f"{epsilon_text(labels.epsilon)} at delta {labels.delta:g}")]
+    if labels.sanitized:
+        fields.append(
+            ("Sanitized epsilon", f"{labels.sanitized['epsilon']:.2f} (publish only beside the worst case)")
+        )
+    return fields

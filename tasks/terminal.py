@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from decimal import ROUND_CEILING, Decimal
 from typing import TextIO
 
 BAR_WIDTH = 30
@@ -28,9 +27,9 @@ def progress(activity: str, done: int | None = None, total: int = 1) -> None:
         complain(f"{activity}: {done:,}/{total:,}")
 
 
-def say_fields(title: str, fields: Sequence[tuple[str, str]]) -> None:
+def say_fields(title: str | None, fields: Sequence[tuple[str, str]]) -> None:
     width = max(len(name) for name, _ in fields)
-    say("\n".join(["", title, *(f"  {name:<{width}}  {value}" for name, value in fields)]))
+    say("\n".join(["", *filter(None, [title]), *(f"  {name:<{width}}  {value}" for name, value in fields)]))
 
 
 def say_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -45,11 +44,6 @@ def say_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object
         table.add_row(*(Text(str(cell)) for cell in row))
     say(f"\n{title}")
     Console(width=None if sys.stdout.isatty() else 500).print(table)
-
-
-def epsilon_text(epsilon: float) -> str:
-    """Three decimals, rounded up, so that the figure shown is never below the true one."""
-    return f"{Decimal(repr(epsilon)).scaleb(3).to_integral_value(ROUND_CEILING).scaleb(-3):.3f}"
 
 
 def _write(stream: TextIO, text: str) -> None:
