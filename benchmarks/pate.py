@@ -20,6 +20,8 @@ SETTINGS = [
     "--dataset mnist",
     f"--dataset mnist {PAPER}",
     "--dataset mnist --aggregator gnmax",
+    "--dataset mnist --aggregator lnmax",
+    "--dataset mnist --aggregator interactive-gnmax",
     "--dataset mnist --student supervised",
     "--dataset fashion-mnist",
 ]

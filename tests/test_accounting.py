@@ -1,5 +1,7 @@
 """The accounting, against fixed vectors and independent implementations."""
 
+import hashlib
+import json
 import math
 
 import mpmath
@@ -8,24 +10,22 @@ import pytest
 from dp_accounting import get_epsilon_gaussian
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SHARED, assert_matches, cases, needs_shared
+from runs import counts_of, mechanism_for, random_runs, run_of, shuffle
+from scipy import integrate, stats
+from support import SHARED, VECTORS, assert_matches, cases, needs_shared
 
 from pipeline.accounting import data_dependent as costs
-from pipeline.accounting.costs import worst_case_epsilon
+from pipeline.accounting.composition import total_rdp, worst_case_epsilon
+from pipeline.accounting.costs import GaussianCost, LaplaceCost, SampledGaussianCost
 from pipeline.accounting.gdp import gdp_epsilon, gdp_mu
 from pipeline.accounting.renyi import ORDERS, as_orders, classic_epsilon, improved_epsilon
 from pipeline.aggregation.confident import ConfidentGNMax
-from pipeline.aggregation.gnmax import GNMax
+from pipeline.aggregation.lnmax import LNMax
+from pipeline.aggregation.request import MechanismRequest
 from pipeline.analysis import analyse_run, run_costs
+from pipeline.figures import allowance_text, epsilon_text
+from pipeline.vote_files.analysis import analyse_votes
 from pipeline.votes import VoteCounts
-from tasks.terminal import epsilon_text
-
-
-def mechanism_for(case, queries, answers):
-    caps = {"sigma2": case["sigma2"], "queries": queries, "max_answers": answers}
-    if case["sigma1"] is None:
-        return GNMax(**caps)
-    return ConfidentGNMax(threshold=case.get("T", 0), sigma1=case["sigma1"], **caps)
 
 
 @cases("gnmax")
@@ -76,10 +76,8 @@ def test_calibration(case):
     assert_matches("calibration", mechanism_for(noise, case["Q"], case["A"]).cost().mu, mu)
 
 
-def check_run(group, case, counts):
-    votes = VoteCounts(counts)
-    mechanism = mechanism_for(case, len(votes), len(votes))
-    answered = np.arange(len(votes)) % (1 if case["T"] is None else 2) == 0
+def check_run(group, case):
+    mechanism, votes, answered = run_of(case)
     analysis = analyse_run(mechanism, votes, answered, case["delta"])
     assert_matches(group, analysis["expected_answered"], case["expected_answered"])
     assert_matches(group, analysis["expected_epsilon"], case["expected_eps_classic"])
@@ -94,15 +92,13 @@ def check_run(group, case, counts):
 
 @cases("runs_inline")
 def test_whole_runs(case):
-    if case.get("student_probs"):
-        pytest.skip("Interactive-GNMax is not offered")
-    check_run("runs_inline", case, case["counts"])
+    check_run("runs_inline", case)
 
 
 @needs_shared
 @cases("runs_files")
 def test_whole_runs_on_vote_files(case):
-    check_run("runs_files", case, np.load(SHARED / "votes" / case["file"])[: case["queries"]])
+    check_run("runs_files", case)
 
 
 def test_chunks_add_up():
@@ -140,3 +136,133 @@ def test_impossible_orders_are_refused(orders):
 )
 def test_a_shown_epsilon_is_rounded_up(value, shown):
     assert epsilon_text(value) == shown
+    assert float(allowance_text(value)) <= value < float(allowance_text(value)) + 0.001
+
+
+@cases("lnmax")
+def test_lnmax_cost(case):
+    logq = costs.laplace_logq(case["counts"], case["scale"])
+    assert_matches("lnmax", logq, case["logq"])
+    assert_matches("lnmax", costs.laplace_rdp(logq, case["scale"], case["orders"]), case["rdp"])
+
+
+def check_2017_analysis(group, case):
+    request = MechanismRequest(aggregator="lnmax", lap_scale=1 / case["noise_eps"], delta=case["delta"])
+    analysis = analyse_votes(VoteCounts(counts_of(case)), request, moments=8)
+    assert_matches(group, analysis["expected_epsilon"], case["eps"])
+    assert_matches(group, analysis["data_independent_epsilon"], case["eps_data_independent"])
+
+
+@cases("moments_2017_inline")
+def test_the_2017_analysis(case):
+    check_2017_analysis("moments_2017_inline", case)
+
+
+@needs_shared
+@cases("moments_2017_files")
+def test_the_2017_analysis_on_vote_files(case):
+    check_2017_analysis("moments_2017_files", case)
+
+
+@cases("ledger")
+def test_costs_of_different_kinds_compose(case):
+    charges = [GaussianCost(case["gaussian_mu"])] if "gaussian_mu" in case else []
+    if lnmax := case.get("lnmax"):
+        charges.append(
+            LNMax(lap_scale=lnmax["scale"], queries=lnmax["queries"], max_answers=lnmax["queries"]).cost()
+        )
+    if "dpsgd" in case:
+        charges.append(SampledGaussianCost(**case["dpsgd"]))
+    assert_matches("ledger", worst_case_epsilon(charges, case["delta"]), case["eps_pld"])
+    assert_matches(
+        "ledger", improved_epsilon(total_rdp(charges, ORDERS), case["delta"]).epsilon, case["eps_rdp"]
+    )
+
+
+@pytest.mark.parametrize("scale", [1e-6, 0.05, 1, 1e9])
+def test_extreme_laplace_scales_get_a_finite_epsilon(scale):
+    assert 0 <= worst_case_epsilon([LaplaceCost(scale, 2000)], 1e-5) <= 2000 / scale + 20
+
+
+@needs_shared
+def test_the_vectors_and_vote_files_are_the_shared_ones():
+    shared = json.loads((SHARED / "privacy-vectors.json").read_text())
+    assert all(group["cases"] == shared[name]["cases"] for name, group in VECTORS.items())
+    for name, digest in shared["vote_files"]["sha256"].items():
+        assert hashlib.sha256((SHARED / "votes" / name).read_bytes()).hexdigest() == digest
+
+
+def divergence(p, q, order):
+    """Between two coins, to 60 digits."""
+    with mpmath.workdps(60):
+        return float(
+            mpmath.log(p**order * q ** (1 - order) + (1 - p) ** order * (1 - q) ** (1 - order)) / (order - 1)
+        )
+
+
+def gaussian_miss(gap, sigma):
+    with mpmath.workdps(60):
+        return mpmath.ncdf(-mpmath.mpf(gap) / (mpmath.sqrt(2) * sigma))
+
+
+def laplace_miss(gap, scale):
+    with mpmath.workdps(60):
+        lead = abs(mpmath.mpf(gap)) / scale
+        chance = (2 + lead) * mpmath.exp(-lead) / 4
+        return chance if gap >= 0 else 1 - chance
+
+
+def test_the_laplace_miss_formula_matches_integration():
+    integrand = lambda x: stats.laplace.pdf(x, scale=7) * stats.laplace.sf(x + 12, scale=7)  # noqa: E731
+    assert float(laplace_miss(12, 7)) == pytest.approx(
+        integrate.quad(integrand, -300, 300, points=[-12, 0])[0]
+    )
+
+
+@given(
+    top=st.integers(125, 250),
+    noise=st.floats(5, 100),
+    order=st.floats(1.5, 200),
+    step=st.sampled_from([-1, 1]),
+)
+def test_two_class_costs_bound_the_exact_divergence(top, noise, order, step):
+    counts, gap = [top, 250 - top], 2 * top - 250
+    for miss, bound in (
+        (gaussian_miss, costs.gaussian_rdp(costs.gaussian_logq(counts, noise), noise, [order])),
+        (laplace_miss, costs.laplace_rdp(costs.laplace_logq(counts, noise), noise, [order])),
+    ):
+        assert (
+            divergence(miss(gap, noise), miss(gap + 2 * step, noise), order) <= bound[0] * (1 + 1e-9) + 1e-55
+        )
+    refusal = [gaussian_miss(abs(top - 200) + move, noise / math.sqrt(2)) for move in (0, step)]
+    assert (
+        divergence(*refusal, order) <= costs.threshold_rdp(top, 200, noise, [order])[0] * (1 + 1e-9) + 1e-55
+    )
+
+
+def test_the_exact_divergence_would_expose_a_bound_for_half_the_sensitivity():
+    exact = divergence(gaussian_miss(0, 40), gaussian_miss(2, 40), 10)
+    assert (
+        costs.gaussian_rdp(math.log(0.5), 2 * 40, [10])[0]
+        < exact
+        < costs.gaussian_rdp(math.log(0.5), 40, [10])[0]
+    )
+
+
+@given(run=random_runs())
+def test_data_dependent_costs_are_finite_and_within_the_worst_case(run):
+    mechanism, votes, answered = run
+    got = run_costs(mechanism, votes, answered)
+    if isinstance(mechanism, LNMax):
+        worst = len(votes) * np.minimum(2 * ORDERS / mechanism.lap_scale**2, 2 / mechanism.lap_scale)
+    else:
+        worst = mechanism.cost().rdp(ORDERS)
+    for cost in (got.expected, got.realised):
+        assert np.all((cost >= 0) & (cost <= worst * (1 + 1e-9)))
+
+
+@given(run=random_runs(), seed=st.integers(0, 99))
+def test_the_order_of_queries_and_classes_changes_nothing(run, seed):
+    mechanism, votes, answered = run
+    shuffled, reordered = shuffle(votes, answered, seed)
+    assert analyse_run(mechanism, shuffled, reordered, 1e-5) == pytest.approx(analyse_run(*run, 1e-5))

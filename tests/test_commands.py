@@ -8,9 +8,12 @@ import sys
 
 import numpy as np
 import pytest
+from dp_accounting import LaplaceDpEvent
+from dp_accounting.pld import PLDAccountant
 from support import SHARED, digits, files_in, needs_shared
 
 from models import load_release
+from pipeline.aggregation import AGGREGATORS
 from pipeline.errors import UserError
 from pipeline.tables import write_csv
 
@@ -193,3 +196,39 @@ def test_the_local_scheduler_is_the_default_unless_another_is_named(tmp_path, co
     program = "import luigi, tasks; print(luigi.interface.core().local_scheduler)"
     printed = subprocess.check_output([sys.executable, "-c", program, *flags], cwd=tmp_path, text=True)
     assert printed.strip() == local
+
+
+@pytest.mark.parametrize("aggregator", AGGREGATORS)
+def test_every_aggregator_is_calibrated_and_reused_by_another_student(space, aggregator):
+    release = space.run(aggregator=aggregator, select="first")
+    report = json.loads((release / "report.json").read_text())
+    assert report["aggregator"] == aggregator
+    assert 19.9 < report["epsilon"] <= 20
+    assert report["accuracy"] > 0.4
+    sources = [line["source"] for line in read_csv(release / "labels.csv")]
+    assert sources.count("teachers") == report["queries_answered"]
+    space.run(aggregator=aggregator, select="first", student="supervised")
+    assert len(space.entries()) == 1
+
+
+def test_the_privacy_statement_states_the_release(space):
+    statement = (space.run(epsilon=8, delta=1e-6) / "PRIVACY.md").read_text()
+    for fact in ("epsilon 8.000", "delta 1e-06", "one row added or removed", "Confident-GNMax", "20 teacher"):
+        assert fact in statement
+    assert "300 rows of the public pool, the 200 test rows" in statement
+    assert "## Not covered" in statement
+
+    seeded = (space.run(insecure_noise_seed=1) / "PRIVACY.md").read_text()
+    assert "no privacy guarantee" in seeded
+    assert "epsilon" not in seeded
+
+
+@needs_shared
+def test_the_classic_tutorial_run(space):
+    classic = {"aggregator": "lnmax", "lap_scale": 20, "stdnt_share": 1000, "queries": 1000}
+    report = space.report(data_dir=SHARED / "data", nb_teachers=250, epsilon=None, **classic)
+    assert (report["queries_answered"], report["test_rows"]) == (1000, 9000)
+    assert report["epsilon"] == pytest.approx(
+        PLDAccountant().compose(LaplaceDpEvent(20), 2000).get_epsilon(1e-5)
+    )
+    assert report["accuracy"] > 0.95

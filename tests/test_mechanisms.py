@@ -5,20 +5,23 @@ import math
 
 import numpy as np
 import pytest
-from dp_accounting import get_epsilon_gaussian
-from hypothesis import given
+from dp_accounting import LaplaceDpEvent, get_epsilon_gaussian
+from dp_accounting.pld import PLDAccountant
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pipeline.aggregation.asking import ask
+from pipeline.aggregation.asking import Asker, ask
 from pipeline.aggregation.confident import ConfidentGNMax
 from pipeline.aggregation.gnmax import GNMax
+from pipeline.aggregation.interactive import InteractiveGNMax
+from pipeline.aggregation.lnmax import LNMax
 from pipeline.aggregation.planning import plan_mechanism, weakness
 from pipeline.aggregation.request import MechanismRequest, Sizes
 from pipeline.answers import ABSTAIN
 from pipeline.errors import UserError
 from pipeline.noise import NoiseSource
-from pipeline.votes import VoteCounts, tally
+from pipeline.votes import VoteCounts, student_votes, tally
 
 MNIST = Sizes(nb_teachers=250, nb_classes=10, pool_rows=9000)
 PAPER = {"threshold": 200, "sigma1": 150, "sigma2": 40, "queries": 640}
@@ -74,7 +77,7 @@ def test_nothing_past_a_cap_is_released_not_even_an_abstention(queries, max_answ
         threshold=8, sigma1=0.01, sigma2=0.01, queries=queries, max_answers=max_answers
     )
     for selector in (in_order(8), lambda answers: np.array([answers.nb_asked])):
-        answers = ask(mechanism, votes, selector, NoiseSource.insecure(0))
+        answers = ask(mechanism, votes, Asker(selector), NoiseSource.insecure(0))
         assert answers.labels.tolist() == expected
         assert answers.rows.tolist() == list(range(len(expected)))
 
@@ -93,7 +96,7 @@ def test_gnmax_noise_is_derived_from_the_queries():
 
 
 @given(
-    aggregator=st.sampled_from(["gnmax", "confident-gnmax"]),
+    aggregator=st.sampled_from(["gnmax", "confident-gnmax", "interactive-gnmax"]),
     epsilon=st.floats(0.01, 100),
     delta=st.floats(1e-10, 1e-2),
     sizes=st.builds(
@@ -148,8 +151,8 @@ def test_partly_stated_parameters_use_nearly_all_of_epsilon_1(stated):
 @pytest.mark.parametrize(
     ("request_", "message"),
     [
-        ({**PAPER, "max_answers": 640, "epsilon": 1}, "which costs 3.93"),
-        ({"aggregator": "gnmax", "sigma2": 40, "queries": 100, "epsilon": 1}, "which costs 1.36"),
+        ({**PAPER, "max_answers": 640, "epsilon": 1}, "which costs 3.927"),
+        ({"aggregator": "gnmax", "sigma2": 40, "queries": 100, "epsilon": 1}, "which costs 1.357"),
         ({"sigma1": 10, "queries": 640}, "cannot be met"),
         ({"sigma2": 1}, "cannot be met"),
         ({"aggregator": "gnmax", "threshold": 200}, "--threshold does not apply"),
@@ -180,3 +183,54 @@ def test_votes_are_counted_and_never_printed():
     votes = tally(np.array([[0, 2], [0, 1], [1, 1]], dtype=np.uint8), nb_queries=2, nb_classes=3)
     assert votes.counts.tolist() == [[2, 1, 0], [0, 2, 1]]
     assert repr(votes) == "VoteCounts()"
+
+
+def test_laplace_noise_has_its_stated_scale_and_no_other():
+    draws = NoiseSource.from_os().laplace(20.0, (TRIALS,))
+    assert stats.kstest(draws, stats.laplace(scale=20).cdf).pvalue > 1e-9
+    assert stats.kstest(draws, stats.laplace(scale=22).cdf).pvalue < 1e-9
+
+
+def test_lnmax_overturns_a_lead_as_often_as_its_noise_implies():
+    votes = VoteCounts(np.tile([140, 110], (TRIALS, 1)))
+    labels = LNMax(lap_scale=20, queries=1, max_answers=1).answer(votes, NoiseSource.insecure(0))
+    assert_share(labels == 1, (2 + 1.5) * math.exp(-1.5) / 4)
+
+
+@settings(max_examples=12)
+@given(
+    epsilon=st.floats(0.3, 8),
+    stated=st.sampled_from([{}, {"queries": 1}, {"queries": 300}, {"lap_scale": 40}, {"max_answers": 20}]),
+)
+def test_lnmax_calibration_meets_its_target_by_the_loss_distribution(epsilon, stated):
+    mechanism = plan(aggregator="lnmax", epsilon=epsilon, **stated)
+    accountant = PLDAccountant().compose(LaplaceDpEvent(mechanism.lap_scale), 2 * mechanism.queries)
+    assert (0.8 if "lap_scale" in stated else 0.99) * epsilon < accountant.get_epsilon(1e-5) <= epsilon
+
+
+def test_one_vote_moves_the_interactive_test_by_at_most_one():
+    """With these halves, rounding the difference half to even would move it by two."""
+    mechanism = InteractiveGNMax(**PAPER, max_answers=640)
+    counts = np.array([[top, 10 - top] for top in range(11)])
+    expected = student_votes(np.tile([0.25, 0.75], (11, 1)), 10)
+    assert expected[0].tolist() == [2, 7]
+    assert np.abs(np.diff(mechanism.tested_counts(VoteCounts(counts, expected)))).max() == 1
+    assert np.abs(np.diff(np.round(counts - [2.5, 7.5]).max(axis=1))).max() == 2
+
+
+def test_interactive_rounds_ask_the_teachers_only_where_the_student_disagrees():
+    mechanism = InteractiveGNMax(threshold=4, sigma1=0.01, sigma2=0.01, queries=6, max_answers=4, rounds=3)
+    votes = VoteCounts(np.array([[10, 0], [0, 10], [10, 0], [0, 10], [7, 3], [10, 0]]))
+    seen = []
+
+    def beliefs(answers):
+        seen.append(answers.nb_asked)
+        later = [[1, 0], [0, 1], [0.95, 0.05], [0.95, 0.05], [0.7, 0.3], [1, 0]]
+        return np.array(later) if answers.nb_asked else np.full((6, 2), 0.5)
+
+    answers = ask(mechanism, votes, Asker(in_order(6), beliefs), NoiseSource.insecure(0))
+    assert seen == [0, 2, 4]
+    assert answers.labels.tolist() == [0, 1, ABSTAIN, 1, ABSTAIN, ABSTAIN]
+    assert answers.nb_answered == 3
+    assert [values.tolist() for values in answers.labelled()] == [[0, 1, 2, 3, 5], [0, 1, 0, 1, 0]]
+    assert mechanism.tested_counts(votes.asked(answers)).tolist() == [5, 5, 1, 10, 0, 0]

@@ -23,6 +23,7 @@ from pipeline import drawing, partition
 from pipeline.artifacts import Artifact
 from pipeline.datasets import PrivateData, idx
 from pipeline.files import read_json, write_json
+from pipeline.labels import ReleasedLabels
 from pipeline.ledger.ledger import Ledger
 from pipeline.noise import NoiseSource
 
@@ -311,12 +312,12 @@ def neighbours_release_the_same_bytes(space):
 
 
 def headline_from_the_answers_given(patch):
-    def released(original, entry, delta):
-        labels = original(entry, delta)
+    def released(original, entries, delta):
+        labels = original(entries, delta)
         spent = dataclasses.replace(labels.mechanism, max_answers=labels.answers.nb_answered)
-        return dataclasses.replace(labels, epsilon=drawing.worst_case_epsilon([spent.cost()], delta))
+        return dataclasses.replace(labels, epsilon=independent_epsilon(spent.cost().mu, delta))
 
-    wrap(patch, tasks.labels, "released_labels", released)
+    wrap(patch, ReleasedLabels, "from_entries", released)
 
 
 def data_dependent_epsilon_in_the_report(patch):
