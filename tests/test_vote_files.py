@@ -48,6 +48,8 @@ def spellings(values):
         "\ufeff" + plain.replace("\n", "\r\n"),
         plain.replace(",", " , ").replace("\n", ",\n\n"),
         "Votes of 20 teachers\nExported 2024\n,,\n" + table(values, names) + ",,\n",
+        table(values, names).replace(",", ", "),
+        pd.DataFrame(values, columns=names).assign(note="checked").to_csv(index=False),
         "sep=;\n" + table(values, names, sep=";"),
         pd.DataFrame(values, index=[f"q{row}" for row in range(len(values))]).to_csv(),
     ]
@@ -191,3 +193,10 @@ def test_the_papers_votes_cost_what_its_authors_code_says(space, name, queries, 
     assert (found["expected_answered"], found["expected_epsilon"], found["order"]) == pytest.approx(
         expected, rel=2e-6
     )
+
+
+@pytest.mark.parametrize("first", ["n/a", "NA", "#DIV/0!", "about 5"])
+def test_a_damaged_first_index_is_not_taken_for_a_header(tmp_path, first):
+    (tmp_path / "asked.csv").write_text(f"row\n{first}\n1\n2\n")
+    with pytest.raises(UserError, match="not a header"):
+        read(tmp_path, COUNTS, indices=tmp_path / "asked.csv")

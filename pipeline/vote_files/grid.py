@@ -11,9 +11,10 @@ import numpy as np
 from pipeline.errors import UserError
 
 MAX_BYTES = {"npy": 2_000_000_000, "text": 200_000_000}
-SEPARATORS = ("\t", ";", "|", ",", " ")  # on a tie the earlier wins, so a decimal comma splits nothing
+SEPARATORS = ("\t", ";", "|", ",")  # on a tie the earlier wins, so a decimal comma splits nothing
 SAMPLE_LINES = 200
-NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+NUMBER = re.compile(r"[+-]?((\d+(\.\d*|,\d+)?|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+NAME = re.compile(r"(# ?)?(?!(na|null|none)$)[^\W\d]+( [^\W\d]+)*", re.IGNORECASE)
 THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 ROW_NAME_HEADERS = {"", "row", "index", "id", "query", "query_id", "teacher", "teacher_id", "unnamed:_0"}
 
@@ -68,7 +69,7 @@ def _read_npy(path: Path) -> Grid:
 
 def _read_text(path: Path) -> Grid:
     text = path.read_text(encoding="utf-8-sig")
-    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t;|,"\xa0')}
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t;|,"\xa0`')}
     separator = _separator(list(lines.values())[-SAMPLE_LINES:])
     rows = {number: _cells(line, separator) for number, line in lines.items()}
 
@@ -79,6 +80,11 @@ def _read_text(path: Path) -> Grid:
         return Grid(path, np.empty((0, 0)))
     body = {number: cells for number, cells in rows.items() if number >= start}
     above = [cells for number, cells in rows.items() if number < start]
+    if width == 1 and above and not NAME.fullmatch(" ".join(above[-1])):
+        # With one column, only its look tells a header from a damaged first value.
+        raise UserError(
+            f"{path} has {' '.join(above[-1])!r} above its numbers, which is not a header. Fix or remove it."
+        )
     columns = _value_columns(above[-1] if above else [], list(body.values()), width)
     values = np.empty((len(body), len(columns)))
     for row, (number, cells) in enumerate(body.items()):
@@ -108,7 +114,9 @@ def _separator(lines: list[str]) -> str:
         found = [sum(bool(NUMBER.fullmatch(cell)) for cell in _cells(line, separator)) for line in lines]
         return sum(count > 1 for count in found), sum(count > 0 for count in found)
 
-    return max(SEPARATORS, key=numbers_found)
+    best = max(SEPARATORS, key=numbers_found)
+    # Titles have spaces too, so spaces separate only where they find numbers on most lines.
+    return " " if numbers_found(" ")[0] > max(numbers_found(best)[0], numbers_found(best)[1] / 2) else best
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -128,13 +136,17 @@ def _counts_up(cells: list[str]) -> bool:
 
 
 def _value_columns(header: list[str], body: list[list[str]], width: int) -> list[int]:
-    """All but the columns that name the rows."""
+    """All but the columns that name the rows or hold only text."""
     names = [_folded(cell) for cell in header] if len(header) == width else None
     if names and any(name.startswith("votes_") for name in names):  # as InspectVotes writes them
         return [column for column, name in enumerate(names) if name.startswith("votes_")]
-    named_by_header = names is not None and names[0] in ROW_NAME_HEADERS
-    named_by_text = not any(NUMBER.fullmatch(cells[0]) for cells in body if cells)
-    return list(range(1 if width > 1 and (named_by_header or named_by_text) else 0, width))
+    first = 1 if width > 1 and names and names[0] in ROW_NAME_HEADERS else 0
+    whole = [cells for cells in body if len(cells) == width]
+    return [
+        column
+        for column in range(first, width)
+        if len(whole) < 2 or any(not cells[column] or NUMBER.fullmatch(cells[column]) for cells in whole)
+    ]
 
 
 def _folded(header: str) -> str:
