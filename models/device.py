@@ -1,5 +1,6 @@
 """Choosing where torch runs. Call it only in the process that computes: CUDA does not survive a fork."""
 
+import numpy as np
 import torch
 
 from pipeline.errors import UserError
@@ -13,3 +14,11 @@ def resolve_device(name: str) -> torch.device:
     if (device.index or 0) >= present[device.type]:
         raise UserError(f"--device {name} is not available on this machine. Use --device cpu.")
     return device
+
+
+def as_input(x: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Vectors as they are; uint8 images as floats from 0 to 1, with the channels first."""
+    tensor = torch.tensor(x, device=device)
+    if x.ndim == 2:
+        return tensor
+    return (tensor.unsqueeze(1) if x.ndim == 3 else tensor.permute(0, 3, 1, 2).contiguous()) / 255

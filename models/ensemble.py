@@ -9,8 +9,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from models.features import PublicFeatures
+from models.rows import Rows
 from models.settings import TeacherSettings
-from models.teachers import TEACHERS, Context
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.files import read_array
 from pipeline.partition import Partition
@@ -33,7 +33,7 @@ class Ensemble:
 
     def ballots(self, teachers: Iterable[int], private: PrivateData, partition: Partition) -> np.ndarray:
         """Teachers x (pool rows, then scored rows): the class that each teacher votes for."""
-        TEACHERS[self.settings.teacher].load()  # first, so that the limit below covers its libraries
+        self._load_libraries()  # first, so that the limit below covers its libraries
         # One thread each: the batches already fill the cores, and votes then never depend on their number.
         with threadpool_limits(1):
             shards = ((teacher, partition.shard(teacher)) for teacher in teachers)
@@ -45,18 +45,25 @@ class Ensemble:
         """One teacher's votes, from its shard and public data alone."""
         nb_classes = len(self.public.classes)
         rng = np.random.default_rng([self.settings.seed, teacher])
-        if len(np.unique(y)) < 2:
+        queries = [Rows(self.public.pool, None), Rows(self.public.test_x, None)]
+        featurizer = self.features.featurizer if self.features else None
+        if self.features:
+            queries = [
+                Rows(rows.x, featurizer, known)
+                for rows, known in zip(queries, (self.features.pool, self.features.test), strict=True)
+            ]
+        if len(y) == 0:
             # An empty shard guesses, so that many of them do not add up to a false majority.
-            size = len(self.public.pool) + len(self.public.test_x)
-            votes = np.full(size, y[0]) if len(y) else rng.integers(nb_classes, size=size)
+            votes = rng.integers(nb_classes, size=sum(map(len, queries)))
         else:
-            queries = (self.public.pool, self.public.test_x)
-            if self.features:
-                x, queries = self.features.featurizer(x), (self.features.pool, self.features.test)
-            fit = TEACHERS[self.settings.teacher].load()
-            predict = fit(x, y, Context(nb_classes=nb_classes, rng=rng, device=self.settings.device))
-            votes = np.concatenate([predict(rows) for rows in queries if len(rows)])
+            model = self.settings.learner.fit(Rows(x, featurizer), y, nb_classes, rng, self.settings.device)
+            votes = np.concatenate([model.classes(rows) for rows in queries])
         return votes.astype(np.min_scalar_type(nb_classes))
+
+    def _load_libraries(self) -> None:
+        self.settings.learner.load_libraries()
+        if self.features:
+            self.features.featurizer.module  # noqa: B018
 
 
 def read_ballots(folders: Iterable[Path]) -> Iterator[np.ndarray]:

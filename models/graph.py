@@ -33,11 +33,14 @@ class PoolGraph:
 
 
 def _nearest(features: np.ndarray, count: int) -> np.ndarray:
-    """Each row's nearest others. The rows are unit vectors, so the largest product is the nearest."""
+    """Each row's nearest others, by Euclidean distance."""
     nearest = np.empty((len(features), count), dtype=np.int64)
     block = max(1, BLOCK_CELLS // len(features))
+    features = features - features.mean(axis=0)
+    half_norms = np.sum(features**2, axis=1) / 2
     for start in range(0, len(features), block):
         similarity = features[start : start + block] @ features.T
+        similarity -= half_norms
         np.fill_diagonal(similarity[:, start:], -np.inf)
         nearest[start : start + block] = np.argpartition(similarity, -count, axis=1)[:, -count:]
     return np.sort(nearest, axis=1)

@@ -1,64 +1,121 @@
-"""A released student with its preprocessing. It is stored as numbers, so loading runs no code."""
+"""A released student with its preprocessing: all that is needed to predict, on any machine."""
 
+import importlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from models.features import Featurizer
-from models.kernel_ridge import KernelRidge
+from models.learner import Fitted
+from models.learners import RESTORERS, Exported, Trained
+from models.rows import Rows
 from pipeline.artifacts import is_intact
 from pipeline.errors import UserError
 from pipeline.files import read_json, read_tensors, write_json, write_tensors
+from pipeline.reading.base import Loaded
+from pipeline.reading.inputs import open_input
+from pipeline.reading.options import ReadOptions, Roles
 
 STUDENT_FORMAT = 1
 DESCRIPTION, WEIGHTS = "student.json", "student.safetensors"
+CHUNK_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Release:
     classes: tuple[str, ...]
-    _input_shape: tuple[int, ...]
     _featurizer: Featurizer
-    _model: KernelRidge
+    _model: Fitted
+    _unit: str | None = None
 
-    def predict(self, x: ArrayLike) -> np.ndarray:
-        """The class name for each image. `x` is uint8, rows x height x width."""
-        images = np.asarray(x)
-        if images.dtype != np.uint8 or images.shape[1:] != self._input_shape:
-            raise UserError(
-                f"This student takes uint8 images of shape (rows, {', '.join(map(str, self._input_shape))}), "
-                f"not {images.dtype} of shape {images.shape}."
-            )
-        return np.array(self.classes)[self._model.scores(self._featurizer(images)).argmax(axis=1)]
+    def predict(self, data: Any, **read_options: str) -> np.ndarray:
+        """The class name for each row of a path, DataFrame or array like the public data."""
+        return np.array(self.classes)[self.predict_proba(data, **read_options).argmax(axis=1)]
+
+    def predict_proba(self, data: Any, **read_options: str) -> np.ndarray:
+        """Rows x classes, in the order of `classes`."""
+        return self._probabilities(self._read(data, ReadOptions(**read_options)).x)
+
+    def _read(self, data: Any, options: ReadOptions) -> Loaded:
+        return open_input(data, options).read(
+            self._featurizer.encoding, Roles(unit=self._unit), labelled=False
+        )
+
+    def _probabilities(self, x: np.ndarray) -> np.ndarray:
+        starts = range(0, len(x), CHUNK_ROWS)
+        return np.concatenate(
+            [self._model.probabilities(Rows(x[i : i + CHUNK_ROWS], self._featurizer)) for i in starts]
+        )
+
+
+def prediction_table(release: Release, data: Path, options: ReadOptions) -> tuple[dict[str, Any], list[str]]:
+    """The columns of Predict's output, and any notes on how the data was read."""
+    loaded = release._read(data, options)
+    probabilities = release._probabilities(loaded.x)
+    columns: dict[str, Any] = {"row": np.arange(len(probabilities))}
+    if loaded.files:
+        columns["file"] = loaded.files
+    if loaded.units:
+        columns[release._unit if release._unit not in (None, "row", "prediction") else "unit"] = [
+            unit.strip() for unit in loaded.units
+        ]
+    columns["prediction"] = np.array(release.classes)[probabilities.argmax(axis=1)]
+    columns |= {
+        f"probability_{name}": probabilities[:, index].round(6) for index, name in enumerate(release.classes)
+    }
+    return columns, list(loaded.notes)
 
 
 def save_release(folder: Path, release: Release) -> None:
+    fitted = release._model
+    exported = fitted.model.export() if fitted.model else Exported("constant")
     description = {
         "format": STUDENT_FORMAT,
-        "model": "kernel-ridge",
-        "features": release._featurizer.name,
-        "input_shape": release._input_shape,
         "classes": release.classes,
+        "unit": release._unit,
+        "model": exported.kind,
+        "settings": exported.settings,
+        "modelled_classes": fitted.present.tolist(),
+        "files": sorted(exported.files),
     }
     write_json(folder / DESCRIPTION, description)
-    write_tensors(folder / WEIGHTS, {"pool_mean": release._featurizer.pool_mean, **vars(release._model)})
+    write_tensors(folder / WEIGHTS, exported.tensors)
+    for name, content in exported.files.items():
+        (folder / name).write_bytes(content)
+    release._featurizer.save(folder)
 
 
-def load_release(folder: str | os.PathLike[str]) -> Release:
-    """Load the student from a release folder, or a copy of one."""
+def load_release(
+    folder: str | os.PathLike[str], *, trust_code: bool = False, device: str = "auto"
+) -> Release:
+    """Load the student from a release folder. Nothing in the folder is run unless `trust_code` is set."""
     path = Path(folder)
-    if not is_intact(path, [DESCRIPTION, WEIGHTS]):
-        raise UserError(
-            f"{path} is not a release folder, or is damaged. Copy the whole of artifacts/release/<run>."
-        )
-    description = read_json(path / DESCRIPTION)
-    if description["format"] > STUDENT_FORMAT:
+    _check_intact(path, [DESCRIPTION])
+    stored = read_json(path / DESCRIPTION)
+    if stored["format"] > STUDENT_FORMAT or stored["model"] not in ("constant", *RESTORERS):
         raise UserError(f"{path} was made by a newer pate-pipeline. Upgrade to load it.")
-    tensors = read_tensors(path / WEIGHTS)
-    featurizer = Featurizer(description["features"], tensors.pop("pool_mean"))
-    return Release(
-        tuple(description["classes"]), tuple(description["input_shape"]), featurizer, KernelRidge(**tensors)
-    )
+    if stored["model"] == "own-file" and not trust_code:
+        raise UserError(
+            f"The student in {path} comes from its author's own file, so loading it runs their code.\n"
+            "If you trust them, add --trust-code (trust_code=True in Python)."
+        )
+    _check_intact(path, [WEIGHTS, "features.json", "features.safetensors", *stored["files"]])
+
+    files = {name: (path / name).read_bytes() for name in stored["files"]}
+    exported, model = Exported(stored["model"], read_tensors(path / WEIGHTS), stored["settings"], files), None
+    if exported.kind != "constant":
+        model = Trained(
+            importlib.import_module(RESTORERS[exported.kind]).restore(exported, device), lambda: exported
+        )
+    fitted = Fitted(model, np.array(stored["modelled_classes"]), len(stored["classes"]))
+    return Release(tuple(stored["classes"]), Featurizer.load(path, device), fitted, stored["unit"])
+
+
+def _check_intact(path: Path, names: list[str]) -> None:
+    if not is_intact(path, names):
+        raise UserError(
+            f"{path} is not a release folder, or is damaged. Give the whole of artifacts/release/<run>."
+        )

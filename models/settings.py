@@ -1,37 +1,88 @@
-"""Which models a run uses."""
+"""Which models a run uses, and the defaults that suit each kind of data."""
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from models.features import FEATURES
-from models.teachers import TEACHERS
+from models.features import features_identity
+from models.learner import Learner
 from pipeline.errors import UserError, check_between, check_choice
+from pipeline.reading.encodings import Kind
 
 MAX_TEACHERS = 100_000
+STUDENT_ROWS = ("pool", "answered")
+# Names for a learner together with the rows that it learns from.
+STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "pool"), "supervised": ("kernel-ridge", "answered")}
+
+
+@dataclass(frozen=True)
+class Defaults:
+    teacher: str
+    student: str
+    student_rows: str
+    select: str
+
+    @classmethod
+    def suiting(cls, kind: Kind) -> Self:
+        """Images fall into clusters, which a graph can follow. Tables seldom do."""
+        if kind == "images":
+            return cls("ridge", "semi-supervised", "pool", "diverse")
+        return cls("logistic", "logistic", "answered", "uncertain")
+
+
+def check_device(device: str) -> None:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+        raise UserError(f"--device must be auto, cpu, mps, cuda or cuda:N; not {device!r}.")
+
+
+def check_suits(flag: str, learner: Learner, kind: Kind) -> None:
+    if not learner.kind.uses_features and kind != "images":
+        raise UserError(f"{flag} {learner.name} needs images, but this is {kind} data. Try mlp.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TeacherSettings:
     nb_teachers: int
-    teacher: str
+    learner: Learner
     features: str
     seed: int = 0
     device: str = "auto"
 
     def __post_init__(self) -> None:
         check_between("--nb-teachers", self.nb_teachers, 1, MAX_TEACHERS)
-        check_choice("--teacher", self.teacher, TEACHERS)
-        check_choice("--features", self.features, FEATURES)
         check_between("--seed", self.seed, 0, 2**32 - 1)
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
-            raise UserError(f"--device must be auto, cpu, mps, cuda or cuda:N; not {self.device!r}.")
 
     @property
     def uses_features(self) -> bool:
-        return TEACHERS[self.teacher].uses_features
+        return self.learner.kind.uses_features
 
     def to_json(self) -> dict[str, Any]:
         """What decides the votes. The device only decides how fast they come."""
-        features = {"features": self.features} if self.uses_features else {}
-        return {"nb_teachers": self.nb_teachers, "teacher": self.teacher, **features, "seed": self.seed}
+        features = {"features": features_identity(self.features)} if self.uses_features else {}
+        return {
+            "nb_teachers": self.nb_teachers,
+            **self.learner.to_json("teacher"),
+            **features,
+            "seed": self.seed,
+        }
+
+
+@dataclass(frozen=True)
+class StudentSettings:
+    learner: Learner
+    rows: str
+
+    @classmethod
+    def parse(cls, name: str | None, params: str | None, rows: str | None, kind: Kind) -> Self:
+        defaults = Defaults.suiting(kind)
+        name = name or defaults.student
+        name, usual_rows = STUDENT_RECIPES.get(
+            name.strip().lower().replace("_", "-"), (name, defaults.student_rows)
+        )
+        check_choice("--student-rows", rows or usual_rows, STUDENT_ROWS)
+        learner = Learner.parse("--student", name, params)
+        check_suits("--student", learner, kind)
+        return cls(learner, rows or usual_rows)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.learner.to_json("student"), "student_rows": self.rows}

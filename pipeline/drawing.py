@@ -61,6 +61,8 @@ class Drawing:
         entry = self.stored_entry()
         if entry is None or (self.budget and not self.ledger.has_budget(self.budget)):
             return None
+        if not self.shelf.knows(self.ledger, self.data):
+            return None  # a renamed copy is recorded, so that it stays in this ledger once it is edited
         if not self._wants_sanitizing(entry):
             return [entry]
         sanitized = self.ledger.find(_sanitized_key(entry))
@@ -81,8 +83,6 @@ class Drawing:
 
     def warnings(self) -> list[str]:
         """What the user should know before a new draw is paid for."""
-        if self.stored_entry():
-            return []
         found = [weakness(self.mechanism, self.sizes)]
         if self.sanitize:
             found.append(sanitizing_weakness(self.mechanism, self.sizes, self.request.delta))

@@ -27,7 +27,7 @@ def read_json(path: Path) -> Any:
 
 def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
     # safetensors silently scrambles an array that is not contiguous.
-    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    contiguous = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
     path.write_bytes(safetensors.numpy.save(contiguous))
 
 

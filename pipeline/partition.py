@@ -1,7 +1,6 @@
 """One unit, one teacher: a unit's shard depends on that unit and the seed alone."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -9,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from pipeline.digests import digest_array
-from pipeline.errors import UserError
 from pipeline.files import read_tensors, write_tensors
 
 
@@ -32,28 +30,14 @@ class Partition:
         return cls(**read_tensors(folder / "shards.safetensors"))
 
 
-def partition(
-    row_hashes: np.ndarray, nb_teachers: int, seed: int, units: Sequence[str] | None = None
-) -> Partition:
-    """Send each row to the teacher given by a seeded hash of its unit's id or, with no ids, its values.
+def partition(unit_hashes: np.ndarray, row_hashes: np.ndarray, nb_teachers: int, seed: int) -> Partition:
+    """Send each row to the teacher given by a seeded hash of its unit.
 
     Shards come out uneven. Evening them out would let one unit move others between teachers.
     """
-    names = [row.tobytes() for row in row_hashes] if units is None else _unit_names(units)
     salt = f"{seed}:".encode()
-    teachers = np.array(
-        [int.from_bytes(hashlib.sha256(salt + name).digest()[:8]) % nb_teachers for name in names],
-        dtype=np.int64,
-    )
+    picks = (int.from_bytes(hashlib.sha256(salt + unit).digest()[:8]) % nb_teachers for unit in unit_hashes)
+    teachers = np.fromiter(picks, dtype=np.int64, count=len(unit_hashes))
     # Within a shard, order by content, so that the order of the file changes no teacher.
     rows = np.lexsort((row_hashes, teachers))
     return Partition(rows, np.searchsorted(teachers[rows], np.arange(nb_teachers + 1)))
-
-
-def _unit_names(units: Sequence[str]) -> list[bytes]:
-    names = [unit.strip().encode() for unit in units]
-    if b"" in names:
-        raise UserError(
-            f"Private row {names.index(b'') + 1} has a blank unit id. Fill it in or remove the row."
-        )
-    return names

@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.datasets import PublicData
 from pipeline.files import write_json
 from pipeline.labels import ReleasedLabels
+from pipeline.scores import score
 from pipeline.statement import privacy_statement
 from pipeline.tables import write_csv
 
@@ -16,20 +17,24 @@ INSECURE_WARNING = "The noise was seeded, so this release has no privacy guarant
 
 
 def write_report(
-    folder: Path, labels: ReleasedLabels, public: PublicData, predicted: np.ndarray, student: dict[str, Any]
+    folder: Path,
+    labels: ReleasedLabels,
+    public: PublicData,
+    probabilities: np.ndarray,
+    student: dict[str, Any],
 ) -> None:
-    """`predicted` is the student's class for each scored row; `student` is its public settings."""
+    """`probabilities` are the student's on the test rows; `student` is its public settings."""
     report = {
         "format": REPORT_FORMAT,
         "method": "pate",
         "epsilon": labels.epsilon,
         "delta": labels.delta,
-        "unit": "row",
+        "unit": labels.settings.get("unit", "row"),
         "sanitized_epsilon": labels.sanitized and labels.sanitized["epsilon"],
         "sanitizer": labels.sanitized and {name: labels.sanitized[name] for name in ("order", "cost")},
         **({"warning": INSECURE_WARNING} if labels.epsilon is None else {}),
-        "accuracy": float(np.mean(predicted == public.test_y)) if len(predicted) else None,
-        "test_rows": len(predicted),
+        **score(probabilities, public.test_y, public.classes),
+        "test_rows": len(public.test_y),
         "pool_rows": len(public.pool),
         "classes": public.classes,
         "aggregator": labels.mechanism.name,

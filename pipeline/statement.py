@@ -23,6 +23,7 @@ def privacy_statement(labels: ReleasedLabels, report: dict[str, Any]) -> str:
         report,
         title=labels.mechanism.title,
         parameters={name: value for name, value in report["mechanism"].items() if name not in caps},
+        unit_column=labels.settings.get("unit"),
         sanitized=labels.sanitized,
         odds=math.exp(min(labels.epsilon or 0, 10)),
         accounting=_accounting(labels),

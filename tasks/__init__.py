@@ -5,6 +5,7 @@ from tasks.audit import AuditPrivacy
 from tasks.configure import configure_luigi
 from tasks.inspect_votes import InspectVotes
 from tasks.labels import LabelPublicData
+from tasks.predict import Predict
 from tasks.privacy import AnalyzePrivacy
 from tasks.run_pate import RunPATE
 from tasks.show_ledger import ShowLedger
@@ -19,6 +20,7 @@ __all__ = [
     "InspectVotes",
     "LabelPublicData",
     "PartitionData",
+    "Predict",
     "RunPATE",
     "ShowLedger",
     "TrainStudent",

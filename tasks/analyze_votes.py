@@ -10,7 +10,7 @@ from pipeline.files import save_json
 from pipeline.vote_files.analysis import analyse_votes, check_analysable, implied_aggregator
 from pipeline.vote_files.reading import VoteFile
 from tasks.base import Command
-from tasks.flags import NoiseFlags
+from tasks.flags.privacy import NoiseFlags
 from tasks.parameters import choice, integer, number, path
 from tasks.terminal import say_fields
 

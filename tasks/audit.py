@@ -7,13 +7,13 @@ from models.settings import MAX_TEACHERS
 from pipeline.aggregation.planning import plan_mechanism
 from pipeline.aggregation.request import Sizes
 from pipeline.audit.audit import audit
-from pipeline.datasets.base import MAX_POOL_ROWS
+from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.errors import UserError, check_between
 from pipeline.figures import allowance_text, epsilon_text
 from pipeline.files import save_json
 from pipeline.noise import NoiseSource
 from tasks.base import Command
-from tasks.flags import MechanismFlags
+from tasks.flags.privacy import MechanismFlags
 from tasks.parameters import integer, path
 from tasks.terminal import progress, say, say_fields
 

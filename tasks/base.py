@@ -15,7 +15,7 @@ from pipeline.digests import digest_json
 from pipeline.errors import UserError
 from pipeline.files import make_private_folder
 from tasks import failures
-from tasks.flags import ArtifactFlags, Flags
+from tasks.flags.base import ArtifactFlags, Flags
 from tasks.terminal import say
 
 

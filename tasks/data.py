@@ -1,14 +1,18 @@
 """Loading the two sides of the data, and preparing the public one."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
-from models.features import PublicFeatures
+from luigi.cmdline_parser import CmdlineParser
+
+from models.features import PublicFeatures, features_identity
 from models.pool import Pool
+from models.rows import Rows
 from pipeline.datasets import PublicData
 from tasks.base import Inputs, Stage, Task, contents
-from tasks.flags import DataFlags, FeatureFlags
-from tasks.terminal import progress
+from tasks.flags.data import DataFlags
+from tasks.terminal import progress, say
 
 
 class FetchData(DataFlags, Task):
@@ -20,49 +24,77 @@ class FetchData(DataFlags, Task):
         self.source().fetch()
 
 
-class LoadPrivateData(DataFlags, Stage):
-    kind = "rows"
+class LoadStage(DataFlags, Stage):
+    """A stage whose key comes from the user's files."""
 
-    def requires(self) -> list[Any]:
-        return [self.clone(FetchData)]
+    def fingerprint(self) -> Any:
+        raise NotImplementedError
+
+    def load(self, inputs: Inputs, folder: Path) -> None:
+        raise NotImplementedError
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return self.source().private_fingerprint()
+        # A command looks once, since listing a large folder is slow. A program may edit files between runs.
+        return [
+            contents(inputs),
+            self._first_fingerprint if CmdlineParser.get_instance() else self.fingerprint(),
+        ]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        progress(f"Loading {self.source().name}")
-        self.source().load_private().save(folder)
+        self.load(inputs, folder)
+        if self.key_parts(inputs)[1] != self.fingerprint():
+            raise self._changed()
+
+    @functools.cached_property
+    def _first_fingerprint(self) -> Any:
+        return self.fingerprint()
 
 
-class LoadPublicData(DataFlags, Stage):
+class LoadPublicData(LoadStage):
     kind = "public"
 
     def requires(self) -> list[Any]:
         return [self.clone(FetchData)]
 
-    def key_parts(self, inputs: Inputs) -> Any:
+    def fingerprint(self) -> Any:
         return self.source().public_fingerprint()
 
-    def build(self, inputs: Inputs, folder: Path) -> None:
-        self.source().load_public().save(folder)
+    def load(self, inputs: Inputs, folder: Path) -> None:
+        self.source().load_public(say).save(folder)
 
 
-class ExtractFeatures(FeatureFlags, Stage):
+class LoadPrivateData(LoadStage):
+    kind = "rows"
+
+    def upstream(self) -> dict[str, Stage]:
+        return {"public": self.clone(LoadPublicData)}
+
+    def fingerprint(self) -> Any:
+        return self.source().private_fingerprint()
+
+    def load(self, inputs: Inputs, folder: Path) -> None:
+        progress(f"Loading {self.source().name}")
+        self.source().load_private(PublicData.load(inputs["public"].folder), say).save(folder)
+
+
+class ExtractFeatures(DataFlags, Stage):
     kind = "features"
 
     def upstream(self) -> dict[str, Stage]:
         return {"public": self.clone(LoadPublicData)}
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), self.features_name()]
+        return [contents(inputs), features_identity(self.features_name())]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         progress("Computing the public features")
         public = PublicData.load(inputs["public"].folder)
-        PublicFeatures.of(self.features_name(), public.pool, public.test_x).save(folder)
+        PublicFeatures.of(
+            self.features_name(), public.encoding, public.pool, public.test_x, self.device
+        ).save(folder)
 
 
-class BuildGraph(FeatureFlags, Stage):
+class BuildGraph(DataFlags, Stage):
     kind = "graph"
     priority = 100  # the longest single task: start it before the teachers' batches
 
@@ -86,9 +118,13 @@ def pool_stages(task: Task, *, with_graph: bool) -> dict[str, Stage]:
 def load_pool(inputs: Inputs, seed: int) -> Pool:
     from models.graph import PoolGraph
 
+    public, features = (
+        PublicData.load(inputs["public"].folder),
+        PublicFeatures.load(inputs["features"].folder),
+    )
     return Pool(
-        features=PublicFeatures.load(inputs["features"].folder).pool,
-        nb_classes=len(PublicData.load(inputs["public"].folder).classes),
+        rows=Rows(public.pool, features.featurizer, features.pool),
+        nb_classes=len(public.classes),
         seed=seed,
         graph=PoolGraph.load(inputs["graph"].folder) if "graph" in inputs else None,
     )

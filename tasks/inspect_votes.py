@@ -9,7 +9,7 @@ from pipeline.vote_tables import counts_columns, counts_preview
 from pipeline.votes import VoteCounts
 from tasks.base import Inputs, Stage
 from tasks.data import LoadPublicData
-from tasks.flags import PateFlags
+from tasks.flags.pate import PateFlags
 from tasks.parameters import integer
 from tasks.teachers import CountVotes
 from tasks.terminal import say, say_table

@@ -6,9 +6,10 @@ from typing import Any
 
 import luigi
 
-from models.asker import asker_for, uses_graph
+from models.asker import asker_for
 from pipeline.accounting.budget import Budget
 from pipeline.aggregation.asking import Asker
+from pipeline.aggregation.planning import thin_shards
 from pipeline.aggregation.request import Sizes
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.drawing import Drawing
@@ -19,10 +20,13 @@ from pipeline.ledger.shelf import DataIdentity
 from pipeline.votes import VoteCounts
 from tasks.base import Inputs, Stage, Task
 from tasks.data import LoadPrivateData, LoadPublicData, load_pool, pool_stages
-from tasks.flags import PateFlags
+from tasks.flags.pate import PateFlags
 from tasks.teachers import CountVotes
 from tasks.terminal import progress, say
 
+UNPROTECTED = (
+    "the --public and --test rows get no protection, so they must not be those of people who need it."
+)
 REUSED = "Reusing the answers already in the ledger: no new noise and no new charge."
 
 
@@ -76,11 +80,14 @@ class LabelPublicData(PateFlags, Stage):
         return entries
 
     def drawing(self, inputs: Inputs) -> Drawing:
-        public = PublicData.load(inputs["public"].folder)
+        source, public = self.source(), PublicData.load(inputs["public"].folder)
         return Drawing(
             shelf=self.shelf(),
             data=DataIdentity(
-                digest=PrivateData.stored_digest(inputs["private"].folder), name=self.source().name
+                digest=PrivateData.stored_digest(inputs["private"].folder),
+                name=source.name,
+                file_digest=source.file_digest(),
+                unit=self.draw_settings().get("unit"),
             ),
             pool_digest=PublicData.stored_pool_digest(inputs["public"].folder),
             settings=self.draw_settings(),
@@ -95,16 +102,25 @@ class LabelPublicData(PateFlags, Stage):
 
     def draw_stages(self) -> dict[str, Stage]:
         """What a new draw reads. The key leaves them out: it names the ledger's entry instead."""
-        pool = pool_stages(self, with_graph=uses_graph(self.select, self.aggregator))
+        pool = pool_stages(self, with_graph=self.asker_uses_features() and self.source().kind == "images")
         return {"votes": self.clone(CountVotes), **pool}
 
+    def warn(self, drawing: Drawing, when: str) -> None:
+        if drawing.stored_entry():
+            return
+        rows, units = PrivateData.stored_counts(self.inputs()["private"].folder)
+        for warning in filter(None, [*drawing.warnings(), thin_shards(rows, units, drawing.sizes)]):
+            say(f"Warning. {when}: {warning}")
+
     def _draw(self, drawing: Drawing) -> list[Record]:
-        _warn(drawing, "on the labels about to be drawn")
+        self.warn(drawing, "Before the draw")
+        if self.private:
+            say(f"Note: {UNPROTECTED}")
         inputs = self.inputs(self.draw_stages())
 
         def asker() -> Asker:
             progress("Choosing the queries")
-            return asker_for(self.select, drawing.mechanism, load_pool(inputs, self.seed))
+            return asker_for(self.selection(), drawing.mechanism, load_pool(inputs, self.seed))
 
         return drawing.draw_once(VoteCounts.load(inputs["votes"].folder), asker, announce=say)
 
@@ -126,13 +142,8 @@ class PrepareDraw(PateFlags, Task):
         drawing = labels.drawing(labels.inputs())
         drawing.approve(announce=say)
         if unfinished := self._unfinished():
-            _warn(drawing, "before anything is spent")
+            labels.warn(drawing, "Before anything is spent")
             yield unfinished
 
     def _unfinished(self) -> list[Stage]:
         return [stage for stage in self.clone(LabelPublicData).draw_stages().values() if not stage.complete()]
-
-
-def _warn(drawing: Drawing, when: str) -> None:
-    for warning in drawing.warnings():
-        say(f"Warning, {when}: {warning}")

@@ -1,5 +1,6 @@
 """One Luigi parameter type for all flags, with one spelling for each value and plain errors."""
 
+import csv
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -67,3 +68,10 @@ def _whole_number(value: Any) -> int:
 
 def switch(description: str) -> luigi.BoolParameter:
     return luigi.BoolParameter(description=description, positional=False)
+
+
+def listed(value: str | None) -> list[str]:
+    """The items of `a,b`. One that holds a comma goes in double quotes."""
+    return [
+        item.strip() for item in next(csv.reader([value or ""], skipinitialspace=True), []) if item.strip()
+    ]

@@ -1,5 +1,6 @@
 """The data-dependent privacy analysis."""
 
+import math
 import statistics
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from pipeline.files import read_json, write_json
 from pipeline.labels import ReleasedLabels
 from pipeline.votes import VoteCounts
 from tasks.base import Inputs, LateStage, Stage
-from tasks.flags import PateFlags
+from tasks.flags.pate import PateFlags
 from tasks.labels import LabelPublicData
 from tasks.teachers import CountVotes
 from tasks.terminal import say_fields
@@ -51,5 +52,7 @@ class AnalyzePrivacy(PateFlags, LateStage):
             if analysis["votes_match_draw"]
             else "; approximate, as the retrained teachers vote differently"
         )
+        if analysis["data_dependent_epsilon"] > (self.clone(LabelPublicData).labels().epsilon or math.inf):
+            caveat += "; a looser bound here than the worst case, which still holds"
         epsilon = epsilon_text(analysis["data_dependent_epsilon"])
         return "Data-dependent epsilon", f"{epsilon} (private: do not publish{caveat})"

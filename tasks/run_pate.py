@@ -10,7 +10,7 @@ from pipeline.ledger.overview import total_fields
 from pipeline.report import INSECURE_WARNING
 from pipeline.votes import COUNTS_FILE
 from tasks.base import Stage, StageTarget, Task
-from tasks.flags import PateFlags
+from tasks.flags.pate import PateFlags
 from tasks.labels import LabelPublicData
 from tasks.privacy import AnalyzePrivacy
 from tasks.student import TrainStudent
@@ -38,11 +38,11 @@ class RunPATE(PateFlags, Task):
     def show(self) -> None:
         release, labelling = self.clone(TrainStudent).folder(), self.clone(LabelPublicData)
         report, labels = read_json(release / "report.json"), labelling.labels()
-        teachers = f"{self.nb_teachers:,} {self.teacher} teachers"
+        teachers = f"{self.nb_teachers:,} {self.teacher_settings().learner.name} teachers"
         say_fields(
             f"PATE on {self.source().name}: {teachers}, {labels.mechanism.title}",
             [
-                ("Student accuracy", _accuracy(report)),
+                *_quality(report),
                 ("Queries", f"{labels.answers.nb_asked:,} asked, {labels.answers.nb_answered:,} answered"),
                 *_guarantee(labels),
                 self.clone(AnalyzePrivacy).summary_field(),
@@ -51,6 +51,8 @@ class RunPATE(PateFlags, Task):
                 ("Vote counts (private)", str(self.clone(CountVotes).folder() / COUNTS_FILE)),
             ],
         )
+        for finding in report["findings"]:
+            say(finding)
         target = complete_request(self.request()).epsilon
         if labels.sanitized and target and (labels.epsilon or 0) > target:
             say(f"The labels left no room, so sanitizing takes this release above epsilon {target:g}.")
@@ -59,10 +61,21 @@ class RunPATE(PateFlags, Task):
             say(note)
 
 
-def _accuracy(report: dict[str, Any]) -> str:
+def _quality(report: dict[str, Any]) -> list[tuple[str, str]]:
     if report["accuracy"] is None:
-        return "not measured: no test rows"
-    return f"{report['accuracy']:.1%} on {report['test_rows']:,} test rows"
+        return [("Student accuracy", "not measured: no test rows")]
+    low, high = report["accuracy_interval"]
+    others = [
+        f"balanced accuracy {report['balanced_accuracy']:.1%}",
+        f"majority baseline {report['majority_baseline']:.1%}",
+    ]
+    return [
+        (
+            "Student accuracy",
+            f"{report['accuracy']:.1%} on {report['test_rows']:,} test rows ({low:.1%} to {high:.1%})",
+        ),
+        ("", ", ".join(others + ([] if report["auroc"] is None else [f"AUROC {report['auroc']:.3f}"]))),
+    ]
 
 
 def _guarantee(labels: ReleasedLabels) -> list[tuple[str, str]]:

@@ -3,7 +3,7 @@
 from pipeline.errors import UserError
 from pipeline.ledger.overview import HEADERS, entry_row, total_fields
 from tasks.base import Command
-from tasks.flags import PateFlags
+from tasks.flags.pate import PateFlags
 from tasks.terminal import say, say_fields, say_table
 
 

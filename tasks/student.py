@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from models.features import PublicFeatures
+from models.features import PublicFeatures, features_identity
 from models.release import Release, save_release
-from models.students import STUDENTS
+from models.rows import Rows
+from models.student import train_student
 from pipeline.datasets import PublicData
 from pipeline.labels import ReleasedLabels
 from pipeline.report import write_report
 from tasks.base import Inputs, LateStage, Stage, contents
 from tasks.data import load_pool, pool_stages
-from tasks.flags import PateFlags
+from tasks.flags.pate import PateFlags
 from tasks.labels import LabelPublicData
 from tasks.terminal import progress
 
@@ -28,7 +29,7 @@ class TrainStudent(PateFlags, LateStage):
     def upstream(self) -> dict[str, Stage]:
         return {
             "labels": self.clone(LabelPublicData),
-            **pool_stages(self, with_graph=STUDENTS[self.student].uses_graph),
+            **pool_stages(self, with_graph=self.student_settings().rows == "pool"),
         }
 
     def key_parts(self, inputs: Inputs) -> Any:
@@ -44,10 +45,13 @@ class TrainStudent(PateFlags, LateStage):
             ReleasedLabels.load(inputs["labels"].folder),
             PublicData.load(inputs["public"].folder),
         )
-        features = PublicFeatures.load(inputs["features"].folder)
-        model = STUDENTS[self.student].fit(load_pool(inputs, self.seed), labels.answers)
-        save_release(folder, Release(public.classes, public.pool.shape[1:], features.featurizer, model))
-        write_report(folder, labels, public, model.scores(features.test).argmax(axis=1), self._settings())
+        features = PublicFeatures.load(inputs["features"].folder, self.device)
+        model = train_student(
+            self.student_settings(), load_pool(inputs, self.seed), labels.answers, self.device
+        )
+        save_release(folder, Release(public.classes, features.featurizer, model, labels.settings.get("unit")))
+        probabilities = model.probabilities(Rows(public.test_x, features.featurizer, features.test))
+        write_report(folder, labels, public, probabilities, self._settings())
 
     def _settings(self) -> dict[str, Any]:
-        return {"student": self.student, "features": self.features_name()}
+        return {**self.student_settings().to_json(), "features": features_identity(self.features_name())}

@@ -7,14 +7,13 @@ import numpy as np
 
 from models.ensemble import Ensemble, read_ballots, teacher_batches
 from models.features import PublicFeatures
-from models.teachers import TEACHERS
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.files import read_json, write_json
 from pipeline.partition import Partition, partition
 from pipeline.votes import tally, teacher_accuracy
 from tasks.base import Inputs, Seen, Stage, Task, contents
 from tasks.data import ExtractFeatures, LoadPrivateData, LoadPublicData
-from tasks.flags import PateFlags
+from tasks.flags.pate import PateFlags
 from tasks.parameters import integer
 from tasks.terminal import progress, say
 
@@ -32,7 +31,7 @@ class PartitionData(PateFlags, Stage):
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         private = PrivateData.load(inputs["private"].folder)
-        shards = partition(private.row_hashes, self.nb_teachers, self.seed)
+        shards = partition(private.unit_hashes, private.row_hashes, self.nb_teachers, self.seed)
         shards.save(folder)
         write_json(folder / "digests.json", shards.shard_digests(private.row_hashes))
 
@@ -70,7 +69,9 @@ class TrainTeacherBatch(PateFlags, Stage):
         ]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        features = PublicFeatures.load(inputs["features"].folder) if "features" in inputs else None
+        features = (
+            PublicFeatures.load(inputs["features"].folder, self.device) if "features" in inputs else None
+        )
         ensemble = Ensemble(self.teacher_settings(), PublicData.load(inputs["public"].folder), features)
         private, shards = PrivateData.load(inputs["private"].folder), Partition.load(inputs["shards"].folder)
         np.save(folder / "teacher_votes.npy", ensemble.ballots(self.teachers(), private, shards))
@@ -102,7 +103,7 @@ class TrainTeachers(PateFlags, Task):
         return all(batch.complete() for batch in batches_of(self))
 
     def requires(self) -> list[TrainTeacherBatch]:
-        TEACHERS[self.teacher].load()  # imported once here, instead of once in each forked batch
+        self.teacher_settings().learner.load()  # imported once here, instead of once in each forked batch
         return batches_of(self)
 
     def show(self) -> None:

@@ -1,5 +1,6 @@
 """A small data set in MNIST's format, and ways to run the tasks on it."""
 
+import csv
 import functools
 import gzip
 import json
@@ -10,10 +11,12 @@ from pathlib import Path
 
 import luigi
 import numpy as np
+import pandas as pd
 import pytest
 
 import tasks
 from pipeline.datasets import glyphs
+from pipeline.errors import UserError
 from pipeline.ledger.shelf import Shelf
 
 TESTS = Path(__file__).parent
@@ -54,8 +57,34 @@ def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def patients(first, people, visits=1, seed=0):
+    """A table with every type of column. Age, smoking and the ward decide the diagnosis."""
+    rng = np.random.default_rng([seed, first])
+    rows = people * visits
+    table = pd.DataFrame(
+        {
+            "patient_id": np.repeat(np.arange(first, first + people), visits),
+            "age": rng.integers(20, 90, rows),
+            "crp": np.where(rng.random(rows) < 0.1, np.nan, rng.gamma(2, 3, rows).round(2)),
+            "income": rng.integers(500, 90_000, rows),
+            "smoker": rng.random(rows) < 0.4,
+            "ward": rng.choice(["North", "South", "Süd, 2"], rows),
+            "seen": pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(700, size=rows), "D"),
+        }
+    )
+    risk = (table.age - 55) / 20 + 1.5 * table.smoker - (table.ward == "North") + rng.normal(0, 0.2, rows)
+    return table.assign(diagnosis=np.where(risk > 0.3, "Sick", "Well"))
+
+
+def read_csv(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 class Workspace:
     """A user's folder, with 2,000 private images, a pool of 300 and 200 scored rows."""
+
+    defaults = SMALL
 
     def __init__(self, folder):
         self.folder = folder
@@ -69,7 +98,7 @@ class Workspace:
     def task(self, task="RunPATE", **flags):
         folders = {"artifacts_dir": "artifacts", "data_dir": "data", "ledger_dir": "data/ledgers"}
         paths = {flag: self.folder / folder for flag, folder in folders.items()}
-        return getattr(tasks, task)(**{**SMALL, **paths, **flags})
+        return getattr(tasks, task)(**{**self.defaults, **paths, **flags})
 
     def succeeds(self, task="RunPATE", **flags):
         return build(self.task(task, **flags))
@@ -82,9 +111,9 @@ class Workspace:
     def report(self, **flags):
         return json.loads((self.run(**flags) / "report.json").read_text())
 
-    def start(self, task="RunPATE", *, module="tasks", env=None, defaults=SMALL, **flags):
+    def start(self, task="RunPATE", *, module="tasks", env=None, defaults=None, **flags):
         words = [LUIGI, "--module", module, task]
-        for flag, value in {**defaults, **flags}.items():
+        for flag, value in {**(self.defaults if defaults is None else defaults), **flags}.items():
             if value is not None:
                 words += ["--" + flag.replace("_", "-"), *([] if value is True else [str(value)])]
         helpers = {} if module == "tasks" else {"PYTHONPATH": str(TESTS)}
@@ -119,6 +148,31 @@ class Workspace:
             for path in self.private(f"{kind}/*/manifest.json")
             if path.parent.parent.name != "work"
         }
+
+
+class Clinic(Workspace):
+    """A user's folder with their own tables: 600 patients of two visits each, a pool and a test file."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir(exist_ok=True)
+        self.table, self.pool, self.test = patients(0, 600, 2), patients(1000, 300), patients(2000, 200)
+        self.pool = self.pool.drop(columns="diagnosis")
+        files = {"private": "patients.csv", "public": "unlabelled.csv", "test": "holdout.csv"}
+        for table, name in zip((self.table, self.pool, self.test), files.values(), strict=True):
+            table.to_csv(folder / name, index=False)
+        self.defaults = {flag: folder / name for flag, name in files.items()}
+        self.defaults |= {"label": "diagnosis", "unit": "patient_id", "nb_teachers": 20, "epsilon": 20}
+
+    def error(self, capsys, task="RunPATE", **flags):
+        """The message with which a run is refused, before any teacher is trained."""
+        try:
+            assert not self.succeeds(task, **flags)
+        except UserError as error:
+            return str(error)
+        assert not self.private("teachers/*")
+        assert not self.entries()
+        return capsys.readouterr().err
 
 
 def build(task):

@@ -1,6 +1,5 @@
 """The commands as a user types them."""
 
-import csv
 import json
 import shutil
 import subprocess
@@ -10,17 +9,12 @@ import numpy as np
 import pytest
 from dp_accounting import LaplaceDpEvent
 from dp_accounting.pld import PLDAccountant
-from support import SHARED, digits, files_in, needs_shared
+from support import SHARED, digits, files_in, needs_shared, read_csv
 
 from models import load_release
 from pipeline.aggregation import AGGREGATORS
 from pipeline.errors import UserError
 from pipeline.tables import write_csv
-
-
-def read_csv(path):
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_the_bare_command_and_its_rerun(space):
@@ -65,7 +59,7 @@ def test_mnist_with_defaults(space):
         ({"delta": 2}, "--delta must be"),
         ({"queries": 301}, "only 300 rows"),
         ({"stdnt_share": 501}, "only 500 test rows"),
-        ({"teacher": "oracle"}, "ridge, cnn"),
+        ({"teacher": "oracle"}, "ridge, kernel-ridge, logistic"),
         ({"sigma2": 0.1, "queries": 9, "max_answers": 9}, "cannot be met"),
         ({"artifacts_dir": "data/mnist/train-images-idx3-ubyte"}, "Not a directory"),
     ],

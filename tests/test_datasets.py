@@ -1,10 +1,14 @@
 import functools
 import hashlib
 import http.server
+import json
+import pickle
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.io import savemat
 from support import SHARED, digits, needs_shared, write_idx, write_split
 
 from pipeline.datasets import DataSettings, glyphs, open_source
@@ -34,7 +38,7 @@ def write_all(folder, suffix=""):
 def test_every_layout_gives_the_same_rows(tmp_path, dataset, folder, data_dir, suffix):
     write_all(tmp_path / folder, suffix)
     found = source(tmp_path / data_dir, dataset)
-    private, public = found.load_private(), found.load_public()
+    private, public = found.load_private(None), found.load_public()
     np.testing.assert_array_equal(private.x, digits(200, 0)[0])
     np.testing.assert_array_equal(private.y, digits(200, 0)[1])
     np.testing.assert_array_equal(public.pool, digits(100, 1)[0][:60])
@@ -63,7 +67,7 @@ def test_a_bad_file_is_named(tmp_path, name, damage, message, suffix):
     write_all(tmp_path / "mnist", suffix)
     damage(tmp_path / "mnist" / f"train-{name}-ubyte{suffix}")
     with pytest.raises(UserError, match=message) as error:
-        source(tmp_path).load_private()
+        source(tmp_path).load_private(None)
     assert name in str(error.value)
 
 
@@ -106,7 +110,7 @@ def test_a_failed_download_says_which_files_to_put_where(space, mirror, capsys):
 @needs_shared
 def test_real_mnist_has_its_known_counts():
     mnist = source(SHARED / "data", stdnt_share=None)
-    private, public = mnist.load_private(), mnist.load_public()
+    private, public = mnist.load_private(None), mnist.load_public()
     assert np.bincount(private.y).tolist() == [5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949]
     assert private.x.mean() / 255 == pytest.approx(0.1307, abs=1e-4)
     assert (len(public.pool), len(public.test_y)) == (9000, 1000)
@@ -114,10 +118,10 @@ def test_real_mnist_has_its_known_counts():
 
 def test_glyphs_can_be_resized_and_share_no_row_between_sides(tmp_path):
     small, large = (source(tmp_path, "glyphs", glyph_rows=rows, glyph_classes=26) for rows in (250, 1001))
-    private, public = large.load_private(), large.load_public()
+    private, public = large.load_private(None), large.load_public()
     assert private.x.shape == (1001, 28, 28)
     assert set(private.y) == set(range(26)) == set(range(len(public.classes)))
-    np.testing.assert_array_equal(small.load_private().x, private.x[:250])
+    np.testing.assert_array_equal(small.load_private(None).x, private.x[:250])
     images = np.concatenate([private.x, public.pool, public.test_x])
     assert len({image.tobytes() for image in images}) == len(images)
 
@@ -128,3 +132,87 @@ def test_every_font_has_every_character():
     assert len(set(glyphs.ALPHABET)) == len(glyphs.ALPHABET) >= 150
     for path in glyphs.font_files():
         assert set(map(ord, glyphs.ALPHABET)) <= set(FT2Font(str(path)).get_charmap()), path.name
+
+
+def write_svhn(folder, x, y):
+    folder.mkdir(parents=True, exist_ok=True)
+    for split in ("train", "test"):
+        savemat(
+            folder / f"{split}_32x32.mat", {"X": x.transpose(1, 2, 3, 0), "y": np.where(y, y, 10)[:, None]}
+        )
+
+
+def write_cifar(folder, x, y):
+    folder.mkdir(parents=True, exist_ok=True)
+    parts = {f"data_batch_{index + 1}": rows for index, rows in enumerate(np.split(np.arange(len(x)), 5))}
+    for name, rows in {**parts, "test_batch": np.arange(len(x))}.items():
+        planes = np.hstack([x[rows, :, :, channel].reshape(len(rows), -1) for channel in range(3)])
+        (folder / name).write_bytes(pickle.dumps({b"data": planes, b"labels": y[rows].tolist()}, protocol=2))
+
+
+@pytest.mark.parametrize(
+    ("dataset", "folder", "write"),
+    [
+        ("svhn", "svhn", write_svhn),
+        ("svhn", "", write_svhn),
+        ("cifar10", "cifar10", write_cifar),
+        ("cifar10", "cifar-10-batches-py", write_cifar),
+    ],
+)
+def test_colour_data_sets_in_their_official_formats(space, dataset, folder, write):
+    x, y = np.random.default_rng(0).integers(256, size=(100, 32, 32, 3), dtype=np.uint8), np.arange(100) % 10
+    write(space.folder / "data" / folder, x, y)
+    found = source(space.folder / "data", dataset)
+    private, public = found.load_private(None), found.load_public()
+    np.testing.assert_array_equal(private.x, x)
+    np.testing.assert_array_equal(private.y, y)
+    np.testing.assert_array_equal(public.test_x, x[60:])
+    assert space.report(dataset=dataset, stdnt_share=60, nb_teachers=3, aggregator="gnmax")["test_rows"] == 40
+
+    found.paths(found.public_files)[0].write_bytes(b"not the file")
+    with pytest.raises(UserError, match="Cannot read"):
+        found.load_public()
+
+
+def test_a_cifar_file_cannot_run_code(tmp_path):
+    write_cifar(tmp_path / "cifar10", np.zeros((10, 32, 32, 3), np.uint8), np.arange(10))
+    (tmp_path / "cifar10/test_batch").write_bytes(pickle.dumps({b"data": print}))
+    with pytest.raises(UserError, match="builtins.print, which is not an array"):
+        source(tmp_path, "cifar10").load_public()
+
+
+@needs_shared
+def test_adult_gives_the_same_release_built_in_and_through_csv_files(space):
+    names = ["Age", "workclass", "fnlwgt", "education", "education num", "marital-status", "occupation"]
+    names += [
+        "relationship",
+        "race",
+        "sex",
+        "capital-gain",
+        "capital-loss",
+        "hours-per-week",
+        "native-country",
+        "income",
+    ]
+    train, test = (
+        pd.read_csv(
+            SHARED / "data/adult" / name, names=names, comment="|", skipinitialspace=True, na_values="?"
+        )
+        for name in ("adult.data", "adult.test")
+    )
+    assert (len(train), len(test), (train.income == ">50K").sum()) == (32561, 16281, 7841)
+    test["income"] = test.income.str.rstrip(".")
+    train.to_csv("census.csv", index=False)
+    test[:4999].drop(columns="income").to_csv("pool.csv", index=False)
+    test[4999:].to_csv("test.csv", index=False)
+
+    full = {"stdnt_share": None, "nb_teachers": 250, "epsilon": None, "insecure_noise_seed": 0}
+    built_in = space.run(dataset="adult", data_dir=SHARED / "data", **full)
+    assert json.loads((built_in / "report.json").read_text())["accuracy"] > 0.83
+    assert (
+        space.run(
+            dataset=None, private="census.csv", public="pool.csv", test="test.csv", label="income", **full
+        )
+        == built_in
+    )
+    assert len(space.entries()) == 1

@@ -1,24 +1,40 @@
 import numpy as np
 import pytest
 from scipy import ndimage
+from scipy.special import softmax
 from sklearn.kernel_ridge import KernelRidge as ReferenceKernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import kneighbors_graph
 from support import digits
 
-from models import graph
+from models import graph, load_release
 from models.ensemble import Ensemble, teacher_batches
-from models.features import FEATURES, PublicFeatures, unit_rows
+from models.features import IMAGE_FEATURES, PublicFeatures, unit_rows
 from models.features.gradients import deskew
-from models.kernel_ridge import KernelRidge
+from models.learner import Learner
+from models.learners import LEARNERS
 from models.pool import Pool
+from models.release import Release, save_release
+from models.rows import Rows
 from models.selection import SELECTIONS
-from models.settings import TeacherSettings
-from models.students import STUDENTS
-from models.teachers import Context, ridge
+from models.settings import StudentSettings, TeacherSettings
+from models.student import train_student
 from pipeline.answers import ABSTAIN, Answers
+from pipeline.artifacts import Artifact
 from pipeline.datasets import PublicData
+from pipeline.errors import UserError
 from pipeline.images import sample_bilinear
+from pipeline.reading.encodings import Encoding
+
+GREY = Encoding(kind="images", shape=(28, 28))
+
+
+def rows_of(features, images=False):
+    return Rows(features[:, :, None] if images else features, None, features)
+
+
+def fit(name, x, y, nb_classes, params=None):
+    return Learner.parse("--teacher", name, params).fit(rows_of(x), y, nb_classes, np.random.default_rng(0))
 
 
 def random_units(rows, columns, seed=0):
@@ -29,7 +45,10 @@ def blobs(sizes):
     truth = np.repeat(np.arange(len(sizes)), sizes)
     features = unit_rows(np.eye(20, dtype=np.float32)[truth] + 0.3 * random_units(len(truth), 20))
     return Pool(
-        features=features, nb_classes=len(sizes), seed=0, graph=graph.PoolGraph.of(features, 3)
+        rows=rows_of(features, images=True),
+        nb_classes=len(sizes),
+        seed=0,
+        graph=graph.PoolGraph.of(features, 3),
     ), truth
 
 
@@ -50,10 +69,10 @@ def test_deskewing_stands_a_slanted_stroke_upright():
     assert deskew(image)[0, 8:19, 13].sum() == pytest.approx(11, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", FEATURES)
+@pytest.mark.parametrize("name", sorted(set(IMAGE_FEATURES) - {"none"}))
 def test_features_are_finite_and_depend_on_their_own_row_only(name):
     images = np.concatenate([digits(200, 0)[0], np.zeros((1, 28, 28), np.uint8)])
-    featurizer = PublicFeatures.of(name, *[digits(100, 1)[0]] * 2).featurizer
+    featurizer = PublicFeatures.of(name, GREY, *[digits(100, 1)[0]] * 2).featurizer
     together = featurizer(images)
     np.testing.assert_allclose(np.linalg.norm(together, axis=1), 1, rtol=1e-5)
     np.testing.assert_allclose(featurizer(images[150:151])[0], together[150], atol=1e-4)
@@ -63,23 +82,27 @@ def test_features_are_finite_and_depend_on_their_own_row_only(name):
 def test_the_ridge_teacher_matches_scikit_learn(rows):
     x, queries = random_units(rows, 30), random_units(300, 30, seed=1)
     y = np.arange(rows) % 4
-    predict = ridge.fit(x, y, Context(nb_classes=4, rng=None, device="cpu"))
-    reference = Ridge(alpha=0.3, fit_intercept=False).fit(x, np.eye(4)[y])
-    np.testing.assert_array_equal(predict(queries), reference.predict(queries).argmax(axis=1))
+    reference = Ridge(alpha=0.3 * x.var(axis=0).sum()).fit(x, np.eye(4)[y])
+    np.testing.assert_array_equal(
+        fit("ridge", x, y, 4).classes(rows_of(queries)), reference.predict(queries).argmax(axis=1)
+    )
 
 
 def test_kernel_ridge_matches_scikit_learn():
     x, queries, y = random_units(80, 30), random_units(50, 30, seed=1), np.arange(80) % 3
-    reference = ReferenceKernelRidge(alpha=0.1, kernel="rbf", gamma=1).fit(x, np.eye(3)[y])
+    reference = ReferenceKernelRidge(alpha=0.1, kernel="rbf", gamma=1 / x.var(axis=0).sum()).fit(
+        x, np.eye(3)[y]
+    )
+    expected = softmax((4 + np.log(2)) * reference.predict(queries), axis=1)
     np.testing.assert_allclose(
-        KernelRidge.fit(x, y, 3, 0).scores(queries), reference.predict(queries), atol=1e-3
+        fit("kernel-ridge", x, y, 3).probabilities(rows_of(queries)), expected, atol=2e-3
     )
 
 
 def test_a_cnn_teacher_learns_and_ignores_the_teachers_before_it():
     (x, y), (pool, truth) = digits(2000, 0), digits(500, 1)
-    settings = TeacherSettings(nb_teachers=2, teacher="cnn", features="none", device="cpu")
-    ensemble = Ensemble(settings, PublicData(pool, pool[:0], truth[:0], tuple("0123456789")), None)
+    settings = TeacherSettings(nb_teachers=2, learner=Learner("cnn"), features="none", device="cpu")
+    ensemble = Ensemble(settings, PublicData.of_images(pool, pool[:0], truth[:0], tuple("0123456789")), None)
     alone = ensemble.ballot(1, x[:600], y[:600])
     other = ensemble.ballot(0, x[:600], y[:600])
     assert np.mean(alone == truth) > 0.6
@@ -127,11 +150,79 @@ def test_a_selector_offers_each_row_once_and_then_stops(select):
 def test_only_the_semi_supervised_student_follows_a_class_far_from_its_label():
     angles = np.concatenate([np.linspace(0, 2.4, 200), np.linspace(2.7, 5.1, 200)])
     features = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
-    pool = Pool(features=features, nb_classes=2, seed=0, graph=graph.PoolGraph.of(features, 2))
+    pool = Pool(
+        rows=rows_of(features, images=True), nb_classes=2, seed=0, graph=graph.PoolGraph.of(features, 2)
+    )
     answers, truth = Answers(np.array([0, 200]), np.array([0, 1])), np.arange(400) // 200
     accuracy = {
-        name: np.mean(student.fit(pool, answers).scores(features).argmax(axis=1) == truth)
-        for name, student in STUDENTS.items()
+        name: np.mean(
+            train_student(StudentSettings.parse(name, None, None, "images"), pool, answers).classes(pool.rows)
+            == truth
+        )
+        for name in ("semi-supervised", "supervised")
     }
     assert accuracy["semi-supervised"] > 0.97
     assert accuracy["supervised"] < 0.7
+
+
+def test_uncertain_queries_close_in_on_the_boundary_and_find_a_rare_class():
+    features = np.random.default_rng(0).standard_normal((3000, 3), dtype=np.float32)
+    truth = (features[:, 0] > 2).astype(int)
+    selector, answers = (
+        SELECTIONS["uncertain"].selector(Pool(rows=rows_of(features), nb_classes=2, seed=0), 60),
+        Answers(),
+    )
+    while answers.nb_asked < 60:
+        rows = selector(answers)
+        answers = answers.followed_by(Answers(rows, truth[rows]))
+    assert truth[answers.rows[:12]].sum() == 0
+    assert np.abs(features[answers.rows[-20:], 0] - 2).mean() < 0.4
+
+
+@pytest.mark.parametrize("present", [[1], [0, 3], [0, 1, 3]])
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        *((name, None) for name in LEARNERS),
+        ("mlp", "hidden_layer_sizes=(8,4),activation=tanh"),
+        ("random-forest", "max_depth=2"),
+    ],
+)
+def test_every_built_in_student_predicts_the_same_after_saving(tmp_path, name, params, present):
+    x, y = digits(500, 1)
+    public, kept = PublicFeatures.of("gradients", GREY, x, x[:0]), np.isin(y, present)
+    rows = Rows(x, public.featurizer, public.pool)
+    model = Learner.parse("--student", name, params).fit(
+        rows[kept][:100], y[kept][:100], 4, np.random.default_rng(0)
+    )
+    with Artifact(tmp_path / "release", "key").building(tmp_path / "scratch") as folder:
+        save_release(folder, Release(tuple("abcd"), public.featurizer, model))
+    probabilities = load_release(tmp_path / "release").predict_proba(x)
+    np.testing.assert_allclose(probabilities, model.probabilities(rows), atol=1e-4)
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
+    assert not probabilities[:, 2].any()
+    assert np.mean(probabilities[kept].argmax(axis=1) == y[kept]) > 0.85
+
+
+@pytest.mark.parametrize(
+    "spelling", ["C=5,tol=0.1", " tol = 1e-1 ; C=5.0", '{"C": 5, "tol": 0.1, "max_iter": 300}']
+)
+def test_hyperparameters_have_one_canonical_form(spelling):
+    canonical = Learner.parse("--teacher", "Logistic regression", spelling).to_json("teacher")
+    assert repr(canonical) == repr({"teacher": "logistic", "teacher_params": {"C": 5.0, "tol": 0.1}})
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "message"),
+    [
+        ("ridge", "C=5", "takes only alpha"),
+        ("ridge", "alpha=big", "positive number"),
+        ("ridge", "alpha", "must look like"),
+        ("ridge", "alpha=1e999", "must look like"),
+        ("logistic", "depth=3", "depth"),
+        ("mlp", "solver=best", "solver"),
+    ],
+)
+def test_bad_hyperparameters_are_named(name, params, message):
+    with pytest.raises(UserError, match=message):
+        fit(name, random_units(10, 3), np.arange(10) % 2, 2, params)

@@ -62,7 +62,7 @@ def neighbour(space):
 
 
 def shuffle_and_slice(patch):
-    def sliced(row_hashes, nb_teachers, seed):
+    def sliced(unit_hashes, row_hashes, nb_teachers, seed):
         rows = np.random.default_rng(seed).permutation(len(row_hashes))
         return partition.Partition(rows, np.linspace(0, len(rows), nb_teachers + 1).astype(int))
 
@@ -84,7 +84,7 @@ def centre_on_the_batch(patch):
     def ballots(original, self, teachers, private, shards):
         rows = np.concatenate([shards.shard(teacher) for teacher in teachers])
         centred = np.clip(private.x - private.x[rows].max(axis=0).min() * 0.9, 0, 255).astype(np.uint8)
-        return original(self, teachers, PrivateData(centred, private.y, private.row_hashes), shards)
+        return original(self, teachers, dataclasses.replace(private, x=centred), shards)
 
     wrap(patch, Ensemble, "ballots", ballots)
 
@@ -115,8 +115,8 @@ def every_teacher_votes_however_poor_its_shard(space):
 
 
 def classes_from_private_labels(patch):
-    def load_public(original, self):
-        seen = np.unique(self.load_private().y)
+    def load_public(original, self, announce):
+        seen = np.unique(self.load_private(None).y)
         return dataclasses.replace(original(self), classes=tuple(map(str, range(seen.max() + 1))))
 
     wrap(patch, idx.Mnist, "load_public", load_public)
@@ -125,9 +125,9 @@ def classes_from_private_labels(patch):
 def centre_on_private_rows(patch):
     def build(original, self, inputs, folder):
         original(self, inputs, folder)
-        np.save(
-            folder / "mean.npy", Featurizer("strokes", np.zeros(588))(self.source().load_private().x).mean(0)
-        )
+        featurizer = Featurizer.load(folder)
+        featurizer.tensors["pool_mean"] = featurizer(self.source().load_private(None).x).mean(axis=0)
+        featurizer.save(folder)
 
     wrap(patch, tasks.data.ExtractFeatures, "build", build)
 
@@ -284,7 +284,7 @@ def add_to_the_report(patch, extra):
 
 
 def row_count_in_the_report(patch):
-    add_to_the_report(patch, lambda task: {"rows": len(task.source().load_private().y)})
+    add_to_the_report(patch, lambda task: {"rows": len(task.source().load_private(None).y)})
 
 
 def path_in_the_report(patch):

@@ -1,22 +1,51 @@
-"""Fixed features. A row's features depend on that row and on the public pool's mean, and nothing else."""
+"""Fixed features. A row's features depend on that row and on the public pool, and nothing else."""
 
+import functools
+import importlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from types import ModuleType
+from typing import Any, Self
 
 import numpy as np
 
-from models.features.gradients import gradient_histograms, stroke_histograms
-from pipeline.files import read_array, read_json, write_json
+from pipeline.digests import digest_file, digest_json
+from pipeline.errors import UserError
+from pipeline.files import read_array, read_json, read_tensors, write_json, write_tensors
+from pipeline.reading.encodings import Encoding, Kind
 
-# Each maps float32 images, from 0 to 1, to one vector each.
-FEATURES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "strokes": stroke_histograms,
-    "gradients": gradient_histograms,
-    "none": lambda images: images.reshape(len(images), -1),
-}
-CHUNK_ROWS = 128  # keeps the working arrays small
+# Each module has `fit(name, pool, encoding)`, giving settings and tensors, and `transformer(featurizer)`.
+IMAGE_FEATURES = dict.fromkeys(("strokes", "gradients", "gradients-colour", "none"), "models.features.fixed")
+TABLE_FEATURES = dict.fromkeys(("standard", "none"), "models.features.tabular")
+FEATURES = {**IMAGE_FEATURES, **TABLE_FEATURES}
+BACKBONE = "models.features.backbone"
+HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
+BACKBONE_FILES = ("config.json", "model.safetensors")
+
+
+def features_module(name: str, kind: Kind) -> str:
+    offered = IMAGE_FEATURES if kind == "images" else TABLE_FEATURES
+    if name in offered:
+        return offered[name]
+    if kind == "images" and name not in FEATURES and (HUB_NAME.fullmatch(name) or Path(name).is_dir()):
+        return BACKBONE
+    backbone = ", a timm model on the Hugging Face hub, or its folder" if kind == "images" else ""
+    raise UserError(
+        f"For {kind} data, --features must be one of {', '.join(offered)}{backbone}; not {name!r}."
+    )
+
+
+def features_identity(name: str) -> str:
+    """What keys and releases call them. A folder goes by its content, never by its path."""
+    if name in FEATURES or not Path(name).is_dir():
+        return name
+    if not all((Path(name) / file).is_file() for file in BACKBONE_FILES):
+        raise UserError(
+            f"--features {name} must hold {' and '.join(BACKBONE_FILES)}, as a timm model on the hub does."
+        )
+    return f"backbone-{digest_json([digest_file(Path(name) / file) for file in BACKBONE_FILES])[:32]}"
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
@@ -26,16 +55,45 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True, eq=False)
 class Featurizer:
     name: str
-    pool_mean: np.ndarray
+    encoding: Encoding
+    settings: dict[str, Any]
+    tensors: dict[str, np.ndarray]
+    device: str = "auto"
 
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        """Unit vectors for uint8 images."""
-        if len(images) == 0:
-            return np.empty((0, len(self.pool_mean)), dtype=np.float32)
-        return self.centre(_uncentred(self.name, images))
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return (
+            self.centred(self._transform(x))
+            if len(x)
+            else np.empty((0, len(self.tensors["pool_mean"])), np.float32)
+        )
 
-    def centre(self, vectors: np.ndarray) -> np.ndarray:
-        return unit_rows(vectors - self.pool_mean)
+    def centred(self, vectors: np.ndarray) -> np.ndarray:
+        if self.name == "none":
+            return vectors
+        centred = vectors - self.tensors["pool_mean"]
+        return unit_rows(centred) if self.encoding.kind == "images" else centred
+
+    def save(self, folder: Path) -> None:
+        description = {"name": self.name, "encoding": self.encoding.to_json(), "settings": self.settings}
+        write_json(folder / "features.json", description)
+        write_tensors(folder / "features.safetensors", self.tensors)
+
+    @classmethod
+    def load(cls, folder: Path, device: str = "auto") -> Self:
+        stored, tensors = read_json(folder / "features.json"), read_tensors(folder / "features.safetensors")
+        return cls(
+            stored["name"], Encoding.from_json(stored["encoding"]), stored["settings"], tensors, device
+        )
+
+    @functools.cached_property
+    def module(self) -> ModuleType:
+        return importlib.import_module(
+            BACKBONE if self.name not in FEATURES else features_module(self.name, self.encoding.kind)
+        )
+
+    @functools.cached_property
+    def _transform(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self.module.transformer(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,22 +103,29 @@ class PublicFeatures:
     test: np.ndarray
 
     @classmethod
-    def of(cls, name: str, pool: np.ndarray, test: np.ndarray) -> Self:
-        vectors = _uncentred(name, pool)
-        featurizer = Featurizer(name, vectors.mean(axis=0, dtype=np.float64).astype(np.float32))
-        return cls(featurizer, featurizer.centre(vectors), featurizer(test))
+    def of(
+        cls, name: str, encoding: Encoding, pool: np.ndarray, test: np.ndarray, device: str = "auto"
+    ) -> Self:
+        settings, tensors = importlib.import_module(features_module(name, encoding.kind)).fit(
+            name, pool, encoding
+        )
+        featurizer = Featurizer(features_identity(name), encoding, settings, tensors, device)
+        vectors = featurizer._transform(pool)
+        tensors["pool_mean"] = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+        return cls(featurizer, featurizer.centred(vectors), featurizer(test))
 
     def save(self, folder: Path) -> None:
-        write_json(folder / "features.json", {"name": self.featurizer.name})
-        for name, array in (("mean", self.featurizer.pool_mean), ("pool", self.pool), ("test", self.test)):
-            np.save(folder / f"{name}.npy", array)
+        self.featurizer.save(folder)
+        np.save(folder / "pool.npy", self.pool)
+        np.save(folder / "test.npy", self.test)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        mean, pool, test = (read_array(folder / f"{name}.npy") for name in ("mean", "pool", "test"))
-        return cls(Featurizer(read_json(folder / "features.json")["name"], mean), pool, test)
+    def load(cls, folder: Path, device: str = "auto") -> Self:
+        return cls(
+            Featurizer.load(folder, device), read_array(folder / "pool.npy"), read_array(folder / "test.npy")
+        )
 
 
-def _uncentred(name: str, images: np.ndarray) -> np.ndarray:
-    chunks = (images[start : start + CHUNK_ROWS] for start in range(0, len(images), CHUNK_ROWS))
-    return np.concatenate([unit_rows(FEATURES[name](chunk.astype(np.float32) / 255)) for chunk in chunks])
+def in_chunks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, rows: int) -> np.ndarray:
+    """Keeps the working arrays small."""
+    return np.concatenate([function(x[start : start + rows]) for start in range(0, len(x), rows)])

@@ -8,11 +8,6 @@ ORIENTATIONS = 12
 GRID = 7
 
 
-def stroke_histograms(images: np.ndarray) -> np.ndarray:
-    """For writing, where slant and position say nothing about the class."""
-    return gradient_histograms(deskew(images))
-
-
 def deskew(images: np.ndarray) -> np.ndarray:
     """Centre each image on its ink, and shear it until the ink stands upright."""
     _, height, width = images.shape
@@ -47,8 +42,8 @@ def gradient_histograms(images: np.ndarray) -> np.ndarray:
     histograms[first_bin + wrapped[bins]] = strength - upper_share
     histograms[first_bin + wrapped[bins + 1]] = upper_share
 
-    by_row = _pooling(height) @ histograms.reshape(count, height, width * ORIENTATIONS)
-    pooled = _pooling(width) @ by_row.reshape(count, GRID, width, ORIENTATIONS)
+    by_row = pooling(height) @ histograms.reshape(count, height, width * ORIENTATIONS)
+    pooled = pooling(width) @ by_row.reshape(count, GRID, width, ORIENTATIONS)
     return np.sqrt(pooled.reshape(count, -1))
 
 
@@ -59,7 +54,7 @@ def _sobel(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rise[:, :, :-2] + 2 * rise[:, :, 1:-1] + rise[:, :, 2:], blurred[:, :, 2:] - blurred[:, :, :-2]
 
 
-def _pooling(side: int) -> np.ndarray:
+def pooling(side: int) -> np.ndarray:
     """Gaussian weights, cells x pixels, with a deviation of half a cell."""
     cell = side / GRID
     centres = (np.arange(GRID) + 0.5) * cell - 0.5

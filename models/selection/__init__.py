@@ -13,13 +13,14 @@ from pipeline.answers import Answers
 @dataclass(frozen=True)
 class SelectionKind:
     module: str
-    uses_graph: bool
+    uses_features: bool
 
     def selector(self, pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
         return importlib.import_module(self.module).selector(pool, nb_answers)
 
 
 SELECTIONS = {
-    "diverse": SelectionKind("models.selection.diverse", uses_graph=True),
-    "first": SelectionKind("models.selection.first", uses_graph=False),
+    "diverse": SelectionKind("models.selection.diverse", uses_features=True),
+    "uncertain": SelectionKind("models.selection.uncertain", uses_features=True),
+    "first": SelectionKind("models.selection.first", uses_features=False),
 }

@@ -9,4 +9,4 @@ from pipeline.answers import Answers
 
 
 def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
-    return lambda answers: np.arange(answers.nb_asked, len(pool.features))
+    return lambda answers: np.arange(answers.nb_asked, len(pool.rows))

@@ -18,6 +18,7 @@ from pipeline.votes import VoteCounts
 
 WORRYING_MISS_CHANCE = 0.05
 MAX_RESERVATIONS = 3
+MIN_SHARD_ROWS, MIN_SHARD_UNITS = 20, 3
 
 
 def complete_request(request: MechanismRequest) -> MechanismRequest:
@@ -95,3 +96,17 @@ def sanitizing_weakness(mechanism: Mechanism, sizes: Sizes, delta: float) -> str
     if best < worst_case_epsilon([mechanism.cost()], delta):
         return None
     return f"Even on unanimous votes the sanitized epsilon would be about {best:.1f}, above the worst case."
+
+
+def thin_shards(rows: int, units: int, sizes: Sizes) -> str | None:
+    """It quotes private counts, so it is for the terminal alone, and must never change the plan."""
+    needed = max(MIN_SHARD_ROWS, 2 * sizes.nb_classes)
+    most = max(1, min(rows // needed, units // MIN_SHARD_UNITS))
+    if sizes.nb_teachers <= most:
+        return None
+    people = f" from {units / sizes.nb_teachers:.1f} units" if units < rows * 0.9 else ""
+    return (
+        f"Too few rows per teacher: each gets about {rows / sizes.nb_teachers:.1f}{people} (private), "
+        "and may learn "
+        f"little. This data suits up to {most:,} teachers, which may need a larger epsilon."
+    )

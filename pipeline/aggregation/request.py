@@ -72,8 +72,8 @@ class Sizes:
 
     @property
     def usual_sigma(self) -> float:
-        """Noise that rarely overturns a clear majority."""
-        return self.nb_teachers / 5
+        """Noise that rarely overturns a clear majority. With only one rival class, there can be more."""
+        return self.nb_teachers * 3 / 10 if self.nb_classes == 2 else self.nb_teachers / 5
 
     @property
     def most_default_answers(self) -> int:

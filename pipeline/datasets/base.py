@@ -2,33 +2,25 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from pipeline.datasets.settings import DataSettings
 from pipeline.digests import digest_array, digest_json
-from pipeline.errors import UserError, check_between
 from pipeline.files import read_array, read_json, write_json
+from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.options import fold_value
 
-MAX_POOL_ROWS = 200_000
+Announce = Callable[[str], None]
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataSettings:
-    dataset: str = "glyphs"
-    data_dir: Path = Path("data")
-    stdnt_share: int | None = None
-    glyph_rows: int | None = None
-    glyph_classes: int | None = None
-
-    def __post_init__(self) -> None:
-        check_between("--stdnt-share", self.stdnt_share, 2, MAX_POOL_ROWS)
-        if self.dataset != "glyphs" and (self.glyph_rows, self.glyph_classes) != (None, None):
-            raise UserError(
-                "--glyph-rows and --glyph-classes apply only to --dataset glyphs. Leave them out."
-            )
+def hash_rows(x: np.ndarray, *more: Sequence[bytes]) -> np.ndarray:
+    parts = zip((row.tobytes() for row in x), *more, strict=True)
+    return np.fromiter((hashlib.sha256(b"".join(part)).digest() for part in parts), dtype="S32", count=len(x))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,29 +28,38 @@ class PrivateData:
     x: np.ndarray = field(repr=False)
     y: np.ndarray = field(repr=False)  # indices into the public class list
     row_hashes: np.ndarray = field(repr=False)
+    unit_hashes: np.ndarray = field(repr=False)  # of each row's unit id or, with no ids, of the row
 
     @classmethod
-    def of(cls, x: np.ndarray, y: np.ndarray) -> Self:
+    def of(cls, x: np.ndarray, y: np.ndarray, units: Sequence[str] | None = None) -> Self:
         labels = y.astype("<i8")
-        hashes = [
-            hashlib.sha256(row.tobytes() + label.tobytes()).digest()
-            for row, label in zip(x, labels, strict=True)
-        ]
-        return cls(x, labels, np.array(hashes, dtype="S32"))
+        label_bytes = [label.tobytes() for label in labels]
+        if units is None:
+            hashes = hash_rows(x, label_bytes)
+            return cls(x, labels, hashes, hashes)
+        ids = [unit.encode() for unit in units]
+        return cls(x, labels, hash_rows(x, label_bytes, ids), hash_rows(x[:, :0], ids))
 
     def save(self, folder: Path) -> None:
-        for name in ("x", "y", "row_hashes"):
-            np.save(folder / f"{name}.npy", getattr(self, name))
-        write_json(folder / "private.json", {"digest": digest_array(np.sort(self.row_hashes))})
+        for name, array in vars(self).items():
+            np.save(folder / f"{name}.npy", array)
+        # The digest identifies the rows, whatever their order and whatever file they came from.
+        digest, units = digest_array(np.sort(self.row_hashes)), len(np.unique(self.unit_hashes))
+        write_json(folder / "private.json", {"digest": digest, "rows": len(self.y), "units": units})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(*(read_array(folder / f"{name}.npy") for name in ("x", "y", "row_hashes")))
+        return cls(*(read_array(folder / f"{name}.npy") for name in ("x", "y", "row_hashes", "unit_hashes")))
 
     @staticmethod
     def stored_digest(folder: Path) -> str:
-        """Identifies the rows, whatever their order and whatever file they came from."""
         return read_json(folder / "private.json")["digest"]
+
+    @staticmethod
+    def stored_counts(folder: Path) -> tuple[int, int]:
+        """Rows and units. They are private: only the terminal may show them."""
+        stored = read_json(folder / "private.json")
+        return stored["rows"], stored["units"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +70,38 @@ class PublicData:
     test_x: np.ndarray
     test_y: np.ndarray
     classes: tuple[str, ...]
+    encoding: Encoding
+
+    @classmethod
+    def of_images(
+        cls, pool: np.ndarray, test_x: np.ndarray, test_y: np.ndarray, classes: Sequence[str]
+    ) -> Self:
+        return cls(
+            pool,
+            test_x,
+            test_y.astype(np.int64),
+            tuple(classes),
+            Encoding(kind="images", shape=pool.shape[1:]),
+        )
 
     def save(self, folder: Path) -> None:
         for name in ("pool", "test_x", "test_y"):
             np.save(folder / f"{name}.npy", getattr(self, name))
-        pool_digest = digest_json([digest_array(self.pool), self.classes])
-        write_json(folder / "public.json", {"classes": self.classes, "pool_digest": pool_digest})
+        pool_digest = digest_json([digest_array(self.pool), [fold_value(name) for name in self.classes]])
+        description = {
+            "classes": self.classes,
+            "encoding": self.encoding.to_json(),
+            "pool_digest": pool_digest,
+        }
+        write_json(folder / "public.json", description)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         pool, test_x, test_y = (read_array(folder / f"{name}.npy") for name in ("pool", "test_x", "test_y"))
-        return cls(pool, test_x, test_y, tuple(read_json(folder / "public.json")["classes"]))
+        description = read_json(folder / "public.json")
+        return cls(
+            pool, test_x, test_y, tuple(description["classes"]), Encoding.from_json(description["encoding"])
+        )
 
     @staticmethod
     def stored_pool_digest(folder: Path) -> str:
@@ -90,7 +112,7 @@ class PublicData:
 class Source(ABC):
     """A data set. Its fingerprints are cheap, and change whenever what it would load does."""
 
-    default_features: ClassVar[str] = "strokes"
+    image_features: ClassVar[str] = "gradients-colour"  # the default, if its rows are images
     note: ClassVar[str | None] = None  # shown with the summary
 
     def __init__(self, settings: DataSettings) -> None:
@@ -98,7 +120,15 @@ class Source(ABC):
 
     @property
     def name(self) -> str:
-        return self.settings.dataset
+        return self.settings.dataset or "glyphs"
+
+    @property
+    def kind(self) -> Kind:
+        return "images"
+
+    def file_digest(self) -> str | None:
+        """Recognises a renamed copy of a private file, however its columns are used."""
+        return None
 
     def is_available(self) -> bool:
         return True
@@ -113,7 +143,8 @@ class Source(ABC):
     def public_fingerprint(self) -> Any: ...
 
     @abstractmethod
-    def load_private(self) -> PrivateData: ...
+    def load_public(self, announce: Announce = print) -> PublicData: ...
 
     @abstractmethod
-    def load_public(self) -> PublicData: ...
+    def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
+        """Each row is converted by the public data's encoding, and by nothing learned from other rows."""

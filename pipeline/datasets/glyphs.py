@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.datasets.base import DataSettings, PrivateData, PublicData, Source
+from pipeline.datasets.base import Announce, PrivateData, PublicData, Source
+from pipeline.datasets.settings import DataSettings
 from pipeline.digests import digest_file
 from pipeline.errors import check_between
 from pipeline.images import sample_bilinear
@@ -39,6 +40,7 @@ PRIVATE_STREAM, POOL_STREAM, TEST_STREAM = range(3)
 
 
 class Glyphs(Source):
+    image_features = "strokes"
     note = (
         "glyphs is synthetic: distorted font characters. For real data, run\n"
         "  luigi --module tasks RunPATE --dataset mnist"
@@ -58,13 +60,15 @@ class Glyphs(Source):
     def public_fingerprint(self) -> Any:
         return [self.pool_rows, self.characters, [digest_file(font) for font in font_files()]]
 
-    def load_private(self) -> PrivateData:
+    def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         return PrivateData.of(*generate(render(self.characters), self.rows, PRIVATE_STREAM))
 
-    def load_public(self) -> PublicData:
+    def load_public(self, announce: Announce = print) -> PublicData:
         templates = render(self.characters)
         pool, _ = generate(templates, self.pool_rows, POOL_STREAM)
-        return PublicData(pool, *generate(templates, TEST_ROWS, TEST_STREAM), tuple(self.characters))
+        return PublicData.of_images(
+            pool, *generate(templates, TEST_ROWS, TEST_STREAM), tuple(self.characters)
+        )
 
 
 def font_files() -> list[Path]:

@@ -4,19 +4,12 @@ import gzip
 import math
 import zlib
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from pipeline.datasets.base import PrivateData, PublicData, Source
-from pipeline.datasets.download import download_with_torchvision
-from pipeline.digests import digest_file
+from pipeline.datasets.official import OfficialImages
 from pipeline.errors import UserError
-
-PRIVATE_FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte")
-PUBLIC_FILES = ("t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
-DEFAULT_POOL_ROWS = 9000
-IMAGE_SHAPE = (28, 28)
 
 
 def read_idx(path: Path, dimensions: int) -> np.ndarray:
@@ -33,86 +26,34 @@ def read_idx(path: Path, dimensions: int) -> np.ndarray:
     return values.reshape(shape)
 
 
-class Mnist(Source):
-    """The training images are private; the test images are split into the pool and the scored rows."""
-
+class Mnist(OfficialImages):
+    private_files = ("train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz")
+    public_files = ("t10k-images-idx3-ubyte.gz", "t10k-labels-idx1-ubyte.gz")
+    classes = tuple("0123456789")
+    default_pool_rows = 9000
+    other_folders = ("MNIST/raw", "MNIST")
     torchvision_name: ClassVar[str] = "MNIST"
-    classes: ClassVar[tuple[str, ...]] = tuple("0123456789")
+    image_features = "strokes"
 
-    def is_available(self) -> bool:
-        return self._files() is not None
+    def download(self, scratch: str) -> None:
+        import torchvision.datasets
 
-    def fetch(self) -> None:
-        names = [f"{name}.gz" for name in PRIVATE_FILES + PUBLIC_FILES]
-        download_with_torchvision(self.torchvision_name, names, self.settings.data_dir / self.name)
+        getattr(torchvision.datasets, self.torchvision_name)(scratch, download=True)
 
-    def private_fingerprint(self) -> Any:
-        return [digest_file(self._path(name)) for name in PRIVATE_FILES]
+    def spellings(self, name: str) -> list[str]:
+        forms = (name, name.replace("-idx", ".idx"))
+        return [*forms, *(form.removesuffix(".gz") for form in forms)]
 
-    def public_fingerprint(self) -> Any:
-        return [[digest_file(self._path(name)) for name in PUBLIC_FILES], self._pool_rows, self.classes]
-
-    def load_private(self) -> PrivateData:
-        return PrivateData.of(*self._read(*PRIVATE_FILES))
-
-    def load_public(self) -> PublicData:
-        x, y = self._read(*PUBLIC_FILES)
-        share = self._pool_rows
-        if share > len(x):
-            raise UserError(
-                f"--stdnt-share is {share:,}, but {self.name} has only {len(x):,} test rows. Lower it."
-            )
-        return PublicData(x[:share], x[share:], y[share:].astype(np.int64), self.classes)
-
-    @property
-    def _pool_rows(self) -> int:
-        return self.settings.stdnt_share or DEFAULT_POOL_ROWS
-
-    def _read(self, images_name: str, labels_name: str) -> tuple[np.ndarray, np.ndarray]:
-        images, labels = self._path(images_name), self._path(labels_name)
-        x, y = read_idx(images, 3), read_idx(labels, 1)
-        if x.shape[1:] != IMAGE_SHAPE:
-            raise UserError(f"{images} does not hold 28x28 images. Replace it with the official file.")
-        if len(x) != len(y):
-            raise UserError(f"{images} and {labels} differ in length. Replace them with a matching pair.")
-        if np.any(y >= len(self.classes)):
-            raise UserError(
-                f"{labels} has labels above {len(self.classes) - 1}. Replace it with the official file."
-            )
-        return x, y
-
-    def _path(self, name: str) -> Path:
-        files = self._files()
-        if files is None:
-            raise UserError(f"The {self.name} files are no longer under {self.settings.data_dir}. Run again.")
-        return files[name]
-
-    def _files(self) -> dict[str, Path] | None:
-        """All four files from one folder, so that two copies are never mixed."""
-        for folder in self._folders():
-            found = {name: _find(folder, name) for name in PRIVATE_FILES + PUBLIC_FILES}
-            if all(found.values()):
-                return {name: path for name, path in found.items() if path}
-        return None
-
-    def _folders(self) -> list[Path]:
-        root = self.settings.data_dir
-        folders = [root / self.name, root / self.torchvision_name / "raw", root / self.torchvision_name]
-        # The two data sets share file names, so --data-dir itself counts only if named for this one.
-        named = root.absolute().parent if root.name == "raw" else root.absolute()
-        if named.name.casefold() in (self.name, self.torchvision_name.casefold()):
-            folders += [root, root / "raw"]
-        return folders
-
-
-def _find(folder: Path, name: str) -> Path | None:
-    spellings = (name, name.replace("-idx", ".idx"))
-    paths = [folder / f"{spelling}{suffix}" for spelling in spellings for suffix in (".gz", "")]
-    return next((path for path in paths if path.is_file()), None)
+    def read(self, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+        x = read_idx(paths[0], 3)
+        if x.shape[1:] != (28, 28):
+            raise UserError(f"{paths[0]} does not hold 28x28 images. Replace it with the official file.")
+        return x, read_idx(paths[1], 1)
 
 
 class FashionMnist(Mnist):
-    default_features = "gradients"
+    image_features = "gradients"
+    other_folders = ("FashionMNIST/raw", "FashionMNIST")
     torchvision_name = "FashionMNIST"
     classes = (
         *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),

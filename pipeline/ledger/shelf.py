@@ -15,7 +15,9 @@ from pipeline.ledger.ledger import Ledger
 @dataclass(frozen=True, kw_only=True)
 class DataIdentity:
     digest: str  # of the parsed private rows
-    name: str  # the data set's
+    name: str  # the data set's, or the private file's stem
+    file_digest: str | None = None
+    unit: str | None = None  # the column that identifies a unit; None if each row is one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,16 +36,29 @@ class Shelf:
 
     def ledger_for(self, data: DataIdentity) -> Ledger:
         """The named ledger; else the one that knows these rows; else the one that knows their name."""
-        if self.name is not None:
-            return self.named(self.name)
-        usual = self.named(data.name)
-        if _knows(usual, "digest", data.digest):
+        ledger = self.named(self.name) if self.name is not None else self._found(data)
+        for opening in ledger.records("opening"):
+            if opening["unit_column"] != data.unit:
+                kept = (
+                    f"--unit {opening['unit_column']}"
+                    if opening["unit_column"]
+                    else "no --unit, so it protects rows"
+                )
+                raise UserError(
+                    f"The ledger {ledger.folder} was opened with {kept}, and a ledger has one unit.\n"
+                    "Use the same, or open another with --name; its total will leave out the earlier runs."
+                )
+        return ledger
+
+    def _found(self, data: DataIdentity) -> Ledger:
+        usual, facts = self.named(data.name), _facts(data)
+        digests = [field for field in facts if field != "name"]
+        if any(_knows(usual, field, facts[field]) for field in digests):
             return usual
-        return (
-            self._only_one_that_knows("digest", data.digest)
-            or (None if usual.folder.exists() else self._only_one_that_knows("name", data.name))
-            or usual
-        )
+        for field in digests if usual.folder.exists() else [*digests, "name"]:
+            if found := self._only_one_that_knows(field, facts[field]):
+                return found
+        return usual
 
     @contextlib.contextmanager
     def locked(self, data: DataIdentity, announce: Callable[[str], None]) -> Iterator[Ledger]:
@@ -52,15 +67,21 @@ class Shelf:
         with FileLock(self.folder / ".lock"):
             ledger = self.ledger_for(data)
             if not ledger.journal.read():
-                ledger.journal.create({"kind": "opening", "unit": "row", "relation": "add-or-remove"})
+                ledger.journal.create(
+                    {"kind": "opening", "unit_column": data.unit, "relation": "add-or-remove"}
+                )
                 announce(f"Opened a new ledger: {ledger.folder.absolute()}")
-            if not (_knows(ledger, "digest", data.digest) and _knows(ledger, "name", data.name)):
-                ledger.journal.append({"kind": "data", "digest": data.digest, "name": data.name})
+            if not self.knows(ledger, data):
+                ledger.journal.append({"kind": "data", **_facts(data)})
             yield ledger
+
+    @staticmethod
+    def knows(ledger: Ledger, data: DataIdentity) -> bool:
+        return all(_knows(ledger, field, value) for field, value in _facts(data).items())
 
     def named(self, name: str) -> Ledger:
         # Folded, so that a name means the same ledger on every file system.
-        return Ledger(self.folder / name.strip().casefold())
+        return Ledger(self.folder / (name.strip().casefold().lstrip(". ") or "data"))
 
     def _only_one_that_knows(self, field: str, value: str) -> Ledger | None:
         found = [ledger for ledger in self.ledgers() if _knows(ledger, field, value)]
@@ -71,4 +92,10 @@ class Shelf:
 
 
 def _knows(ledger: Ledger, field: str, value: str) -> bool:
-    return any(record[field] == value for record in ledger.records("data"))
+    return any(record.get(field) == value for record in ledger.records("data"))
+
+
+def _facts(data: DataIdentity) -> dict[str, str]:
+    """What a ledger recognises its data by."""
+    file = {"file_digest": data.file_digest} if data.file_digest else {}
+    return {"digest": data.digest, **file, "name": data.name.casefold()}

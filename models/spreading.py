@@ -1,8 +1,7 @@
-"""A student that spreads the few answers over the pool's graph, then learns from the whole pool."""
+"""Spreading the few answers over the pool's graph."""
 
 import numpy as np
 
-from models.kernel_ridge import KernelRidge
 from models.pool import Pool
 from pipeline.answers import Answers
 
@@ -12,12 +11,6 @@ STEPS = 150
 # stops that, but assumes classes of equal size; this holds up when they are not.
 MASS_POWER = 0.75
 DOUBT = 0.01  # the mass that every class has, spread evenly, before any answer
-
-
-def fit(pool: Pool, answers: Answers) -> KernelRidge:
-    scores = spread(pool, answers)
-    reached = scores.any(axis=1)
-    return KernelRidge.fit(pool.features[reached], scores[reached].argmax(axis=1), pool.nb_classes, pool.seed)
 
 
 def spread(pool: Pool, answers: Answers) -> np.ndarray:
@@ -31,7 +24,7 @@ def spread(pool: Pool, answers: Answers) -> np.ndarray:
     return scores / np.maximum(scores.sum(axis=0), 1) ** MASS_POWER
 
 
-def beliefs(pool: Pool, answers: Answers) -> np.ndarray:
+def spread_beliefs(pool: Pool, answers: Answers) -> np.ndarray:
     """Class probabilities for each pool row: uniform before any answer, and unsure far from one."""
     scores = spread(pool, answers) + DOUBT / len(pool.features)
     return scores / scores.sum(axis=1, keepdims=True)

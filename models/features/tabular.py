@@ -1,0 +1,69 @@
+"""Features of tables and vectors: scaled numbers, one-hot categories, and flags for missing cells."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from models.features import Featurizer
+from pipeline.errors import UserError
+from pipeline.reading.encodings import Encoding
+
+TAIL = 0.01  # of the pool at each end, to which extreme values are pulled in
+MAX_CELLS = 500_000_000
+
+
+def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    sizes = np.array(
+        [len(column.categories) if column.type == "category" else -1 for column in encoding.columns]
+        or [-1] * pool.shape[1]
+    )
+    numeric = np.flatnonzero(sizes < 0)
+    # One indicator for each category, and for "missing" (-1) where the pool has it.
+    indicators = [(index, code) for index, size in enumerate(sizes) for code in range(size)]
+    indicators += [
+        (int(index), -1) for index in np.flatnonzero(np.isnan(pool).any(axis=0) & ~np.isnan(pool).all(axis=0))
+    ]
+    width = len(numeric) + len(indicators)
+    if not 0 < width * len(pool) <= MAX_CELLS:
+        raise UserError(
+            f"The public file gives {width:,} features for {len(pool):,} rows, which must make from 1 to "
+            f"{MAX_CELLS:,} values. Check the columns, or use --ignore."
+        )
+    statistics = np.array([_statistics(pool[:, index], name) for index in numeric], dtype=np.float64).reshape(
+        -1, 5
+    )
+    return {}, {
+        "numeric": numeric,
+        "indicators": np.array(indicators, dtype=np.int64).reshape(-1, 2),
+        **dict(zip(("low", "high", "fill", "centre", "scale"), statistics.T, strict=True)),
+    }
+
+
+def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
+    fitted = featurizer.tensors
+    columns, codes = fitted["indicators"].T
+
+    def transform(x: np.ndarray) -> np.ndarray:
+        numbers = x[:, fitted["numeric"]]
+        numbers = np.where(np.isnan(numbers), fitted["fill"], numbers).clip(fitted["low"], fitted["high"])
+        chosen = x[:, columns]
+        flags = np.where(codes < 0, np.isnan(chosen), chosen == codes)
+        return np.hstack([(numbers - fitted["centre"]) / fitted["scale"], flags], dtype=np.float32)
+
+    return transform
+
+
+def _statistics(column: np.ndarray, name: str) -> tuple[float, ...]:
+    values = column[~np.isnan(column)].astype(np.float64)
+    if len(values) == 0:
+        return 0, 0, 0, 0, 1
+    if name == "none":
+        return -1e15, 1e15, np.median(values), 0, 1
+    low, high = np.quantile(values, [TAIL, 1 - TAIL])
+    if low == high:  # a rare flag lives entirely in the tail
+        low, high = values.min(), values.max()
+    clipped = values.clip(low, high)
+    # Two values are a flag: scaled to 0 and 1 like a category, not blown up by their rarity.
+    scale = high - low if len(np.unique(values)) <= 2 else clipped.std()
+    return low, high, np.median(values), clipped.mean(), scale or 1

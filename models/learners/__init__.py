@@ -1,0 +1,82 @@
+"""The models that can be a teacher or a student.
+
+Each is a module with `fit(rows, y, context)`, where `y` runs from 0 over the classes present. One that
+exports a kind of its own also has `restore(exported, device)`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from models.rows import Rows
+
+Probabilities = Callable[[Rows], np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    nb_classes: int
+    params: dict[str, Any]
+    rng: np.random.Generator  # this model's own stream
+    device: str = "auto"
+    source: bytes = b""  # of a user's file
+    factory: str = ""
+
+    def seed(self) -> int:
+        return int(self.rng.integers(2**31))
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A model as plain numbers, which load the same whatever the libraries' versions."""
+
+    kind: str
+    tensors: dict[str, np.ndarray] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # only a user's own model has any
+
+
+@dataclass(frozen=True)
+class Trained:
+    probabilities: Probabilities
+    export: Callable[[], Exported]
+
+
+@dataclass(frozen=True)
+class LearnerKind:
+    module: str  # imported only when needed, since torch takes seconds
+    defaults: dict[str, Any]
+    takes_any: bool = False  # of its scikit-learn estimator's other parameters
+    uses_features: bool = True
+
+
+NETWORK_TRAINING = {"epochs": 15, "learning_rate": 0.01, "batch_size": 32}
+LEARNERS = {
+    "ridge": LearnerKind("models.learners.ridge", {"alpha": 0.3}),
+    "kernel-ridge": LearnerKind(
+        "models.learners.kernel_ridge", {"alpha": 0.1, "gamma": 1.0, "landmarks": 1500}
+    ),
+    "logistic": LearnerKind("models.learners.logistic", {"C": 3.0, "max_iter": 300}, takes_any=True),
+    "random-forest": LearnerKind("models.learners.forest", {"n_estimators": 50}, takes_any=True),
+    "gradient-boosting": LearnerKind(
+        "models.learners.boosting",
+        {"n_estimators": 50, "learning_rate": 0.2, "max_features": "sqrt"},
+        takes_any=True,
+    ),
+    "mlp": LearnerKind(
+        "models.learners.mlp",
+        {"hidden_layer_sizes": [64], "alpha": 0.1, "learning_rate_init": 0.01, "max_iter": 100},
+        takes_any=True,
+    ),
+    "cnn": LearnerKind("models.learners.cnn", NETWORK_TRAINING, uses_features=False),
+}
+OWN_FILE = LearnerKind("models.learners.own_file", {}, takes_any=True)
+RESTORERS = {
+    "dense": "models.learners.dense",
+    "kernel-ridge": "models.learners.kernel_ridge",
+    "trees": "models.learners.trees",
+    "cnn": "models.learners.cnn",
+    "own-file": "models.learners.own_file",
+}

@@ -1,0 +1,31 @@
+"""Gradient-boosted trees."""
+
+import numpy as np
+from sklearn.ensemble import GradientBoostingClassifier
+
+from models.learners import Context, Exported, Trained
+from models.learners.dense import fit_estimator
+from models.learners.trees import export_trees
+from models.rows import Rows
+
+
+def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
+    model = fit_estimator(GradientBoostingClassifier, rows, y, context)
+
+    def export() -> Exported:
+        stages, first = model.estimators_, rows.features[:1]
+        outputs = model.learning_rate * np.eye(stages.shape[1])
+        values = [
+            tree.tree_.value[:, 0] * outputs[index] for stage in stages for index, tree in enumerate(stage)
+        ]
+        added = (
+            sum(np.array([tree.predict(first)[0] for tree in stage]) for stage in stages)
+            * model.learning_rate
+        )
+        start = model.decision_function(first).ravel() - added
+        scale = 2 if model.loss == "exponential" else 1  # whose score is half the log-odds
+        return export_trees(
+            list(stages.ravel()), [scale * leaves for leaves in values], scale * start, as_scores=True
+        )
+
+    return Trained(lambda queries: model.predict_proba(queries.features), export)

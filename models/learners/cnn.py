@@ -1,0 +1,47 @@
+"""A small convolutional network, trained on the images themselves."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from models.learners import Context, Exported, Probabilities, Trained, networks
+from models.rows import Rows
+
+MAX_GRID = 8  # of the last layer, whatever the images' size
+
+
+def network(input_shape: Sequence[int], nb_classes: int) -> nn.Module:
+    channels, *sides = input_shape
+    quartered = [-(-side // 4) for side in sides]
+    height, width = (min(MAX_GRID, side) for side in quartered)
+    model = nn.Sequential(
+        nn.Conv2d(channels, 16, 5, stride=2, padding=2),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(16, 32, 3, stride=2, padding=1),
+        nn.ReLU(inplace=True),
+        nn.Identity() if [height, width] == quartered else nn.AdaptiveAvgPool2d((height, width)),
+        nn.Flatten(),
+        nn.Linear(32 * height * width, nb_classes),
+    )
+    return model.to(memory_format=torch.channels_last)
+
+
+def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
+    settings = {"input_shape": networks.input_shape(rows.x), "nb_classes": context.nb_classes}
+    with networks.seeded(context.seed()):
+        model = network(networks.input_shape(rows.x), context.nb_classes)
+        networks.train(model, rows.x, y, context.params, context)
+    return Trained(
+        _on_pixels(model, context.device), lambda: Exported("cnn", networks.weights_of(model), settings)
+    )
+
+
+def restore(exported: Exported, device: str = "auto") -> Probabilities:
+    return _on_pixels(networks.load_weights(network(**exported.settings), exported.tensors), device)
+
+
+def _on_pixels(model: nn.Module, device: str) -> Probabilities:
+    predict = networks.predictor(model, device)
+    return lambda rows: predict(Rows(rows.x, None))

@@ -1,0 +1,56 @@
+"""Linear models and MLPs as layers of weights, and the scikit-learn plumbing that they share with trees."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from models.learners import Context, Exported, Probabilities
+from models.rows import Rows
+from pipeline.errors import UserError
+
+ACTIVATIONS = {"relu": lambda x: np.maximum(x, 0), "tanh": np.tanh, "logistic": expit, "identity": np.asarray}
+
+
+def export_layers(
+    weights: Sequence[np.ndarray], biases: Sequence[np.ndarray], activation: str = "relu"
+) -> Exported:
+    tensors = {f"weights_{layer}": values for layer, values in enumerate(weights)}
+    tensors |= {f"biases_{layer}": values for layer, values in enumerate(biases)}
+    return Exported("dense", tensors, {"layers": len(weights), "activation": activation})
+
+
+def restore(exported: Exported, device: str = "auto") -> Probabilities:
+    def probabilities(rows: Rows) -> np.ndarray:
+        values = rows.features
+        for layer in range(exported.settings["layers"]):
+            values = ACTIVATIONS[exported.settings["activation"]](values) if layer else values
+            values = values @ exported.tensors[f"weights_{layer}"] + exported.tensors[f"biases_{layer}"]
+        return from_scores(values)
+
+    return probabilities
+
+
+def from_scores(scores: np.ndarray) -> np.ndarray:
+    """One score for each class or, for two classes, the second's log-odds."""
+    scores = np.asarray(scores, dtype=np.float64).reshape(len(scores), -1)
+    return softmax(np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores, axis=1)
+
+
+def sharpness(nb_classes: int) -> float:
+    """Scales least-squares scores, which run from 0 to 1, so that a score of 1 is a probability near 0.98."""
+    return 4 + float(np.log(max(1, nb_classes - 1)))
+
+
+def fit_estimator(kind: Any, rows: Rows, y: np.ndarray, context: Context) -> Any:
+    from sklearn.exceptions import ConvergenceWarning
+
+    try:
+        estimator = kind(**{"random_state": context.seed(), **context.params})
+        # Stopping early is part of the regularisation, and 250 teachers would each say so.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return estimator.fit(rows.features, y)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{kind.__name__} refused its parameters or its rows: {error}") from error

@@ -1,0 +1,14 @@
+"""A multi-layer perceptron."""
+
+import numpy as np
+from sklearn.neural_network import MLPClassifier
+
+from models.learners import Context, Trained
+from models.learners.dense import export_layers, fit_estimator, restore
+from models.rows import Rows
+
+
+def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
+    model = fit_estimator(MLPClassifier, rows, y, context)
+    exported = export_layers(model.coefs_, model.intercepts_, model.activation)
+    return Trained(restore(exported), lambda: exported)

@@ -1,0 +1,179 @@
+"""A model from the user's own `file.py:factory`: a scikit-learn-style estimator or a torch module."""
+
+import contextlib
+import inspect
+import pickle
+import random
+import sys
+import traceback
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from models.learners import NETWORK_TRAINING, Context, Exported, Probabilities, Trained
+from models.learners.dense import from_scores
+from models.rows import Rows
+from pipeline.errors import UserError
+
+# Fixed names: the user's may clash with a package (models.py), and a path must not reach a release.
+MODULE, SOURCE_FILE, PICKLE_FILE = "pate_user_model", "student_source.py", "student.pickle"
+
+
+def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
+    with _explained(context.factory):
+        _seed_globals(context.seed())
+        factory = _load_factory(context.source, context.factory)
+        _seed_globals(context.seed())  # again, since the file may have imported torch or set a seed
+        arguments, training = _split_arguments(factory, rows, context)
+        model = factory(**arguments)
+        settings = {"factory": context.factory, "arguments": arguments, "nb_classes": context.nb_classes}
+        if _is_network(model):
+            from models.learners import networks
+
+            networks.train(model, rows.for_network, y, {**NETWORK_TRAINING, **training}, context)
+            stored, probabilities = {SOURCE_FILE: context.source}, networks.predictor(model, context.device)
+            return Trained(
+                _explaining(probabilities, context.factory),
+                lambda: Exported("own-file", networks.weights_of(model), settings, stored),
+            )
+        if training:
+            raise UserError(
+                f"{context.factory}() has no parameter {next(iter(training))!r}. Check the parameters given."
+            )
+        # Many estimators insist on classes numbered from 0 with no gaps.
+        present, renumbered = np.unique(y, return_inverse=True)
+        _fit_estimator(model, rows.features, renumbered, context)
+
+    def export() -> Exported:
+        with _explained(context.factory):
+            files = {SOURCE_FILE: context.source, PICKLE_FILE: pickle.dumps(model, protocol=5)}
+        return Exported("own-file", {"present": present}, settings, files)
+
+    return Trained(
+        _explaining(_estimator_predictor(model, present, context.nb_classes), context.factory), export
+    )
+
+
+def restore(exported: Exported, device: str = "auto") -> Probabilities:
+    """Runs the release's code. The caller has the user's consent."""
+    settings = exported.settings
+    with _explained(settings["factory"]):
+        factory = _load_factory(exported.files[SOURCE_FILE], settings["factory"])
+        if PICKLE_FILE in exported.files:
+            model = pickle.loads(exported.files[PICKLE_FILE])
+            probabilities = _estimator_predictor(model, exported.tensors["present"], settings["nb_classes"])
+        else:
+            from models.learners import networks
+
+            probabilities = networks.predictor(
+                networks.load_weights(factory(**settings["arguments"]), exported.tensors), device
+            )
+    return _explaining(probabilities, settings["factory"])
+
+
+def run_file(source: bytes, factory: str) -> None:
+    with _explained(factory):
+        _load_factory(source, factory)
+
+
+def _load_factory(source: bytes, name: str) -> Any:
+    """Runs the file afresh for each model, so that nothing at its top level carries over between teachers."""
+    module = sys.modules[MODULE] = types.ModuleType(MODULE)
+    exec(compile(source, SOURCE_FILE, "exec"), vars(module))
+    if not callable(getattr(module, name, None)):
+        raise UserError(
+            f"The model file defines no function or class {name!r}. Check the name after the colon."
+        )
+    return getattr(module, name)
+
+
+def _split_arguments(factory: Any, rows: Rows, context: Context) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What the factory is called with, and what is left for the training loop."""
+    declared = inspect.signature(factory).parameters
+    arguments = {
+        name: value
+        for name, value in context.params.items()
+        if name in declared or name not in NETWORK_TRAINING
+    }
+    if "nb_classes" in declared:
+        arguments["nb_classes"] = context.nb_classes
+    if "nb_features" in declared:
+        arguments["nb_features"] = rows.features.shape[1]
+    if "input_shape" in declared:
+        shape = rows.for_network.shape[1:]
+        arguments["input_shape"] = shape if len(shape) == 1 else (*(shape[2:] or (1,)), *shape[:2])
+    try:
+        inspect.signature(factory).bind(**arguments)
+    except TypeError as error:
+        raise UserError(
+            f"Cannot call {context.factory}(): {error}.\nIt may take nb_classes, nb_features, "
+            "input_shape, and "
+            "whatever --teacher-params or --student-params gives."
+        ) from None
+    return arguments, {name: value for name, value in context.params.items() if name not in arguments}
+
+
+def _is_network(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _fit_estimator(model: Any, x: np.ndarray, y: np.ndarray, context: Context) -> None:
+    if not (hasattr(model, "fit") and hasattr(model, "predict")):
+        raise UserError(
+            f"{context.factory}() gave {type(model).__name__}. Return an estimator with fit and predict, "
+            "or a torch module."
+        )
+    model.fit(np.array(x), y)
+
+
+def _estimator_predictor(model: Any, present: np.ndarray, nb_classes: int) -> Probabilities:
+    def probabilities(rows: Rows) -> np.ndarray:
+        x, result = (
+            np.array(rows.features),
+            np.zeros((len(rows), nb_classes)),
+        )  # a copy: estimators may write to it
+        if hasattr(model, "predict_proba"):
+            result[:, present] = model.predict_proba(x)
+        elif hasattr(model, "decision_function"):
+            result[:, present] = from_scores(model.decision_function(x))
+        else:
+            predicted = np.asarray(model.predict(x)).reshape(len(x))
+            if not np.isin(predicted, np.arange(len(present))).all():
+                raise ValueError("predict() must return one of the classes that fit() was given")
+            result[np.arange(len(x)), present[predicted.astype(np.int64)]] = 1
+        return result
+
+    return probabilities
+
+
+def _seed_globals(seed: int) -> None:
+    """The global generators, which an estimator with no seed of its own draws on."""
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
+
+
+def _explaining(probabilities: Probabilities, factory: str) -> Probabilities:
+    return _explained(factory)(probabilities)
+
+
+@contextlib.contextmanager
+def _explained(factory: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        lines = [
+            frame.lineno
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == SOURCE_FILE
+        ]
+        where = f" at line {lines[-1]} of its file" if lines else ""
+        cause = " ".join(str(error).split())[:400]
+        raise UserError(
+            f"Your model {factory}() failed{where}: {type(error).__name__}: {cause}\nFix it and run again."
+        ) from error

@@ -1,0 +1,45 @@
+"""Decision trees as flat arrays. A pickle would run code, and would differ from one run to the next."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from models.learners import Exported, Probabilities
+from models.learners.dense import from_scores
+from models.rows import Rows
+
+LEAF = -1
+
+
+def export_trees(
+    trees: Sequence[Any], leaf_values: Sequence[np.ndarray], start: np.ndarray, *, as_scores: bool
+) -> Exported:
+    """The output is `start` plus, for each tree, the value of the leaf that a row reaches."""
+    tensors = {
+        name: np.concatenate([getattr(tree.tree_, name) for tree in trees])
+        for name in ("children_left", "children_right", "feature", "threshold")
+    }
+    roots = np.cumsum([0, *(tree.tree_.node_count for tree in trees[:-1])])
+    tensors |= {"roots": roots, "values": np.concatenate(leaf_values), "start": start}
+    return Exported("trees", tensors, {"as_scores": as_scores})
+
+
+def restore(exported: Exported, device: str = "auto") -> Probabilities:
+    left, right, feature, threshold = (
+        exported.tensors[name] for name in ("children_left", "children_right", "feature", "threshold")
+    )
+
+    def probabilities(rows: Rows) -> np.ndarray:
+        total = np.tile(exported.tensors["start"], (len(rows), 1))
+        for root in exported.tensors["roots"]:
+            nodes = np.full(len(rows), root)
+            while len(moving := np.flatnonzero(left[nodes] != LEAF)):
+                at = nodes[moving]
+                nodes[moving] = root + np.where(
+                    rows.features[moving, feature[at]] <= threshold[at], left[at], right[at]
+                )
+            total += exported.tensors["values"][nodes]
+        return from_scores(total) if exported.settings["as_scores"] else total
+
+    return probabilities

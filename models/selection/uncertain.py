@@ -1,0 +1,46 @@
+"""Start with a few typical rows, then ask, in rounds, where a model of the answers so far is least sure."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from models.beliefs import beliefs
+from models.pool import Pool
+from models.selection import diverse
+from pipeline.answers import Answers
+
+FIRST_SHARE = 0.2  # of the answers, spent on typical rows
+ROUNDS = 12
+SHORTLIST = 5  # times a round's size, from which unlike rows are picked
+
+
+def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
+    first = min(nb_answers, max(2 * pool.nb_classes, round(FIRST_SHARE * nb_answers)))
+    typical, size = diverse.selector(pool, first), max(2, nb_answers // ROUNDS)
+
+    def next_rows(answers: Answers) -> np.ndarray:
+        labelled, labels = answers.labelled()
+        unasked = np.setdiff1d(np.arange(len(pool.rows)), answers.rows)
+        if len(labelled) < first or len(unasked) == 0:
+            return typical(answers)
+        if len(np.unique(labels)) == 1:
+            return _outliers(pool, unasked, answers.rows, size)
+        ranked = np.sort(beliefs(pool, answers)[unasked], axis=1)
+        shortlist = unasked[np.argsort(ranked[:, -1] - ranked[:, -2], kind="stable")[: SHORTLIST * size]]
+        return shortlist[diverse.ClusterSelector.of(pool.features[shortlist], size, pool.seed)(Answers())]
+
+    return next_rows
+
+
+def _outliers(pool: Pool, unasked: np.ndarray, asked: np.ndarray, count: int) -> np.ndarray:
+    """With only one class seen there is no boundary yet. A rare class lies far from what was asked."""
+    from sklearn.metrics import pairwise_distances_argmin_min
+
+    features = pool.features[unasked]
+    distances = pairwise_distances_argmin_min(features, pool.features[asked])[1]
+    picked = []
+    for _ in range(min(count, len(unasked))):
+        picked.append(int(distances.argmax()))
+        distances = np.minimum(distances, np.linalg.norm(features - features[picked[-1]], axis=1))
+        distances[picked] = -1
+    return unasked[picked]

@@ -1,0 +1,74 @@
+"""The Adult census table, from UCI's two files. It goes through the same reader as a user's table."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from pipeline.datasets.base import Announce, PrivateData, PublicData
+from pipeline.datasets.official import Official
+from pipeline.reading.base import Input
+from pipeline.reading.classes import match_labels
+from pipeline.reading.encodings import Kind
+from pipeline.reading.options import ReadOptions, Roles
+
+HEADER = (
+    *(
+        "age",
+        "workclass",
+        "fnlwgt",
+        "education",
+        "education-num",
+        "marital-status",
+        "occupation",
+        "relationship",
+    ),
+    *("race", "sex", "capital-gain", "capital-loss", "hours-per-week", "native-country", "income"),
+)
+ROLES = Roles(label="income")
+
+
+class Adult(Official):
+    private_files, public_files = ("adult.data",), ("adult.test",)
+    classes = ("<=50K", ">50K")
+    default_pool_rows = 4999
+    other_folders = ("",)
+    url = "https://archive.ics.uci.edu/ml/machine-learning-databases/adult/"
+
+    @property
+    def kind(self) -> Kind:
+        return "table"
+
+    def download(self, scratch: str) -> None:
+        from torchvision.datasets.utils import download_url
+
+        for name in self.private_files + self.public_files:
+            download_url(self.url + name, scratch)
+
+    def load_public(self, announce: Announce = print) -> PublicData:
+        (path,) = self.paths(self.public_files)
+        encoding = _table(path, self.settings.stdnt_share or self.default_pool_rows).infer(ROLES)
+        loaded = _table(path).read(encoding, ROLES, labelled=True)
+        y, share = match_labels(loaded, self.classes, drop_unknown=False), self.pool_rows(len(loaded.x))
+        return PublicData(loaded.x[:share], loaded.x[share:], y[share:], self.classes, encoding)
+
+    def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
+        loaded = _table(self.paths(self.private_files)[0]).read(public.encoding, ROLES, labelled=True)
+        return PrivateData.of(loaded.x, match_labels(loaded, self.classes, drop_unknown=False))
+
+
+def _table(path: Path, first_rows: int | None = None) -> Input:
+    from pipeline.reading.sheets import Row, delimited_rows, sheet_of_rows
+    from pipeline.reading.table import TableInput
+
+    def rows() -> Iterator[Row]:
+        yield 0, list(HEADER)
+        # adult.test opens with a comment, and ends each label with a full stop.
+        lines = (
+            row
+            for row in delimited_rows(path, ReadOptions(), ",")
+            if row[1] and not row[1][0].startswith("|")
+        )
+        for line, cells in itertools.islice(lines, first_rows):
+            yield line, [*cells[:-1], cells[-1].removesuffix(".")]
+
+    return TableInput(str(path), lambda expected: sheet_of_rows(str(path), rows, ["income"]), ReadOptions())

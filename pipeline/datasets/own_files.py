@@ -1,0 +1,156 @@
+"""The user's own private, public and test files."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.datasets.base import Announce, PrivateData, PublicData, Source
+from pipeline.datasets.overlap import check_rows_apart, check_units_apart
+from pipeline.datasets.settings import MAX_POOL_ROWS, DataSettings, OwnFiles
+from pipeline.digests import digest_file
+from pipeline.errors import UserError
+from pipeline.reading.base import Input, Loaded
+from pipeline.reading.classes import UNKNOWN, class_list, classes_in, match_labels
+from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.inputs import fingerprint, kind_of, open_input
+from pipeline.reading.options import MISSING, fold
+
+
+class Files(Source):
+    def __init__(self, settings: DataSettings, files: OwnFiles) -> None:
+        super().__init__(settings)
+        self.files = files
+        self._unprotected = {"--public": files.public, **({"--test": files.test} if files.test else {})}
+        self._kind = kind_of(files.private)
+        for flag, path in self._unprotected.items():
+            if (kind := kind_of(path)) != self._kind:
+                raise UserError(
+                    f"{flag} {path} holds {kind} data, but --private holds {self._kind}. Use one kind."
+                )
+            if path.samefile(files.private):
+                raise UserError(
+                    f"{flag} is the private data itself, and its rows get no protection. Give other rows."
+                )
+        if self._kind == "table" and files.roles.label is None:
+            raise UserError(f"Say which column of {files.private} holds the class, with --label.")
+
+    @property
+    def name(self) -> str:
+        return self.files.private.absolute().stem
+
+    @property
+    def kind(self) -> Kind:
+        return self._kind
+
+    def file_digest(self) -> str | None:
+        return digest_file(self.files.private) if self.files.private.is_file() else None
+
+    def public_fingerprint(self) -> Any:
+        how = {
+            name: value
+            for name, value in dataclasses.asdict(self.files).items()
+            if not isinstance(value, Path)
+        }
+        return [how, {flag: fingerprint(path) for flag, path in self._unprotected.items()}]
+
+    def private_fingerprint(self) -> Any:
+        return [self.public_fingerprint(), fingerprint(self.files.private)]
+
+    def load_public(self, announce: Announce = print) -> PublicData:
+        files = self.files
+        for flag, path in self._unprotected.items():
+            # Before anything is read, or a note on the terminal would quote it as public.
+            if path.is_file() and digest_file(path) == self.file_digest():
+                raise UserError(
+                    f"{flag} {path} is a copy of the private data, and its rows get no protection. "
+                    "Give other rows."
+                )
+        encoding = self._open(files.public).infer(files.roles)
+        pool = self._read(files.public, encoding, announce, labelled=False)
+        test = files.test and self._read(files.test, encoding, announce, labelled=True)
+        for file, loaded, fewest in ((files.public, pool, 2), (files.test, test, 1)):
+            if loaded and not fewest <= len(loaded.x) <= MAX_POOL_ROWS:
+                raise UserError(
+                    f"{file} has {len(loaded.x):,} rows. It needs from {fewest} to {MAX_POOL_ROWS:,}."
+                )
+        _describe(encoding, announce)
+
+        if not test:
+            return PublicData(
+                pool.x, pool.x[:0], np.empty(0, np.int64), class_list(files.classes, "--classes"), encoding
+            )
+        classes = (
+            class_list(files.classes, "--classes") if files.classes else classes_in(test, str(files.test))
+        )
+        y = match_labels(test, classes, drop_unknown=files.drop_unknown_labels)
+        return PublicData(pool.x, test.x[y != UNKNOWN], y[y != UNKNOWN], classes, encoding)
+
+    def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
+        files = self.files
+        self._check_ignored(public.encoding)
+        loaded = self._read(
+            files.private, public.encoding, lambda note: announce(f"(private) {note}"), labelled=True
+        )
+        y = match_labels(loaded, public.classes, drop_unknown=files.drop_unknown_labels)
+        units = self._unit_ids(loaded)
+        for (flag, path), rows in zip(self._unprotected.items(), (public.pool, public.test_x), strict=False):
+            if units is not None:
+                others = self._open(path).read(public.encoding, files.roles, labelled=False)
+                check_units_apart(flag, others, set(units))
+            check_rows_apart(f"{flag} {path}", rows, loaded.x)
+
+        kept = y != UNKNOWN
+        if kept.all():
+            return PrivateData.of(loaded.x, y, units)
+        announce(f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is not among the classes.")
+        return PrivateData.of(loaded.x[kept], y[kept], units and [units[row] for row in np.flatnonzero(kept)])
+
+    def _open(self, path: Path) -> Input:
+        return open_input(path, self.files.options)
+
+    def _read(self, path: Path, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:
+        loaded = self._open(path).read(encoding, self.files.roles, labelled=labelled)
+        for note in loaded.notes:
+            announce(note)
+        return loaded
+
+    def _unit_ids(self, loaded: Loaded) -> list[str] | None:
+        """As text, never as an inferred type. Folding case can only join ids, which is the safe side."""
+        unit = self.files.roles.unit
+        if unit is None:
+            return None
+        if loaded.units is None:
+            raise UserError(
+                f"{self.files.private} has no column or array {unit!r} to identify units. Check --unit."
+            )
+        ids = [fold(text) for text in loaded.units]
+        if (blank := next((row for row, text in enumerate(ids) if text in MISSING), None)) is not None:
+            raise UserError(f"The {unit} in {loaded.place(blank)} is blank. Fill it in, or remove the row.")
+        return ids
+
+    def _check_ignored(self, encoding: Encoding) -> None:
+        """A misspelt name would leave the column in use."""
+        known = set()
+        for path in (self.files.private, *self._unprotected.values()) if self.files.roles.ignore else ():
+            known |= set(self._open(path).header([column.name for column in encoding.columns]))
+        if unknown := [name for name in self.files.roles.ignore if name not in known]:
+            raise UserError(
+                f"--ignore names {unknown[0]!r}, which is not a column of any file. Check its spelling."
+            )
+
+
+def _describe(encoding: Encoding, announce: Announce) -> None:
+    """Say how the public file was understood, so that a wrong guess is seen."""
+    if encoding.kind != "table":
+        announce(f"Reading {encoding.kind} of shape {' x '.join(map(str, encoding.shape))}.")
+    groups: dict[str, list[str]] = {}
+    for column in encoding.columns:
+        unusable = column.type == "category" and not column.categories
+        groups.setdefault("nothing (empty, or all different)" if unusable else column.type, []).append(
+            column.name
+        )
+    for kind, names in sorted(groups.items()):
+        more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
+        announce(f"Columns read as {kind}: {', '.join(names[:20])}{more}")

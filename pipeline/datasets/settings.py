@@ -1,0 +1,52 @@
+"""Which data to use."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline.errors import UserError, check_between
+from pipeline.reading.options import ReadOptions, Roles
+
+MAX_POOL_ROWS = 200_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnFiles:
+    private: Path
+    public: Path
+    test: Path | None = None
+    classes: tuple[str, ...] = ()
+    drop_unknown_labels: bool = False
+    roles: Roles = field(default_factory=Roles)
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    def __post_init__(self) -> None:
+        if not (self.classes or self.test):
+            raise UserError(
+                "List the classes with --classes a,b, or give a --test file. "
+                "They cannot come from the private "
+                "labels: a class that one person has would give that person away."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    dataset: str | None = None
+    data_dir: Path = Path("data")
+    stdnt_share: int | None = None
+    glyph_rows: int | None = None
+    glyph_classes: int | None = None
+    files: OwnFiles | None = None
+
+    def __post_init__(self) -> None:
+        check_between("--stdnt-share", self.stdnt_share, 2, MAX_POOL_ROWS)
+        if self.files and (self.dataset or self.stdnt_share):
+            raise UserError(
+                "--dataset and --stdnt-share are for the built-in data. Leave them out with --private."
+            )
+        if (self.files or self.dataset not in (None, "glyphs")) and (self.glyph_rows, self.glyph_classes) != (
+            None,
+            None,
+        ):
+            raise UserError(
+                "--glyph-rows and --glyph-classes apply only to --dataset glyphs. Leave them out."
+            )

@@ -1,0 +1,1 @@
+"""Reading users' tables, arrays and image folders."""

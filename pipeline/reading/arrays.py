@@ -1,0 +1,154 @@
+"""Arrays of vectors or images: an .npz file with `x` and `y`, or an array in memory."""
+
+import contextlib
+import functools
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.reading.base import Input, Loaded, check_size
+from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.options import Roles, fold_name
+
+MAX_STORED_BYTES = 8_000_000_000
+CHANNEL_COUNTS = (1, 3, 4)
+
+
+class ArrayInput(Input):
+    def __init__(self, source: Path | np.ndarray) -> None:
+        self._source = source
+        self.name = str(source) if isinstance(source, Path) else "the array"
+
+    @functools.cached_property
+    def kind(self) -> Kind:
+        shape = self._shape()
+        if not 2 <= len(shape) <= 4 or 0 in shape:
+            raise UserError(
+                f"x in {self.name} has shape {shape}. Give rows x values, or rows x height x width."
+            )
+        return "vectors" if len(shape) == 2 else "images"
+
+    def infer(self, roles: Roles) -> Encoding:
+        from pipeline.reading.pictures import infer_pictures
+
+        if self.kind == "vectors":
+            return Encoding(kind="vectors", shape=self._shape()[1:])
+        return infer_pictures(self._x(), roles.image_size)
+
+    def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded:
+        from pipeline.reading.columns import as_finite_float32
+        from pipeline.reading.pictures import convert_picture
+
+        check_size(self.name, self._shape()[0], encoding)
+        stored = self._x()
+        if self.kind == "images":
+            _check_scale(stored, encoding, self.name)
+            x = np.empty((len(stored), *encoding.shape), dtype=np.uint8)
+            for row, picture in enumerate(stored):
+                x[row] = convert_picture(picture, encoding, self.name)
+        elif stored.shape[1:] == encoding.shape:
+            x = as_finite_float32(stored)
+        else:
+            raise UserError(
+                f"The rows of {self.name} have {stored.shape[1]} values, "
+                f"but the public ones have {encoding.shape[0]}."
+            )
+        labels = self._texts(roles.label or "y", len(x)) if labelled else None
+        if labelled and labels is None:
+            raise UserError(
+                f"{self.name} has no array {roles.label or 'y'!r} of labels. "
+                "Save it with numpy.savez(path, x=x, y=y)."
+            )
+        units = self._texts(roles.unit, len(x)) if roles.unit else None
+        return Loaded(x, lambda row: f"row {row} (from 0) of {self.name}", labels, units)
+
+    def _x(self) -> np.ndarray:
+        """With any images as height x width, or with 3 channels last."""
+        with self._arrays() as arrays:
+            x = arrays[self._x_name(arrays)]
+        if x.dtype.kind not in "biuf":
+            raise UserError(f"x in {self.name} holds {x.dtype} values. Save it as numbers.")
+        if x.ndim < 4:
+            return x
+        if x.shape[3] not in CHANNEL_COUNTS and x.shape[1] in CHANNEL_COUNTS:
+            x = np.moveaxis(x, 1, 3)
+        if x.shape[3] not in CHANNEL_COUNTS:
+            raise UserError(
+                f"x in {self.name} has shape {x.shape}. Images need 1, 3 or 4 channels, first or last."
+            )
+        return x[..., 0] if x.shape[3] == 1 else x[..., :3]
+
+    def _texts(self, name: str, rows: int) -> list[str] | None:
+        from pipeline.reading.sheets import cell_text
+
+        with self._arrays() as arrays:
+            values = next((arrays[key] for key in arrays if fold_name(key) == name), None)
+        if values is None:
+            return None
+        if values.shape not in ((rows,), (rows, 1)):
+            raise UserError(
+                f"{name} in {self.name} has shape {values.shape}. Give one value for each of {rows:,} rows."
+            )
+        return [
+            cell_text(value)
+            for value in (values.astype(str) if values.dtype.kind == "S" else values).ravel().tolist()
+        ]
+
+    def _shape(self) -> tuple[int, ...]:
+        """From the header alone, since it is asked for before any work starts."""
+        if not isinstance(self._source, Path):
+            return self._source.shape
+        with self._arrays() as arrays, zipfile.ZipFile(self._source) as archive:
+            member = archive.getinfo(f"{self._x_name(arrays)}.npy")
+            if member.file_size > MAX_STORED_BYTES:
+                raise UserError(
+                    f"x in {self.name} is over the limit of {MAX_STORED_BYTES // 10**9} GB. Save it smaller."
+                )
+            with archive.open(member) as file:
+                formats = np.lib.format
+                read = (
+                    formats.read_array_header_1_0
+                    if formats.read_magic(file) == (1, 0)
+                    else formats.read_array_header_2_0
+                )
+                return read(file)[0]
+
+    def _x_name(self, arrays: Mapping[str, np.ndarray]) -> str:
+        name = next((key for key in arrays if fold_name(key) == "x"), None)
+        if name is None:
+            raise UserError(
+                f"{self.name} has no array 'x', only: {', '.join(arrays)}. "
+                "Save it with numpy.savez(path, x=x)."
+            )
+        return name
+
+    @contextlib.contextmanager
+    def _arrays(self) -> Iterator[Mapping[str, np.ndarray]]:
+        if not isinstance(self._source, Path):
+            yield {"x": self._source}
+            return
+        try:
+            with self._source.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+                yield arrays
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise UserError(
+                f"Cannot read {self.name}: {error}. Save it again with numpy.savez, "
+                "with numbers or strings only."
+            ) from error
+
+
+def _check_scale(pictures: np.ndarray, encoding: Encoding, name: str) -> None:
+    """Pixels up to 1 beside public ones up to 255, or the reverse, would all come out black or white."""
+    if pictures.dtype == np.uint8 or encoding.value_range is None:
+        return
+    black, white = encoding.value_range
+    brightest = np.median(np.nan_to_num(np.fmax.reduce(pictures.reshape(len(pictures), -1), axis=1)))
+    if brightest > black + 4 * (white - black) or (white == 255 and 0 < brightest <= 1):
+        raise UserError(
+            f"The pixels in {name} typically reach {brightest:g}, but the public ones run from {black:g} to "
+            f"{white:g}. Scale both the same way."
+        )

@@ -1,0 +1,66 @@
+"""What every kind of input provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.options import Roles
+
+MAX_ROWS = 10_000_000
+MAX_BYTES = 2_000_000_000  # once converted: 4 a cell, or 1 a pixel and channel
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    x: np.ndarray = field(repr=False)
+    place: Callable[[int], str]  # where a row is in the file, for messages
+    labels: Sequence[str] | None = field(default=None, repr=False)
+    units: Sequence[str] | None = field(default=None, repr=False)
+    files: Sequence[str] | None = field(default=None, repr=False)
+    notes: Sequence[str] = ()
+
+
+class Input(ABC):
+    """A file, folder or object in memory."""
+
+    name: str
+
+    @property
+    @abstractmethod
+    def kind(self) -> Kind: ...
+
+    @abstractmethod
+    def infer(self, roles: Roles) -> Encoding:
+        """Only ever called on public rows."""
+
+    def header(self, expected: Collection[str]) -> list[str]:
+        """The folded names of its columns, if it is a table."""
+        return []
+
+    @abstractmethod
+    def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded: ...
+
+    def read(self, encoding: Encoding, roles: Roles, *, labelled: bool) -> Loaded:
+        """Convert each row by itself. `units` is None if the input has none."""
+        if self.kind != encoding.kind:
+            raise UserError(
+                f"{self.name} holds {self.kind} data, but the public data is {encoding.kind}. Use one kind."
+            )
+        loaded = self._read(encoding, roles, labelled)
+        if len(loaded.x) == 0:
+            raise UserError(f"{self.name} has no rows. Check that it is the right file.")
+        return loaded
+
+
+def check_size(name: str, rows: int, encoding: Encoding) -> None:
+    row_bytes = int(np.prod(encoding.shape)) * (1 if encoding.kind == "images" else 4)
+    most = min(MAX_ROWS, MAX_BYTES // max(1, row_bytes))
+    if rows > most:
+        remedy = "lower --image-size" if encoding.kind == "images" else "fewer columns"
+        raise UserError(
+            f"{name} is over the limit of {most:,} rows of this size. Use fewer rows, or {remedy}."
+        )

@@ -1,0 +1,126 @@
+"""Numbers and dates from text.
+
+1,234 and 01/02/2024 mean different things in different countries. So each cell is read both ways, NaN
+where a way does not fit, and whoever reads the file settles which one it uses.
+"""
+
+import datetime
+import functools
+import re
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.reading.options import MISSING
+
+TRUE, FALSE = ("true", "yes", "y"), ("false", "no", "n")
+NO_VALUE = pa.array(sorted(MISSING | {"none", "inf", "+inf", "-inf", "infinity", "-infinity"}))
+PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+DECORATION = "^[$€£¥] ?|[ \xa0]?[%$€£¥]$"
+GROUP_MARKS = " '\xa0\u202f\u2019"
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+DATE = re.compile(
+    r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
+    r"(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]{1,2}(?P<c>\d{1,4})"
+    r"(?:[ ,t]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d))? ?(?P<half>[ap]m)?)?"
+)
+EPOCH = datetime.datetime(1970, 1, 1)
+
+Readings = tuple[np.ndarray, np.ndarray]
+
+
+def cleaned(cells: pa.Array) -> pa.Array:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+
+
+def has_no_value(cells: pa.Array) -> np.ndarray:
+    return _mask(pc.is_in(cells, NO_VALUE))
+
+
+def read_numbers(cells: pa.Array, *, uses_decimal_point: bool) -> Readings:
+    """With a decimal point, and with a decimal comma. Yes and no are 1 and 0."""
+    point = _cast_where(cells, pc.match_substring_regex(cells, PLAIN_NUMBER))
+    comma = point.copy()
+    rest = np.isnan(point)
+    if not uses_decimal_point:
+        rest |= _mask(pc.match_substring(cells, "."))
+    if rest.any():
+        text = pc.replace_substring_regex(
+            pc.replace_substring(cells.filter(rest), "\u2212", "-"), DECORATION, ""
+        )
+        for words, digit in ((TRUE, "1"), (FALSE, "0")):
+            text = pc.if_else(pc.is_in(text, pa.array(words)), digit, text)
+        point[rest], comma[rest] = _with_marks(text, ".", ","), _with_marks(text, ",", ".")
+    return point, comma
+
+
+def read_dates(cells: pa.Array) -> Readings:
+    """Days since 1970: with the day first, and with the month first."""
+    days = for_each_distinct(cells, _days).reshape(-1, 2)
+    return days[:, 0], days[:, 1]
+
+
+def looks_like_a_date(text: str) -> bool:
+    """True also where the year has two digits, which leaves the century unknown and the date unread."""
+    match = DATE.fullmatch(text)
+    short_year = match is not None and len(match["c"]) == 2 and match["mark"] == "/"
+    return short_year or not np.isnan(_days(text)).all()
+
+
+def for_each_distinct(cells: pa.Array, convert: Callable[[str], object]) -> np.ndarray:
+    distinct = cells.dictionary_encode()
+    converted = np.array([convert(text) for text in distinct.dictionary.to_pylist()], dtype=np.float64)
+    return converted[distinct.indices.to_numpy()]
+
+
+def _with_marks(text: pa.Array, decimal: str, thousands: str) -> np.ndarray:
+    groups = f"[{thousands}{GROUP_MARKS}]"
+    pattern = rf"^[+-]?((\d+|[1-9]\d{{0,2}}({groups}\d{{3}})+)([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?$"
+    plain = pc.replace_substring(pc.replace_substring_regex(text, groups, ""), decimal, ".")
+    return _cast_where(plain, pc.match_substring_regex(text, pattern))
+
+
+def _cast_where(text: pa.Array, valid: pa.Array) -> np.ndarray:
+    return pc.if_else(valid, text, "nan").cast(pa.float64()).to_numpy().copy()
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+@functools.lru_cache(maxsize=100_000)
+def _days(text: str) -> tuple[float, float]:
+    try:
+        moment = datetime.datetime.fromisoformat(text.upper())
+        days = _since_epoch(moment.replace(tzinfo=None) - (moment.utcoffset() or datetime.timedelta()))
+        return days, days
+    except (ValueError, OverflowError):
+        match = DATE.fullmatch(text)
+    if match is None:
+        return np.nan, np.nan
+    a, b, c = match["a"], match["b"], match["c"]
+    if len(a) == 4 and a.isdecimal():
+        return (_from_parts(match, a, b, c),) * 2
+    if a.isalpha():
+        return (_from_parts(match, c, a, b),) * 2
+    if b.isalpha() or match["mark"] == ".":  # dots are written only where the day comes first
+        return (_from_parts(match, c, b, a),) * 2
+    return _from_parts(match, c, b, a), _from_parts(match, c, a, b)
+
+
+def _from_parts(match: re.Match[str], year: str, month: str, day: str) -> float:
+    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"] == "pm")
+    try:
+        number = int(month) if month.isdecimal() else MONTHS.index(month[:3]) + 1
+        moment = datetime.datetime(int(year), number, int(day), hour, minute, second)
+    except ValueError:
+        return np.nan
+    return _since_epoch(moment) if len(year) == 4 else np.nan
+
+
+def _since_epoch(moment: datetime.datetime) -> float:
+    return (moment - EPOCH) / datetime.timedelta(days=1)

@@ -1,0 +1,56 @@
+"""The public list of classes, and matching labels against it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.reading.base import Loaded
+from pipeline.reading.options import MISSING, fold_value, tidy_value
+
+MAX_CLASSES = 1000
+UNKNOWN = -1
+
+
+def class_list(names: Sequence[str], origin: str) -> tuple[str, ...]:
+    """One name for each class, in its commonest spelling, in an order that no file's order changes."""
+    spellings: dict[str, str] = {}
+    for name, _ in sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])):
+        spellings.setdefault(fold_value(name), tidy_value(name))
+    if not 2 <= len(spellings) <= MAX_CLASSES:
+        raise UserError(
+            f"A run needs from 2 to {MAX_CLASSES:,} classes, but {origin} gives {len(spellings):,}. "
+            "Check --label, or list them all with --classes a,b."
+        )
+    return tuple(
+        spellings[key]
+        for key in sorted(spellings, key=lambda key: (int(key) if key.isdecimal() else math.inf, key))
+    )
+
+
+def classes_in(test: Loaded, name: str) -> tuple[str, ...]:
+    real = {label for label in set(test.labels or ()) if fold_value(label) not in MISSING}
+    return class_list([label for label in test.labels or () if label in real], name)
+
+
+def match_labels(loaded: Loaded, classes: Sequence[str], *, drop_unknown: bool) -> np.ndarray:
+    """Each row's class index, or UNKNOWN where the user allows that."""
+    labels = loaded.labels or ()
+    indices = {fold_value(name): index for index, name in enumerate(classes)}
+    by_spelling = {label: indices.get(fold_value(label), UNKNOWN) for label in set(labels)}
+    y = np.array([by_spelling[label] for label in labels], dtype=np.int64)
+    if (y == UNKNOWN).all() or ((y == UNKNOWN).any() and not drop_unknown):
+        row = int(np.argmax(y == UNKNOWN))
+        listed = ", ".join(classes[:10]) + (", ..." if len(classes) > 10 else "")
+        remedy = (
+            "No row has a listed label."
+            if drop_unknown
+            else "Or leave such rows out with --drop-unknown-labels."
+        )
+        raise UserError(
+            f"The label {labels[row][:60]!r} in {loaded.place(row)} is not among the classes ({listed}).\n"
+            f"Correct it, or give the whole list with --classes. {remedy}"
+        )
+    return y

@@ -1,0 +1,39 @@
+"""The fixed rule that turns a user's rows into numbers. It is learned from the public file alone."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Kind = Literal["table", "vectors", "images"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A cell becomes one float32: its number, its date in days, or its category's index; NaN if missing."""
+
+    name: str
+    type: Literal["number", "date", "category"]
+    categories: tuple[str, ...] = ()  # any other value gets the next index
+    open_ended: bool = False  # many public values fall outside the categories too
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    kind: Kind
+    shape: tuple[int, ...]  # of a converted row; images are uint8, height x width, or with 3 channels last
+    columns: tuple[Column, ...] = ()
+    value_range: tuple[float, ...] | None = None  # black and white in images that are not 8-bit
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
+        columns = (
+            Column(**{**column, "categories": tuple(column["categories"])}) for column in stored["columns"]
+        )
+        value_range = stored["value_range"] and tuple(stored["value_range"])
+        return cls(
+            kind=stored["kind"], shape=tuple(stored["shape"]), columns=tuple(columns), value_range=value_range
+        )

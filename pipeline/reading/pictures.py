@@ -1,0 +1,57 @@
+"""Bringing images of any size, depth and colour to the one form that the public images set."""
+
+import statistics
+from collections.abc import Iterable
+
+import numpy as np
+from PIL import Image
+
+from pipeline.errors import UserError
+from pipeline.reading.encodings import Encoding
+
+
+def infer_pictures(pictures: Iterable[np.ndarray], longest_side: int) -> Encoding:
+    """Each picture is height x width, or has 3 channels last."""
+    sizes, lows, highs, colour = [], [], [], False
+    for picture in pictures:
+        sizes.append(picture.shape[:2])
+        colour = colour or (picture.ndim == 3 and bool((picture != picture[..., :1]).any()))
+        if picture.dtype != np.uint8 and np.isfinite(picture).any():
+            finite = picture[np.isfinite(picture)]
+            lows.append(float(finite.min()))
+            highs.append(float(finite.max()))
+    usual = [statistics.median_low(side) for side in zip(*sizes, strict=True)]
+    shrink = min(1, longest_side / max(usual))
+    shape = (*(max(1, round(side * shrink)) for side in usual), *([3] if colour else []))
+    return Encoding(
+        kind="images", shape=shape, value_range=_value_range(min(lows), max(highs)) if lows else None
+    )
+
+
+def convert_picture(picture: np.ndarray, encoding: Encoding, place: str) -> np.ndarray:
+    if picture.dtype != np.uint8:
+        if encoding.value_range is None:
+            raise UserError(
+                f"The pixels in {place} are {picture.dtype}, but the public ones are uint8, "
+                "so their scale is "
+                "unknown. Save both the same way."
+            )
+        black, white = encoding.value_range
+        scaled = np.nan_to_num((picture.astype(np.float64) - black) / (white - black))
+        picture = np.rint(255 * np.clip(scaled, 0, 1)).astype(np.uint8)
+    elif encoding.value_range not in (None, (0, 1), (0, 255)):
+        raise UserError(
+            f"The pixels in {place} are uint8, but the public ones are not. Save both the same way."
+        )
+    if picture.shape == encoding.shape:
+        return picture
+    image = Image.fromarray(np.ascontiguousarray(picture)).convert("RGB" if len(encoding.shape) == 3 else "L")
+    return np.asarray(image.resize((encoding.shape[1], encoding.shape[0]), Image.Resampling.BILINEAR))
+
+
+def _value_range(low: float, high: float) -> tuple[float, float]:
+    if low >= 0 and high <= 1:
+        return 0, 1
+    if low >= 0 and 127 < high <= 255:
+        return 0, 255
+    return low, max(high, low + 1e-9)

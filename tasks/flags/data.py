@@ -1,0 +1,115 @@
+"""Flags that say which data to use, and how to read it."""
+
+from pathlib import Path
+
+import luigi
+
+from models.features import FEATURES, features_identity, features_module
+from pipeline.aggregation.request import flag
+from pipeline.datasets import DATASETS, DataSettings, OwnFiles, Source, open_source
+from pipeline.errors import UserError
+from pipeline.reading.options import ReadOptions, Roles, fold_name
+from tasks.flags.base import ArtifactFlags, DeviceFlags, Flags
+from tasks.parameters import choice, integer, listed, path, switch, text
+
+
+class ReadFlags(Flags):
+    encoding = choice(None, "Encoding of text files, such as cp1252 (default: UTF-8)")
+    decimal = choice(None, "point or comma, where a file leaves it in doubt")
+    date_order = choice(None, "dmy or mdy, where a file leaves it in doubt")
+    sheet = text(None, "The sheet to read, in a workbook that has several")
+
+    def read_options(self) -> ReadOptions:
+        decimal = {".": "point", ",": "comma"}.get(self.decimal or "", self.decimal)
+        return ReadOptions(
+            encoding=self.encoding, decimal=decimal, date_order=self.date_order, sheet=self.sheet
+        )
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        self.read_options()
+
+
+class OwnFileFlags(ReadFlags):
+    private = path(None, "Your private, labelled rows: a table, an .npz file or a folder of images")
+    public = path(None, "Unlabelled rows of the same kind. They get no protection")
+    test = path(None, "Labelled rows that score the student. They get no protection")
+    label = text(None, "The column that holds the class")
+    classes = text(None, "All the classes, such as yes,no (default: those in --test)")
+    unit = text(None, "The column that identifies a person, whose rows are then protected together")
+    ignore = text(None, "Columns to leave out, such as name,notes")
+    categorical = text(None, "Columns of numbers that are really codes")
+    drop_unknown_labels = switch("Leave out rows whose label is not among the classes")
+    image_size = integer(
+        None, "Longest side to which images are shrunk (default: 64, or 224 with a backbone)"
+    )
+
+    def own_files(self, usual_image_size: int) -> OwnFiles | None:
+        if self.private is None:
+            declared = [
+                name
+                for kind in (OwnFileFlags, ReadFlags)
+                for name, value in vars(kind).items()
+                if isinstance(value, luigi.Parameter)
+            ]
+            if stray := next((name for name in declared if getattr(self, name)), None):
+                raise UserError(
+                    f"{flag(stray)} applies to your own files. Give --private too, or leave it out."
+                )
+            return None
+        if self.public is None:
+            raise UserError(
+                "PATE needs --public: unlabelled rows, like the private ones, that need no protection.\n"
+                "The teachers' noisy votes label those, and the student that you publish never "
+                "sees any others."
+            )
+        roles = Roles(
+            label=self.label and fold_name(self.label),
+            unit=self.unit and fold_name(self.unit),
+            ignore=tuple(sorted(set(map(fold_name, listed(self.ignore))))),
+            categorical=tuple(sorted(set(map(fold_name, listed(self.categorical))))),
+            image_size=usual_image_size if self.image_size is None else self.image_size,
+        )
+        return OwnFiles(
+            private=Path(self.private),
+            public=Path(self.public),
+            test=Path(self.test) if self.test else None,
+            classes=tuple(listed(self.classes)),
+            drop_unknown_labels=self.drop_unknown_labels,
+            roles=roles,
+            options=self.read_options(),
+        )
+
+
+class DataFlags(OwnFileFlags, DeviceFlags, ArtifactFlags):
+    dataset = choice(None, f"One of {', '.join(DATASETS)} (default: glyphs, unless --private is given)")
+    data_dir = path("data", "Folder that holds the data set's files, or receives the download")
+    stdnt_share = integer(None, "Test rows that form the public pool (default: 9000; svhn 10000; adult 4999)")
+    glyph_rows = integer(None, "Private images in the glyphs data set (default: 60000)")
+    glyph_classes = integer(None, "Classes in the glyphs data set (default: 10)")
+    features = text(None, f"One of {', '.join(FEATURES)}, or a timm backbone (default: suits the data)")
+
+    def source(self) -> Source:
+        has_backbone = self.features is not None and self._stated_features() not in FEATURES
+        settings = DataSettings(
+            dataset=self.dataset,
+            data_dir=Path(self.data_dir),
+            stdnt_share=self.stdnt_share,
+            glyph_rows=self.glyph_rows,
+            glyph_classes=self.glyph_classes,
+            files=self.own_files(usual_image_size=224 if has_backbone else 64),
+        )
+        return open_source(settings)
+
+    def features_name(self) -> str:
+        source = self.source()
+        return self._stated_features() or (source.image_features if source.kind == "images" else "standard")
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        features_module(self.features_name(), self.source().kind)
+        features_identity(self.features_name())
+
+    def _stated_features(self) -> str | None:
+        built_in = (self.features or "").strip().lower().replace("_", "-")
+        return built_in if built_in in FEATURES else self.features

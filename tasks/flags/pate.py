@@ -1,0 +1,80 @@
+"""All the flags of a PATE run."""
+
+from typing import Any
+
+from models.asker import uses_features
+from models.features import features_identity
+from models.learner import Learner
+from models.learners import LEARNERS
+from models.selection import SELECTIONS
+from models.settings import Defaults, StudentSettings, TeacherSettings, check_suits
+from pipeline.errors import check_between, check_choice
+from pipeline.reading.options import fold_name
+from tasks.flags.data import DataFlags
+from tasks.flags.privacy import LedgerFlags, MechanismFlags
+from tasks.parameters import choice, integer, switch, text
+
+MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
+
+
+class PateFlags(DataFlags, MechanismFlags, LedgerFlags):
+    """Every PATE stage takes them all, so that any stage's name can replace RunPATE in a command."""
+
+    nb_teachers = integer(250, "Number of teachers")
+    teacher = text(None, f"{MODEL_CHOICES} (default: ridge for images, else logistic)")
+    teacher_params = text(None, "The teachers' hyperparameters, such as C=5,class_weight=balanced")
+    student = text(
+        None,
+        f"{MODEL_CHOICES}, semi-supervised or supervised (default: semi-supervised for images, "
+        "else logistic)",
+    )
+    student_params = text(None, "The student's hyperparameters")
+    student_rows = choice(None, "What the student learns from: pool or answered (default: pool for images)")
+    select = choice(
+        None, f"Which rows to ask: {', '.join(SELECTIONS)} (default: diverse for images, else uncertain)"
+    )
+    seed = integer(0, "Seeds the partition and the models, and never the noise")
+    draw = integer(0, "Another number is a new, charged draw of noise")
+    sanitize_epsilon = switch("Also publish the data-dependent epsilon, with noise. It is charged")
+
+    def teacher_settings(self) -> TeacherSettings:
+        kind = self.source().kind
+        learner = Learner.parse(
+            "--teacher", self.teacher or Defaults.suiting(kind).teacher, self.teacher_params
+        )
+        check_suits("--teacher", learner, kind)
+        return TeacherSettings(
+            nb_teachers=self.nb_teachers,
+            learner=learner,
+            features=self.features_name(),
+            seed=self.seed,
+            device=self.device,
+        )
+
+    def student_settings(self) -> StudentSettings:
+        return StudentSettings.parse(self.student, self.student_params, self.student_rows, self.source().kind)
+
+    def selection(self) -> str:
+        return self.select or Defaults.suiting(self.source().kind).select
+
+    def asker_uses_features(self) -> bool:
+        return uses_features(self.selection(), self.aggregator)
+
+    def draw_settings(self) -> dict[str, Any]:
+        """With the data and the mechanism, these identify a draw. The student is not among them."""
+        features = {"features": features_identity(self.features_name())} if self.asker_uses_features() else {}
+        unit = {"unit": fold_name(self.unit)} if self.unit else {}
+        return {
+            **self.teacher_settings().to_json(),
+            **features,
+            **unit,
+            "select": self.selection(),
+            "draw": self.draw,
+        }
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        self.teacher_settings()
+        self.student_settings()
+        check_choice("--select", self.selection(), SELECTIONS)
+        check_between("--draw", self.draw, 0)

@@ -1,0 +1,66 @@
+"""Flags for the ledger and the mechanism."""
+
+from pathlib import Path
+from typing import Any
+
+from pipeline.aggregation import AGGREGATORS
+from pipeline.aggregation.planning import complete_request
+from pipeline.aggregation.request import DEFAULT_DELTA, EPSILON_RANGE, MechanismRequest
+from pipeline.errors import UserError, check_between
+from pipeline.ledger.ledger import SEEDED_UNDER_BUDGET
+from pipeline.ledger.shelf import Shelf
+from tasks.flags.base import Flags
+from tasks.parameters import choice, integer, number, path, text
+
+
+class LedgerFlags(Flags):
+    ledger_dir = path("data/ledgers", "Folder of ledgers. It must outlive the artifacts")
+    name = text(None, "Ledger to charge (default: found from the data)")
+    budget = number(None, "Total epsilon allowed for this data. The ledger remembers it for good")
+    insecure_noise_seed = integer(None, "Seeds the noise, for tests. The release then has NO guarantee")
+
+    def shelf(self) -> Shelf:
+        return Shelf(folder=Path(self.ledger_dir), name=self.name)
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        self.shelf()
+        check_between("--budget", self.budget, *EPSILON_RANGE)
+        check_between("--insecure-noise-seed", self.insecure_noise_seed, 0)
+        if self.budget and self.insecure_noise_seed is not None:
+            raise UserError(f"{SEEDED_UNDER_BUDGET} Leave out --insecure-noise-seed or --budget.")
+
+
+class NoiseFlags(Flags):
+    delta = number(DEFAULT_DELTA, "The guarantee's delta")
+    threshold = number(None, "Votes that the top class needs, before noise (default: from the teachers)")
+    sigma1 = number(None, "Noise of the threshold test (default: derived from epsilon)")
+    sigma2 = number(None, "Noise of the Gaussian answer (default: derived from epsilon)")
+    lap_scale = number(None, "Scale of LNMax's Laplace noise (default: derived from epsilon)")
+    queries = integer(None, "Most queries to ask (default: derived from epsilon)")
+
+    def noise_parameters(self) -> dict[str, Any]:
+        names = ("delta", "threshold", "sigma1", "sigma2", "lap_scale", "queries")
+        return {name: getattr(self, name) for name in names}
+
+
+class MechanismFlags(NoiseFlags):
+    aggregator = choice("confident-gnmax", f"One of {', '.join(AGGREGATORS)}")
+    epsilon = number(None, "Worst-case target (default: 1, unless the mechanism is given in full)")
+    max_answers = integer(None, "Most answers to give (default: derived from epsilon, else --queries)")
+    rounds = integer(None, "Rounds of Interactive-GNMax (default: 5)")
+    confidence = number(None, "Probability above which Interactive-GNMax trusts the student (default: 0.9)")
+
+    def request(self) -> MechanismRequest:
+        return MechanismRequest(
+            aggregator=self.aggregator,
+            epsilon=self.epsilon,
+            max_answers=self.max_answers,
+            rounds=self.rounds,
+            confidence=self.confidence,
+            **self.noise_parameters(),
+        )
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        complete_request(self.request())

@@ -1,0 +1,398 @@
+"""Whole runs on a user's own files, and using what they release."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from scipy import stats
+from sklearn import metrics
+from support import TESTS, Clinic, build, digits, files_in, patients, read_csv
+
+import tasks
+from models import load_release
+from models.features import tabular
+from pipeline.datasets import PrivateData, own_files
+from pipeline.errors import UserError
+from pipeline.files import read_json
+from pipeline.reading.inputs import open_input
+from pipeline.reading.options import ReadOptions, Roles
+from pipeline.scores import score
+
+NOT_A_TABLE = {"label": None, "unit": None}
+
+
+def test_the_walkthrough_runs_as_written(tmp_path):
+    shutil.copytree(TESTS.parent / "examples", tmp_path / "examples")
+    page = (TESTS.parent / "docs/walkthrough.md").read_text()
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    options = {"cwd": tmp_path, "env": environment, "text": True, "stderr": subprocess.STDOUT}
+    output = subprocess.check_output(["bash", "-ec", script], **options)
+    assert output.index("get no protection") < output.index("Drew the labels")
+    (release,) = tmp_path.glob("artifacts/release/*")
+    report = read_json(release / "report.json")
+    assert (report["unit"], report["beats_baseline"]) == ("patient_id", True)
+    assert "share a value of `patient_id`" in (release / "PRIVACY.md").read_text()
+
+    predictions = read_csv(tmp_path / "predictions.csv")
+    assert list(predictions[0]) == [
+        "row",
+        "patient_id",
+        "prediction",
+        "probability_diabetes",
+        "probability_healthy",
+    ]
+    (program,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    printed = subprocess.check_output([sys.executable, "-c", program], **options)
+    assert re.findall("[a-z]+", printed) == [line["prediction"] for line in predictions]
+
+
+def add_an_extreme_patient(clinic):
+    visits = patients(9000, 1, visits=40).astype({"age": object, "crp": object})
+    visits.loc[0, ["age", "ward"]] = 9999, "Isolation"
+    visits.loc[1, ["age", "crp"]] = "?", "inf"
+    visits["patient_id"] = ["p-9000", " P-9000 "] * 20
+    pd.concat([visits[:20], clinic.table, visits[20:]]).to_csv(clinic.folder / "patients.csv", index=False)
+
+
+def check_neighbours(clinic):
+    other = Clinic(clinic.folder / "neighbour")
+    add_an_extreme_patient(other)
+    shards, teachers = [], []
+    for each in (clinic, other):
+        # Little noise and no threshold, so that one teacher's votes flip no answer.
+        each.run(insecure_noise_seed=1, aggregator="gnmax", select="diverse", queries=6, epsilon=1000)
+        shards.append(read_json(each.run("PartitionData") / "digests.json"))
+        teachers.append({path.parent.name for path in each.stamps("teachers")})
+    assert sum(a != b for a, b in zip(*shards, strict=True)) == 1
+    assert len(teachers[0] - teachers[1]) == 1
+    assert files_in(clinic.folder / "artifacts/release") == files_in(other.folder / "artifacts/release")
+
+
+def test_one_more_patient_changes_one_shard_and_no_byte_of_the_release(clinic):
+    check_neighbours(clinic)
+
+
+def ignore_the_unit(patch):
+    real = PrivateData.of
+    patch.setattr(PrivateData, "of", lambda x, y, units=None: real(x, y))
+
+
+def infer_from_the_private_file(patch):
+    real = own_files.Files._open
+
+    def opened(self, path):
+        source = real(self, path)
+        source.infer = real(self, self.files.private).infer
+        return source
+
+    patch.setattr(own_files.Files, "_open", opened)
+
+
+def scale_by_the_private_rows(patch):
+    real = tasks.data.ExtractFeatures.build
+
+    def build_(self, inputs, folder):
+        source, fit = self.source(), tabular.fit
+        private = source.load_private(source.load_public())
+        with pytest.MonkeyPatch.context() as inner:
+            inner.setattr(tabular, "fit", lambda name, pool, encoding: fit(name, private.x, encoding))
+            real(self, inputs, folder)
+
+    patch.setattr(tasks.data.ExtractFeatures, "build", build_)
+
+
+@pytest.mark.parametrize(
+    "sabotage", [ignore_the_unit, infer_from_the_private_file, scale_by_the_private_rows]
+)
+def test_that_check_catches_a_broken_rule(clinic, monkeypatch, capsys, sabotage):
+    sabotage(monkeypatch)
+    with pytest.raises(AssertionError):
+        check_neighbours(clinic)
+    assert not re.search(" failed. |Error", capsys.readouterr().err)
+
+
+def test_resaved_files_get_the_same_release_free_and_an_edited_cell_does_not(clinic):
+    release = clinic.run()
+    shuffled = clinic.table.sample(frac=1, random_state=0)[clinic.table.columns[::-1]]
+    Path("copy.csv").write_text("Title\n" + shuffled.to_csv(sep=";", decimal=",", index=False).upper())
+    clinic.pool.to_parquet("pool.parquet")
+    clinic.test.to_excel("test.xlsx", index=False)
+    resaved = {"private": "copy.csv", "public": "pool.parquet", "test": "test.xlsx", "unit": "Patient ID"}
+    assert clinic.run(classes="Well, Sick", **resaved) == release
+    assert len(clinic.entries()) == 1
+
+    shuffled.loc[5, "age"] += 1
+    shuffled.to_csv("copy.csv", index=False)
+    clinic.run(**resaved)
+    assert len(clinic.entries()) == 2
+    assert [ledger.name for ledger in Path("data/ledgers").glob("[!.]*")] == ["patients"]
+
+
+def test_a_renamed_copy_stays_in_its_ledger_whatever_columns_are_used(clinic, capsys):
+    clinic.run("LabelPublicData", budget=20)
+    shutil.copy("patients.csv", "other.csv")
+    assert not clinic.succeeds(private="other.csv", ignore="crp")
+    assert "could overrun" in capsys.readouterr().err
+    assert not clinic.succeeds(private="other.csv", unit=None)
+    assert "a ledger has one unit" in capsys.readouterr().err
+
+
+def edit(name, change):
+    def apply(clinic):
+        change(clinic).to_csv(name, index=False)
+
+    return apply
+
+
+def with_cell(column, value):
+    return edit(
+        "patients.csv",
+        lambda clinic: clinic.table.assign(
+            **{column: clinic.table[column].astype(object).mask(clinic.table.index == 3, value)}
+        ),
+    )
+
+
+@pytest.mark.parametrize(
+    ("prepare", "flags", "message"),
+    [
+        (None, {"public": None}, "PATE needs --public: unlabelled rows"),
+        (None, {"test": None}, "--classes a,b"),
+        (None, {"label": None}, "with --label"),
+        (None, {"label": "diagnose"}, "nearest is 'diagnosis'"),
+        (None, {"unit": "person"}, "no column or array 'person'"),
+        (None, {"ignore": "wards"}, "--ignore names 'wards'"),
+        (None, {"private": "absent.csv"}, "absent.csv does not exist"),
+        (None, {"private": None}, "Give --private too"),
+        (None, {"dataset": "mnist"}, "built-in data"),
+        (None, {"teacher": "cnn"}, "needs images"),
+        (None, {"features": "strokes"}, "standard, none"),
+        (None, {"classes": "Sick,Dead"}, "'Well' in line"),
+        (None, {"public": "patients.csv"}, "--public is the private data"),
+        (lambda _: shutil.copy("patients.csv", "holdout.csv"), {}, "copy of the private data"),
+        (
+            edit("unlabelled.csv", lambda c: c.table[::-1].drop(columns=["diagnosis", "patient_id"])),
+            {},
+            "mostly rows of",
+        ),
+        (edit("holdout.csv", lambda c: patients(599, 50)), {}, "--test shares unit ids.*'599' in line 2"),
+        (edit("unlabelled.csv", lambda c: c.pool.assign(bmi=20)), {}, "no column 'bmi'"),
+        (with_cell("diagnosis", "Sik"), {}, "'Sik' in line 5 of .*patients.csv"),
+        (with_cell("diagnosis", ""), {}, "'' in line 5"),
+        (with_cell("patient_id", " "), {}, "patient_id in line 5 .* is blank"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_trained(clinic, capsys, prepare, flags, message):
+    if prepare:
+        prepare(clinic)
+    assert re.search(message, clinic.error(capsys, **flags))
+
+
+def test_unknown_labels_can_be_dropped_and_the_label_and_unit_are_never_features(clinic):
+    with_cell("diagnosis", "Sik")(clinic)
+    patients(1000, 300).to_csv("unlabelled.csv", index=False)
+    release = clinic.run(drop_unknown_labels=True, ignore="Income", test=None, classes="sick,well")
+    assert PrivateData.stored_counts(clinic.private("rows/*")[0]) == (1199, 600)
+    columns = read_json(release / "features.json")["encoding"]["columns"]
+    assert [column["name"] for column in columns] == ["age", "crp", "seen", "smoker", "ward"]
+    assert read_json(release / "report.json")["accuracy"] is None
+
+
+def test_too_few_rows_per_teacher_is_said_before_any_training(clinic):
+    status, output = clinic.command("LabelPublicData", nb_teachers=100, teacher="ridge")
+    assert status == 0
+    assert output.index("Too few rows per teacher") < output.index("Training teachers")
+
+
+def test_rare_positives_are_found_or_the_report_says_not(clinic):
+    rng = np.random.default_rng(0)
+    for name, rows in (("patients.csv", 6000), ("unlabelled.csv", 1000), ("holdout.csv", 1000)):
+        x = rng.standard_normal((rows, 4))
+        table = pd.DataFrame(x, columns=list("abcd")).assign(
+            clear=x[:, 0] > 1.645, chance=rng.random(rows) < 0.05
+        )
+        table.to_csv(name, index=False)
+    flags = {"unit": None, "nb_teachers": 50, "epsilon": 5, "insecure_noise_seed": 0}
+    assert clinic.report(label="clear", ignore="chance", **flags)["recall"]["True"] > 0.5
+    hopeless = clinic.report(label="chance", ignore="clear", **flags)
+    assert not hopeless["beats_baseline"]
+    assert "no better than the majority-class baseline" in hopeless["findings"][0]
+    assert re.search("finds (none|under 20%) of the test rows of class 'True'", hopeless["findings"][1])
+
+
+@pytest.mark.parametrize("nb_classes", [2, 4])
+def test_scores_match_scikit_learn(nb_classes):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(nb_classes, size=500)
+    probabilities = rng.integers(1, 6, (500, nb_classes)) + 2.0 * np.eye(nb_classes)[truth]
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    predicted, got = probabilities.argmax(axis=1), score(probabilities, truth, list("abcd")[:nb_classes])
+    ranked = probabilities[:, 1] if nb_classes == 2 else probabilities
+    assert got["auroc"] == pytest.approx(metrics.roc_auc_score(truth, ranked, multi_class="ovr"))
+    assert got["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, predicted))
+    assert list(got["recall"].values()) == pytest.approx(metrics.recall_score(truth, predicted, average=None))
+    assert got["majority_baseline"] == np.bincount(truth).max() / 500
+    wilson = stats.binomtest(int((predicted == truth).sum()), 500).proportion_ci(method="wilson")
+    assert got["accuracy_interval"] == pytest.approx(list(wilson))
+
+
+def test_intervals_cover_the_true_values_95_times_in_100():
+    rng, truth = np.random.default_rng(0), np.repeat([0, 1], [250, 50])
+    true = {"auroc": stats.norm.cdf(1 / np.sqrt(2)), "balanced_accuracy": stats.norm.cdf(0.5)}
+    draws = (stats.norm.cdf(rng.standard_normal(300) + truth - 0.5) for _ in range(400))
+    scores = [score(np.stack([1 - p, p], axis=1), truth, "ab") for p in draws]
+    for metric, value in true.items():
+        assert (
+            0.91
+            < np.mean([low <= value <= high for low, high in (s[f"{metric}_interval"] for s in scores)])
+            < 0.99
+        )
+
+
+def test_predict_needs_only_the_release_and_keeps_formulas_as_text(clinic, tmp_path_factory, capsys):
+    for name in ("patients.csv", "holdout.csv"):
+        Path(name).write_text(Path(name).read_text().replace("Sick", "=1+1"))
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    shutil.copytree(clinic.run(), elsewhere / "model")
+    new = clinic.test.assign(patient_id="=cmd", ward=clinic.test.ward.str.upper())
+    new.drop(columns="diagnosis").to_csv(elsewhere / "new.csv", index=False)
+    shutil.rmtree("artifacts")
+    os.chdir(elsewhere)
+
+    assert build(tasks.Predict(release="model", data="new.csv", out="out/p.csv"))
+    lines = read_csv("out/p.csv")
+    right = [
+        line["prediction"] == {"Sick": "'=1+1"}.get(label, label)
+        for line, label in zip(lines, new.diagnosis, strict=True)
+    ]
+    assert np.mean(right) == json.loads(Path("model/report.json").read_text())["accuracy"] > 0.8
+    assert {line["patient_id"] for line in lines} == {"'=cmd"}
+    assert {line["label"] for line in read_csv("model/labels.csv")} == {"'=1+1", "Well"}
+    np.testing.assert_allclose(
+        load_release("model").predict_proba(new)[:, 1],
+        [float(line["probability_Well"]) for line in lines],
+        atol=1e-6,
+    )
+
+    new.drop(columns="age").to_csv("new.csv", index=False)
+    assert not build(tasks.Predict(release="model", data="new.csv", out="out/p.csv"))
+    assert "no column 'age'" in capsys.readouterr().err
+    assert read_csv("out/p.csv") == lines
+    with pytest.raises(UserError, match="the data itself"):
+        tasks.Predict(release="model", data="new.csv", out="./new.csv")
+
+
+def tinted(x, y):
+    """Odd digits are red and even ones green, on oblong pictures."""
+    return (
+        np.pad(x, ((0, 0), (0, 4), (0, 12)))[..., None] * np.eye(3, dtype=np.uint8)[1 - y % 2][:, None, None]
+    )
+
+
+ARRAYS = {
+    "grey": lambda x, y: x,
+    "float": lambda x, y: x[..., None] / 255,
+    "standardised": lambda x, y: np.float32(x / 60 - 1),
+    "colour": tinted,
+    "channels-first": lambda x, y: np.moveaxis(tinted(x, y), 3, 1),
+    "large": lambda x, y: x.repeat(3, 1).repeat(3, 2),
+    "vectors": lambda x, y: np.eye(10)[y] + np.random.default_rng(len(y)).normal(0, 0.1, (len(y), 10)),
+}
+
+
+@pytest.mark.parametrize("form", ARRAYS)
+def test_arrays(clinic, form):
+    (x, y), (others, truth) = digits(2000, 0), digits(500, 1)
+    names, shaped = np.array([f"digit {digit}" for digit in range(10)]), ARRAYS[form]
+    np.savez("private.npz", x=shaped(x, y), y=names[y], person=np.arange(2000) // 2)
+    np.savez("public.npz", x=shaped(others, truth)[:300])
+    np.savez_compressed("test.npz", X=shaped(others, truth)[300:], y=names[truth[300:], None])
+    files = {side: f"{side}.npz" for side in ("private", "public", "test")}
+    release = clinic.run(**files, label=None, unit="person", insecure_noise_seed=0)
+    accuracy = read_json(release / "report.json")["accuracy"]
+    assert np.mean(load_release(release).predict("test.npz") == names[truth[300:]]) == accuracy > 0.6
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"images": np.zeros((9, 8, 8))}, "no array 'x', only: images"),
+        ({"x": np.zeros(9)}, r"shape \(9,\)"),
+        ({"x": np.zeros((9, 4)), "y": np.zeros(9)}, "holds images data, but --private holds vectors"),
+        ({"x": np.ones((9, 8, 8))}, "no array 'y'"),
+        ({"x": np.ones((9, 8, 8)), "y": np.eye(9)}, "one value for each"),
+        ({"x": np.ones((9, 8, 8)), "y": np.zeros(9, dtype=object)}, "numbers or strings only"),
+        ({"x": np.full((9, 8, 8), 200.0), "y": np.zeros(9)}, "Scale both the same way"),
+        ({"x": np.ones((9, 8, 8, 7)), "y": np.zeros(9)}, "channels"),
+    ],
+)
+def test_faulty_arrays(clinic, capsys, arrays, message):
+    np.savez("private.npz", **arrays)
+    np.savez("public.npz", x=np.random.default_rng(0).random((20, 8, 8)))
+    flags = {"private": "private.npz", "public": "public.npz", "test": None, "classes": "0,1", **NOT_A_TABLE}
+    assert re.search(message, clinic.error(capsys, **flags))
+
+
+def write_folders(root):
+    for side, (x, y) in {"private": digits(600, 0), "public": digits(200, 1), "test": digits(100, 2)}.items():
+        for row, (image, label) in enumerate(zip(tinted(x, y), y, strict=True)):
+            folder = root / side / ("" if side == "public" else ["Even", "Odd"][label % 2])
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).resize((40 + row % 3, 32)).save(
+                folder / f"{row}.{['png', 'JPG'][row % 2]}"
+            )
+    (root / "private/Odd/.DS_Store").write_text("")
+    return {**{side: root / side for side in ("private", "public", "test")}, **NOT_A_TABLE}
+
+
+def test_image_folders(clinic, capsys):
+    flags = write_folders(clinic.folder)
+    release = clinic.run(**flags)
+    assert build(tasks.Predict(release=release, data="test"))
+    lines = read_csv("predictions.csv")
+    assert np.mean([line["file"].startswith(line["prediction"]) for line in lines]) > 0.9
+
+    next(Path("private/Odd").glob("*.png")).write_bytes(b"broken")
+    assert not clinic.succeeds(**flags)
+    assert re.search("Cannot read the image .*private/Odd", capsys.readouterr().err)
+    assert not clinic.succeeds(**{**flags, "private": "public", "public": "test"})
+    assert "subfolder named for its class" in capsys.readouterr().err
+
+
+def test_deep_transparent_and_rotated_images_keep_their_content(tmp_path):
+    def read(name, image, **options):
+        (tmp_path / name).mkdir()
+        image.save(tmp_path / name / "a.png", **options)
+        source = open_input(tmp_path / name, ReadOptions())
+        return source.read(source.infer(Roles()), Roles(), labelled=False).x[0].tolist()
+
+    assert read("deep", Image.fromarray(np.uint16([[0, 1000, 4000]]))) == [[0, 64, 255]]
+    assert read("clear", Image.fromarray(np.uint8([[[0, 0, 0, 0], [0, 0, 0, 255]]]))) == [[255, 0]]
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turn a quarter clockwise
+    assert read("turned", Image.fromarray(np.uint8([[1, 2]])), exif=exif) == [[1], [2]]
+
+
+def test_a_backbones_weights_travel_with_the_release(clinic):
+    import timm
+    from safetensors.torch import save_file
+
+    Path("My_Backbone").mkdir()
+    network = timm.create_model("test_resnet")
+    save_file(network.state_dict(), "My_Backbone/model.safetensors")
+    config = {"architecture": "test_resnet", "num_classes": 1000, "pretrained_cfg": network.pretrained_cfg}
+    Path("My_Backbone/config.json").write_text(json.dumps(config))
+    release = clinic.run(features="My_Backbone", **write_folders(clinic.folder))
+    shutil.rmtree("My_Backbone")
+
+    assert not any(b"My_Backbone" in content for content in files_in(release).values())
+    assert np.mean(load_release(release).predict("test/Odd") == "Odd") > 0.8
