@@ -24,6 +24,7 @@ SETTINGS = [
     "--dataset mnist --aggregator interactive-gnmax",
     "--dataset mnist --student supervised",
     "--dataset fashion-mnist",
+    "--dataset adult",
 ]
 
 

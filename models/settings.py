@@ -10,9 +10,9 @@ from pipeline.errors import UserError, check_between, check_choice
 from pipeline.reading.encodings import Kind
 
 MAX_TEACHERS = 100_000
-STUDENT_ROWS = ("pool", "answered")
+STUDENT_ROWS = ("auto", "pool", "answered")
 # Names for a learner together with the rows that it learns from.
-STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "pool"), "supervised": ("kernel-ridge", "answered")}
+STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "auto"), "supervised": ("kernel-ridge", "answered")}
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Defaults:
     def suiting(cls, kind: Kind) -> Self:
         """Images fall into clusters, which a graph can follow. Tables seldom do."""
         if kind == "images":
-            return cls("ridge", "semi-supervised", "pool", "diverse")
+            return cls("ridge", "semi-supervised", "auto", "diverse")
         return cls("logistic", "logistic", "answered", "uncertain")
 
 

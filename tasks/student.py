@@ -29,7 +29,7 @@ class TrainStudent(PateFlags, LateStage):
     def upstream(self) -> dict[str, Stage]:
         return {
             "labels": self.clone(LabelPublicData),
-            **pool_stages(self, with_graph=self.student_settings().rows == "pool"),
+            **pool_stages(self, with_graph=self.student_settings().rows != "answered"),
         }
 
     def key_parts(self, inputs: Inputs) -> Any:

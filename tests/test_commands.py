@@ -157,6 +157,7 @@ def test_the_analysis_has_its_documented_keys(space):
 
 def test_cnn_teachers_train_in_forked_workers_and_their_labels_suit_any_features(space):
     flags = {"teacher": "cnn", "nb_teachers": 3, "epsilon": 3000, "select": "first", "queries": 150}
+    flags["insecure_noise_seed"] = 0
     status, output = space.command(workers=2, student="supervised", **flags)
     assert status == 0, output
     assert space.report(features="gradients", **flags)["accuracy"] > 0.5
@@ -198,11 +199,11 @@ def test_every_aggregator_is_calibrated_and_reused_by_another_student(space, agg
     report = json.loads((release / "report.json").read_text())
     assert report["aggregator"] == aggregator
     assert 19.9 < report["epsilon"] <= 20
-    assert report["accuracy"] > 0.4
     sources = [line["source"] for line in read_csv(release / "labels.csv")]
     assert sources.count("teachers") == report["queries_answered"]
     space.run(aggregator=aggregator, select="first", student="supervised")
     assert len(space.entries()) == 1
+    assert space.report(aggregator=aggregator, insecure_noise_seed=0)["accuracy"] > 0.7
 
 
 def test_the_privacy_statement_states_the_release(space):

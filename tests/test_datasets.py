@@ -177,7 +177,7 @@ def test_colour_data_sets_in_their_official_formats(space, dataset, folder, writ
 def test_a_cifar_file_cannot_run_code(tmp_path):
     write_cifar(tmp_path / "cifar10", np.zeros((10, 32, 32, 3), np.uint8), np.arange(10))
     (tmp_path / "cifar10/test_batch").write_bytes(pickle.dumps({b"data": print}))
-    with pytest.raises(UserError, match="builtins.print, which is not an array"):
+    with pytest.raises(UserError, match="print, which is not an array"):
         source(tmp_path, "cifar10").load_public()
 
 

@@ -226,3 +226,21 @@ def test_hyperparameters_have_one_canonical_form(spelling):
 def test_bad_hyperparameters_are_named(name, params, message):
     with pytest.raises(UserError, match=message):
         fit(name, random_units(10, 3), np.arange(10) % 2, 2, params)
+
+
+def test_the_default_student_gives_up_a_graph_that_ignores_the_classes():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=1500)
+    features = np.float32(np.column_stack([rng.standard_normal((1500, 3)), 0.15 * truth]))
+    features = np.hstack([features[:, :3] @ random_units(3, 20), features[:, 3:] * 2])
+    pool = Pool(
+        rows=rows_of(features, images=True), nb_classes=2, seed=0, graph=graph.PoolGraph.of(features, 2)
+    )
+    answers = Answers(np.arange(150), truth[:150])
+    accuracy = {
+        rows: np.mean(
+            train_student(StudentSettings(Learner("ridge"), rows), pool, answers).classes(pool.rows) == truth
+        )
+        for rows in ("auto", "pool", "answered")
+    }
+    assert accuracy["auto"] == accuracy["answered"] > accuracy["pool"] + 0.03

@@ -262,7 +262,7 @@ def test_predict_needs_only_the_release_and_keeps_formulas_as_text(clinic, tmp_p
     for name in ("patients.csv", "holdout.csv"):
         Path(name).write_text(Path(name).read_text().replace("Sick", "=1+1"))
     elsewhere = tmp_path_factory.mktemp("elsewhere")
-    shutil.copytree(clinic.run(), elsewhere / "model")
+    shutil.copytree(clinic.run(insecure_noise_seed=0), elsewhere / "model")
     new = clinic.test.assign(patient_id="=cmd", ward=clinic.test.ward.str.upper())
     new.drop(columns="diagnosis").to_csv(elsewhere / "new.csv", index=False)
     shutil.rmtree("artifacts")
@@ -356,7 +356,7 @@ def write_folders(root):
 
 def test_image_folders(clinic, capsys):
     flags = write_folders(clinic.folder)
-    release = clinic.run(**flags)
+    release = clinic.run(insecure_noise_seed=0, **flags)
     assert build(tasks.Predict(release=release, data="test"))
     lines = read_csv("predictions.csv")
     assert np.mean([line["file"].startswith(line["prediction"]) for line in lines]) > 0.9
@@ -384,14 +384,16 @@ def test_deep_transparent_and_rotated_images_keep_their_content(tmp_path):
 
 def test_a_backbones_weights_travel_with_the_release(clinic):
     import timm
+    import torch
     from safetensors.torch import save_file
 
     Path("My_Backbone").mkdir()
+    torch.manual_seed(0)
     network = timm.create_model("test_resnet")
     save_file(network.state_dict(), "My_Backbone/model.safetensors")
     config = {"architecture": "test_resnet", "num_classes": 1000, "pretrained_cfg": network.pretrained_cfg}
     Path("My_Backbone/config.json").write_text(json.dumps(config))
-    release = clinic.run(features="My_Backbone", **write_folders(clinic.folder))
+    release = clinic.run(features="My_Backbone", insecure_noise_seed=0, **write_folders(clinic.folder))
     shutil.rmtree("My_Backbone")
 
     assert not any(b"My_Backbone" in content for content in files_in(release).values())

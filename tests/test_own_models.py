@@ -61,7 +61,8 @@ from torch import nn
 
 
 def small(nb_features, nb_classes, width=8):
-    return nn.Sequential(nn.Linear(nb_features, width), nn.Dropout(0.1), nn.ReLU(), nn.Linear(width, nb_classes))
+    hidden = nn.Linear(nb_features, width)
+    return nn.Sequential(hidden, nn.Dropout(0.1), nn.ReLU(), nn.Linear(width, nb_classes))
 
 
 def one_logit():
@@ -69,7 +70,8 @@ def one_logit():
 
 
 def convolutional(input_shape):
-    return nn.Sequential(nn.Conv2d(input_shape[0], 8, 5, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.LazyLinear(10))
+    first = nn.Conv2d(input_shape[0], 8, 5, 2)
+    return nn.Sequential(first, nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.LazyLinear(10))
 """
 
 

@@ -37,7 +37,7 @@ def _edges_and_colour(images: np.ndarray) -> np.ndarray:
         weights / weights.sum(axis=1, keepdims=True) for weights in (pooling(height), pooling(width))
     )
     channels = np.moveaxis(images.reshape(count, height, width, -1), 3, 1)
-    colour = (down @ channels @ across.T).reshape(count, -1)
+    colour = np.sqrt(down @ channels @ across.T).reshape(count, -1)
     return np.hstack([_edges(images), colour * np.float32(COLOUR_WEIGHT / math.sqrt(colour.shape[1]))])
 
 

@@ -8,8 +8,10 @@ from models.rows import Rows
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
-    centre, targets = rows.features.mean(axis=0), np.eye(context.nb_classes, dtype=np.float32)[y]
-    x, shares = rows.features - centre, targets.mean(axis=0)
+    targets = np.eye(context.nb_classes, dtype=np.float32)[y]
+    # On images an intercept mostly fits the chance shares of the classes in a small shard.
+    centre, shares = (values.mean(axis=0) * (not rows.are_images) for values in (rows.features, targets))
+    x = rows.features - centre
     # Relative to the rows' size, so that one default suits features of any scale.
     penalty = context.params["alpha"] * (float(np.mean(np.sum(x**2, axis=1))) or 1)
     if len(x) < x.shape[1]:

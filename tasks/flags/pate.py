@@ -29,7 +29,9 @@ class PateFlags(DataFlags, MechanismFlags, LedgerFlags):
         "else logistic)",
     )
     student_params = text(None, "The student's hyperparameters")
-    student_rows = choice(None, "What the student learns from: pool or answered (default: pool for images)")
+    student_rows = choice(
+        None, "What the student learns from: auto, pool or answered (default: auto for images)"
+    )
     select = choice(
         None, f"Which rows to ask: {', '.join(SELECTIONS)} (default: diverse for images, else uncertain)"
     )
