@@ -184,7 +184,11 @@ def with_cell(column, value):
             {},
             "mostly rows of",
         ),
-        (edit("holdout.csv", lambda c: patients(599, 50)), {}, "--test shares unit ids.*'599' in line 2"),
+        (
+            edit("holdout.csv", lambda c: patients(599, 50).astype({"patient_id": float})),
+            {},
+            "--test shares unit ids.*'599.0' in line 2",
+        ),
         (edit("unlabelled.csv", lambda c: c.pool.assign(bmi=20)), {}, "no column 'bmi'"),
         (with_cell("diagnosis", "Sik"), {}, "'Sik' in line 5 of .*patients.csv"),
         (with_cell("diagnosis", ""), {}, "'' in line 5"),

@@ -155,6 +155,7 @@ def days(*date):
             {},
             [days(2024, 2, 13) + 0.75, days(2024, 2, 3), np.nan],
         ),
+        (["\uff12.\uff15", "1\xa0000"], "number", {}, [2.5, 1000]),
         (["B", "new", "", "a"], "category", {}, [1, 2, np.nan, 0]),
     ],
 )
@@ -195,6 +196,7 @@ def test_an_odd_cell_is_reported(tmp_path):
         ("a,b\n1,2\n3,4\nTotal\n", "t.csv", "1 cells in line 4"),
         ('a,b\n1,"x\n2,y\n', "t.csv", "line 2 .*quotation"),
         ("diagnosis,patient_id\n1,2\n", "t.csv", "0 feature columns"),
+        ("a,b\n1,2\n3,4\nTOTAL,6\n", "t.csv", "totals in line 4"),
         ("a,b", "t.xlsx", "as a workbook"),
         ("a,b", "t.parquet", "Cannot read"),
         ("{}", "t.json", "Give CSV"),

@@ -15,7 +15,7 @@ from pipeline.reading.base import Input, Loaded
 from pipeline.reading.classes import UNKNOWN, class_list, classes_in, match_labels
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.inputs import fingerprint, kind_of, open_input
-from pipeline.reading.options import MISSING, fold
+from pipeline.reading.options import MISSING, fold_value
 
 
 class Files(Source):
@@ -117,7 +117,7 @@ class Files(Source):
         return loaded
 
     def _unit_ids(self, loaded: Loaded) -> list[str] | None:
-        """As text, never as an inferred type. Folding case can only join ids, which is the safe side."""
+        """As text, never as an inferred type. Folding can only join ids, which is the safe side."""
         unit = self.files.roles.unit
         if unit is None:
             return None
@@ -125,7 +125,7 @@ class Files(Source):
             raise UserError(
                 f"{self.files.private} has no column or array {unit!r} to identify units. Check --unit."
             )
-        ids = [fold(text) for text in loaded.units]
+        ids = [fold_value(text) for text in loaded.units]
         if (blank := next((row for row, text in enumerate(ids) if text in MISSING), None)) is not None:
             raise UserError(f"The {unit} in {loaded.place(blank)} is blank. Fill it in, or remove the row.")
         return ids

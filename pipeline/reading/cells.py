@@ -18,8 +18,8 @@ from pipeline.reading.options import MISSING
 TRUE, FALSE = ("true", "yes", "y"), ("false", "no", "n")
 NO_VALUE = pa.array(sorted(MISSING | {"none", "inf", "+inf", "-inf", "infinity", "-infinity"}))
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
-DECORATION = "^[$€£¥] ?|[ \xa0]?[%$€£¥]$"
-GROUP_MARKS = " '\xa0\u202f\u2019"
+DECORATION = "^[$€£¥] ?| ?[%$€£¥]$"
+GROUP_MARKS = " '\u2019"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 DATE = re.compile(
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
@@ -32,6 +32,8 @@ Readings = tuple[np.ndarray, np.ndarray]
 
 
 def cleaned(cells: pa.Array) -> pa.Array:
+    if not pc.all(pc.string_is_ascii(cells)).as_py():
+        cells = pc.utf8_normalize(cells, "NFKC")  # full-width digits, and the many kinds of space
     return pc.utf8_lower(pc.utf8_trim_whitespace(cells))
 
 

@@ -20,6 +20,7 @@ from pipeline.reading.options import ReadOptions, fold_name
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SEPARATORS = ("\t", ";", "|", ",")  # on a tie the earlier wins, so a decimal comma splits nothing
+TOTALS = ("total", "totals", "total:", "grand_total", "sum")
 SAMPLE_ROWS = 100
 CHUNK_CELLS = 1_000_000
 
@@ -96,6 +97,9 @@ def sheet_of_rows(
                         f"but {len(header)} in the header. "
                         "Fix or remove it."
                     )
+            *earlier, last = (fold_name(cells[0]) for _, cells in chunk[-SAMPLE_ROWS:])
+            if last in TOTALS and earlier and last not in earlier:
+                raise UserError(f"There is a row of totals in {sheet.place(chunk[-1][0])}. Remove it.")
             columns = [pa.array([cells[index] for _, cells in chunk], pa.string()) for index in wanted]
             yield np.array([line for line, _ in chunk]), columns
 
