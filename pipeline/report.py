@@ -8,8 +8,9 @@ import numpy as np
 from pipeline.datasets import PublicData
 from pipeline.files import write_json
 from pipeline.labels import ReleasedLabels
+from pipeline.pages.release_page import release_page
+from pipeline.pages.statement import privacy_statement
 from pipeline.scores import score
-from pipeline.statement import privacy_statement
 from pipeline.tables import write_csv
 
 REPORT_FORMAT = 1
@@ -46,6 +47,8 @@ def write_report(
     }
     write_json(folder / "report.json", report)
     (folder / "PRIVACY.md").write_text(privacy_statement(labels, report), encoding="utf-8", newline="\n")
+    page = release_page(labels, report, public.test_y, probabilities.argmax(axis=1))
+    (folder / "report.html").write_text(page, encoding="utf-8", newline="\n")
 
     answers = labels.answers
     rows, classes = answers.labelled()

@@ -3,12 +3,14 @@
 from tasks.analyze_votes import AnalyzeVotes
 from tasks.audit import AuditPrivacy
 from tasks.configure import configure_luigi
-from tasks.inspect_votes import InspectVotes
+from tasks.inspect_votes import InspectVotes, vote_counts
 from tasks.labels import LabelPublicData
+from tasks.plan import PlanPATE
 from tasks.predict import Predict
 from tasks.privacy import AnalyzePrivacy
 from tasks.run_pate import RunPATE
 from tasks.show_ledger import ShowLedger
+from tasks.status import FreeSpace, Status
 from tasks.student import TrainStudent
 from tasks.teachers import CountVotes, PartitionData, TrainTeachers
 
@@ -17,14 +19,18 @@ __all__ = [
     "AnalyzeVotes",
     "AuditPrivacy",
     "CountVotes",
+    "FreeSpace",
     "InspectVotes",
     "LabelPublicData",
     "PartitionData",
+    "PlanPATE",
     "Predict",
     "RunPATE",
     "ShowLedger",
+    "Status",
     "TrainStudent",
     "TrainTeachers",
+    "vote_counts",
 ]
 
 configure_luigi()

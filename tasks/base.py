@@ -14,6 +14,7 @@ from pipeline.artifacts import Artifact
 from pipeline.digests import digest_json
 from pipeline.errors import UserError
 from pipeline.files import make_private_folder
+from pipeline.ledger.journal import DamagedLedger
 from tasks import failures
 from tasks.flags.base import ArtifactFlags, Flags
 from tasks.terminal import say
@@ -121,6 +122,18 @@ class Stage(ArtifactFlags, Task):
             content = artifact and artifact.content()
             seen[self] = Built(artifact.folder, content) if artifact and content else None
         return seen[self]
+
+    def state(self, seen: Seen) -> tuple[str, Path | None]:
+        """Done, missing or damaged, with the folder if there is one."""
+        try:
+            if built := self.built(seen):
+                return "done", built.folder
+            inputs = _all_built(self._upstream, seen)
+            artifact = None if inputs is None else self._artifact(inputs)
+        except failures.EXPLAINED as error:
+            seen[self] = None  # so that later stages do not meet the same error
+            return ("damaged", error.path) if isinstance(error, DamagedLedger) else ("missing", None)
+        return ("damaged", artifact.folder) if artifact and artifact.folder.exists() else ("missing", None)
 
     def folder(self) -> Path:
         built = self.built({})

@@ -3,6 +3,7 @@
 import os
 import sys
 
+import luigi
 from luigi.configuration import get_config
 
 from tasks.failures import install_failure_messages
@@ -31,6 +32,8 @@ def configure_luigi() -> None:
     # A program that imports the tasks keeps Luigi's single process unless it asks for more.
     if is_command_line():
         defaults["core", "workers"] = str(_usable_cores())
+        workers = luigi.interface.core.workers
+        workers.always_in_help, workers.description = True, "Tasks to run at once (default: all cores)"
 
     config = get_config()
     for (section, option), value in defaults.items():

@@ -41,6 +41,8 @@ def install_failure_messages(*, command_line: bool) -> None:
 
 
 def on_failure(task: luigi.Task, error: BaseException) -> None:
+    if isinstance(error, SystemExit):  # from usage_errors, which has said why
+        return
     if not isinstance(error, EXPLAINED):
         complain(f"{task.task_family} failed. {RESUME}")
         return
@@ -64,7 +66,7 @@ def _shorten_failure(record: logging.LogRecord) -> bool:
     if not (record.exc_info and isinstance(task, luigi.Task) and task.task_module.startswith("tasks.")):
         return True
     record.msg, record.args = "%s raised an exception", (task.task_family,)
-    return not isinstance(record.exc_info[1], EXPLAINED)
+    return not isinstance(record.exc_info[1], (*EXPLAINED, SystemExit))
 
 
 def _last_words(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

@@ -1,45 +1,117 @@
 """Looking at the vote counts."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import luigi
+
+from pipeline.aggregation import mechanism_from_json
+from pipeline.answers import Answers
 from pipeline.datasets import PublicData
-from pipeline.errors import check_between
+from pipeline.errors import UserError
+from pipeline.files import read_json
+from pipeline.pages.votes_page import Inspection, votes_page
 from pipeline.tables import write_csv
-from pipeline.vote_tables import counts_columns, counts_preview
+from pipeline.vote_tables import RowFilter, preview, tidy_columns, wide_columns
 from pipeline.votes import VoteCounts
-from tasks.base import Inputs, Stage
-from tasks.data import LoadPublicData
+from tasks.base import Command, Inputs, Stage, StageTarget, contents
 from tasks.flags.pate import PateFlags
-from tasks.parameters import integer
+from tasks.labels import LabelPublicData
+from tasks.parameters import integer, switch, text
+from tasks.runs import RunChooser
 from tasks.teachers import CountVotes
-from tasks.terminal import say, say_table
+from tasks.terminal import say_fields, say_table
 
-CSV = "vote_counts.csv"
+if TYPE_CHECKING:
+    import pandas as pd
+
+FILES = {"Page": "votes.html", "Tidy CSV": "votes.csv", "Wide CSV": "vote_counts.csv"}
 
 
-class InspectVotes(PateFlags, Stage):
-    """Show the vote counts for each query. It spends nothing."""
+class WriteVoteFiles(PateFlags, Stage):
+    """It reads the ledger, to show the run's own queries if they were drawn, and never writes to it."""
 
     kind = "inspection"
-    limit = integer(20, "Queries to show in the terminal")
+
+    def upstream(self) -> dict[str, Stage]:
+        return {"votes": self.clone(CountVotes), **self.clone(LabelPublicData).upstream()}
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        run = self.inspection(inputs)
+        return [
+            contents(inputs),
+            run.name,
+            run.mechanism.to_json(),
+            run.delta,
+            run.answers and run.answers.to_json(),
+        ]
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        run = self.inspection(inputs)
+        write_csv(folder / FILES["Tidy CSV"], tidy_columns(run.votes, run.public.classes))
+        write_csv(folder / FILES["Wide CSV"], wide_columns(run.votes, run.public.classes))
+        (folder / FILES["Page"]).write_text(votes_page(run), encoding="utf-8")
+
+    def inspection(self, inputs: Inputs) -> Inspection:
+        drawing = self.clone(LabelPublicData).drawing(inputs)
+        entry = drawing.stored_entry()
+        return Inspection(
+            name=self.source().name,
+            public=PublicData.load(inputs["public"].folder),
+            votes=VoteCounts.load(inputs["votes"].folder),
+            teacher_accuracies=read_json(inputs["votes"].folder / "teacher_accuracies.json"),
+            mechanism=mechanism_from_json(entry["mechanism"]) if entry else drawing.mechanism,
+            delta=self.delta,
+            answers=Answers.from_json(entry["answers"]) if entry else None,
+        )
+
+
+class InspectVotes(RunChooser, Command):
+    """Show a run's vote counts: with no flags, the latest run's. It spends nothing."""
+
+    rows = text(None, "Pool rows to show, such as 3,10-20 (default: the first ones)")
+    contested = switch("Show the rows with the narrowest lead first")
+    top_class = text(None, "Show only the rows where this class has the most votes")
+    limit = integer(None, "Most rows to show (default: 20, or all of --rows)")
 
     def check_flags(self) -> None:
         super().check_flags()
-        check_between("--limit", self.limit, 1)
+        self._filter()
 
-    def upstream(self) -> dict[str, Stage]:
-        return {"votes": self.clone(CountVotes), "public": self.clone(LoadPublicData)}
+    def requires(self) -> WriteVoteFiles:
+        return WriteVoteFiles(**self.chosen)
 
-    def build(self, inputs: Inputs, folder: Path) -> None:
-        write_csv(folder / CSV, counts_columns(*_votes_and_classes(inputs)))
+    def output(self) -> StageTarget:
+        return self.requires().output()
 
-    def show(self) -> None:
-        votes, classes = _votes_and_classes(self.inputs())
-        shown = votes[: self.limit]
-        title = f"Votes of {self.nb_teachers:,} teachers on {len(shown):,} of {len(votes):,} queries"
-        say_table(f"{title} (private: do not publish)", *counts_preview(shown, classes))
-        say(f"\nAll counts (private): {self.folder() / CSV}")
+    def run(self) -> None:
+        files = self.requires()
+        run = files.inspection(files.inputs())
+        rows = self._filter().apply(run.votes, run.public.classes)
+        say_fields(
+            f"Votes of {run.votes.nb_teachers:,} teachers on {run.name} (private: do not publish)",
+            run.summary(),
+        )
+        say_table(
+            f"{len(rows):,} of {len(run.votes):,} pool rows", *preview(run.votes, rows, run.public.classes)
+        )
+        say_fields(
+            None, [(f"{title} (private)", str(files.folder() / name)) for title, name in FILES.items()]
+        )
+
+    def _filter(self) -> RowFilter:
+        return RowFilter(rows=self.rows, top_class=self.top_class, contested=self.contested, limit=self.limit)
 
 
-def _votes_and_classes(inputs: Inputs) -> tuple[VoteCounts, tuple[str, ...]]:
-    return VoteCounts.load(inputs["votes"].folder), PublicData.load(inputs["public"].folder).classes
+def vote_counts(**flags: Any) -> "pd.DataFrame":
+    """A run's private vote counts, pool rows x classes; by default the latest run's. It spends nothing."""
+    import pandas as pd
+
+    counting = CountVotes(**InspectVotes(**flags).chosen)
+    if not counting.complete() and not (
+        luigi.build([counting], local_scheduler=True, workers=1) and counting.complete()
+    ):
+        raise UserError("The votes could not be counted. The cause is printed above.")
+    classes = PublicData.load(counting.inputs()["public"].folder).classes
+    table = pd.DataFrame(VoteCounts.load(counting.folder()).counts, columns=list(classes))
+    return table.rename_axis(index="row", columns="class")

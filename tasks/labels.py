@@ -21,6 +21,7 @@ from pipeline.votes import VoteCounts
 from tasks.base import Inputs, Stage, Task
 from tasks.data import LoadPrivateData, LoadPublicData, load_pool, pool_stages
 from tasks.flags.pate import PateFlags
+from tasks.runs import RunStep
 from tasks.teachers import CountVotes
 from tasks.terminal import progress, say
 
@@ -30,7 +31,7 @@ UNPROTECTED = (
 REUSED = "Reusing the answers already in the ledger: no new noise and no new charge."
 
 
-class LabelPublicData(PateFlags, Stage):
+class LabelPublicData(RunStep, Stage):
     """Draw noisy labels for some of the pool, once, and charge the ledger."""
 
     kind = "labels"

@@ -1,5 +1,6 @@
 """One Luigi parameter type for all flags, with one spelling for each value and plain errors."""
 
+import argparse
 import csv
 import os
 from collections.abc import Callable
@@ -14,13 +15,35 @@ from tasks.failures import usage_errors
 T = TypeVar("T")
 
 
+class _Unlisted(argparse.Action):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{**options, "help": argparse.SUPPRESS})
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None
+    ) -> None:
+        setattr(namespace, self.dest, values)
+
+
 class Flag(luigi.Parameter[T]):
     def __init__(
         self, convert: Callable[[Any], Any], default: T, description: str, wanted: str = "text"
     ) -> None:
-        shown = description if default is None else f"{description} (default: {default})"
+        shown = (
+            description
+            if "(default: " in description
+            else f"{description} (default: {'none' if default is None else default})"
+        )
         super().__init__(default=default, description=shown.replace("%", "%%"), positional=False)
         self._convert, self._wanted = convert, wanted
+
+    @classmethod
+    def _parser_kwargs(cls, param_name: str, task_name: str | None = None) -> dict[str, Any]:
+        # Luigi would list each flag a second time, as --RunPATE-flag. That form still works.
+        return {
+            **super()._parser_kwargs(param_name, task_name),
+            **({"action": _Unlisted} if task_name else {}),
+        }
 
     def parse(self, x: str) -> Any:
         return self.normalize(x)
@@ -67,7 +90,7 @@ def _whole_number(value: Any) -> int:
 
 
 def switch(description: str) -> luigi.BoolParameter:
-    return luigi.BoolParameter(description=description, positional=False)
+    return luigi.BoolParameter(description=f"{description} (default: off)", positional=False)
 
 
 def listed(value: str | None) -> list[str]:
@@ -75,3 +98,8 @@ def listed(value: str | None) -> list[str]:
     return [
         item.strip() for item in next(csv.reader([value or ""], skipinitialspace=True), []) if item.strip()
     ]
+
+
+def declared(group: type) -> dict[str, luigi.Parameter[Any]]:
+    """A group's flags, inherited ones too."""
+    return {name: value for name in dir(group) if isinstance(value := getattr(group, name), luigi.Parameter)}

@@ -12,15 +12,15 @@ from pipeline.files import read_json, write_json
 from pipeline.labels import ReleasedLabels
 from pipeline.votes import VoteCounts
 from tasks.base import Inputs, LateStage, Stage
-from tasks.flags.pate import PateFlags
 from tasks.labels import LabelPublicData
+from tasks.runs import RunStep
 from tasks.teachers import CountVotes
 from tasks.terminal import say_fields
 
 ANALYSIS = "analysis.json"
 
 
-class AnalyzePrivacy(PateFlags, LateStage):
+class AnalyzePrivacy(RunStep, LateStage):
     """Work out what the run cost on these particular votes. The result is private."""
 
     kind = "analysis"

@@ -9,16 +9,16 @@ from pipeline.labels import ReleasedLabels
 from pipeline.ledger.overview import total_fields
 from pipeline.report import INSECURE_WARNING
 from pipeline.votes import COUNTS_FILE
-from tasks.base import Stage, StageTarget, Task
-from tasks.flags.pate import PateFlags
+from tasks.base import Stage, StageTarget
 from tasks.labels import LabelPublicData
 from tasks.privacy import AnalyzePrivacy
+from tasks.runs import RunStep
 from tasks.student import TrainStudent
 from tasks.teachers import CountVotes
 from tasks.terminal import say, say_fields
 
 
-class RunPATE(PateFlags, Task):
+class RunPATE(RunStep):
     """Train teachers on the private data, label public data, train a student, and analyse the cost."""
 
     def requires(self) -> list[Stage]:
@@ -32,6 +32,7 @@ class RunPATE(PateFlags, Task):
         return self.clone(TrainStudent).output()
 
     def found_finished(self) -> None:
+        self.remember(self.clone(TrainStudent).folder())
         self.clone(LabelPublicData).found_finished()
         super().found_finished()
 
@@ -48,6 +49,7 @@ class RunPATE(PateFlags, Task):
                 self.clone(AnalyzePrivacy).summary_field(),
                 *total_fields(labelling.drawing(labelling.inputs()).ledger, self.delta),
                 ("Release", str(release)),
+                ("Report", str(release / "report.html")),
                 ("Vote counts (private)", str(self.clone(CountVotes).folder() / COUNTS_FILE)),
             ],
         )

@@ -12,12 +12,12 @@ from pipeline.labels import ReleasedLabels
 from pipeline.report import write_report
 from tasks.base import Inputs, LateStage, Stage, contents
 from tasks.data import load_pool, pool_stages
-from tasks.flags.pate import PateFlags
 from tasks.labels import LabelPublicData
+from tasks.runs import RunStep
 from tasks.terminal import progress
 
 
-class TrainStudent(PateFlags, LateStage):
+class TrainStudent(RunStep, LateStage):
     """Train the student on the released labels, and write the release folder.
 
     Every input is public, so the key, which names the folder, is public too.
@@ -52,6 +52,10 @@ class TrainStudent(PateFlags, LateStage):
         save_release(folder, Release(public.classes, features.featurizer, model, labels.settings.get("unit")))
         probabilities = model.probabilities(Rows(public.test_x, features.featurizer, features.test))
         write_report(folder, labels, public, probabilities, self._settings())
+
+    def finished(self) -> None:
+        self.remember(self.folder())
+        super().finished()
 
     def _settings(self) -> dict[str, Any]:
         return {**self.student_settings().to_json(), "features": features_identity(self.features_name())}

@@ -1,24 +1,26 @@
 """The private side: shards, teachers and their votes."""
 
+import importlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from models.ensemble import Ensemble, read_ballots, teacher_batches
-from models.features import PublicFeatures
+from models.features import PublicFeatures, features_module
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.files import read_json, write_json
 from pipeline.partition import Partition, partition
 from pipeline.votes import tally, teacher_accuracy
-from tasks.base import Inputs, Seen, Stage, Task, contents
+from tasks.base import Inputs, Seen, Stage, contents
 from tasks.data import ExtractFeatures, LoadPrivateData, LoadPublicData
 from tasks.flags.pate import PateFlags
 from tasks.parameters import integer
+from tasks.runs import RunStep
 from tasks.terminal import progress, say
 
 
-class PartitionData(PateFlags, Stage):
+class PartitionData(RunStep, Stage):
     """Give each private row to one teacher."""
 
     kind = "shards"
@@ -96,7 +98,7 @@ def batches_of(task: PateFlags) -> list[TrainTeacherBatch]:
     return [TrainTeacherBatch(**flags, part=part) for part in range(len(teacher_batches(task.nb_teachers)))]
 
 
-class TrainTeachers(PateFlags, Task):
+class TrainTeachers(RunStep):
     """Train all the teachers, in parallel batches."""
 
     def complete(self) -> bool:
@@ -104,13 +106,14 @@ class TrainTeachers(PateFlags, Task):
 
     def requires(self) -> list[TrainTeacherBatch]:
         self.teacher_settings().learner.load()  # imported once here, instead of once in each forked batch
+        importlib.import_module(features_module(self.features_name(), self.source().kind))
         return batches_of(self)
 
     def show(self) -> None:
         say(f"All {self.nb_teachers:,} teachers are trained: {batches_of(self)[0].folder().parent}")
 
 
-class CountVotes(PateFlags, Stage):
+class CountVotes(RunStep, Stage):
     """Count the teachers' votes on every row of the public pool."""
 
     kind = "votes"

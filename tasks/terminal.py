@@ -32,6 +32,13 @@ def say_fields(title: str | None, fields: Sequence[tuple[str, str]]) -> None:
     say("\n".join(["", *filter(None, [title]), *(f"  {name:<{width}}  {value}" for name, value in fields)]))
 
 
+def say_columns(title: str, rows: Sequence[Sequence[str]]) -> None:
+    """Never wraps a cell, so that paths and flags can be copied."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
+    say("\n".join(["", title, *(f"  {line.rstrip()}" for line in lines)]))
+
+
 def say_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     from rich.box import SIMPLE_HEAD
     from rich.console import Console

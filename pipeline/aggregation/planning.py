@@ -98,10 +98,14 @@ def sanitizing_weakness(mechanism: Mechanism, sizes: Sizes, delta: float) -> str
     return f"Even on unanimous votes the sanitized epsilon would be about {best:.1f}, above the worst case."
 
 
+def rows_needed(nb_classes: int) -> int:
+    """The fewest from which a teacher can be expected to learn anything."""
+    return max(MIN_SHARD_ROWS, 2 * nb_classes)
+
+
 def thin_shards(rows: int, units: int, sizes: Sizes) -> str | None:
     """It quotes private counts, so it is for the terminal alone, and must never change the plan."""
-    needed = max(MIN_SHARD_ROWS, 2 * sizes.nb_classes)
-    most = max(1, min(rows // needed, units // MIN_SHARD_UNITS))
+    most = max(1, min(rows // rows_needed(sizes.nb_classes), units // MIN_SHARD_UNITS))
     if sizes.nb_teachers <= most:
         return None
     people = f" from {units / sizes.nb_teachers:.1f} units" if units < rows * 0.9 else ""

@@ -24,6 +24,7 @@ class DamagedLedger(UserError):
             f"The ledger is damaged: {path.absolute()} {fault}.\n"
             "Restore it from a backup. Without it, the privacy already spent is unknown."
         )
+        self.path = path
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,13 @@
 
 from pathlib import Path
 
-import luigi
-
 from models.features import FEATURES, features_identity, features_module
 from pipeline.aggregation.request import flag
 from pipeline.datasets import DATASETS, DataSettings, OwnFiles, Source, open_source
 from pipeline.errors import UserError
 from pipeline.reading.options import ReadOptions, Roles, fold_name
 from tasks.flags.base import ArtifactFlags, DeviceFlags, Flags
-from tasks.parameters import choice, integer, listed, path, switch, text
+from tasks.parameters import choice, declared, integer, listed, path, switch, text
 
 
 class ReadFlags(Flags):
@@ -46,13 +44,7 @@ class OwnFileFlags(ReadFlags):
 
     def own_files(self, usual_image_size: int) -> OwnFiles | None:
         if self.private is None:
-            declared = [
-                name
-                for kind in (OwnFileFlags, ReadFlags)
-                for name, value in vars(kind).items()
-                if isinstance(value, luigi.Parameter)
-            ]
-            if stray := next((name for name in declared if getattr(self, name)), None):
+            if stray := next((name for name in declared(OwnFileFlags) if getattr(self, name)), None):
                 raise UserError(
                     f"{flag(stray)} applies to your own files. Give --private too, or leave it out."
                 )

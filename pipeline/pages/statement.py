@@ -4,23 +4,15 @@ import math
 from typing import Any
 
 from pipeline.accounting.costs import GaussianCost
-from pipeline.figures import epsilon_text
 from pipeline.labels import ReleasedLabels
+from pipeline.pages import render
 
 
 def privacy_statement(labels: ReleasedLabels, report: dict[str, Any]) -> str:
-    import jinja2
-
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("pipeline"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters["epsilon"] = epsilon_text
     caps = ("aggregator", "queries", "max_answers")
-    return templates.get_template("PRIVACY.md.jinja").render(
-        report,
+    return render(
+        "PRIVACY.md.jinja",
+        **report,
         title=labels.mechanism.title,
         parameters={name: value for name, value in report["mechanism"].items() if name not in caps},
         unit_column=labels.settings.get("unit"),

@@ -1,0 +1,53 @@
+"""PlanPATE's forecast of correct labels, beside real runs on typical rows.
+
+python benchmarks/forecasts.py DATA_DIR
+"""
+
+import contextlib
+import io
+import sys
+import tempfile
+from pathlib import Path
+
+import luigi
+import numpy as np
+
+from pipeline.aggregation.request import Sizes
+from pipeline.datasets import DataSettings, open_source
+from pipeline.files import read_json
+from pipeline.forecast import simulate
+from tasks import CountVotes, LabelPublicData
+
+SETTINGS = [("mnist", 250, 1), ("mnist", 250, 0.25), ("mnist", 60, 1), ("adult", 250, 1), ("adult", 250, 0.1)]
+DRAWS = 10
+
+
+def compare(dataset: str, teachers: int, epsilon: float, data_dir: Path, folder: str) -> str:
+    # With the smallest pool, nearly every row of the usual pool comes with its true label.
+    truth = open_source(DataSettings(dataset=dataset, data_dir=data_dir, stdnt_share=2)).load_public().test_y
+    flags = {"dataset": dataset, "data_dir": data_dir, "nb_teachers": teachers, "epsilon": epsilon}
+    flags |= {"artifacts_dir": folder, "ledger_dir": f"{folder}/ledgers", "select": "first"}
+    draws = [LabelPublicData(draw=draw, **flags) for draw in range(DRAWS)]
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        for draw in draws:
+            luigi.build([draw], local_scheduler=True)
+    labels = [draw.labels() for draw in draws if draw.complete()]
+    rows, given = (
+        np.concatenate(parts) for parts in zip(*(each.answers.labelled() for each in labels), strict=True)
+    )
+    correct = np.mean(given[rows >= 2] == truth[rows[rows >= 2] - 2])
+
+    accuracy = np.mean(read_json(CountVotes(**flags).folder() / "teacher_accuracies.json"))
+    sizes = Sizes(nb_teachers=teachers, nb_classes=truth.max() + 1, pool_rows=5000)
+    expected = simulate(labels[0].mechanism, sizes, accuracy)
+    counts = f"{expected.answers:.0f} | {len(rows) / DRAWS:.0f}"
+    shares = f"{expected.correct:.0%} | {correct:.0%}"
+    return f"| {dataset} | {teachers} | {epsilon} | {accuracy:.0%} | {counts} | {shares} |"
+
+
+if __name__ == "__main__":
+    print("| Data | Teachers | ε | Teacher accuracy | Labels forecast | Real | Correct forecast | Real |")
+    print("|---" * 8 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for setting in SETTINGS:
+            print(compare(*setting, Path(sys.argv[1]), scratch), flush=True)

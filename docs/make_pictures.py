@@ -1,0 +1,45 @@
+"""Make the README's pictures from the built-in synthetic data. It needs Chromium on the PATH.
+
+python docs/make_pictures.py
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+LUIGI = str(Path(sys.executable).with_name("luigi"))
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+
+
+def find_chromium() -> str | None:
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+def chromium(page: Path, *flags: str) -> str:
+    """Open a page in headless Chromium, and return what that printed."""
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        command = [
+            find_chromium() or "chromium",
+            "--headless",
+            *QUIET,
+            *as_root,
+            f"--user-data-dir={profile}",
+        ]
+        return subprocess.run(
+            [*command, *flags, page.as_uri()], check=True, capture_output=True, text=True, timeout=120
+        ).stdout
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        for task in ("RunPATE", "InspectVotes"):
+            subprocess.run([LUIGI, "--module", "tasks", task], cwd=folder, check=True)
+        for name in ("report", "votes"):
+            picture = Path(__file__).absolute().with_name(f"{name}.png")
+            page = next(Path(folder).rglob(f"{name}.html"))
+            chromium(page, "--window-size=1000,1000", "--hide-scrollbars", f"--screenshot={picture}")

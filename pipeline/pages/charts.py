@@ -1,0 +1,56 @@
+"""The vote page's charts, as SVG. No user's text goes through matplotlib, which would read `$` as maths."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+BLUE, ORANGE = "#2a6099", "#b3541e"
+
+
+def top_counts_chart(top: np.ndarray, nb_teachers: int, threshold: float | None) -> str:
+    axes = _axes("Votes for the top class", "Pool rows")
+    width = -(-(nb_teachers + 1) // 40)  # whole votes, or some bars would hold more values than others
+    axes.hist(top, bins=np.arange(nb_teachers + 0.5, -width - 0.5, -width)[::-1].tolist(), color=BLUE)
+    if threshold is not None:
+        axes.axvline(threshold, color=ORANGE, linestyle="--", label=f"Threshold, {threshold:g}")
+        axes.legend(frameon=False)
+    axes.set_xlim(left=0)
+    return _svg(axes)
+
+
+def teacher_accuracy_chart(accuracies: Sequence[float]) -> str:
+    axes = _axes("Accuracy on the test rows", "Teachers")
+    axes.hist(accuracies, bins=min(20, len(set(accuracies))), color=BLUE)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return _svg(axes)
+
+
+def cost_chart(queries: Sequence[int], worst_case: Sequence[float], data_dependent: Sequence[float]) -> str:
+    axes = _axes("Queries asked", "Epsilon")
+    axes.plot(queries, worst_case, ".-", color=ORANGE, label="Worst case")
+    axes.plot(queries, data_dependent, ".--", color=BLUE, label="Data-dependent")
+    axes.set(xlim=(0, None), ylim=(0, None))
+    axes.legend(frameon=False)
+    return _svg(axes)
+
+
+def _axes(across: str, up: str) -> Axes:
+    axes = Figure(figsize=(4.4, 2.7), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _svg(axes: Axes) -> str:
+    text = io.StringIO()
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "pate"}):
+        axes.figure.figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return text.getvalue()[text.getvalue().index("<svg") :]
