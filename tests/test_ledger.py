@@ -119,3 +119,9 @@ def test_the_keys_of_stored_entries_never_change(shelf):
     mechanism = {"aggregator": "gnmax", "sigma2": 52.7591, "queries": 100, "max_answers": 100}
     assert drawing._request_key() == digest_json({**common, "request": request})
     assert drawing._mechanism_key() == digest_json({**common, "mechanism": mechanism})
+
+
+def test_settings_with_numbered_keys_read_back_intact(shelf):
+    with shelf.locked(DATA, print) as ledger:
+        ledger.commit(["a"], GaussianCost(1), insecure=False, content={"class_weight": {2: 1, 10: 5}})
+    assert ledger.find("a")["class_weight"] == {"2": 1, "10": 5}

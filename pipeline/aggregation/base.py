@@ -93,10 +93,17 @@ def derived_noise(scale: float) -> float:
     return round_up(scale * (1 + 1e-9), digits=6)
 
 
-def stated_count(request: MechanismRequest) -> int | None:
-    """The one count of a mechanism that answers every query."""
-    if request.queries and request.max_answers and request.queries != request.max_answers:
-        raise UserError(
-            f"{request.aggregator} answers every query. Give --queries or --max-answers, not both."
-        )
-    return request.queries or request.max_answers
+@dataclass(frozen=True, kw_only=True)
+class AlwaysAnswering(Mechanism):
+    """A mechanism with no threshold, whose two caps are therefore one."""
+
+    @classmethod
+    def as_stated(cls, request: MechanismRequest) -> Self:
+        cls.stated_count(request)
+        return super().as_stated(request)
+
+    @classmethod
+    def stated_count(cls, request: MechanismRequest) -> int | None:
+        if request.queries and request.max_answers and request.queries != request.max_answers:
+            raise UserError(f"{cls.name} answers every query. Give --queries or --max-answers, not both.")
+        return request.queries or request.max_answers

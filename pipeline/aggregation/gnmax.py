@@ -9,29 +9,24 @@ import numpy as np
 from pipeline.accounting.costs import GaussianCost
 from pipeline.accounting.data_dependent import gaussian_logq, gaussian_rdp
 from pipeline.accounting.target import Target, Unaffordable
-from pipeline.aggregation.base import Mechanism, StepCosts, derived_noise, stated_count
+from pipeline.aggregation.base import AlwaysAnswering, StepCosts, derived_noise
 from pipeline.aggregation.request import MechanismRequest, Sizes
 from pipeline.noise import NoiseSource
 from pipeline.votes import VoteCounts
 
 
 @dataclass(frozen=True, kw_only=True)
-class GNMax(Mechanism):
+class GNMax(AlwaysAnswering):
     name = "gnmax"
     title = "GNMax"
 
     sigma2: float
 
     @classmethod
-    def as_stated(cls, request: MechanismRequest) -> Self:
-        stated_count(request)
-        return super().as_stated(request)
-
-    @classmethod
     def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
         mu = target.largest_mu()
         affordable = (mu * (request.sigma2 or sizes.usual_sigma)) ** 2 / 2
-        queries = stated_count(request) or sizes.default_answers(
+        queries = cls.stated_count(request) or sizes.default_answers(
             affordable, noise_is_fixed=bool(request.sigma2)
         )
         if queries < 1:

@@ -11,7 +11,7 @@ from pipeline.accounting.costs import LaplaceCost
 from pipeline.accounting.data_dependent import laplace_logq, laplace_rdp
 from pipeline.accounting.search import boundary, round_up
 from pipeline.accounting.target import Target, Unaffordable
-from pipeline.aggregation.base import Mechanism, StepCosts, stated_count
+from pipeline.aggregation.base import AlwaysAnswering, StepCosts
 from pipeline.aggregation.request import MechanismRequest, Sizes
 from pipeline.noise import NoiseSource
 from pipeline.votes import VoteCounts
@@ -20,23 +20,18 @@ SCALE_PER_SIGMA = 2 / 3  # Laplace tails are heavier, so the same error rate nee
 
 
 @dataclass(frozen=True, kw_only=True)
-class LNMax(Mechanism):
+class LNMax(AlwaysAnswering):
     name = "lnmax"
     title = "LNMax"
 
     lap_scale: float
 
     @classmethod
-    def as_stated(cls, request: MechanismRequest) -> Self:
-        stated_count(request)
-        return super().as_stated(request)
-
-    @classmethod
     def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
         def fits(scale: float, queries: int) -> bool:
             return target.admits(cls(lap_scale=scale, queries=queries, max_answers=queries).cost())
 
-        queries = stated_count(request)
+        queries = cls.stated_count(request)
         if queries is None:
             scale = request.lap_scale or SCALE_PER_SIGMA * sizes.usual_sigma
             counts = range(1, sizes.most_default_answers + 1)

@@ -82,7 +82,8 @@ class Journal:
 
 
 def _sealed(record: Record) -> bytes:
-    body = {"format": LEDGER_FORMAT, **record}
+    # As it will be read back: JSON turns keys into text, which can change their order.
+    body = json.loads(json.dumps({"format": LEDGER_FORMAT, **record}))
     return json.dumps({**body, "checksum": digest_json(body)}).encode() + b"\n"
 
 
