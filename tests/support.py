@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import luigi
@@ -53,8 +54,18 @@ def write_split(folder, split, x, y, suffix=""):
     write_idx(folder / f"{split}-labels-idx1-ubyte{suffix}", y)
 
 
+class Content(bytes):
+    def __repr__(self):
+        """Short, or a failed comparison would print megabytes."""
+        return f"<{len(self)} bytes, checksum {zlib.crc32(self)}>"
+
+
 def files_in(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Without the list of runs, which holds only flags and the time of their last use."""
+    paths = (
+        path for path in folder.rglob("*") if path.is_file() and path.parent.parts[-2:] != ("private", "runs")
+    )
+    return {str(path.relative_to(folder)): Content(path.read_bytes()) for path in paths}
 
 
 def patients(first, people, visits=1, seed=0):

@@ -77,6 +77,7 @@ def test_the_command_reports_the_bound_and_touches_no_data(space):
 
 def test_the_default_command_fails_on_half_the_noise(monkeypatch, capsys):
     halve_the_noise(monkeypatch)
+    monkeypatch.setattr(NoiseSource, "from_os", lambda: NoiseSource.insecure(0))
     assert not build(tasks.AuditPrivacy())
     assert "FAILED" in capsys.readouterr().err
 

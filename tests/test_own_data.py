@@ -402,3 +402,9 @@ def test_a_backbones_weights_travel_with_the_release(clinic):
 
     assert not any(b"My_Backbone" in content for content in files_in(release).values())
     assert np.mean(load_release(release).predict("test/Odd") == "Odd") > 0.8
+
+
+def test_no_features_means_the_values_as_they_are(clinic):
+    clinic.run("CountVotes", features="none", teacher="ridge")
+    pool = np.load(clinic.private("features/*/pool.npy")[0])
+    np.testing.assert_array_equal(pool[:, [0, 2]], clinic.pool[["age", "income"]])
