@@ -1,0 +1,51 @@
+"""What earlier versions stored still opens. Never regenerate tests/stored: add a folder for a new format."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import TESTS, build, read_csv
+
+import tasks
+from models import load_release
+from pipeline.files import read_json
+from pipeline.ledger.ledger import Ledger
+
+every_format = pytest.mark.parametrize(
+    "stored", sorted((TESTS / "stored").iterdir()), ids=lambda path: path.name
+)
+
+
+@every_format
+@pytest.mark.parametrize(("kind", "data"), [("table", "unlabelled.csv"), ("image", "images.npz")])
+def test_a_stored_release_predicts_as_it_did(stored, kind, data):
+    student = load_release(stored / f"{kind}-release")
+    lines = read_csv(stored / f"{kind}-predictions.csv")
+    expected = [[float(line[f"probability_{name}"]) for name in student.classes] for line in lines]
+    np.testing.assert_allclose(student.predict_proba(stored / data), expected, atol=1e-4)
+
+
+@every_format
+def test_a_stored_ledger_still_gives_its_answers_for_free(stored, tmp_path):
+    shutil.copytree(stored / "ledgers", tmp_path / "ledgers")
+    run = tasks.RunPATE(
+        private=stored / "patients.csv",
+        public=stored / "unlabelled.csv",
+        label="diagnosis",
+        classes="Sick,Well",
+        unit="patient_id",
+        nb_teachers=10,
+        epsilon=20,
+        sanitize_epsilon=True,
+        artifacts_dir=tmp_path / "artifacts",
+        ledger_dir=tmp_path / "ledgers",
+    )
+    assert build(run)
+    (release,), ledger = tmp_path.glob("artifacts/release/*"), Ledger(tmp_path / "ledgers/patients")
+    assert (len(ledger.entries()), ledger.budget().epsilon) == (2, 30)
+    assert read_csv(release / "labels.csv") == read_csv(stored / "table-release/labels.csv")
+    then, now = (read_json(folder / "report.json") for folder in (stored / "table-release", release))
+    assert set(then) <= set(now)
+    assert (now["epsilon"], now["sanitized_epsilon"]) == pytest.approx(
+        (then["epsilon"], then["sanitized_epsilon"])
+    )
