@@ -1,4 +1,4 @@
-"""Whole runs on a user's own files, and using what they release."""
+"""Whole runs on a user's own tables, and using what they release."""
 
 import json
 import os
@@ -11,10 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
-from scipy import stats
-from sklearn import metrics
-from support import TESTS, Clinic, build, digits, files_in, patients, read_csv
+from support import TESTS, Clinic, build, files_in, patients, read_csv
 
 import tasks
 from models import load_release
@@ -22,11 +19,6 @@ from models.features import tabular
 from pipeline.datasets import PrivateData, own_files
 from pipeline.errors import UserError
 from pipeline.files import read_json
-from pipeline.reading.inputs import open_input
-from pipeline.reading.options import ReadOptions, Roles
-from pipeline.scores import score
-
-NOT_A_TABLE = {"label": None, "unit": None}
 
 
 def test_the_walkthrough_runs_as_written(tmp_path):
@@ -233,35 +225,6 @@ def test_rare_positives_are_found_or_the_report_says_not(clinic):
     assert re.search("finds (none|under 20%) of the test rows of class 'True'", hopeless["findings"][1])
 
 
-@pytest.mark.parametrize("nb_classes", [2, 4])
-def test_scores_match_scikit_learn(nb_classes):
-    rng = np.random.default_rng(0)
-    truth = rng.integers(nb_classes, size=500)
-    probabilities = rng.integers(1, 6, (500, nb_classes)) + 2.0 * np.eye(nb_classes)[truth]
-    probabilities /= probabilities.sum(axis=1, keepdims=True)
-    predicted, got = probabilities.argmax(axis=1), score(probabilities, truth, list("abcd")[:nb_classes])
-    ranked = probabilities[:, 1] if nb_classes == 2 else probabilities
-    assert got["auroc"] == pytest.approx(metrics.roc_auc_score(truth, ranked, multi_class="ovr"))
-    assert got["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, predicted))
-    assert list(got["recall"].values()) == pytest.approx(metrics.recall_score(truth, predicted, average=None))
-    assert got["majority_baseline"] == np.bincount(truth).max() / 500
-    wilson = stats.binomtest(int((predicted == truth).sum()), 500).proportion_ci(method="wilson")
-    assert got["accuracy_interval"] == pytest.approx(list(wilson))
-
-
-def test_intervals_cover_the_true_values_95_times_in_100():
-    rng, truth = np.random.default_rng(0), np.repeat([0, 1], [250, 50])
-    true = {"auroc": stats.norm.cdf(1 / np.sqrt(2)), "balanced_accuracy": stats.norm.cdf(0.5)}
-    draws = (stats.norm.cdf(rng.standard_normal(300) + truth - 0.5) for _ in range(400))
-    scores = [score(np.stack([1 - p, p], axis=1), truth, "ab") for p in draws]
-    for metric, value in true.items():
-        assert (
-            0.91
-            < np.mean([low <= value <= high for low, high in (s[f"{metric}_interval"] for s in scores)])
-            < 0.99
-        )
-
-
 def test_predict_needs_only_the_release_and_keeps_formulas_as_text(clinic, tmp_path_factory, capsys):
     for name in ("patients.csv", "holdout.csv"):
         Path(name).write_text(Path(name).read_text().replace("Sick", "=1+1"))
@@ -293,115 +256,6 @@ def test_predict_needs_only_the_release_and_keeps_formulas_as_text(clinic, tmp_p
     assert read_csv("out/p.csv") == lines
     with pytest.raises(UserError, match="the data itself"):
         tasks.Predict(release="model", data="new.csv", out="./new.csv")
-
-
-def tinted(x, y):
-    """Odd digits are red and even ones green, on oblong pictures."""
-    return (
-        np.pad(x, ((0, 0), (0, 4), (0, 12)))[..., None] * np.eye(3, dtype=np.uint8)[1 - y % 2][:, None, None]
-    )
-
-
-ARRAYS = {
-    "grey": lambda x, y: x,
-    "float": lambda x, y: x[..., None] / 255,
-    "standardised": lambda x, y: np.float32(x / 60 - 1),
-    "colour": tinted,
-    "channels-first": lambda x, y: np.moveaxis(tinted(x, y), 3, 1),
-    "large": lambda x, y: x.repeat(3, 1).repeat(3, 2),
-    "vectors": lambda x, y: np.eye(10)[y] + np.random.default_rng(len(y)).normal(0, 0.1, (len(y), 10)),
-}
-
-
-@pytest.mark.parametrize("form", ARRAYS)
-def test_arrays(clinic, form):
-    (x, y), (others, truth) = digits(2000, 0), digits(500, 1)
-    names, shaped = np.array([f"digit {digit}" for digit in range(10)]), ARRAYS[form]
-    np.savez("private.npz", x=shaped(x, y), y=names[y], person=np.arange(2000) // 2)
-    np.savez("public.npz", x=shaped(others, truth)[:300])
-    np.savez_compressed("test.npz", X=shaped(others, truth)[300:], y=names[truth[300:], None])
-    files = {side: f"{side}.npz" for side in ("private", "public", "test")}
-    release = clinic.run(**files, label=None, unit="person", insecure_noise_seed=0)
-    accuracy = read_json(release / "report.json")["accuracy"]
-    assert np.mean(load_release(release).predict("test.npz") == names[truth[300:]]) == accuracy > 0.6
-
-
-@pytest.mark.parametrize(
-    ("arrays", "message"),
-    [
-        ({"images": np.zeros((9, 8, 8))}, "no array 'x', only: images"),
-        ({"x": np.zeros(9)}, r"shape \(9,\)"),
-        ({"x": np.zeros((9, 4)), "y": np.zeros(9)}, "holds images data, but --private holds vectors"),
-        ({"x": np.ones((9, 8, 8))}, "no array 'y'"),
-        ({"x": np.ones((9, 8, 8)), "y": np.eye(9)}, "one value for each"),
-        ({"x": np.ones((9, 8, 8)), "y": np.zeros(9, dtype=object)}, "numbers or strings only"),
-        ({"x": np.full((9, 8, 8), 200.0), "y": np.zeros(9)}, "Scale both the same way"),
-        ({"x": np.ones((9, 8, 8, 7)), "y": np.zeros(9)}, "channels"),
-    ],
-)
-def test_faulty_arrays(clinic, capsys, arrays, message):
-    np.savez("private.npz", **arrays)
-    np.savez("public.npz", x=np.random.default_rng(0).random((20, 8, 8)))
-    flags = {"private": "private.npz", "public": "public.npz", "test": None, "classes": "0,1", **NOT_A_TABLE}
-    assert re.search(message, clinic.error(capsys, **flags))
-
-
-def write_folders(root):
-    for side, (x, y) in {"private": digits(600, 0), "public": digits(200, 1), "test": digits(100, 2)}.items():
-        for row, (image, label) in enumerate(zip(tinted(x, y), y, strict=True)):
-            folder = root / side / ("" if side == "public" else ["Even", "Odd"][label % 2])
-            folder.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).resize((40 + row % 3, 32)).save(
-                folder / f"{row}.{['png', 'JPG'][row % 2]}"
-            )
-    (root / "private/Odd/.DS_Store").write_text("")
-    return {**{side: root / side for side in ("private", "public", "test")}, **NOT_A_TABLE}
-
-
-def test_image_folders(clinic, capsys):
-    flags = write_folders(clinic.folder)
-    release = clinic.run(insecure_noise_seed=0, **flags)
-    assert build(tasks.Predict(release=release, data="test"))
-    lines = read_csv("predictions.csv")
-    assert np.mean([line["file"].startswith(line["prediction"]) for line in lines]) > 0.9
-
-    next(Path("private/Odd").glob("*.png")).write_bytes(b"broken")
-    assert not clinic.succeeds(**flags)
-    assert re.search("Cannot read the image .*private/Odd", capsys.readouterr().err)
-    assert not clinic.succeeds(**{**flags, "private": "public", "public": "test"})
-    assert "subfolder named for its class" in capsys.readouterr().err
-
-
-def test_deep_transparent_and_rotated_images_keep_their_content(tmp_path):
-    def read(name, image, **options):
-        (tmp_path / name).mkdir()
-        image.save(tmp_path / name / "a.png", **options)
-        source = open_input(tmp_path / name, ReadOptions())
-        return source.read(source.infer(Roles()), Roles(), labelled=False).x[0].tolist()
-
-    assert read("deep", Image.fromarray(np.uint16([[0, 1000, 4000]]))) == [[0, 64, 255]]
-    assert read("clear", Image.fromarray(np.uint8([[[0, 0, 0, 0], [0, 0, 0, 255]]]))) == [[255, 0]]
-    exif = Image.Exif()
-    exif[0x0112] = 6  # turn a quarter clockwise
-    assert read("turned", Image.fromarray(np.uint8([[1, 2]])), exif=exif) == [[1], [2]]
-
-
-def test_a_backbones_weights_travel_with_the_release(clinic):
-    import timm
-    import torch
-    from safetensors.torch import save_file
-
-    Path("My_Backbone").mkdir()
-    torch.manual_seed(0)
-    network = timm.create_model("test_resnet")
-    save_file(network.state_dict(), "My_Backbone/model.safetensors")
-    config = {"architecture": "test_resnet", "num_classes": 1000, "pretrained_cfg": network.pretrained_cfg}
-    Path("My_Backbone/config.json").write_text(json.dumps(config))
-    release = clinic.run(features="My_Backbone", insecure_noise_seed=0, **write_folders(clinic.folder))
-    shutil.rmtree("My_Backbone")
-
-    assert not any(b"My_Backbone" in content for content in files_in(release).values())
-    assert np.mean(load_release(release).predict("test/Odd") == "Odd") > 0.8
 
 
 def test_no_features_means_the_values_as_they_are(clinic):
