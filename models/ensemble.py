@@ -45,13 +45,12 @@ class Ensemble:
         """One teacher's votes, from its shard and public data alone."""
         nb_classes = len(self.public.classes)
         rng = np.random.default_rng([self.settings.seed, teacher])
-        queries = [Rows(self.public.pool, None), Rows(self.public.test_x, None)]
-        featurizer = self.features.featurizer if self.features else None
-        if self.features:
-            queries = [
-                Rows(rows.x, featurizer, known)
-                for rows, known in zip(queries, (self.features.pool, self.features.test), strict=True)
-            ]
+        featurizer, pool, test = (
+            (None, None, None)
+            if self.features is None
+            else (self.features.featurizer, self.features.pool, self.features.test)
+        )
+        queries = [Rows(self.public.pool, featurizer, pool), Rows(self.public.test_x, featurizer, test)]
         if len(y) == 0:
             # An empty shard guesses, so that many of them do not add up to a false majority.
             votes = rng.integers(nb_classes, size=sum(map(len, queries)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from models.features import Featurizer
+from models.features import Featurizer, in_chunks
 from models.learner import Fitted
 from models.learners import RESTORERS, Exported, Trained
 from models.rows import Rows
@@ -45,9 +45,8 @@ class Release:
         )
 
     def _probabilities(self, x: np.ndarray) -> np.ndarray:
-        starts = range(0, len(x), CHUNK_ROWS)
-        return np.concatenate(
-            [self._model.probabilities(Rows(x[i : i + CHUNK_ROWS], self._featurizer)) for i in starts]
+        return in_chunks(
+            lambda chunk: self._model.probabilities(Rows(chunk, self._featurizer)), x, CHUNK_ROWS
         )
 
 

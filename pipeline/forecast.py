@@ -71,7 +71,7 @@ def simulate(mechanism: Mechanism, sizes: Sizes, teacher_accuracy: float) -> Out
     right = rng.beta(CONCENTRATION * teacher_accuracy, CONCENTRATION * (1 - teacher_accuracy), (count, 1))
     rivals = 0.5 ** np.arange(sizes.nb_classes - 1)
     counts = rng.multinomial(sizes.nb_teachers, np.hstack([right, (1 - right) * rivals / rivals.sum()]))
-    labels = mechanism.answer(VoteCounts(counts, np.zeros_like(counts)), NoiseSource.insecure(0))
+    labels = mechanism.answer(VoteCounts.unexpected(counts), NoiseSource.insecure(0))
     answered = labels != ABSTAIN
     return Outcome(
         teacher_accuracy=teacher_accuracy,

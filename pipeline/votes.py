@@ -23,8 +23,12 @@ class VoteCounts:
 
     @classmethod
     def unanimous(cls, nb_queries: int, nb_teachers: int, nb_classes: int) -> Self:
-        """Made-up votes, for plans that must not look at real ones. A student expects none of them."""
-        counts = np.tile(nb_teachers * np.eye(1, nb_classes, dtype=np.int64), (nb_queries, 1))
+        """Made-up votes, for plans that must not look at real ones."""
+        return cls.unexpected(np.tile(nb_teachers * np.eye(1, nb_classes, dtype=np.int64), (nb_queries, 1)))
+
+    @classmethod
+    def unexpected(cls, counts: np.ndarray) -> Self:
+        """Beside a student that expects none of them, so an interactive mechanism tests the top count."""
         return cls(counts, np.zeros_like(counts))
 
     def __len__(self) -> int:

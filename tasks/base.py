@@ -83,7 +83,7 @@ class Stage(ArtifactFlags, Task):
     def build(self, inputs: Inputs, folder: Path) -> None:
         raise NotImplementedError
 
-    def folder_for(self, key: str, inputs: Inputs) -> Path:
+    def folder_for(self, key: str) -> Path:
         return Path(self.artifacts_dir) / "private" / self.kind / key[:16]
 
     def requires(self) -> list[luigi.Task]:
@@ -159,7 +159,7 @@ class Stage(ArtifactFlags, Task):
         if (parts := self.key_parts(inputs)) is None:
             return None
         key = digest_json([self.kind, self.format_version, parts])
-        return Artifact(self.folder_for(key, inputs), key)
+        return Artifact(self.folder_for(key), key)
 
     def _work_folder(self) -> Path:
         """Locks and unfinished output stay on the private side, even a release's."""

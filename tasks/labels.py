@@ -82,16 +82,17 @@ class LabelPublicData(RunStep, Stage):
 
     def drawing(self, inputs: Inputs) -> Drawing:
         source, public = self.source(), PublicData.load(inputs["public"].folder)
+        settings = self.draw_settings()
         return Drawing(
             shelf=self.shelf(),
             data=DataIdentity(
                 digest=PrivateData.stored_digest(inputs["private"].folder),
                 name=source.name,
                 file_digest=source.file_digest(),
-                unit=self.draw_settings().get("unit"),
+                unit=settings.get("unit"),
             ),
             pool_digest=PublicData.stored_pool_digest(inputs["public"].folder),
-            settings=self.draw_settings(),
+            settings=settings,
             request=self.request(),
             sizes=Sizes(
                 nb_teachers=self.nb_teachers, nb_classes=len(public.classes), pool_rows=len(public.pool)

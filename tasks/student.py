@@ -35,7 +35,7 @@ class TrainStudent(RunStep, LateStage):
     def key_parts(self, inputs: Inputs) -> Any:
         return [contents(inputs), self._settings()]
 
-    def folder_for(self, key: str, inputs: Inputs) -> Path:
+    def folder_for(self, key: str) -> Path:
         prefix = "" if self.insecure_noise_seed is None else "INSECURE-"
         return Path(self.artifacts_dir) / "release" / f"{prefix}{key[:16]}"
 

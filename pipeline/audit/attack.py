@@ -44,7 +44,8 @@ class Attack:
         """The evidence for the second neighbour in each of many whole runs, caps included, on one of them."""
         counts, queries = self.neighbours[side], self.mechanism.queries
         votes, rows = VoteCounts(np.tile(counts, (queries, 1))), np.arange(queries)
-        beliefs = _idle_student(queries, len(counts))
+        # A student that backs no class. An interactive mechanism's claim holds for any student.
+        beliefs = np.zeros((queries, len(counts)))
         asker = Asker(lambda answers: rows[answers.nb_asked :], lambda answers: beliefs)
         runs = (ask(self.mechanism, votes, asker, noise) for _ in range(trials))
         return np.array([self.evidence[run.labels - ABSTAIN].sum() for run in runs])
@@ -73,13 +74,8 @@ def _neighbours(top: int, nb_teachers: int, nb_classes: int) -> tuple[np.ndarray
     return counts, switched
 
 
-def _idle_student(queries: int, nb_classes: int) -> np.ndarray:
-    """Backs no class, so an interactive mechanism tests the top count. Its claim holds for any student."""
-    return np.zeros((queries, nb_classes))
-
-
 def _outcome_shares(mechanism: Mechanism, counts: np.ndarray, noise: NoiseSource) -> np.ndarray:
-    votes = VoteCounts(np.tile(counts, (STUDY_CHUNK, 1)), _idle_student(STUDY_CHUNK, len(counts)))
+    votes = VoteCounts.unexpected(np.tile(counts, (STUDY_CHUNK, 1)))
     seen = np.full(len(counts) + 1, 10.0)  # a prior, so that a rare outcome is not taken for evidence
     for _ in range(STUDY_QUERIES // STUDY_CHUNK):
         seen += np.bincount(mechanism.answer(votes, noise) - ABSTAIN, minlength=len(seen))

@@ -19,9 +19,12 @@ def check_units_apart(flag: str, others: Loaded, private_ids: set[str]) -> None:
             )
 
 
-def check_rows_apart(name: str, others: np.ndarray, private: np.ndarray) -> None:
-    """Catches the private rows saved again, in any order, and with or without their labels."""
-    ours, theirs = np.sort(hash_rows(private)), np.sort(hash_rows(others))
+def sorted_hashes(x: np.ndarray) -> np.ndarray:
+    return np.sort(hash_rows(x))
+
+
+def check_rows_apart(name: str, theirs: np.ndarray, ours: np.ndarray) -> None:
+    """Given `sorted_hashes`, catches the private rows saved again, in any order, labelled or not."""
     repeats = np.mean(ours[1:] == ours[:-1]) if len(ours) > 1 else 0
     shared = np.mean(ours[np.searchsorted(ours, theirs).clip(max=len(ours) - 1)] == theirs)
     # Where private rows often equal one another, other people's rows will equal them too.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.datasets.base import Announce, PrivateData, PublicData, Source
-from pipeline.datasets.overlap import check_rows_apart, check_units_apart
+from pipeline.datasets.overlap import check_rows_apart, check_units_apart, sorted_hashes
 from pipeline.datasets.settings import MAX_POOL_ROWS, DataSettings, OwnFiles
 from pipeline.digests import digest_file
 from pipeline.errors import UserError
@@ -95,11 +95,12 @@ class Files(Source):
         )
         y = match_labels(loaded, public.classes, drop_unknown=files.drop_unknown_labels)
         units = self._unit_ids(loaded)
+        private_ids, private_rows = set(units or ()), sorted_hashes(loaded.x)
         for (flag, path), rows in zip(self._unprotected.items(), (public.pool, public.test_x), strict=False):
             if units is not None:
                 others = self._open(path).read(public.encoding, files.roles, labelled=False)
-                check_units_apart(flag, others, set(units))
-            check_rows_apart(f"{flag} {path}", rows, loaded.x)
+                check_units_apart(flag, others, private_ids)
+            check_rows_apart(f"{flag} {path}", sorted_hashes(rows), private_rows)
 
         kept = y != UNKNOWN
         if kept.all():

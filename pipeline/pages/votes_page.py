@@ -49,7 +49,7 @@ def votes_page(run: Inspection) -> str:
 
     order = by_contest(run.votes)
     # Before any answer, a student expects nothing.
-    fresh = VoteCounts(run.votes.counts, np.zeros_like(run.votes.counts))
+    fresh = VoteCounts.unexpected(run.votes.counts)
     chances = run.mechanism.step_costs(fresh, ORDERS[:1]).answer_chance
     accuracies = run.teacher_accuracies
     return render(
