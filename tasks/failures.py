@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from types import TracebackType
+from types import FrameType, TracebackType
 
 import luigi
 from luigi.cmdline_parser import CmdlineParser
@@ -36,8 +36,29 @@ def install_failure_messages(*, command_line: bool) -> None:
     logging.getLogger("luigi-interface").addFilter(_shorten_failure)
     if command_line:
         sys.excepthook = _last_words
-        # On Ctrl-C the workers stop at once and in silence; the main process does the talking.
-        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            _end_on_interrupt()
+
+
+def _end_on_interrupt() -> None:
+    """On Ctrl-C every process stops at once, which stages survive, and only the main one says so.
+
+    A KeyboardInterrupt will not do: raised during a fork, Python prints its traceback and carries on.
+    """
+    main = os.getpid()
+
+    def end(_signal: int, _frame: FrameType | None) -> None:
+        if os.getpid() == main and multiprocessing.parent_process() is None:
+            # Unbuffered, since the signal may have come in the middle of a write.
+            os.write(2, f"\nInterrupted. {RESUME}\n".encode())
+            for worker in multiprocessing.active_children():
+                worker.kill()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, end)
+    # A Python handler would wait for a worker's long computation to return.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
 
 
 def on_failure(task: luigi.Task, error: BaseException) -> None:
@@ -70,9 +91,7 @@ def _shorten_failure(record: logging.LogRecord) -> bool:
 
 
 def _last_words(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-    if isinstance(error, KeyboardInterrupt):
-        complain(f"Interrupted. {RESUME}")
-    elif isinstance(error, TaskClassException):
+    if isinstance(error, TaskClassException):
         complain(f"Error: {error}")
     else:
         sys.__excepthook__(kind, error, traceback)

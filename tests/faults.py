@@ -43,6 +43,8 @@ def entry_is_written(path):
 
 if FAULT == "spawn":
     multiprocessing.set_start_method("spawn", force=True)
+elif PLACE in ("before", "after_in_child", "after_in_parent"):
+    os.register_at_fork(**{PLACE: strike})
 elif PLACE == "teacher":
     plant(Ensemble, "ballot", lambda self, teacher, x, y: teacher == 11)
 elif PLACE == "before-commit":

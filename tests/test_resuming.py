@@ -96,6 +96,14 @@ def test_truncated_files_are_rebuilt(space, workers):
     assert_one_release_and_one_charge(space)
 
 
+@pytest.mark.parametrize("moment", ["before", "after_in_child", "after_in_parent"])
+def test_ctrl_c_while_a_worker_is_being_forked_ends_the_run_cleanly(space, moment):
+    status, output = finish(with_fault(space, "interrupt", moment, workers=2))
+    assert status != 0
+    assert output.count("Interrupted") == 1
+    assert "Traceback" not in output
+
+
 def test_spawned_workers_get_every_flag(space):
     """macOS starts workers afresh instead of forking."""
     status, output = finish(with_fault(space, "spawn", "", workers=2, nb_teachers=2, epsilon=5000))
