@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test lint install
+.PHONY: run test lint benchmarks install
 
 run: $(INSTALLED)
 	$(BIN)/luigi --module tasks RunPATE --nb-teachers 250 $(ARGS)
@@ -16,6 +16,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmarks: $(INSTALLED)
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 install: $(INSTALLED)
 

@@ -1,7 +1,4 @@
-"""PlanPATE's forecast of correct labels, beside real runs on typical rows.
-
-python benchmarks/forecasts.py DATA_DIR
-"""
+"""PlanPATE's forecast of correct labels, beside real runs on typical rows."""
 
 import contextlib
 import io

@@ -1,9 +1,5 @@
-"""Time to sanitize 9,000 queries, all together and one at a time.
+"""Time to sanitize 9,000 queries, all together and one at a time."""
 
-python benchmarks/sanitize.py [votes.npy]
-"""
-
-import sys
 import time
 
 import numpy as np
@@ -23,7 +19,7 @@ def simulated_votes() -> np.ndarray:
 
 
 def main() -> None:
-    votes = VoteCounts(np.load(sys.argv[1])[:QUERIES] if sys.argv[1:] else simulated_votes())
+    votes = VoteCounts(simulated_votes())
     mechanism = ConfidentGNMax(
         threshold=200, sigma1=150, sigma2=40, queries=len(votes), max_answers=len(votes)
     )

@@ -1,14 +1,10 @@
-"""Time and memory of RunPATE on a generated 30-column CSV file, at two sizes.
-
-python benchmarks/tables.py [rows]
-"""
+"""Time and memory of RunPATE on a generated 30-column CSV file, at two sizes."""
 
 import multiprocessing
-import sys
 import tempfile
 from pathlib import Path
 
-from pate import run
+from commands import Measured, luigi
 
 
 def write_table(path: Path, first_id: int, rows: int) -> None:
@@ -24,18 +20,20 @@ def write_table(path: Path, first_id: int, rows: int) -> None:
     table.to_csv(path, index=False)
 
 
-def measure(rows: int) -> tuple[float, float]:
+def measure(rows: int) -> Measured:
     with tempfile.TemporaryDirectory() as name:
         sides = {"private": (0, rows), "public": (10**8, 5000), "test": (2 * 10**8, 5000)}
         # In another process, since a child's peak memory starts from its parent's.
         with multiprocessing.Pool(1) as pool:
             pool.starmap(write_table, [(Path(name, f"{side}.csv"), *size) for side, size in sides.items()])
-        return run([*(f"--{side}={side}.csv" for side in sides), "--label=label", "--unit=id"], Path(name))
+        return luigi(
+            "RunPATE --label label --unit id", Path(name), *(f"--{side}={side}.csv" for side in sides)
+        )
 
 
 if __name__ == "__main__":
-    large = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
+    large = 1_000_000
     results = {rows: measure(rows) for rows in (large // 4, large)}
-    for rows, (seconds, memory) in results.items():
+    for rows, (seconds, memory, _) in results.items():
         print(f"{rows:,} rows: {seconds:.0f} s, {memory:.0f} MB")
     print(f"Four times the rows took {results[large][0] / results[large // 4][0]:.1f} times as long")

@@ -18,7 +18,10 @@ def resolve_device(name: str) -> torch.device:
 
 def as_input(x: np.ndarray, device: torch.device) -> torch.Tensor:
     """Vectors as they are; uint8 images as floats from 0 to 1, with the channels first."""
-    tensor = torch.tensor(x, device=device)
+    return scaled(torch.tensor(x, device=device))
+
+
+def scaled(x: torch.Tensor) -> torch.Tensor:
     if x.ndim == 2:
-        return tensor
-    return (tensor.unsqueeze(1) if x.ndim == 3 else tensor.permute(0, 3, 1, 2).contiguous()) / 255
+        return x
+    return (x.unsqueeze(1) if x.ndim == 3 else x.permute(0, 3, 1, 2).contiguous()) / 255

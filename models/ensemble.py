@@ -1,7 +1,8 @@
 """Training teachers, each on its own shard, and keeping only their votes."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from models.features import PublicFeatures
+from models.gpu import uses_gpu
 from models.rows import Rows
 from models.settings import TeacherSettings
 from pipeline.datasets import PrivateData, PublicData
@@ -17,11 +19,12 @@ from pipeline.partition import Partition
 
 # Luigi's scheduling is quadratic in the number of tasks. The batches do not depend on the number
 # of workers, so that a run can resume with another.
-MAX_BATCHES = 16
+USUAL_BATCHES, MAX_BATCHES = 16, 256
+GPU_BATCHES = 2  # each takes seconds to start CUDA, and memory of its own
 
 
-def teacher_batches(nb_teachers: int) -> list[range]:
-    size = math.ceil(nb_teachers / MAX_BATCHES)
+def teacher_batches(nb_teachers: int, most: int = USUAL_BATCHES) -> list[range]:
+    size = math.ceil(nb_teachers / most)
     return [range(first, min(first + size, nb_teachers)) for first in range(0, nb_teachers, size)]
 
 
@@ -31,33 +34,63 @@ class Ensemble:
     public: PublicData
     features: PublicFeatures | None  # None for teachers that see the images
 
-    def ballots(self, teachers: Iterable[int], private: PrivateData, partition: Partition) -> np.ndarray:
+    def ballots(self, teachers: Sequence[int], private: PrivateData, partition: Partition) -> np.ndarray:
         """Teachers x (pool rows, then scored rows): the class that each teacher votes for."""
         self._load_libraries()  # first, so that the limit below covers its libraries
+        size, ballots = self._stack_size(), []
         # One thread each: the batches already fill the cores, and votes then never depend on their number.
         with threadpool_limits(1):
-            shards = ((teacher, partition.shard(teacher)) for teacher in teachers)
-            return np.stack(
-                [self.ballot(teacher, private.x[rows], private.y[rows]) for teacher, rows in shards]
-            )
+            for start in range(0, len(teachers), size):
+                group = teachers[start : start + size]
+                shards = [(private.x[rows], private.y[rows]) for rows in map(partition.shard, group)]
+                ballots += self._stacked(group, shards) if size > 1 else [self.ballot(group[0], *shards[0])]
+        return np.stack(ballots)
 
     def ballot(self, teacher: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """One teacher's votes, from its shard and public data alone."""
-        nb_classes = len(self.public.classes)
-        rng = np.random.default_rng([self.settings.seed, teacher])
-        featurizer, pool, test = (
-            (None, None, None)
-            if self.features is None
-            else (self.features.featurizer, self.features.pool, self.features.test)
-        )
-        queries = [Rows(self.public.pool, featurizer, pool), Rows(self.public.test_x, featurizer, test)]
+        nb_classes, rng = len(self.public.classes), self.stream(teacher)
         if len(y) == 0:
             # An empty shard guesses, so that many of them do not add up to a false majority.
-            votes = rng.integers(nb_classes, size=sum(map(len, queries)))
-        else:
-            model = self.settings.learner.fit(Rows(x, featurizer), y, nb_classes, rng, self.settings.device)
-            votes = np.concatenate([model.classes(rows) for rows in queries])
-        return votes.astype(np.min_scalar_type(nb_classes))
+            return self._compact(rng.integers(nb_classes, size=sum(map(len, self.queries))))
+        shard = Rows(x, self.queries[0].featurizer)
+        model = self.settings.learner.fit(shard, y, nb_classes, rng, self.settings.device)
+        return self._compact(np.concatenate([model.classes(rows) for rows in self.queries]))
+
+    def stream(self, teacher: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, teacher])
+
+    @functools.cached_property
+    def queries(self) -> list[Rows]:
+        """The pool, then the scored rows."""
+        if self.features is None:
+            return [Rows(self.public.pool, None), Rows(self.public.test_x, None)]
+        featurizer = self.features.featurizer
+        return [
+            Rows(self.public.pool, featurizer, self.features.pool),
+            Rows(self.public.test_x, featurizer, self.features.test),
+        ]
+
+    def _stack_size(self) -> int:
+        if not (self.settings.learner.kind.may_be_network and uses_gpu(self.settings.device)):
+            return 1
+        from models.stacking import stack_size
+
+        return stack_size(self)
+
+    def _stacked(
+        self, teachers: Sequence[int], shards: list[tuple[np.ndarray, np.ndarray]]
+    ) -> list[np.ndarray]:
+        from models.stacking import stacked_votes
+
+        stacked = zip(teachers, shards, stacked_votes(self, teachers, shards), strict=True)
+        # With one class or none there is nothing to learn, and the teacher votes as it would alone.
+        return [
+            self._compact(votes) if len(np.unique(y)) > 1 else self.ballot(teacher, x, y)
+            for teacher, (x, y), votes in stacked
+        ]
+
+    def _compact(self, votes: np.ndarray) -> np.ndarray:
+        return votes.astype(np.min_scalar_type(len(self.public.classes)))
 
     def _load_libraries(self) -> None:
         self.settings.learner.load_libraries()

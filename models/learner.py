@@ -52,6 +52,12 @@ class Learner:
     def load(self) -> Any:
         return importlib.import_module(self.kind.module)
 
+    def preload(self) -> None:
+        """In a process that will fork, so that its children need not each import the same libraries."""
+        self.load()
+        if self.kind.may_be_network and not self.file:
+            importlib.import_module("torch._dynamo")  # which every optimiser imports, in over a second
+
     def load_libraries(self) -> None:
         """Also those of a user's file, which it runs. So never call it in a process that will fork."""
         module = self.load()
@@ -64,17 +70,21 @@ class Learner:
         present, renumbered = np.unique(y, return_inverse=True)
         if len(present) == 1:
             return Fitted(None, present, nb_classes)
-        if self.file:  # a user's network may have the number of classes written into it
+        if self.kind.may_be_network:  # whose shape may be fixed, by its author or by a stack
             present, renumbered = np.arange(nb_classes), y
-        context = Context(
-            nb_classes=len(present),
+        return Fitted(
+            self.load().fit(rows, renumbered, self.context(len(present), rng, device)), present, nb_classes
+        )
+
+    def context(self, nb_classes: int, rng: np.random.Generator, device: str) -> Context:
+        return Context(
+            nb_classes=nb_classes,
             params={**self.kind.defaults, **self.params},
             rng=rng,
             device=device,
             source=self.file.read_bytes() if self.file else b"",
             factory=self.name,
         )
-        return Fitted(self.load().fit(rows, renumbered, context), present, nb_classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +104,8 @@ class Fitted:
     def classes(self, rows: Rows) -> np.ndarray:
         if self.model is None or len(rows) == 0:
             return np.full(len(rows), self.present[0])
+        if self.model.best_classes:
+            return self.present[self.model.best_classes(rows)]
         return self.present[self.model.probabilities(rows).argmax(axis=1)]
 
 

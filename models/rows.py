@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from models.features import FEATURES, Featurizer
+from models.gpu import placed
+from pipeline.images import Array
 
 
 @dataclass(eq=False)
@@ -12,6 +14,7 @@ class Rows:
     x: np.ndarray = field(repr=False)
     featurizer: Featurizer | None  # None for a model that only ever reads the pixels
     known_features: np.ndarray | None = field(default=None, repr=False)
+    _placed: dict[str, Array] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -28,6 +31,12 @@ class Rows:
                 raise ValueError("This model must be registered with uses_features=True.")
             self.known_features = self.featurizer(self.x)
         return self.known_features
+
+    def features_on(self, device: str) -> Array:
+        """Copied to a GPU only once, however many teachers vote on them."""
+        if device not in self._placed:
+            self._placed[device] = placed(self.features, device)
+        return self._placed[device]
 
     @property
     def are_images(self) -> bool:

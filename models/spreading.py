@@ -5,8 +5,6 @@ import numpy as np
 from models.pool import Pool
 from pipeline.answers import Answers
 
-RETAINED = 0.99  # of a label's weight, at each step along the graph
-STEPS = 150
 # A class with more answers would flood its neighbours. Dividing by a class's whole mass (power 1)
 # stops that, but assumes classes of equal size; this holds up when they are not.
 MASS_POWER = 0.75
@@ -15,12 +13,9 @@ DOUBT = 0.01  # the mass that every class has, spread evenly, before any answer
 
 def spread(pool: Pool, answers: Answers) -> np.ndarray:
     """A score for each pool row and class. It is all zero in a part of the graph that no answer reaches."""
-    adjacency = pool.require_graph().adjacency
     seeds = np.zeros((len(pool.features), pool.nb_classes))
     seeds[answers.labelled()] = 1
-    scores = seeds
-    for _ in range(STEPS):
-        scores = RETAINED * (adjacency @ scores) + seeds
+    scores = pool.require_graph().diffused(seeds, int(seeds.sum()))
     return scores / np.maximum(scores.sum(axis=0), 1) ** MASS_POWER
 
 

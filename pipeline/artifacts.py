@@ -32,7 +32,7 @@ class Artifact:
 
     @contextlib.contextmanager
     def building(self, scratch: Path) -> Iterator[Path]:
-        """Yield the empty folder `scratch`, then publish what was written there. The caller holds a lock."""
+        """Yield the empty folder `scratch`, then publish what was written there. The first to finish wins."""
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
         try:
@@ -44,13 +44,15 @@ class Artifact:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _publish(self, scratch: Path, names: list[str]) -> None:
-        if self.folder.exists():
-            # File by file, so that anything a user put in the folder stays.
-            for name in names:
-                (scratch / name).replace(self / name)
-        else:
-            self.folder.parent.mkdir(parents=True, exist_ok=True)
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
             scratch.rename(self.folder)
+        except OSError:
+            if not self.folder.exists():
+                raise
+            # File by file, so that anything a user put in the folder stays.
+            for name in names if self.content() is None else []:
+                (scratch / name).replace(self / name)
 
     def _manifest(self, files: dict[str, str]) -> dict[str, object]:
         return {"format": MANIFEST_FORMAT, "key": self.key, "files": files, "content": digest_json(files)}

@@ -1,21 +1,40 @@
-"""Geometry on stacks of grey images."""
+"""Geometry on stacks of grey images, held by NumPy or by torch."""
+
+import sys
+from typing import Any
 
 import numpy as np
 
+Array = Any  # NumPy's or torch's
 
-def sample_bilinear(images: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+
+def library(array: Array) -> Any:
+    """The module whose functions suit this array, so that one formula serves the CPU and the GPU."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def framed(images: Array, before: int, after: int) -> Array:
+    """With a black border."""
+    xp, (count, height, width) = library(images), images.shape
+    border = before + after
+    padded = xp.zeros((count, height + border, width + border), dtype=xp.float32, device=images.device)
+    padded[:, before : before + height, before : before + width] = images
+    return padded
+
+
+def sample_bilinear(images: Array, rows: Array, columns: Array) -> Array:
     """Read image i at the fractional positions (rows[i], columns[i]); outside it is black."""
-    count, height, width = images.shape
-    padded = np.pad(images.astype(np.float32, copy=False), ((0, 0), (1, 2), (1, 2))).ravel()
+    xp, (count, height, width) = library(images), images.shape
+    padded = framed(images, 1, 2).ravel()
     stride = width + 3
-    rows = np.clip(rows + 1, 0, height + 1)
-    columns = np.clip(columns + 1, 0, width + 1)
-    top, left = np.floor(rows), np.floor(columns)
+    rows = xp.clip(rows + 1, 0, height + 1)
+    columns = xp.clip(columns + 1, 0, width + 1)
+    top, left = xp.floor(rows), xp.floor(columns)
     down, right = rows - top, columns - left
-    corner = (top * stride + left).astype(np.intp)
-    corner += (np.arange(count) * (height + 3) * stride)[:, None, None]
+    corner = xp.asarray(top * stride + left, dtype=xp.int64)
+    corner += (xp.arange(count, device=images.device) * (height + 3) * stride)[:, None, None]
 
-    def along_row(start: np.ndarray) -> np.ndarray:
+    def along_row(start: Array) -> Array:
         first = padded.take(start)
         return first + right * (padded[1:].take(start) - first)
 

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import luigi
-from filelock import FileLock
+from luigi.cmdline_parser import CmdlineParser
 
 from pipeline.artifacts import Artifact
+from pipeline.claims import claimed
 from pipeline.digests import digest_json
 from pipeline.errors import UserError
 from pipeline.files import make_private_folder
 from pipeline.ledger.journal import DamagedLedger
 from tasks import failures
+from tasks.cluster import is_central, join
 from tasks.flags.base import ArtifactFlags, Flags
 from tasks.terminal import say
 
@@ -25,6 +27,8 @@ class Task(Flags, luigi.Task):
         super().__init__(*args, **kwargs)
         with failures.usage_errors():
             self.check_flags()
+            if is_central() and _is_named_by_the_command(self):
+                join(self, leaves_output=not isinstance(self, Command))
 
     def finished(self) -> None:
         """Called when the task has run."""
@@ -38,6 +42,11 @@ class Task(Flags, luigi.Task):
 
     def show(self) -> None:
         """Tell the user the result, when this is the task that the command named."""
+
+
+def _is_named_by_the_command(task: Task) -> bool:
+    parser = CmdlineParser.get_instance()
+    return parser is not None and parser.known_args.root_task == task.task_family
 
 
 Task.event_handler(luigi.Event.SUCCESS)(lambda task: task.finished())
@@ -103,10 +112,10 @@ class Stage(ArtifactFlags, Task):
         artifact = self._artifact(inputs)
         if artifact is None:
             raise self._changed()
-        with self.lock(artifact.key):
+        with claimed(self._work_folder(), artifact.key) as scratch:
             # Luigi does not look again before run(), and another command may have been here since.
             if artifact.content() is None:
-                with artifact.building(self._work_folder() / artifact.key) as folder:
+                with artifact.building(scratch) as folder:
                     self.build(inputs, folder)
                     if self._artifact(self.inputs()) != artifact:
                         raise self._changed()
@@ -148,9 +157,6 @@ class Stage(ArtifactFlags, Task):
             raise self._changed()
         return inputs
 
-    def lock(self, name: str) -> FileLock:
-        return FileLock(self._work_folder() / f"{name}.lock")
-
     @functools.cached_property
     def _upstream(self) -> dict[str, "Stage"]:
         return self.upstream()
@@ -178,7 +184,8 @@ class LateStage(Stage):
     """A stage whose other inputs are scheduled only after the labels, so a refused run trains nothing."""
 
     def requires(self) -> list[luigi.Task]:
-        return [self._upstream["labels"]]
+        # A worker can run only the tasks that it scheduled itself, and just one would see them yielded.
+        return super().requires() if is_central() else [self._upstream["labels"]]
 
     def run(self) -> Iterator[list[luigi.Task]]:
         yield [stage for stage in self._upstream.values() if not stage.complete()]

@@ -2,10 +2,12 @@
 
 import os
 import sys
+import warnings
 
 import luigi
 from luigi.configuration import get_config
 
+from tasks.cluster import is_central
 from tasks.failures import install_failure_messages
 
 DEFAULTS = {
@@ -22,19 +24,30 @@ LOCAL_SCHEDULER_DEFAULTS = {
     ("core", "local_scheduler"): "true",
     ("scheduler", "retry_delay"): "-1",  # a failure ends the run; the user's rerun is the retry
 }
-SCHEDULER_OPTIONS = ("scheduler-host", "scheduler-port", "scheduler-url")
+CENTRAL_SCHEDULER_DEFAULTS = {
+    # Other workers' tasks would count as these. tasks.cluster judges by the final artifact instead.
+    ("retcode", "already_running"): "0",
+    ("retcode", "not_run"): "0",
+    ("retcode", "missing_data"): "0",
+    ("worker", "keep_alive"): "true",  # to take over from a worker that dies
+    ("worker", "wait_interval"): "0.25",
+    ("worker", "wait_jitter"): "0.25",
+    ("core", "rpc-retry-attempts"): "5",
+    ("core", "rpc-retry-wait"): "2",
+    ("core", "rpc-log-retries"): "false",
+}
 
 
 def configure_luigi() -> None:
-    defaults = dict(DEFAULTS)
-    if not _central_scheduler_is_named():
-        defaults |= LOCAL_SCHEDULER_DEFAULTS
+    defaults = DEFAULTS | (CENTRAL_SCHEDULER_DEFAULTS if is_central() else LOCAL_SCHEDULER_DEFAULTS)
     # A program that imports the tasks keeps Luigi's single process unless it asks for more.
     if is_command_line():
         defaults["core", "workers"] = str(_usable_cores())
         workers = luigi.interface.core.workers
         workers.always_in_help, workers.description = True, "Tasks to run at once (default: all cores)"
 
+    # Luigi reads its rpc options by another route, and then warns that nothing used them.
+    warnings.filterwarnings("ignore", "The configuration contains the parameter 'rpc_")
     config = get_config()
     for (section, option), value in defaults.items():
         if not config.has_option(section, option):
@@ -44,16 +57,6 @@ def configure_luigi() -> None:
 
 def is_command_line() -> bool:
     return "luigi.cmdline" in sys.modules
-
-
-def _central_scheduler_is_named() -> bool:
-    config = get_config()
-    in_config = any(
-        config.has_option("core", spelling)
-        for option in SCHEDULER_OPTIONS
-        for spelling in (option.replace("-", "_"), f"default-{option}")
-    )
-    return in_config or any(word.split("=")[0].removeprefix("--") in SCHEDULER_OPTIONS for word in sys.argv)
 
 
 def _usable_cores() -> int:

@@ -79,6 +79,7 @@ class LoadPrivateData(LoadStage):
 
 class ExtractFeatures(DataFlags, Stage):
     kind = "features"
+    format_version = 2
 
     def upstream(self) -> dict[str, Stage]:
         return {"public": self.clone(LoadPublicData)}
@@ -96,6 +97,7 @@ class ExtractFeatures(DataFlags, Stage):
 
 class BuildGraph(DataFlags, Stage):
     kind = "graph"
+    format_version = 2
     priority = 100  # the longest single task: start it before the teachers' batches
 
     def upstream(self) -> dict[str, Stage]:
@@ -105,8 +107,12 @@ class BuildGraph(DataFlags, Stage):
         from models.graph import PoolGraph
 
         progress("Linking similar rows of the public pool")
-        pool = load_pool(inputs, seed=0)
-        PoolGraph.of(pool.features, pool.nb_classes).save(folder)
+        features, public = (
+            PublicFeatures.load(inputs["features"].folder),
+            PublicData.load(inputs["public"].folder),
+        )
+        is_ordered = features.featurizer.is_whitened
+        PoolGraph.of(features.pool, len(public.classes), strongest_first=is_ordered).save(folder)
 
 
 def pool_stages(task: Task, *, with_graph: bool) -> dict[str, Stage]:

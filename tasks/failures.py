@@ -14,6 +14,7 @@ from luigi.cmdline_parser import CmdlineParser
 from luigi.task_register import TaskClassException
 
 from pipeline.errors import UserError
+from tasks.cluster import is_central
 from tasks.terminal import complain
 
 RESUME = "Finished stages are kept: run the same command to resume."
@@ -62,13 +63,17 @@ def _end_on_interrupt() -> None:
 
 
 def on_failure(task: luigi.Task, error: BaseException) -> None:
-    if isinstance(error, SystemExit):  # from usage_errors, which has said why
-        return
-    if not isinstance(error, EXPLAINED):
+    if isinstance(error, EXPLAINED):
+        complain(f"Error: {error}")
+    elif not isinstance(error, SystemExit):  # which comes from usage_errors, and that has said why
         complain(f"{task.task_family} failed. {RESUME}")
-        return
-    complain(f"Error: {error}")
-    # The other tasks would only repeat the message. SIGUSR1 tells Luigi's worker to start no more.
+    # Other tasks would only repeat the message, and luigid would offer this one again for ever.
+    if isinstance(error, EXPLAINED) or is_central():
+        _start_no_more_tasks()
+
+
+def _start_no_more_tasks() -> None:
+    """SIGUSR1 tells Luigi's worker so."""
     parent = multiprocessing.parent_process()
     if CmdlineParser.get_instance() and callable(signal.getsignal(signal.SIGUSR1)):
         if parent is None:
@@ -79,6 +84,8 @@ def on_failure(task: luigi.Task, error: BaseException) -> None:
 
 def on_process_failure(task: luigi.Task, _message: str) -> None:
     complain(f"The process running {task.task_family} was killed, perhaps for lack of memory. {RESUME}")
+    if is_central():
+        _start_no_more_tasks()
 
 
 def _shorten_failure(record: logging.LogRecord) -> bool:

@@ -19,6 +19,7 @@ from pipeline.ledger.journal import Record
 from pipeline.ledger.shelf import DataIdentity
 from pipeline.votes import VoteCounts
 from tasks.base import Inputs, Stage, Task
+from tasks.cluster import is_central
 from tasks.data import LoadPrivateData, LoadPublicData, load_pool, pool_stages
 from tasks.flags.pate import PateFlags
 from tasks.runs import RunStep
@@ -40,7 +41,8 @@ class LabelPublicData(RunStep, Stage):
         return {"private": self.clone(LoadPrivateData), "public": self.clone(LoadPublicData)}
 
     def requires(self) -> list[luigi.Task]:
-        return [self.clone(PrepareDraw)]
+        # With luigid, every worker lists the teachers, or only the one that ran the gate could help.
+        return [self.clone(PrepareDraw), *(self.draw_stages().values() if is_central() else [])]
 
     def key_parts(self, inputs: Inputs) -> Any:
         entries = self.drawing(inputs).stored_entries()
@@ -132,6 +134,11 @@ class PrepareDraw(PateFlags, Task):
 
     It yields, so Luigi runs it more than once. That is why it is apart from the task that draws noise.
     """
+
+    @property
+    def priority(self) -> int:  # type: ignore[override]
+        """With luigid it races the teachers, instead of scheduling them."""
+        return 200 if is_central() else 0
 
     def requires(self) -> list[Stage]:
         return list(self.clone(LabelPublicData).upstream().values())

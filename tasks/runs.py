@@ -18,7 +18,14 @@ from tasks.parameters import declared
 
 PARAMETERS = declared(PateFlags)
 PLACES = ("artifacts_dir", "ledger_dir", "device")  # they say where a run is, not which
-VOTE_FLAGS = {*declared(DataFlags), "nb_teachers", "teacher", "teacher_params", "seed"} - set(PLACES)
+VOTE_FLAGS = {
+    *declared(DataFlags),
+    "nb_teachers",
+    "teacher",
+    "teacher_params",
+    "teacher_batches",
+    "seed",
+} - set(PLACES)
 PATHS = ("data_dir", "ledger_dir", "private", "public", "test")
 
 

@@ -24,6 +24,7 @@ class TrainStudent(RunStep, LateStage):
     """
 
     kind = "release"
+    format_version = 2
     priority = 1
 
     def upstream(self) -> dict[str, Stage]:

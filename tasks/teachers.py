@@ -1,18 +1,19 @@
 """The private side: shards, teachers and their votes."""
 
+import functools
 import importlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from models.ensemble import Ensemble, read_ballots, teacher_batches
+from models.ensemble import Ensemble, read_ballots
 from models.features import PublicFeatures, features_module
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.files import read_json, write_json
 from pipeline.partition import Partition, partition
 from pipeline.votes import tally, teacher_accuracy
-from tasks.base import Inputs, Seen, Stage, contents
+from tasks.base import Built, Inputs, Seen, Stage, contents
 from tasks.data import ExtractFeatures, LoadPrivateData, LoadPublicData
 from tasks.flags.pate import PateFlags
 from tasks.parameters import integer
@@ -40,6 +41,7 @@ class PartitionData(RunStep, Stage):
 
 class TrainTeacherBatch(PateFlags, Stage):
     kind = "teachers"
+    format_version = 2
     part = integer(0, "Which batch of teachers")
 
     @property
@@ -47,7 +49,7 @@ class TrainTeacherBatch(PateFlags, Stage):
         return 50 - self.part
 
     def teachers(self) -> range:
-        return teacher_batches(self.nb_teachers)[self.part]
+        return self.batches()[self.part]
 
     def upstream(self) -> dict[str, Stage]:
         features = {"features": self.clone(ExtractFeatures)} if self.teacher_settings().uses_features else {}
@@ -60,7 +62,7 @@ class TrainTeacherBatch(PateFlags, Stage):
 
     def key_parts(self, inputs: Inputs) -> Any:
         # Only this batch's shards count, so that an edited row retrains its own batch and no other.
-        digests = read_json(inputs["shards"].folder / "digests.json")
+        digests = _shard_digests(inputs["shards"])
         public = {
             name: content for name, content in contents(inputs).items() if name in ("public", "features")
         }
@@ -93,9 +95,14 @@ class TrainTeacherBatch(PateFlags, Stage):
         progress("Training teachers", trained, self.nb_teachers)
 
 
+@functools.lru_cache(maxsize=4)
+def _shard_digests(shards: Built) -> list[str]:
+    return read_json(shards.folder / "digests.json")
+
+
 def batches_of(task: PateFlags) -> list[TrainTeacherBatch]:
     flags = {name: getattr(task, name) for name in PartitionData.get_param_names(include_significant=True)}
-    return [TrainTeacherBatch(**flags, part=part) for part in range(len(teacher_batches(task.nb_teachers)))]
+    return [TrainTeacherBatch(**flags, part=part) for part in range(len(task.batches()))]
 
 
 class TrainTeachers(RunStep):
@@ -105,7 +112,7 @@ class TrainTeachers(RunStep):
         return all(batch.complete() for batch in batches_of(self))
 
     def requires(self) -> list[TrainTeacherBatch]:
-        self.teacher_settings().learner.load()  # imported once here, instead of once in each forked batch
+        self.teacher_settings().learner.preload()
         importlib.import_module(features_module(self.features_name(), self.source().kind))
         return batches_of(self)
 

@@ -4,11 +4,14 @@ import multiprocessing
 import os
 import signal
 import time
+from pathlib import Path
 
 import tasks  # noqa: F401
 from models.ensemble import Ensemble
+from pipeline import claims
 from pipeline.artifacts import Artifact
 from pipeline.ledger import journal
+from tasks.teachers import TrainTeacherBatch
 
 FAULT, PLACE = os.environ.get("FAULT"), os.environ.get("FAULT_AT")
 
@@ -16,6 +19,14 @@ FAULT, PLACE = os.environ.get("FAULT"), os.environ.get("FAULT_AT")
 def strike():
     if FAULT == "raise":
         raise ArithmeticError("planted fault")
+    if FAULT == "stall":
+        os.killpg(0, signal.SIGSTOP)
+        return
+    if FAULT == "hold-then-kill":
+        Path("holding").touch()
+        while Path("holding").exists():
+            time.sleep(0.05)
+        os.killpg(0, signal.SIGKILL)
     if FAULT == "kill-worker":
         os.kill(os.getpid(), signal.SIGKILL)
     if FAULT == "kill-parent":
@@ -41,12 +52,17 @@ def entry_is_written(path):
     return any(b'"kind": "entry"' in record.read_bytes() for record in path.parent.glob("0*.json"))
 
 
-if FAULT == "spawn":
+claims.STALLED_SECONDS = 2
+if FAULT == "none":
+    pass
+elif FAULT == "spawn":
     multiprocessing.set_start_method("spawn", force=True)
 elif PLACE in ("before", "after_in_child", "after_in_parent"):
     os.register_at_fork(**{PLACE: strike})
 elif PLACE == "teacher":
     plant(Ensemble, "ballot", lambda self, teacher, x, y: teacher == 11)
+elif PLACE == "after-teachers":
+    plant(TrainTeacherBatch, "_show_progress", lambda self: self.part == 5)
 elif PLACE == "before-commit":
     plant(journal, "write_durably", lambda path, content, **_: b'"kind": "entry"' in content)
 elif PLACE == "after-commit":

@@ -11,7 +11,7 @@ import pytest
 from scipy.io import savemat
 from support import SHARED, digits, needs_shared, write_idx, write_split
 
-from pipeline.datasets import DataSettings, glyphs, open_source
+from pipeline.datasets import DataSettings, glyphs, official, open_source
 from pipeline.errors import UserError
 
 
@@ -216,3 +216,20 @@ def test_adult_gives_the_same_release_built_in_and_through_csv_files(space):
         == built_in
     )
     assert len(space.entries()) == 1
+
+
+@pytest.mark.parametrize(("split", "scored"), [("hard", 500), ("validation", 400)])
+def test_other_splits_take_the_pool_from_the_training_rows_and_have_their_own_ledger(
+    space, monkeypatch, split, scored
+):
+    monkeypatch.setattr(official, "VALIDATION_ROWS", 400)
+    mnist = source(space.folder / "data", split=split)
+    public = mnist.load_public()
+    private = mnist.load_private(public)
+    held_out = public.test_x if split == "validation" else public.test_x[:0]
+    np.testing.assert_array_equal(np.concatenate([public.pool, held_out, private.x]), space.x)
+
+    assert space.report(split=split)["test_rows"] == scored
+    assert [ledger.name for ledger in space.folder.glob("data/ledgers/[!.]*")] == [f"mnist-{split}"]
+    with pytest.raises(UserError, match="only 2,000 training rows"):
+        source(space.folder / "data", split=split, stdnt_share=2000).load_public()

@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from dp_accounting import get_epsilon_gaussian
+from filelock import FileLock
 from support import LUIGI, build, files_in, read_csv
 
 import tasks
@@ -149,7 +150,7 @@ def test_freeing_space_keeps_labels_releases_and_ledgers(space):
 
     assert build(tasks.FreeSpace(keep_run=True, dry_run=True))
     assert everything.items() <= files_in(space.folder).items()
-    with space.task("CountVotes").lock(in_use.name):
+    with FileLock(in_use.with_suffix(".lock")):
         assert build(tasks.FreeSpace(keep_run=True))
     assert (len(space.stamps("teachers")), abandoned.exists(), in_use.exists()) == (10, False, True)
     assert space.task(ledger_dir=ledgers).complete()

@@ -7,10 +7,11 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import kneighbors_graph
 from support import digits
 
-from models import graph, load_release
+from models import graph, load_release, neighbours
 from models.ensemble import Ensemble, teacher_batches
 from models.features import IMAGE_FEATURES, PublicFeatures, unit_rows
 from models.features.gradients import deskew
+from models.features.whitening import whitening
 from models.learner import Learner
 from models.learners import LEARNERS
 from models.pool import Pool
@@ -82,7 +83,7 @@ def test_features_are_finite_and_depend_on_their_own_row_only(name):
 def test_the_ridge_teacher_matches_scikit_learn(rows):
     x, queries = random_units(rows, 30), random_units(300, 30, seed=1)
     y = np.arange(rows) % 4
-    reference = Ridge(alpha=0.3 * x.var(axis=0).sum()).fit(x, np.eye(4)[y])
+    reference = Ridge(alpha=0.1 * x.var(axis=0).sum()).fit(x, np.eye(4)[y])
     np.testing.assert_array_equal(
         fit("ridge", x, y, 4).classes(rows_of(queries)), reference.predict(queries).argmax(axis=1)
     )
@@ -118,12 +119,38 @@ def test_batches_hold_every_teacher_once(count):
 
 
 def test_the_graph_matches_scikit_learn_across_blocks(monkeypatch):
-    monkeypatch.setattr(graph, "BLOCK_CELLS", 10_000)
+    monkeypatch.setattr(neighbours, "BLOCK_CELLS", 10_000)
     features = random_units(400, 8)
     links = kneighbors_graph(features, 10).toarray()
     np.testing.assert_array_equal(
         graph.PoolGraph.of(features, 2).adjacency.toarray() > 0, links + links.T > 0
     )
+
+
+def test_a_large_pool_finds_nearly_all_neighbours_with_work_in_step_with_its_size(monkeypatch):
+    monkeypatch.setattr(neighbours, "EXACT_ROWS", 0)
+    monkeypatch.setattr(neighbours, "LEAF_ROWS", 130)
+    exact, pairs = neighbours._exact, []
+    monkeypatch.setattr(neighbours, "_exact", lambda x, count: pairs.append(len(x) ** 2) or exact(x, count))
+    x = digits(2000, 0)[0]
+    features = PublicFeatures.of("strokes", GREY, x, x[:0]).pool
+    found = neighbours.nearest(features, 10)
+    truth = kneighbors_graph(features, 10).toarray()
+    assert np.take_along_axis(truth, found, axis=1).mean() > 0.9
+    assert all(len(set(row)) == 10 for row in found)
+
+    whole = sum(pairs)
+    pairs.clear()
+    neighbours.nearest(features[:500], 10)
+    assert whole == 4 * sum(pairs)
+
+
+def test_whitening_evens_out_strong_directions_and_leaves_faint_ones_faint():
+    spreads = np.array([10, 5, 0.01], dtype=np.float32)
+    x = np.random.default_rng(0).standard_normal((5000, 3), dtype=np.float32) * spreads
+    floor = 0.01 * np.sum(spreads**2)
+    expected = spreads * np.sqrt(floor / (spreads**2 + floor))
+    np.testing.assert_allclose((x @ whitening(x)).std(axis=0), expected, rtol=0.05)
 
 
 def test_diverse_queries_reach_a_rare_class_and_retry_a_refused_cluster():
@@ -200,7 +227,7 @@ def test_every_built_in_student_predicts_the_same_after_saving(tmp_path, name, p
     probabilities = load_release(tmp_path / "release").predict_proba(x)
     np.testing.assert_allclose(probabilities, model.probabilities(rows), atol=1e-4)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
-    assert not probabilities[:, 2].any()
+    assert probabilities[:, 2].max() <= (1e-3 if name == "cnn" else 0)
     assert np.mean(probabilities[kept].argmax(axis=1) == y[kept]) > 0.85
 
 

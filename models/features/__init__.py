@@ -11,9 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from models.features.whitening import whitening
 from pipeline.digests import digest_file, digest_json
 from pipeline.errors import UserError
 from pipeline.files import read_array, read_json, read_tensors, write_json, write_tensors
+from pipeline.images import Array, library
 from pipeline.reading.encodings import Encoding, Kind
 
 # Each module has `fit(name, pool, encoding)`, giving settings and tensors, and `transformer(featurizer)`.
@@ -23,6 +25,7 @@ FEATURES = {**IMAGE_FEATURES, **TABLE_FEATURES}
 BACKBONE = "models.features.backbone"
 HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
 BACKBONE_FILES = ("config.json", "model.safetensors")
+CHUNK_ROWS = 8192
 
 
 def features_module(name: str, kind: Kind) -> str:
@@ -48,8 +51,8 @@ def features_identity(name: str) -> str:
     return f"backbone-{digest_json([digest_file(Path(name) / file) for file in BACKBONE_FILES])[:32]}"
 
 
-def unit_rows(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
+def unit_rows(vectors: Array) -> Array:
+    return vectors / library(vectors).linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,16 +64,20 @@ class Featurizer:
     device: str = "auto"
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return (
-            self.centred(self._transform(x))
-            if len(x)
-            else np.empty((0, len(self.tensors["pool_mean"])), np.float32)
-        )
+        if len(x) == 0:
+            return self.centred(np.empty((0, len(self.tensors["pool_mean"])), np.float32))
+        return in_chunks(lambda chunk: self.centred(self._transform(chunk)), x, CHUNK_ROWS)
+
+    @property
+    def is_whitened(self) -> bool:
+        return "whitening" in self.tensors
 
     def centred(self, vectors: np.ndarray) -> np.ndarray:
         if self.name == "none":
             return vectors
         centred = vectors - self.tensors["pool_mean"]
+        if self.is_whitened:
+            centred = centred @ self.tensors["whitening"]
         return unit_rows(centred) if self.encoding.kind == "images" else centred
 
     def save(self, folder: Path) -> None:
@@ -112,6 +119,8 @@ class PublicFeatures:
         featurizer = Featurizer(features_identity(name), encoding, settings, tensors, device)
         vectors = featurizer._transform(pool)
         tensors["pool_mean"] = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+        if encoding.kind == "images" and name != "none":
+            tensors["whitening"] = whitening(vectors - tensors["pool_mean"])
         return cls(featurizer, featurizer.centred(vectors), featurizer(test))
 
     def save(self, folder: Path) -> None:

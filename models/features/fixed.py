@@ -8,9 +8,12 @@ import numpy as np
 
 from models.features import Featurizer, in_chunks, unit_rows
 from models.features.gradients import deskew, gradient_histograms, pooling
+from models.gpu import beside, fetched, placed, uses_gpu
+from pipeline.images import Array, library
 from pipeline.reading.encodings import Encoding
 
-CHUNK_PIXELS = 100_000
+CHUNK_PIXELS = 100_000  # to stay in the cache
+GPU_CHUNK_PIXELS = 2_000_000
 COLOUR_WEIGHT = 1.0
 
 
@@ -19,33 +22,35 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
 
 
 def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
-    formula, rows = (
-        FORMULAS[featurizer.name],
-        max(1, CHUNK_PIXELS // math.prod(featurizer.encoding.shape[:2])),
+    formula, device = FORMULAS[featurizer.name], featurizer.device
+    pixels = GPU_CHUNK_PIXELS if uses_gpu(device) else CHUNK_PIXELS
+    rows = max(1, pixels // math.prod(featurizer.encoding.shape[:2]))
+    return lambda images: in_chunks(
+        lambda chunk: fetched(formula(placed(chunk.astype(np.float32), device) / 255)), images, rows
     )
-    return lambda images: in_chunks(lambda chunk: formula(chunk.astype(np.float32) / 255), images, rows)
 
 
-def _edges(images: np.ndarray) -> np.ndarray:
+def _edges(images: Array) -> Array:
     return unit_rows(gradient_histograms(_grey(images)))
 
 
-def _edges_and_colour(images: np.ndarray) -> np.ndarray:
+def _edges_and_colour(images: Array) -> Array:
     """Edges alone cannot tell red from green, or dark from bright."""
-    count, height, width = images.shape[:3]
+    xp, (count, height, width) = library(images), images.shape[:3]
     down, across = (
-        weights / weights.sum(axis=1, keepdims=True) for weights in (pooling(height), pooling(width))
+        beside(weights / weights.sum(axis=1, keepdims=True), images)
+        for weights in (pooling(height), pooling(width))
     )
-    channels = np.moveaxis(images.reshape(count, height, width, -1), 3, 1)
-    colour = np.sqrt(down @ channels @ across.T).reshape(count, -1)
-    return np.hstack([_edges(images), colour * np.float32(COLOUR_WEIGHT / math.sqrt(colour.shape[1]))])
+    channels = xp.moveaxis(images.reshape(count, height, width, -1), 3, 1)
+    colour = xp.sqrt(down @ channels @ across.T).reshape(count, -1)
+    return xp.hstack([_edges(images), colour * (COLOUR_WEIGHT / math.sqrt(colour.shape[1]))])
 
 
-def _grey(images: np.ndarray) -> np.ndarray:
+def _grey(images: Array) -> Array:
     return images.mean(axis=3) if images.ndim == 4 else images
 
 
-FORMULAS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+FORMULAS: dict[str, Callable[[Array], Array]] = {
     "strokes": lambda images: _edges(deskew(_grey(images))),
     "gradients": _edges,
     "gradients-colour": _edges_and_colour,

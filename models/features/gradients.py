@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from pipeline.images import sample_bilinear
+from models.gpu import beside
+from pipeline.images import Array, framed, library, sample_bilinear
 
 ORIENTATIONS = 12
 GRID = 7
 
 
-def deskew(images: np.ndarray) -> np.ndarray:
+def deskew(images: Array) -> Array:
     """Centre each image on its ink, and shear it until the ink stands upright."""
     _, height, width = images.shape
-    rows, columns = np.arange(height, dtype=np.float32), np.arange(width, dtype=np.float32)
+    rows, columns = (beside(np.arange(side, dtype=np.float32), images) for side in (height, width))
     row_ink, row_moment = images.sum(axis=2), images @ columns
     ink = row_ink.sum(axis=1, keepdims=True) + 1e-6
     centre_row = (row_ink * rows).sum(axis=1, keepdims=True) / ink
@@ -26,29 +27,29 @@ def deskew(images: np.ndarray) -> np.ndarray:
     return sample_bilinear(images, source_rows, source_columns)
 
 
-def gradient_histograms(images: np.ndarray) -> np.ndarray:
-    count, height, width = images.shape
+def gradient_histograms(images: Array) -> Array:
+    xp, (count, height, width) = library(images), images.shape
     down, across = _sobel(images)
-    strength = np.sqrt(down**2 + across**2).ravel()
-    position = ((np.arctan2(down, across) / np.float32(np.pi) + 1) * (ORIENTATIONS / 2)).ravel()
+    strength = xp.sqrt(down**2 + across**2).ravel()
+    position = ((xp.arctan2(down, across) / np.pi + 1) * (ORIENTATIONS / 2)).ravel()
 
     # Each pixel's strength is shared between the two nearest orientations.
-    lower = np.floor(position)
+    lower = xp.floor(position)
     upper_share = strength * (position - lower)
-    bins = lower.astype(np.intp)
-    wrapped = np.arange(ORIENTATIONS + 2) % ORIENTATIONS
-    first_bin = np.arange(len(strength)) * ORIENTATIONS
-    histograms = np.zeros(len(strength) * ORIENTATIONS, dtype=np.float32)
+    bins = xp.asarray(lower, dtype=xp.int64)
+    wrapped = xp.arange(ORIENTATIONS + 2, device=images.device) % ORIENTATIONS
+    first_bin = xp.arange(len(strength), device=images.device) * ORIENTATIONS
+    histograms = xp.zeros(len(strength) * ORIENTATIONS, dtype=xp.float32, device=images.device)
     histograms[first_bin + wrapped[bins]] = strength - upper_share
     histograms[first_bin + wrapped[bins + 1]] = upper_share
 
-    by_row = pooling(height) @ histograms.reshape(count, height, width * ORIENTATIONS)
-    pooled = pooling(width) @ by_row.reshape(count, GRID, width, ORIENTATIONS)
-    return np.sqrt(pooled.reshape(count, -1))
+    by_row = beside(pooling(height), images) @ histograms.reshape(count, height, width * ORIENTATIONS)
+    pooled = beside(pooling(width), images) @ by_row.reshape(count, GRID, width, ORIENTATIONS)
+    return xp.sqrt(pooled.reshape(count, -1))
 
 
-def _sobel(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    padded = np.pad(images, ((0, 0), (1, 1), (1, 1)))
+def _sobel(images: Array) -> tuple[Array, Array]:
+    padded = framed(images, 1, 1)
     rise = padded[:, 2:] - padded[:, :-2]
     blurred = padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]
     return rise[:, :, :-2] + 2 * rise[:, :, 1:-1] + rise[:, :, 2:], blurred[:, :, 2:] - blurred[:, :, :-2]

@@ -42,6 +42,7 @@ class Exported:
 class Trained:
     probabilities: Probabilities
     export: Callable[[], Exported]
+    best_classes: Callable[[Rows], np.ndarray] | None = None  # a shortcut, where only the vote is needed
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,15 @@ class LearnerKind:
     defaults: dict[str, Any]
     takes_any: bool = False  # of its scikit-learn estimator's other parameters
     uses_features: bool = True
+    runs_on_gpu: bool = False
+    may_be_network: bool = False  # then it has `untrained(rows, context)`, and models every class
 
 
 NETWORK_TRAINING = {"epochs": 15, "learning_rate": 0.01, "batch_size": 32}
 LEARNERS = {
-    "ridge": LearnerKind("models.learners.ridge", {"alpha": 0.3}),
+    "ridge": LearnerKind("models.learners.ridge", {"alpha": 0.1}, runs_on_gpu=True),
     "kernel-ridge": LearnerKind(
-        "models.learners.kernel_ridge", {"alpha": 0.1, "gamma": 1.0, "landmarks": 1500}
+        "models.learners.kernel_ridge", {"alpha": 0.1, "gamma": 1.0, "landmarks": 3000}, runs_on_gpu=True
     ),
     "logistic": LearnerKind("models.learners.logistic", {"C": 3.0, "max_iter": 300}, takes_any=True),
     "random-forest": LearnerKind("models.learners.forest", {"n_estimators": 50}, takes_any=True),
@@ -70,9 +73,11 @@ LEARNERS = {
         {"hidden_layer_sizes": [64], "alpha": 0.1, "learning_rate_init": 0.01, "max_iter": 100},
         takes_any=True,
     ),
-    "cnn": LearnerKind("models.learners.cnn", NETWORK_TRAINING, uses_features=False),
+    "cnn": LearnerKind(
+        "models.learners.cnn", NETWORK_TRAINING, uses_features=False, runs_on_gpu=True, may_be_network=True
+    ),
 }
-OWN_FILE = LearnerKind("models.learners.own_file", {}, takes_any=True)
+OWN_FILE = LearnerKind("models.learners.own_file", {}, takes_any=True, may_be_network=True)
 RESTORERS = {
     "dense": "models.learners.dense",
     "kernel-ridge": "models.learners.kernel_ridge",

@@ -28,11 +28,14 @@ def network(input_shape: Sequence[int], nb_classes: int) -> nn.Module:
     return model.to(memory_format=torch.channels_last)
 
 
+def untrained(rows: Rows, context: Context) -> networks.Untrained:
+    with networks.seeded(context.seed()):
+        return networks.Untrained(network(networks.input_shape(rows.x), context.nb_classes), context.params)
+
+
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     settings = {"input_shape": networks.input_shape(rows.x), "nb_classes": context.nb_classes}
-    with networks.seeded(context.seed()):
-        model = network(networks.input_shape(rows.x), context.nb_classes)
-        networks.train(model, rows.x, y, context.params, context)
+    model = untrained(rows, context).train(rows.x, y, context)
     return Trained(
         _on_pixels(model, context.device), lambda: Exported("cnn", networks.weights_of(model), settings)
     )

@@ -3,9 +3,11 @@
 import numpy as np
 
 from models.features import in_chunks
+from models.gpu import beside, fetched, placed
 from models.learners import Context, Exported, Probabilities, Trained
 from models.learners.dense import from_scores, sharpness
 from models.rows import Rows
+from pipeline.images import Array, library
 
 CHUNK_ROWS = 2048
 
@@ -15,30 +17,31 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     landmarks = x[context.rng.permutation(len(x))[: params["landmarks"]]]
     # Relative to the rows' spread, so that one default suits features of any scale.
     gamma = params["gamma"] / (float(landmarks.var(axis=0).sum()) or 1)
+    marks = placed(landmarks, context.device)
+    xp = library(marks)
     # The small diagonal keeps this solvable when rows repeat.
-    normal = params["alpha"] * _kernel(landmarks, landmarks, gamma) + 1e-4 * np.eye(len(landmarks))
-    moments = np.zeros((len(landmarks), context.nb_classes))
+    diagonal = 1e-4 * xp.eye(len(marks), dtype=xp.float64, device=marks.device)
+    normal, moments = params["alpha"] * _kernel(marks, marks, gamma) + diagonal, 0
     for start in range(0, len(x), CHUNK_ROWS):
-        similarity = _kernel(x[start : start + CHUNK_ROWS], landmarks, gamma)
+        similarity = _kernel(beside(x[start : start + CHUNK_ROWS], marks), marks, gamma)
         normal += similarity.T @ similarity
-        moments += similarity.T @ np.eye(context.nb_classes)[y[start : start + CHUNK_ROWS]]
-    weights = sharpness(context.nb_classes) * np.linalg.solve(normal, moments)
+        moments += similarity.T @ beside(np.eye(context.nb_classes)[y[start : start + CHUNK_ROWS]], marks)
+    weights = sharpness(context.nb_classes) * fetched(xp.linalg.solve(normal, moments))
     exported = Exported("kernel-ridge", {"landmarks": landmarks, "weights": weights}, {"gamma": gamma})
-    return Trained(restore(exported), lambda: exported)
+    return Trained(restore(exported, context.device), lambda: exported)
 
 
 def restore(exported: Exported, device: str = "auto") -> Probabilities:
+    marks, weights = (placed(exported.tensors[name], device) for name in ("landmarks", "weights"))
+
     def scores(x: np.ndarray) -> np.ndarray:
-        return (
-            _kernel(x, exported.tensors["landmarks"], exported.settings["gamma"])
-            @ exported.tensors["weights"]
-        )
+        return fetched(_kernel(beside(x, marks), marks, exported.settings["gamma"]) @ weights)
 
     return lambda rows: from_scores(in_chunks(scores, rows.features, CHUNK_ROWS))
 
 
-def _kernel(x: np.ndarray, landmarks: np.ndarray, gamma: float) -> np.ndarray:
-    centre = landmarks.mean(axis=0)  # or unscaled features would lose their differences to rounding
+def _kernel(x: Array, landmarks: Array, gamma: float) -> Array:
+    xp, centre = library(x), landmarks.mean(axis=0)  # uncentred features would lose differences to rounding
     x, landmarks = x - centre, landmarks - centre
-    distances = np.sum(x**2, axis=1)[:, None] + np.sum(landmarks**2, axis=1) - 2 * (x @ landmarks.T)
-    return np.exp(-gamma * np.maximum(distances, 0)).astype(np.float64)
+    distances = (x**2).sum(axis=1)[:, None] + (landmarks**2).sum(axis=1) - 2 * (x @ landmarks.T)
+    return xp.asarray(xp.exp(-gamma * distances.clip(min=0)), dtype=xp.float64)

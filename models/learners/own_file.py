@@ -8,7 +8,7 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,22 +17,28 @@ from models.learners.dense import from_scores
 from models.rows import Rows
 from pipeline.errors import UserError
 
+if TYPE_CHECKING:
+    from models.learners.networks import Untrained
+
 # Fixed names: the user's may clash with a package (models.py), and a path must not reach a release.
 MODULE, SOURCE_FILE, PICKLE_FILE = "pate_user_model", "student_source.py", "student.pickle"
 
 
+def untrained(rows: Rows, context: Context) -> "Untrained | None":
+    """None if the factory makes an estimator."""
+    with _explained(context.factory):
+        model, _, training = _make(rows, context)
+        return _checked_network(model, training, rows, context) if _is_network(model) else None
+
+
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     with _explained(context.factory):
-        _seed_globals(context.seed())
-        factory = _load_factory(context.source, context.factory)
-        _seed_globals(context.seed())  # again, since the file may have imported torch or set a seed
-        arguments, training = _split_arguments(factory, rows, context)
-        model = factory(**arguments)
+        model, arguments, training = _make(rows, context)
         settings = {"factory": context.factory, "arguments": arguments, "nb_classes": context.nb_classes}
         if _is_network(model):
             from models.learners import networks
 
-            networks.train(model, rows.for_network, y, {**NETWORK_TRAINING, **training}, context)
+            _checked_network(model, training, rows, context).train(rows.for_network, y, context)
             stored, probabilities = {SOURCE_FILE: context.source}, networks.predictor(model, context.device)
             return Trained(
                 _explaining(probabilities, context.factory),
@@ -76,6 +82,23 @@ def restore(exported: Exported, device: str = "auto") -> Probabilities:
 def run_file(source: bytes, factory: str) -> None:
     with _explained(factory):
         _load_factory(source, factory)
+
+
+def _make(rows: Rows, context: Context) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """A fresh model, the arguments that made it, and the parameters left for a training loop."""
+    _seed_globals(context.seed())
+    factory = _load_factory(context.source, context.factory)
+    _seed_globals(context.seed())  # again, since the file may have imported torch or set a seed
+    arguments, training = _split_arguments(factory, rows, context)
+    return factory(**arguments), arguments, training
+
+
+def _checked_network(model: Any, training: dict[str, Any], rows: Rows, context: Context) -> "Untrained":
+    from models.learners.networks import Untrained
+
+    return Untrained.checked(
+        model, {**NETWORK_TRAINING, **training}, rows[:2].for_network, context.nb_classes
+    )
 
 
 def _load_factory(source: bytes, name: str) -> Any:

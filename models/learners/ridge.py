@@ -2,26 +2,30 @@
 
 import numpy as np
 
+from models.gpu import beside, fetched
 from models.learners import Context, Trained
 from models.learners.dense import export_layers, restore, sharpness
 from models.rows import Rows
+from pipeline.images import library
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
-    targets = np.eye(context.nb_classes, dtype=np.float32)[y]
+    features = rows.features_on(context.device)
+    xp, targets = library(features), beside(np.eye(context.nb_classes, dtype=np.float32)[y], features)
     # On images an intercept mostly fits the chance shares of the classes in a small shard.
-    centre, shares = (values.mean(axis=0) * (not rows.are_images) for values in (rows.features, targets))
-    x = rows.features - centre
+    centre, shares = (values.mean(axis=0) * (not rows.are_images) for values in (features, targets))
+    x = features - centre
     # Relative to the rows' size, so that one default suits features of any scale.
-    penalty = context.params["alpha"] * (float(np.mean(np.sum(x**2, axis=1))) or 1)
+    size = float((x**2).sum(axis=1).mean()) or 1
+    penalty = context.params["alpha"] * size * xp.eye(min(x.shape), dtype=xp.float32, device=x.device)
     if len(x) < x.shape[1]:
-        weights = x.T @ np.linalg.solve(
-            x @ x.T + penalty * np.eye(len(x), dtype=np.float32), targets - shares
-        )
+        weights = x.T @ xp.linalg.solve(x @ x.T + penalty, targets - shares)
     else:
-        weights = np.linalg.solve(
-            x.T @ x + penalty * np.eye(x.shape[1], dtype=np.float32), x.T @ (targets - shares)
-        )
-    scale = sharpness(context.nb_classes)
-    exported = export_layers([scale * weights], [scale * (shares - centre @ weights)])
-    return Trained(restore(exported), lambda: exported)
+        weights = xp.linalg.solve(x.T @ x + penalty, x.T @ (targets - shares))
+    biases, scale = shares - centre @ weights, sharpness(context.nb_classes)
+    exported = export_layers([scale * fetched(weights)], [scale * fetched(biases)])
+    return Trained(
+        restore(exported),
+        lambda: exported,
+        lambda queries: fetched((queries.features_on(context.device) @ weights + biases).argmax(axis=1)),
+    )

@@ -46,11 +46,13 @@ class ClusterSelector:
         return unasked[first[labels_held[open_clusters] == labels_held[open_clusters].min()]]
 
 
-def selector(pool: Pool, nb_answers: int) -> ClusterSelector:
+def positions(pool: Pool, nb_answers: int) -> np.ndarray:
+    """Where rows lie, for clustering. Smoothing along the graph draws the images of a class together."""
     if not pool.rows.are_images:
-        return ClusterSelector.of(pool.features, nb_answers, pool.seed)
-    # With few clusters, the finer eigenvectors would split classes before all classes are apart.
-    dimensions = max(2 * pool.nb_classes, 3 * nb_answers // 4)
-    return ClusterSelector.of(
-        unit_rows(pool.require_graph().embedding[:, :dimensions]), nb_answers, pool.seed
-    )
+        return pool.features
+    graph = pool.require_graph()
+    return unit_rows(graph.diffused(graph.embedding, nb_answers))
+
+
+def selector(pool: Pool, nb_answers: int) -> ClusterSelector:
+    return ClusterSelector.of(positions(pool, nb_answers), nb_answers, pool.seed)

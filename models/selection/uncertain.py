@@ -10,13 +10,20 @@ from models.selection import diverse
 from pipeline.answers import Answers
 
 FIRST_SHARE = 0.2  # of the answers, spent on typical rows
+FIRST_PER_CLASS, FIRST_PER_IMAGE_CLASS = 2, 6  # a class of images has several looks, each needing a label
 ROUNDS = 12
 SHORTLIST = 5  # times a round's size, from which unlike rows are picked
+# An answer spreads to the images around it, so it must be typical of a doubtful region, not its oddest row.
+IMAGE_SHORTLIST_SHARE = 0.15
 
 
 def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
-    first = min(nb_answers, max(2 * pool.nb_classes, round(FIRST_SHARE * nb_answers)))
-    typical, size = diverse.selector(pool, first), max(2, nb_answers // ROUNDS)
+    are_images = pool.rows.are_images
+    fewest = (FIRST_PER_IMAGE_CLASS if are_images else FIRST_PER_CLASS) * pool.nb_classes
+    first, size = min(nb_answers, max(fewest, round(FIRST_SHARE * nb_answers))), max(2, nb_answers // ROUNDS)
+    points = diverse.positions(pool, first)
+    typical = diverse.ClusterSelector.of(points, first, pool.seed)
+    listed = max(SHORTLIST * size, round(are_images * IMAGE_SHORTLIST_SHARE * len(points)))
 
     def next_rows(answers: Answers) -> np.ndarray:
         labelled, labels = answers.labelled()
@@ -26,8 +33,8 @@ def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
         if len(np.unique(labels)) == 1:
             return _outliers(pool, unasked, answers.rows, size)
         ranked = np.sort(beliefs(pool, answers)[unasked], axis=1)
-        shortlist = unasked[np.argsort(ranked[:, -1] - ranked[:, -2], kind="stable")[: SHORTLIST * size]]
-        return shortlist[diverse.ClusterSelector.of(pool.features[shortlist], size, pool.seed)(Answers())]
+        shortlist = unasked[np.argsort(ranked[:, -1] - ranked[:, -2], kind="stable")[:listed]]
+        return shortlist[diverse.ClusterSelector.of(points[shortlist], size, pool.seed)(Answers())]
 
     return next_rows
 

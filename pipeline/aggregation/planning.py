@@ -45,7 +45,7 @@ def plan_mechanism(
         if (getattr(request, name) or 0) > sizes.pool_rows:
             raise UserError(
                 f"{flag(name)} is {getattr(request, name):,}, but the public pool has only "
-                f"{sizes.pool_rows:,} rows. Lower it, or enlarge the pool with --stdnt-share."
+                f"{sizes.pool_rows:,} rows. Lower it, or use a larger pool."
             )
     if request.epsilon is None:
         return aggregator.as_stated(request)

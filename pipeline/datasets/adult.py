@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline.datasets.base import Announce, PrivateData, PublicData
-from pipeline.datasets.official import Official
+from pipeline.datasets.official import Labelled, Official
 from pipeline.reading.base import Input
 from pipeline.reading.classes import match_labels
-from pipeline.reading.encodings import Kind
+from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.options import ReadOptions, Roles
 
 HEADER = (
@@ -44,16 +43,13 @@ class Adult(Official):
         for name in self.private_files + self.public_files:
             download_url(self.url + name, scratch)
 
-    def load_public(self, announce: Announce = print) -> PublicData:
-        (path,) = self.paths(self.public_files)
-        encoding = _table(path, self.settings.stdnt_share or self.default_pool_rows).infer(ROLES)
-        loaded = _table(path).read(encoding, ROLES, labelled=True)
-        y, share = match_labels(loaded, self.classes, drop_unknown=False), self.pool_rows(len(loaded.x))
-        return PublicData(loaded.x[:share], loaded.x[share:], y[share:], self.classes, encoding)
+    def encoding(self, files: tuple[str, ...], pool_rows: int) -> Encoding:
+        return _table(self.paths(files)[0], pool_rows).infer(ROLES)
 
-    def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
-        loaded = _table(self.paths(self.private_files)[0]).read(public.encoding, ROLES, labelled=True)
-        return PrivateData.of(loaded.x, match_labels(loaded, self.classes, drop_unknown=False))
+    def labelled(self, files: tuple[str, ...], encoding: Encoding | None) -> Labelled:
+        assert encoding is not None
+        loaded = _table(self.paths(files)[0]).read(encoding, ROLES, labelled=True)
+        return loaded.x, match_labels(loaded, self.classes, drop_unknown=False)
 
 
 def _table(path: Path, first_rows: int | None = None) -> Input:

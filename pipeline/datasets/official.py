@@ -11,12 +11,16 @@ import numpy as np
 from pipeline.datasets.base import Announce, PrivateData, PublicData, Source
 from pipeline.digests import digest_file
 from pipeline.errors import UserError
+from pipeline.reading.encodings import Encoding
 
 TIMEOUT_SECONDS = 30
+VALIDATION_ROWS = 5000
+
+Labelled = tuple[np.ndarray, np.ndarray]
 
 
 class Official(Source):
-    """The training rows are private; the test rows are split into the pool and the scored rows."""
+    """Its training rows and its test rows, shared out as `--split` says."""
 
     private_files: ClassVar[tuple[str, ...]]
     public_files: ClassVar[tuple[str, ...]]
@@ -28,6 +32,50 @@ class Official(Source):
     def download(self, scratch: str) -> None:
         """Put the files anywhere below this folder."""
 
+    @abstractmethod
+    def labelled(self, files: tuple[str, ...], encoding: Encoding | None) -> Labelled:
+        """All the rows of the training files or the test files."""
+
+    def encoding(self, files: tuple[str, ...], pool_rows: int) -> Encoding | None:
+        """What a table's pool rows say about its columns."""
+        return None
+
+    @property
+    def name(self) -> str:
+        """A split that publishes training rows must not share a ledger with one that protects them."""
+        return super().name if self.settings.split == "paper" else f"{super().name}-{self.settings.split}"
+
+    def load_public(self, announce: Announce = print) -> PublicData:
+        split, share = self.settings.split, self._pool_rows
+        files = self.public_files if split == "paper" else self.private_files
+        encoding = self.encoding(files, share)
+        x, y = self.labelled(files, encoding)
+        if self._public_rows + (split != "paper") > len(x):
+            side = "test" if split == "paper" else "training"
+            raise UserError(
+                f"--stdnt-share is {share:,}, but {super().name} has only {len(x):,} {side} rows. Lower it."
+            )
+        scored = slice(share, None if split == "paper" else self._public_rows)
+        test_x, test_y = (
+            self.labelled(self.public_files, encoding) if split == "hard" else (x[scored], y[scored])
+        )
+        encoding = encoding or Encoding(kind="images", shape=x.shape[1:])
+        return PublicData(x[:share], test_x, test_y.astype(np.int64), self.classes, encoding)
+
+    def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
+        x, y = self.labelled(self.private_files, public.encoding if self.kind == "table" else None)
+        first = 0 if self.settings.split == "paper" else self._public_rows
+        return PrivateData.of(x[first:], y[first:])
+
+    @property
+    def _pool_rows(self) -> int:
+        return self.settings.stdnt_share or self.default_pool_rows
+
+    @property
+    def _public_rows(self) -> int:
+        """Taken from the front of the file that holds the pool."""
+        return self._pool_rows + VALIDATION_ROWS * (self.settings.split == "validation")
+
     def spellings(self, name: str) -> list[str]:
         return [name]
 
@@ -36,7 +84,7 @@ class Official(Source):
 
     def fetch(self) -> None:
         """An interrupted download leaves no file half written."""
-        folder, names = self.settings.data_dir / self.name, self.private_files + self.public_files
+        folder, names = self.settings.data_dir / super().name, self.private_files + self.public_files
         earlier_timeout = socket.getdefaulttimeout()
         # torchvision sets no timeout, and would hang behind a firewall that drops packets.
         socket.setdefaulttimeout(TIMEOUT_SECONDS)
@@ -49,7 +97,7 @@ class Official(Source):
                         next(Path(scratch).rglob(name)).replace(folder / name)
         except (OSError, RuntimeError) as error:
             raise UserError(
-                f"Could not download {self.name} ({str(error).strip().splitlines()[-1]}).\n"
+                f"Could not download {folder.name} ({str(error).strip().splitlines()[-1]}).\n"
                 f"Put {', '.join(names)} in {folder.absolute()}, "
                 f"or point --data-dir at a folder that holds {folder.name}/."
             ) from error
@@ -57,19 +105,16 @@ class Official(Source):
             socket.setdefaulttimeout(earlier_timeout)
 
     def private_fingerprint(self) -> Any:
-        return [digest_file(path) for path in self.paths(self.private_files)]
+        files = [digest_file(path) for path in self.paths(self.private_files)]
+        return files if self.settings.split == "paper" else [files, self._public_rows]
 
     def public_fingerprint(self) -> Any:
-        share = self.settings.stdnt_share or self.default_pool_rows
-        return [[digest_file(path) for path in self.paths(self.public_files)], share, self.classes]
-
-    def pool_rows(self, test_rows: int) -> int:
-        share = self.settings.stdnt_share or self.default_pool_rows
-        if share > test_rows:
-            raise UserError(
-                f"--stdnt-share is {share:,}, but {self.name} has only {test_rows:,} test rows. Lower it."
-            )
-        return share
+        parts = [[digest_file(path) for path in self.paths(self.public_files)], self._pool_rows, self.classes]
+        return (
+            parts
+            if self.settings.split == "paper"
+            else [*parts, self.settings.split, self.private_fingerprint()]
+        )
 
     def paths(self, names: tuple[str, ...]) -> list[Path]:
         files = self._files()
@@ -80,7 +125,7 @@ class Official(Source):
     def _files(self) -> dict[str, Path] | None:
         """All from one folder, so that two copies are never mixed."""
         root, names = self.settings.data_dir, self.private_files + self.public_files
-        for layout in (self.name, *self.other_folders):
+        for layout in (super().name, *self.other_folders):
             folder = root / layout
             # Data sets can share file names, so --data-dir itself counts only if it is named for this one.
             for candidate in (
@@ -102,16 +147,8 @@ class OfficialImages(Official):
     @abstractmethod
     def read(self, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]: ...
 
-    def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
-        return PrivateData.of(*self._checked(self.private_files))
-
-    def load_public(self, announce: Announce = print) -> PublicData:
-        x, y = self._checked(self.public_files)
-        share = self.pool_rows(len(x))
-        return PublicData.of_images(x[:share], x[share:], y[share:], self.classes)
-
-    def _checked(self, names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-        paths = self.paths(names)
+    def labelled(self, files: tuple[str, ...], encoding: Encoding | None) -> Labelled:
+        paths = self.paths(files)
         x, y = self.read(paths)
         if len(x) != len(y):
             raise UserError(

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.errors import UserError, check_between
+from pipeline.errors import UserError, check_between, check_choice
 from pipeline.reading.options import ReadOptions, Roles
 
 MAX_POOL_ROWS = 200_000
+SPLITS = ("paper", "hard", "validation")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,12 +34,16 @@ class DataSettings:
     dataset: str | None = None
     data_dir: Path = Path("data")
     stdnt_share: int | None = None
+    split: str = "paper"
     glyph_rows: int | None = None
     glyph_classes: int | None = None
     files: OwnFiles | None = None
 
     def __post_init__(self) -> None:
         check_between("--stdnt-share", self.stdnt_share, 2, MAX_POOL_ROWS)
+        check_choice("--split", self.split, SPLITS)
+        if self.split != "paper" and (self.files or self.dataset in (None, "glyphs")):
+            raise UserError("--split applies to the published data sets, such as mnist. Leave it out.")
         if self.files and (self.dataset or self.stdnt_share):
             raise UserError(
                 "--dataset and --stdnt-share are for the built-in data. Leave them out with --private."

@@ -76,7 +76,10 @@ class OwnFileFlags(ReadFlags):
 class DataFlags(OwnFileFlags, DeviceFlags, ArtifactFlags):
     dataset = choice(None, f"One of {', '.join(DATASETS)} (default: glyphs, unless --private is given)")
     data_dir = path("data", "Folder that holds the data set's files, or receives the download")
-    stdnt_share = integer(None, "Test rows that form the public pool (default: 9000; svhn 10000; adult 4999)")
+    stdnt_share = integer(None, "Rows that form the public pool (default: 9000; svhn 10000; adult 4999)")
+    split = choice(
+        "paper", "paper takes the pool from the test rows; hard and validation, from the training rows"
+    )
     glyph_rows = integer(None, "Private images in the glyphs data set (default: 60000)")
     glyph_classes = integer(None, "Classes in the glyphs data set (default: 10)")
     features = text(None, f"One of {', '.join(FEATURES)}, or a timm backbone (default: suits the data)")
@@ -87,6 +90,7 @@ class DataFlags(OwnFileFlags, DeviceFlags, ArtifactFlags):
             dataset=self.dataset,
             data_dir=Path(self.data_dir),
             stdnt_share=self.stdnt_share,
+            split=self.split,
             glyph_rows=self.glyph_rows,
             glyph_classes=self.glyph_classes,
             files=self.own_files(usual_image_size=224 if has_backbone else 64),

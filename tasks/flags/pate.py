@@ -3,13 +3,16 @@
 from typing import Any
 
 from models.asker import uses_features
+from models.ensemble import GPU_BATCHES, MAX_BATCHES, USUAL_BATCHES, teacher_batches
 from models.features import features_identity
+from models.gpu import uses_gpu
 from models.learner import Learner
 from models.learners import LEARNERS
 from models.selection import SELECTIONS
 from models.settings import Defaults, StudentSettings, TeacherSettings, check_suits
 from pipeline.errors import check_between, check_choice
 from pipeline.reading.options import fold_name
+from tasks.cluster import is_central
 from tasks.flags.data import DataFlags
 from tasks.flags.privacy import LedgerFlags, MechanismFlags
 from tasks.parameters import choice, integer, switch, text
@@ -23,6 +26,7 @@ class PateFlags(DataFlags, MechanismFlags, LedgerFlags):
     nb_teachers = integer(250, "Number of teachers")
     teacher = text(None, f"{MODEL_CHOICES} (default: ridge for images, else logistic)")
     teacher_params = text(None, "The teachers' hyperparameters, such as C=5,class_weight=balanced")
+    teacher_batches = integer(None, "Tasks among which the teachers are shared (default: 16, or 2 on a GPU)")
     student = text(
         None,
         f"{MODEL_CHOICES}, semi-supervised or supervised (default: semi-supervised for images, "
@@ -53,6 +57,15 @@ class PateFlags(DataFlags, MechanismFlags, LedgerFlags):
             device=self.device,
         )
 
+    def batches(self) -> list[range]:
+        # Across machines, all workers must agree on the batches, whichever of them has a GPU.
+        on_gpu = (
+            uses_gpu(self.device) and self.teacher_settings().learner.kind.runs_on_gpu and not is_central()
+        )
+        return teacher_batches(
+            self.nb_teachers, self.teacher_batches or (GPU_BATCHES if on_gpu else USUAL_BATCHES)
+        )
+
     def student_settings(self) -> StudentSettings:
         return StudentSettings.parse(self.student, self.student_params, self.student_rows, self.source().kind)
 
@@ -79,4 +92,5 @@ class PateFlags(DataFlags, MechanismFlags, LedgerFlags):
         self.teacher_settings()
         self.student_settings()
         check_choice("--select", self.selection(), SELECTIONS)
+        check_between("--teacher-batches", self.teacher_batches, 1, MAX_BATCHES)
         check_between("--draw", self.draw, 0)

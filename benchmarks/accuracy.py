@@ -1,0 +1,62 @@
+"""Accuracy for the budget, through the real command and with real noise."""
+
+import functools
+import sys
+from pathlib import Path
+
+import numpy as np
+from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
+
+from models.features import PublicFeatures
+from models.rows import Rows
+from tasks import RunPATE
+
+SETTINGS = [
+    ("mnist", "paper", "--epsilon 1"),
+    ("mnist", "paper", "--epsilon 0.5"),
+    ("mnist", "paper", "--nb-teachers 2500 --epsilon 0.1"),
+    ("mnist", "hard", "--epsilon 1"),
+    ("fashion-mnist", "paper", "--epsilon 1"),
+    ("fashion-mnist", "paper", "--epsilon 3"),
+    ("fashion-mnist", "hard", "--epsilon 1"),
+    ("fashion-mnist", "hard", "--epsilon 3"),
+    ("adult", "paper", "--epsilon 1"),
+    ("adult", "paper", "--epsilon 1.9"),
+]
+
+
+@functools.cache
+def non_private_accuracy(data_dir: Path, dataset: str, split: str) -> float:
+    """The default student's model, fitted to all the private rows and their true labels."""
+    run = RunPATE(dataset=dataset, split=split, data_dir=data_dir)
+    public = run.source().load_public()
+    private = run.source().load_private(public)
+    features = PublicFeatures.of(run.features_name(), public.encoding, public.pool, public.test_x)
+    model = run.student_settings().learner.fit(
+        Rows(private.x, features.featurizer), private.y, len(public.classes), np.random.default_rng(0)
+    )
+    return float(
+        np.mean(model.classes(Rows(public.test_x, features.featurizer, features.test)) == public.test_y)
+    )
+
+
+def main(data_dir: Path, draws: int) -> None:
+    print_header("Data", "Split", "Flags", "Answers", "Median", "Worst draw", "Non-private")
+    for dataset, split, flags in SETTINGS:
+        with fresh_folder() as folder:
+            for draw in range(draws):
+                luigi(
+                    f"RunPATE --dataset {dataset} --split {split} {flags} --draw {draw}",
+                    folder,
+                    "--data-dir",
+                    data_dir,
+                )
+            print_row(
+                *(dataset, split, f"`{flags}`", round(np.median(values(folder, "queries_answered")))),
+                *median_and_worst(values(folder, "accuracy")),
+                f"{non_private_accuracy(data_dir, dataset, split):.2%}",
+            )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,0 +1,37 @@
+"""Every benchmark, printed as the tables of docs/results.md.
+
+python benchmarks/run.py [--data-dir DIR] [--draws 5] [name ...]
+"""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+from commands import HERE
+
+NAMES = ("accuracy", "aggregators", "speed", "scale", "tables", "sanitize", "forecasts")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(NAMES)} (default: all)")
+    parser.add_argument("--data-dir", type=Path, default=Path("data"))
+    parser.add_argument("--draws", type=int, default=5)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(NAMES):
+        parser.error(f"there is no benchmark named {unknown.pop()}")
+
+    print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for name in options.names or NAMES:
+        print(f"\n## {name}\n", flush=True)
+        # Each in its own process, since a child's peak memory starts from its parent's.
+        subprocess.run(
+            [sys.executable, HERE / f"{name}.py", options.data_dir.absolute(), str(options.draws)], check=True
+        )
+
+
+if __name__ == "__main__":
+    main()

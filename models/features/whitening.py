@@ -1,0 +1,18 @@
+"""Evening out the directions in which the public pool varies.
+
+A few directions, such as overall brightness, would otherwise decide every distance, and a teacher with
+a small shard could not learn to look past them.
+"""
+
+import numpy as np
+
+MAX_DIRECTIONS = 256
+FLOOR = 0.01  # of the total variance, added to each direction's so that faint ones stay faint
+
+
+def whitening(centred: np.ndarray) -> np.ndarray:
+    """Features x directions, from the strongest direction down."""
+    variances, directions = np.linalg.eigh((centred.T @ centred).astype(np.float64))
+    floor = FLOOR * variances.sum() or 1
+    scaled = directions * np.sqrt(floor / (variances + floor))
+    return np.ascontiguousarray(scaled[:, ::-1][:, :MAX_DIRECTIONS], dtype=np.float32)

@@ -1,0 +1,84 @@
+"""Many networks of one shape, trained at once as a single batched model. It pays on a GPU.
+
+No network's rows may move another's weights, even by a rounding error. So every tensor's shape comes from
+the settings alone, and a network whose course has ended is left untouched while the others go on.
+"""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+from torch.func import functional_call, stack_module_state
+
+from models.device import as_input
+from models.features import in_chunks
+from models.learners.course import Course, picked
+from models.learners.networks import class_scores
+
+BETAS, TINY = (0.9, 0.999), 1e-8  # Adam's, as in torch
+PREDICT_VALUES = 20_000_000  # of input, over all the networks, in one pass
+
+
+class Stack:
+    def __init__(self, models: Sequence[nn.Module], device: torch.device) -> None:
+        self.size, self.device = len(models), device
+        self.weights, self.buffers = stack_module_state([model.to(device).train() for model in models])
+        self._skeleton = copy.deepcopy(models[0])
+
+    def train(self, x: np.ndarray, y: np.ndarray, courses: Sequence[Course]) -> None:
+        """Each course picks only its own network's rows of `x`."""
+        steps = max(len(course.rates) for course in courses)
+        padded_picks = [np.resize(course.picks, (steps, *course.picks.shape[1:])) for course in courses]
+        padded_rates = [np.pad(course.rates, (0, steps - len(course.rates))) for course in courses]
+        rows, labels, picks, rates = (
+            torch.tensor(values, device=self.device)
+            for values in (
+                x,
+                y,
+                np.stack(padded_picks, axis=1),
+                np.stack(padded_rates, axis=1, dtype=np.float32),
+            )
+        )
+        learned = [weight for weight in self.weights.values() if weight.requires_grad]
+        moments = [(torch.zeros_like(weight), torch.zeros_like(weight)) for weight in learned]
+        self._skeleton.train()
+        for step, (batches, rate) in enumerate(zip(picks, rates, strict=True), start=1):
+            earlier = [buffer.clone() for buffer in self.buffers.values()]
+            scores = self._scores(picked(rows, batches.flatten(0, 1)).unflatten(0, batches.shape[:2]), 0)
+            losses = nn.functional.cross_entropy(scores.mT, labels[batches[:, :, 0]], reduction="none")
+            gradients = torch.autograd.grad(losses.mean(dim=1).sum(), learned, materialize_grads=True)
+            with torch.no_grad():
+                for weight, gradient, (first, second) in zip(learned, gradients, moments, strict=True):
+                    first.lerp_(gradient, 1 - BETAS[0])
+                    second.lerp_(gradient.square(), 1 - BETAS[1])
+                    move = first / (1 - BETAS[0] ** step) / ((second / (1 - BETAS[1] ** step)).sqrt() + TINY)
+                    weight -= torch.where(_each(rate, move) > 0, _each(rate, move) * move, 0)
+                for buffer, before in zip(self.buffers.values(), earlier, strict=True):
+                    buffer.copy_(torch.where(_each(rate, buffer) > 0, buffer, before))
+
+    @torch.no_grad()
+    def classes(self, x: np.ndarray) -> np.ndarray:
+        """Networks x rows."""
+        self._skeleton.eval()
+        if len(x) == 0:
+            return np.empty((self.size, 0), dtype=np.int64)
+
+        def best(chunk: np.ndarray) -> np.ndarray:
+            return self._scores(as_input(chunk, self.device), None).argmax(dim=2).T.cpu().numpy()
+
+        return in_chunks(best, x, max(1, PREDICT_VALUES // (self.size * x[0].size))).T
+
+    def _scores(self, inputs: torch.Tensor, network_axis: int | None) -> torch.Tensor:
+        def run(weights: dict, buffers: dict, batch: torch.Tensor) -> torch.Tensor:
+            return class_scores(functional_call(self._skeleton, (weights, buffers), (batch,)))
+
+        return torch.vmap(run, (0, 0, network_axis), randomness="different")(
+            self.weights, self.buffers, inputs
+        )
+
+
+def _each(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """One value for each network, shaped to broadcast over its part of a stacked tensor."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
