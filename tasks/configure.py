@@ -32,9 +32,9 @@ CENTRAL_SCHEDULER_DEFAULTS = {
     ("worker", "keep_alive"): "true",  # to take over from a worker that dies
     ("worker", "wait_interval"): "0.25",
     ("worker", "wait_jitter"): "0.25",
-    ("core", "rpc-retry-attempts"): "5",
-    ("core", "rpc-retry-wait"): "2",
-    ("core", "rpc-log-retries"): "false",
+    ("core", "rpc_retry_attempts"): "5",
+    ("core", "rpc_retry_wait"): "2",
+    ("core", "rpc_log_retries"): "false",
 }
 
 

@@ -14,6 +14,7 @@ import luigi
 import numpy as np
 import pandas as pd
 import pytest
+from forked import as_luigi
 
 import tasks
 from pipeline.datasets import glyphs
@@ -122,16 +123,18 @@ class Workspace:
     def report(self, **flags):
         return json.loads((self.run(**flags) / "report.json").read_text())
 
-    def start(self, task="RunPATE", *, module="tasks", env=None, defaults=None, **flags):
+    def start(self, task="RunPATE", *, module="tasks", env=None, defaults=None, fresh=False, **flags):
         words = [LUIGI, "--module", module, task]
         for flag, value in {**(self.defaults if defaults is None else defaults), **flags}.items():
             if value is not None:
                 words += ["--" + flag.replace("_", "-"), *([] if value is True else [str(value)])]
         helpers = {} if module == "tasks" else {"PYTHONPATH": str(TESTS)}
+        environment = {**os.environ, **helpers, **(env or {})}
         return subprocess.Popen(
             words,
             cwd=self.folder,
-            env={**os.environ, **helpers, **(env or {})},
+            env=environment,
+            preexec_fn=None if fresh else as_luigi(words, environment),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -18,7 +18,7 @@ from pipeline.tables import write_csv
 
 
 def test_the_bare_command_and_its_rerun(space):
-    status, output = space.command(defaults={"nb_teachers": 250})
+    status, output = space.command(fresh=True, defaults={"nb_teachers": 250})
     assert status == 0, output
     (release,) = space.releases()
     report = json.loads((release / "report.json").read_text())
@@ -27,7 +27,9 @@ def test_the_bare_command_and_its_rerun(space):
     assert "Training teachers: 250/250" in output
     assert not any(noise in output for noise in ("DEBUG", "INFO", "Warning", "====="))
 
-    status, again = space.command(defaults={"nb_teachers": 250}, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    status, again = space.command(
+        fresh=True, defaults={"nb_teachers": 250}, env={"PYTHONPROFILEIMPORTTIME": "1"}
+    )
     assert status == 0
     assert "no new charge" in again
     imported = {line.split("|")[-1].strip() for line in again.splitlines()}

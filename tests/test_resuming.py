@@ -106,7 +106,9 @@ def test_ctrl_c_while_a_worker_is_being_forked_ends_the_run_cleanly(space, momen
 
 def test_spawned_workers_get_every_flag(space):
     """macOS starts workers afresh instead of forking."""
-    status, output = finish(with_fault(space, "spawn", "", workers=2, nb_teachers=2, epsilon=5000))
+    status, output = finish(
+        with_fault(space, "spawn", "", fresh=True, workers=2, nb_teachers=2, epsilon=5000)
+    )
     assert status == 0, output
     assert "2 ridge teachers" in output
     assert space.entries()[0]["settings"]["nb_teachers"] == 2

@@ -126,7 +126,9 @@ def centre_on_private_rows(patch):
     def build(original, self, inputs, folder):
         original(self, inputs, folder)
         featurizer = Featurizer.load(folder)
-        featurizer.tensors["pool_mean"] = featurizer(self.source().load_private(None).x).mean(axis=0)
+        featurizer.tensors["pool_mean"] = featurizer._transform(self.source().load_private(None).x).mean(
+            axis=0
+        )
         featurizer.save(folder)
 
     wrap(patch, tasks.data.ExtractFeatures, "build", build)

@@ -167,7 +167,9 @@ def test_the_command_rereads_an_edited_file_and_imports_no_torch(space):
     flags, found = {"counts_file": "v.npy", "sigma2": 2, "out": "a.json"}, []
     for counts in (COUNTS, COUNTS[:3]):
         np.save(space.folder / "v.npy", counts)
-        status, output = space.command("AnalyzeVotes", defaults=flags, env={"PYTHONPROFILEIMPORTTIME": "1"})
+        status, output = space.command(
+            "AnalyzeVotes", defaults=flags, fresh=True, env={"PYTHONPROFILEIMPORTTIME": "1"}
+        )
         assert status == 0
         assert "numpy" in output
         assert "torch" not in output
