@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
 
+from models.baseline import non_private_accuracy
 from models.features import PublicFeatures
-from models.rows import Rows
 from tasks import RunPATE
 
 SETTINGS = [
@@ -26,18 +26,13 @@ SETTINGS = [
 
 
 @functools.cache
-def non_private_accuracy(data_dir: Path, dataset: str, split: str) -> float:
+def baseline(data_dir: Path, dataset: str, split: str) -> float:
     """The default student's model, fitted to all the private rows and their true labels."""
     run = RunPATE(dataset=dataset, split=split, data_dir=data_dir)
     public = run.source().load_public()
     private = run.source().load_private(public)
     features = PublicFeatures.of(run.features_name(), public.encoding, public.pool, public.test_x)
-    model = run.student_settings().learner.fit(
-        Rows(private.x, features.featurizer), private.y, len(public.classes), np.random.default_rng(0)
-    )
-    return float(
-        np.mean(model.classes(Rows(public.test_x, features.featurizer, features.test)) == public.test_y)
-    )
+    return non_private_accuracy(run.student_settings().learner, private, public, features)
 
 
 def main(data_dir: Path, draws: int) -> None:
@@ -54,7 +49,7 @@ def main(data_dir: Path, draws: int) -> None:
             print_row(
                 *(dataset, split, f"`{flags}`", round(np.median(values(folder, "queries_answered")))),
                 *median_and_worst(values(folder, "accuracy")),
-                f"{non_private_accuracy(data_dir, dataset, split):.2%}",
+                f"{baseline(data_dir, dataset, split):.2%}",
             )
 
 

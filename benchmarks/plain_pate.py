@@ -54,7 +54,9 @@ def strokes(images: np.ndarray) -> np.ndarray:
     histograms, wrapped = np.zeros(12 * len(size), np.float32), np.arange(14) % 12
     histograms[first + wrapped[bins]], histograms[first + wrapped[bins + 1]] = size - share, share
     pooled = POOLING @ (POOLING @ histograms.reshape(count, 28, -1)).reshape(count, 7, 28, 12)
-    return unit(np.sqrt(pooled.reshape(count, -1)))
+    cells = np.sqrt(pooled) ** 0.7
+    energy = (cells**2).sum(3, keepdims=True)
+    return unit((cells / (energy + 0.3 * energy.mean((1, 2), keepdims=True)) ** 0.25).reshape(count, -1))
 
 
 def diffuse(graph: scipy.sparse.csr_array, values: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import ast
 import importlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,12 @@ from models.rows import Rows
 from pipeline.digests import digest_file
 from pipeline.errors import UserError
 
-ALIASES = {"logistic-regression": "logistic", "forest": "random-forest", "boosting": "gradient-boosting"}
+ALIASES = {
+    "logistic-regression": ("logistic", "linear"),
+    "logistic": ("linear",),
+    "forest": ("random-forest",),
+    "boosting": ("gradient-boosting",),
+}
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -24,9 +30,12 @@ class Learner:
     name: str  # a built-in's, or the factory's
     params: dict[str, Any] = field(default_factory=dict)  # only those that differ from the defaults
     file: Path | None = None
+    choices: Mapping[str, LearnerKind] = field(default_factory=lambda: LEARNERS, repr=False)
 
     @classmethod
-    def parse(cls, flag: str, name: str, params: str | None = None) -> Self:
+    def parse(
+        cls, flag: str, name: str, params: str | None = None, choices: Mapping[str, LearnerKind] = LEARNERS
+    ) -> Self:
         stated = _parse_params(f"{flag}-params", params or "")
         path, _, factory = name.rpartition(":")
         if path.endswith(".py") and factory.isidentifier():
@@ -35,14 +44,14 @@ class Learner:
                 raise UserError(f"{flag}: the file {path} does not exist. Check the path.")
             return cls(factory, stated, file)
         built_in = re.sub(r"[ _]", "-", name.strip().lower())
-        built_in = ALIASES.get(built_in, built_in)
-        if built_in not in LEARNERS:
-            raise UserError(f"{flag} must be one of {', '.join(LEARNERS)}, or file.py:factory; not {name!r}.")
-        return cls(built_in, _canonical(f"{flag}-params", stated, LEARNERS[built_in]))
+        built_in = next((known for known in (built_in, *ALIASES.get(built_in, ())) if known in choices), "")
+        if not built_in:
+            raise UserError(f"{flag} must be one of {', '.join(choices)}, or file.py:factory; not {name!r}.")
+        return cls(built_in, _canonical(f"{flag}-params", stated, choices[built_in]), None, choices)
 
     @property
     def kind(self) -> LearnerKind:
-        return OWN_FILE if self.file else LEARNERS[self.name]
+        return OWN_FILE if self.file else self.choices[self.name]
 
     def to_json(self, role: str) -> dict[str, Any]:
         """For keys and releases: a file goes by its content, never by its path."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from models.features import Featurizer, in_chunks
+from models.features import FEATURE_FILES, Featurizer, in_chunks
 from models.learner import Fitted
 from models.learners import RESTORERS, Exported, Trained
 from models.rows import Rows
@@ -101,16 +101,19 @@ def load_release(
             f"The student in {path} comes from its author's own file, so loading it runs their code.\n"
             "If you trust them, add --trust-code (trust_code=True in Python)."
         )
-    _check_intact(path, [WEIGHTS, "features.json", "features.safetensors", *stored["files"]])
+    _check_intact(path, [WEIGHTS, *FEATURE_FILES, *stored["files"]])
 
     files = {name: (path / name).read_bytes() for name in stored["files"]}
-    exported, model = Exported(stored["model"], read_tensors(path / WEIGHTS), stored["settings"], files), None
-    if exported.kind != "constant":
-        model = Trained(
-            importlib.import_module(RESTORERS[exported.kind]).restore(exported, device), lambda: exported
-        )
+    exported = Exported(stored["model"], read_tensors(path / WEIGHTS), stored["settings"], files)
+    model = None if exported.kind == "constant" else restored(exported, device)
     fitted = Fitted(model, np.array(stored["modelled_classes"]), len(stored["classes"]))
     return Release(tuple(stored["classes"]), Featurizer.load(path, device), fitted, stored["unit"])
+
+
+def restored(exported: Exported, device: str) -> Trained:
+    return Trained(
+        importlib.import_module(RESTORERS[exported.kind]).restore(exported, device), lambda: exported
+    )
 
 
 def _check_intact(path: Path, names: list[str]) -> None:

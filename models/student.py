@@ -7,41 +7,39 @@ import numpy as np
 from models.learner import Fitted, Learner
 from models.pool import Pool
 from models.settings import StudentSettings
-from models.spreading import spread
+from models.spreading import FOLDS, folds, second_opinions, spread, trust
 from pipeline.answers import Answers
 
-FOLDS = 5
 MAX_CHECKED_ANSWERS = 500
+PLAIN_MODEL = Learner("kernel-ridge", {"landmarks": 500})
 
 
 def train_student(settings: StudentSettings, pool: Pool, answers: Answers, device: str = "auto") -> Fitted:
     rows, labels = answers.labelled()
-    if settings.rows == "pool" or (settings.rows == "auto" and graph_follows_labels(pool, rows, labels)):
-        scores = spread(pool, answers)
-        rows = np.flatnonzero(scores.any(axis=1))
-        labels = scores[rows].argmax(axis=1)
+    if settings.rows != "answered":
+        opinions = second_opinions(pool, answers)
+        if settings.rows == "pool" or graph_follows_labels(pool, rows, labels, opinions.argmax(axis=1)):
+            scores = spread(pool, answers, trust(opinions, labels))
+            rows = np.flatnonzero(scores.any(axis=1))
+            labels = scores[rows].argmax(axis=1)
     return settings.learner.fit(
         pool.rows[rows], labels, pool.nb_classes, np.random.default_rng(pool.seed), device
     )
 
 
-def graph_follows_labels(pool: Pool, rows: np.ndarray, labels: np.ndarray) -> bool:
+def graph_follows_labels(pool: Pool, rows: np.ndarray, labels: np.ndarray, by_graph: np.ndarray) -> bool:
     """False if held-out answers are predicted clearly better without the graph.
 
     That happens when similar rows differ in class, and spreading would then ruin good answers.
     """
-    rows, labels = rows[:MAX_CHECKED_ANSWERS], labels[:MAX_CHECKED_ANSWERS]
     if len(rows) < 2 * FOLDS:
         return True
-    lead = np.zeros(len(rows))
-    for fold in range(FOLDS):
-        held = np.arange(len(rows)) % FOLDS == fold
-        by_graph = spread(pool, Answers(rows[~held], labels[~held]))[rows[held]].argmax(axis=1)
-        plain = Learner("kernel-ridge").fit(
+    by_plain = np.empty_like(labels)
+    for held in folds(len(rows)):
+        plain = PLAIN_MODEL.fit(
             pool.rows[rows[~held]], labels[~held], pool.nb_classes, np.random.default_rng(0)
         )
-        lead[held] = (plain.classes(pool.rows[rows[held]]) == labels[held]).astype(int) - (
-            by_graph == labels[held]
-        )
+        by_plain[held] = plain.classes(pool.rows[rows[held]])
+    lead = ((by_plain == labels).astype(int) - (by_graph == labels))[:MAX_CHECKED_ANSWERS]
     # A sign test at 2.5 deviations, so that chance alone seldom gives up the graph.
     return lead.sum() <= 2.5 * math.sqrt(np.count_nonzero(lead))

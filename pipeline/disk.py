@@ -6,7 +6,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 # Labels, votes, analyses, releases and ledgers are never among them.
-DISPOSABLE = ("rows", "public", "shards", "teachers", "features", "graph", "inspection")
+DISPOSABLE = ("rows", "public", "shards", "teachers", "features", "row-features", "graph", "inspection")
 KEY = re.compile(r"[0-9a-f]{16,64}")
 
 

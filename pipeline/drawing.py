@@ -59,10 +59,8 @@ class Drawing:
     def stored_entries(self) -> list[Record] | None:
         """The labels' entry, then the sanitized epsilon's if wanted. None until nothing is left to do."""
         entry = self.stored_entry()
-        if entry is None or (self.budget and not self.ledger.has_budget(self.budget)):
+        if entry is None or not self.shelf.is_up_to_date(self.data, self.budget):
             return None
-        if not self.shelf.knows(self.ledger, self.data):
-            return None  # a renamed copy is recorded, so that it stays in this ledger once it is edited
         if not self._wants_sanitizing(entry):
             return [entry]
         sanitized = self.ledger.find(_sanitized_key(entry))
@@ -70,14 +68,8 @@ class Drawing:
 
     def approve(self, announce: Announce) -> None:
         """Set the budget, and refuse now whatever `draw_once` would refuse after the training."""
-        owed = self._owed()
-        if self.budget and not self.ledger.has_budget(self.budget):
-            with self.shelf.locked(self.data, announce) as ledger:
-                if not ledger.has_budget(self.budget):
-                    ledger.set_budget(self.budget)
-                    announce(
-                        f"The ledger {ledger.folder} now has a permanent budget of {self.budget.epsilon:g}."
-                    )
+        owed = self.owed()
+        self.shelf.keep_budget(self.data, self.budget, announce)
         if owed:
             self.ledger.check_room(owed, insecure=self._is_insecure)
 
@@ -93,7 +85,7 @@ class Drawing:
         prepared = None if self.stored_entry() else asker()  # slow and public, so done outside the lock
         charged = []
         with self.shelf.locked(self.data, announce) as ledger:
-            if owed := self._owed():
+            if owed := self.owed():
                 ledger.check_room(owed, insecure=self._is_insecure)
             entry = self.stored_entry()
             if entry is None:
@@ -136,7 +128,7 @@ class Drawing:
             [_sanitized_key(entry)], sanitizer.cost, insecure=self._is_insecure, content=content
         )
 
-    def _owed(self) -> list[Cost]:
+    def owed(self) -> list[Cost]:
         """The costs of what is still to be drawn."""
         entry = self.stored_entry()
         if entry is None:

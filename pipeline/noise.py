@@ -30,6 +30,14 @@ class NoiseSource:
         centred = self._uniform(shape) - 0.5
         return -scale * np.sign(centred) * np.log1p(-2 * np.abs(centred))
 
+    def chosen(self, chance: float, count: int) -> np.ndarray:
+        """A Poisson sample: each of so many is in it, or not, by itself."""
+        return self._uniform((count,)) < chance
+
+    def generator(self) -> np.random.Generator:
+        """For secret choices that the accounting does not count on, such as the order of a client's rows."""
+        return np.random.default_rng(int.from_bytes(self.random_bytes(32)))
+
     def _uniform(self, shape: tuple[int, ...]) -> np.ndarray:
         """Midpoints of 2^52 equal cells: exact in float64, symmetric, and never 0 or 1."""
         words = np.frombuffer(self.random_bytes(8 * math.prod(shape)), dtype="<u8")

@@ -16,11 +16,14 @@ class Partition:
     rows: np.ndarray = field(repr=False)  # row numbers, grouped by teacher
     starts: np.ndarray = field(repr=False)  # teacher t owns rows[starts[t] : starts[t + 1]]
 
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
     def shard(self, teacher: int) -> np.ndarray:
         return self.rows[self.starts[teacher] : self.starts[teacher + 1]]
 
     def shard_digests(self, row_hashes: np.ndarray) -> list[str]:
-        return [digest_array(row_hashes[self.shard(teacher)]) for teacher in range(len(self.starts) - 1)]
+        return [digest_array(row_hashes[self.shard(teacher)]) for teacher in range(len(self))]
 
     def save(self, folder: Path) -> None:
         write_tensors(folder / "shards.safetensors", {"rows": self.rows, "starts": self.starts})
@@ -35,9 +38,18 @@ def partition(unit_hashes: np.ndarray, row_hashes: np.ndarray, nb_teachers: int,
 
     Shards come out uneven. Evening them out would let one unit move others between teachers.
     """
+    return grouped(seeded_numbers(unit_hashes, seed) % np.uint64(nb_teachers), row_hashes, nb_teachers)
+
+
+def seeded_numbers(hashes: np.ndarray, seed: int | str) -> np.ndarray:
+    """A 64-bit number for each, which depends on it and the seed alone."""
     salt = f"{seed}:".encode()
-    picks = (int.from_bytes(hashlib.sha256(salt + unit).digest()[:8]) % nb_teachers for unit in unit_hashes)
-    teachers = np.fromiter(picks, dtype=np.int64, count=len(unit_hashes))
-    # Within a shard, order by content, so that the order of the file changes no teacher.
-    rows = np.lexsort((row_hashes, teachers))
-    return Partition(rows, np.searchsorted(teachers[rows], np.arange(nb_teachers + 1)))
+    numbers = (int.from_bytes(hashlib.sha256(salt + each).digest()[:8]) for each in hashes)
+    return np.fromiter(numbers, dtype=np.uint64, count=len(hashes))
+
+
+def grouped(owners: np.ndarray, row_hashes: np.ndarray, nb_owners: int) -> Partition:
+    # Within a shard, order by content, so that the order of the file changes nothing.
+    owners = owners.astype(np.int64)
+    rows = np.lexsort((row_hashes, owners))
+    return Partition(rows, np.searchsorted(owners[rows], np.arange(nb_owners + 1)))

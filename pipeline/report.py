@@ -1,20 +1,15 @@
-"""The files that describe a release. They are built from released labels and public data alone."""
+"""The files that describe a PATE release. They are built from released labels and public data alone."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pipeline.accounting.costs import GaussianCost
+from pipeline.claim import INSECURE_WARNING, Claim, describe
 from pipeline.datasets import PublicData
-from pipeline.files import write_json
 from pipeline.labels import ReleasedLabels
-from pipeline.pages.release_page import release_page
-from pipeline.pages.statement import privacy_statement
-from pipeline.scores import score
 from pipeline.tables import write_csv
-
-REPORT_FORMAT = 1
-INSECURE_WARNING = "The noise was seeded, so this release has no privacy guarantee."
 
 
 def write_report(
@@ -25,30 +20,33 @@ def write_report(
     student: dict[str, Any],
 ) -> None:
     """`probabilities` are the student's on the test rows; `student` is its public settings."""
-    report = {
-        "format": REPORT_FORMAT,
-        "method": "pate",
-        "epsilon": labels.epsilon,
-        "delta": labels.delta,
-        "unit": labels.settings.get("unit", "row"),
+    details = {
         "sanitized_epsilon": labels.sanitized and labels.sanitized["epsilon"],
         "sanitizer": labels.sanitized and {name: labels.sanitized[name] for name in ("order", "cost")},
-        **({"warning": INSECURE_WARNING} if labels.epsilon is None else {}),
-        **score(probabilities, public.test_y, public.classes),
-        "test_rows": len(public.test_y),
-        "pool_rows": len(public.pool),
-        "classes": public.classes,
         "aggregator": labels.mechanism.name,
         "nb_teachers": labels.settings["nb_teachers"],
         "queries_asked": labels.answers.nb_asked,
         "queries_answered": labels.answers.nb_answered,
         "mechanism": labels.mechanism.to_json(),
-        "settings": {**labels.settings, **student},
     }
-    write_json(folder / "report.json", report)
-    (folder / "PRIVACY.md").write_text(privacy_statement(labels, report), encoding="utf-8", newline="\n")
-    page = release_page(labels, report, public.test_y, probabilities.argmax(axis=1))
-    (folder / "report.html").write_text(page, encoding="utf-8", newline="\n")
+    claim = Claim(
+        method="pate",
+        epsilon=labels.epsilon,
+        delta=labels.delta,
+        settings={**labels.settings, **student},
+        details=details,
+        warning=INSECURE_WARNING if labels.epsilon is None else None,
+    )
+    released = np.bincount(labels.answers.labelled()[1], minlength=len(public.classes)).tolist()
+    describe(
+        folder,
+        claim,
+        public,
+        probabilities,
+        title=labels.mechanism.title,
+        accounting=_accounting(labels),
+        released=released,
+    )
 
     answers = labels.answers
     rows, classes = answers.labelled()
@@ -56,3 +54,11 @@ def write_report(
     write_csv(
         folder / "labels.csv", {"row": rows, "label": np.array(public.classes)[classes], "source": source}
     )
+
+
+def _accounting(labels: ReleasedLabels) -> str:
+    if labels.sanitized:
+        return "Renyi differential privacy"
+    if isinstance(labels.mechanism.cost(), GaussianCost):
+        return "Gaussian differential privacy"
+    return "the privacy-loss distribution"

@@ -11,7 +11,9 @@ LOW_RECALL = 0.2
 METRICS = ("accuracy", "balanced_accuracy", "auroc", "recall")
 
 
-def score(probabilities: np.ndarray, truth: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+def score(
+    probabilities: np.ndarray, truth: np.ndarray, classes: Sequence[str], noun: str = "student"
+) -> dict[str, Any]:
     """Every value is None where there are no test rows, and a class with none has no recall."""
     scores: dict[str, Any] = {key: None for metric in METRICS for key in (metric, f"{metric}_interval")}
     scores |= {"majority_baseline": None, "beats_baseline": None, "findings": []}
@@ -40,16 +42,16 @@ def score(probabilities: np.ndarray, truth: np.ndarray, classes: Sequence[str]) 
     scores["recall_interval"] = {name: by_class[name][1:] if name in by_class else None for name in classes}
     scores["majority_baseline"] = float(sizes.max() / len(truth))
     scores["beats_baseline"] = scores["accuracy_interval"][0] > scores["majority_baseline"]
-    scores["findings"] = _findings(scores, classes[int(sizes.argmax())])
+    scores["findings"] = _findings(scores, classes[int(sizes.argmax())], noun)
     return scores
 
 
-def _findings(scores: dict[str, Any], commonest: str) -> list[str]:
+def _findings(scores: dict[str, Any], commonest: str, noun: str) -> list[str]:
     findings = []
     if not scores["beats_baseline"]:
         allowing = ", allowing for chance," if scores["accuracy"] > scores["majority_baseline"] else ""
         findings.append(
-            f"The student's accuracy ({scores['accuracy']:.1%}) is{allowing} no better than the "
+            f"The {noun}'s accuracy ({scores['accuracy']:.1%}) is{allowing} no better than the "
             "majority-class "
             f"baseline of always answering {commonest!r} ({scores['majority_baseline']:.1%})."
         )
@@ -61,7 +63,7 @@ def _findings(scores: dict[str, Any], commonest: str) -> list[str]:
         if names:
             more = f" and {len(names) - 10} more" if len(names) > 10 else ""
             findings.append(
-                f"The student finds {how_many} of the test rows of class "
+                f"The {noun} finds {how_many} of the test rows of class "
                 f"{', '.join(map(repr, names[:10]))}{more}."
             )
     return findings

@@ -2,6 +2,7 @@
 
 from tasks.analyze_votes import AnalyzeVotes
 from tasks.audit import AuditPrivacy
+from tasks.compare import Compare
 from tasks.configure import configure_luigi
 from tasks.inspect_votes import InspectVotes, vote_counts
 from tasks.labels import LabelPublicData
@@ -9,6 +10,7 @@ from tasks.plan import PlanPATE
 from tasks.predict import Predict
 from tasks.privacy import AnalyzePrivacy
 from tasks.run_pate import RunPATE
+from tasks.run_training import RunDPSGD, RunFederated
 from tasks.show_ledger import ShowLedger
 from tasks.status import FreeSpace, Status
 from tasks.student import TrainStudent
@@ -18,6 +20,7 @@ __all__ = [
     "AnalyzePrivacy",
     "AnalyzeVotes",
     "AuditPrivacy",
+    "Compare",
     "CountVotes",
     "FreeSpace",
     "InspectVotes",
@@ -25,6 +28,8 @@ __all__ = [
     "PartitionData",
     "PlanPATE",
     "Predict",
+    "RunDPSGD",
+    "RunFederated",
     "RunPATE",
     "ShowLedger",
     "Status",

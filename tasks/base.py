@@ -11,11 +11,11 @@ import luigi
 from luigi.cmdline_parser import CmdlineParser
 
 from pipeline.artifacts import Artifact
-from pipeline.claims import claimed
 from pipeline.digests import digest_json
 from pipeline.errors import UserError
 from pipeline.files import make_private_folder
 from pipeline.ledger.journal import DamagedLedger
+from pipeline.scratch import claimed
 from tasks import failures
 from tasks.cluster import is_central, join
 from tasks.flags.base import ArtifactFlags, Flags

@@ -4,12 +4,13 @@ import functools
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from luigi.cmdline_parser import CmdlineParser
 
-from models.features import PublicFeatures, features_identity
+from models.features import Featurizer, PublicFeatures, features_identity
 from models.pool import Pool
 from models.rows import Rows
-from pipeline.datasets import PublicData
+from pipeline.datasets import PrivateData, PublicData
 from tasks.base import Inputs, Stage, Task, contents
 from tasks.flags.data import DataFlags
 from tasks.terminal import progress, say
@@ -79,7 +80,7 @@ class LoadPrivateData(LoadStage):
 
 class ExtractFeatures(DataFlags, Stage):
     kind = "features"
-    format_version = 2
+    format_version = 3
 
     def upstream(self) -> dict[str, Stage]:
         return {"public": self.clone(LoadPublicData)}
@@ -95,9 +96,23 @@ class ExtractFeatures(DataFlags, Stage):
         ).save(folder)
 
 
+class ExtractPrivateFeatures(DataFlags, Stage):
+    """For the methods that train on all the private rows at once."""
+
+    kind = "row-features"
+
+    def upstream(self) -> dict[str, Stage]:
+        return {"private": self.clone(LoadPrivateData), "features": self.clone(ExtractFeatures)}
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        progress("Computing the private rows' features")
+        featurizer = Featurizer.load(inputs["features"].folder, self.device)
+        np.save(folder / "features.npy", featurizer(PrivateData.load(inputs["private"].folder).x))
+
+
 class BuildGraph(DataFlags, Stage):
     kind = "graph"
-    format_version = 2
+    format_version = 3
     priority = 100  # the longest single task: start it before the teachers' batches
 
     def upstream(self) -> dict[str, Stage]:

@@ -7,7 +7,6 @@ from typing import Any
 import luigi
 
 from models.asker import asker_for
-from pipeline.accounting.budget import Budget
 from pipeline.aggregation.asking import Asker
 from pipeline.aggregation.planning import thin_shards
 from pipeline.aggregation.request import Sizes
@@ -16,7 +15,6 @@ from pipeline.drawing import Drawing
 from pipeline.errors import UserError
 from pipeline.labels import ReleasedLabels
 from pipeline.ledger.journal import Record
-from pipeline.ledger.shelf import DataIdentity
 from pipeline.votes import VoteCounts
 from tasks.base import Inputs, Stage, Task
 from tasks.cluster import is_central
@@ -83,23 +81,17 @@ class LabelPublicData(RunStep, Stage):
         return entries
 
     def drawing(self, inputs: Inputs) -> Drawing:
-        source, public = self.source(), PublicData.load(inputs["public"].folder)
-        settings = self.draw_settings()
+        public = PublicData.load(inputs["public"].folder)
         return Drawing(
             shelf=self.shelf(),
-            data=DataIdentity(
-                digest=PrivateData.stored_digest(inputs["private"].folder),
-                name=source.name,
-                file_digest=source.file_digest(),
-                unit=settings.get("unit"),
-            ),
+            data=self.identity(inputs["private"].folder),
             pool_digest=PublicData.stored_pool_digest(inputs["public"].folder),
-            settings=settings,
+            settings=self.draw_settings(),
             request=self.request(),
             sizes=Sizes(
                 nb_teachers=self.nb_teachers, nb_classes=len(public.classes), pool_rows=len(public.pool)
             ),
-            budget=Budget.of(self.budget, self.delta) if self.budget else None,
+            budget=self.wanted_budget(),
             sanitize=self.sanitize_epsilon,
             insecure_noise_seed=self.insecure_noise_seed,
         )

@@ -1,19 +1,16 @@
 """The whole job."""
 
-from typing import Any
-
 from pipeline.aggregation.planning import complete_request
-from pipeline.figures import epsilon_text
 from pipeline.files import read_json
 from pipeline.labels import ReleasedLabels
 from pipeline.ledger.overview import total_fields
-from pipeline.report import INSECURE_WARNING
 from pipeline.votes import COUNTS_FILE
 from tasks.base import Stage, StageTarget
 from tasks.labels import LabelPublicData
 from tasks.privacy import AnalyzePrivacy
 from tasks.runs import RunStep
 from tasks.student import TrainStudent
+from tasks.summary import guarantee_field, quality_fields
 from tasks.teachers import CountVotes
 from tasks.terminal import say, say_fields
 
@@ -43,9 +40,10 @@ class RunPATE(RunStep):
         say_fields(
             f"PATE on {self.source().name}: {teachers}, {labels.mechanism.title}",
             [
-                *_quality(report),
+                *quality_fields(report, "Student"),
                 ("Queries", f"{labels.answers.nb_asked:,} asked, {labels.answers.nb_answered:,} answered"),
-                *_guarantee(labels),
+                guarantee_field(report),
+                *_sanitized(labels),
                 self.clone(AnalyzePrivacy).summary_field(),
                 *total_fields(labelling.drawing(labelling.inputs()).ledger, self.delta),
                 ("Release", str(release)),
@@ -63,29 +61,7 @@ class RunPATE(RunStep):
             say(note)
 
 
-def _quality(report: dict[str, Any]) -> list[tuple[str, str]]:
-    if report["accuracy"] is None:
-        return [("Student accuracy", "not measured: no test rows")]
-    low, high = report["accuracy_interval"]
-    others = [
-        f"balanced accuracy {report['balanced_accuracy']:.1%}",
-        f"majority baseline {report['majority_baseline']:.1%}",
-    ]
-    return [
-        (
-            "Student accuracy",
-            f"{report['accuracy']:.1%} on {report['test_rows']:,} test rows ({low:.1%} to {high:.1%})",
-        ),
-        ("", ", ".join(others + ([] if report["auroc"] is None else [f"AUROC {report['auroc']:.3f}"]))),
-    ]
-
-
-def _guarantee(labels: ReleasedLabels) -> list[tuple[str, str]]:
-    if labels.epsilon is None:
-        return [("Worst-case epsilon", f"none. {INSECURE_WARNING}")]
-    fields = [("Worst-case epsilon", f"{epsilon_text(labels.epsilon)} at delta {labels.delta:g}")]
-    if labels.sanitized:
-        fields.append(
-            ("Sanitized epsilon", f"{labels.sanitized['epsilon']:.2f} (publish only beside the worst case)")
-        )
-    return fields
+def _sanitized(labels: ReleasedLabels) -> list[tuple[str, str]]:
+    if labels.epsilon is None or not labels.sanitized:
+        return []
+    return [("Sanitized epsilon", f"{labels.sanitized['epsilon']:.2f} (publish only beside the worst case)")]

@@ -10,6 +10,8 @@ from tasks.terminal import say, say_fields, say_table
 class ShowLedger(PateFlags, Command):
     """List the entries of every ledger, or of the one that --name gives."""
 
+    needs_pool = False
+
     def run(self) -> None:
         shelf = self.shelf()
         ledgers = [shelf.named(self.name)] if self.name else shelf.ledgers()

@@ -37,8 +37,7 @@ class TrainStudent(RunStep, LateStage):
         return [contents(inputs), self._settings()]
 
     def folder_for(self, key: str) -> Path:
-        prefix = "" if self.insecure_noise_seed is None else "INSECURE-"
-        return Path(self.artifacts_dir) / "release" / f"{prefix}{key[:16]}"
+        return self.release_folder(key)
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         progress("Training the student")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tasks  # noqa: F401
 from models.ensemble import Ensemble
-from pipeline import claims
+from pipeline import scratch as claims
 from pipeline.artifacts import Artifact
 from pipeline.ledger import journal
 from tasks.teachers import TrainTeacherBatch

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import LUIGI, TESTS, finish
 
-from pipeline import claims
+from pipeline import scratch as claims
 
 
 def free_port():

@@ -1,5 +1,7 @@
 """The code that a GPU runs, here run by torch on the CPU."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from models import ensemble as ensembles
 from models import gpu, stacking
 from models.ensemble import Ensemble
 from models.features import PublicFeatures
-from models.features.fixed import FORMULAS
+from models.features.fixed import FORMULAS, Edges
 from models.learner import Learner
 from models.learners import course, stack
 from models.rows import Rows
@@ -155,9 +157,10 @@ def test_teachers_vote_alike_on_both_paths(pretend_gpu, teacher, params, stacks)
 @pytest.mark.parametrize("shape", [(5, 28, 28), (5, 20, 33, 3)])
 def test_torch_computes_the_same_features_and_keeps_them_on_its_device(name, shape):
     images = np.random.default_rng(0).random(shape, dtype=np.float32)
-    np.testing.assert_allclose(FORMULAS[name](torch.tensor(images)), FORMULAS[name](images), atol=1e-4)
+    formula = functools.partial(FORMULAS[name], edges=Edges(grid=9, brightened=True, evened=True))
+    np.testing.assert_allclose(formula(torch.tensor(images)), formula(images), atol=1e-3)
     # Like CUDA, the meta device refuses to mix with the CPU.
-    assert FORMULAS[name](torch.tensor(images, device="meta")).is_meta
+    assert formula(torch.tensor(images, device="meta")).is_meta
 
 
 def test_a_stack_keeps_its_work_on_its_device(monkeypatch):

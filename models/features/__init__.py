@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from models.features.whitening import whitening
+from models.features.whitening import random_shapes, whitening
 from pipeline.digests import digest_file, digest_json
 from pipeline.errors import UserError
 from pipeline.files import read_array, read_json, read_tensors, write_json, write_tensors
@@ -25,6 +25,7 @@ FEATURES = {**IMAGE_FEATURES, **TABLE_FEATURES}
 BACKBONE = "models.features.backbone"
 HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
 BACKBONE_FILES = ("config.json", "model.safetensors")
+FEATURE_FILES = ("features.json", "features.safetensors")
 CHUNK_ROWS = 8192
 
 
@@ -113,15 +114,19 @@ class PublicFeatures:
     def of(
         cls, name: str, encoding: Encoding, pool: np.ndarray, test: np.ndarray, device: str = "auto"
     ) -> Self:
+        sample = pool if len(pool) else _stand_in(encoding, test)
         settings, tensors = importlib.import_module(features_module(name, encoding.kind)).fit(
-            name, pool, encoding
+            name, sample, encoding
         )
         featurizer = Featurizer(features_identity(name), encoding, settings, tensors, device)
-        vectors = featurizer._transform(pool)
+        if len(sample) == 0:
+            tensors["pool_mean"] = np.zeros(featurizer._transform(sample).shape[1], np.float32)
+            return cls(featurizer, featurizer(pool), featurizer(test))
+        vectors = featurizer._transform(sample)
         tensors["pool_mean"] = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
         if encoding.kind == "images" and name != "none":
             tensors["whitening"] = whitening(vectors - tensors["pool_mean"])
-        return cls(featurizer, featurizer.centred(vectors), featurizer(test))
+        return cls(featurizer, featurizer.centred(vectors[: len(pool)]), featurizer(test))
 
     def save(self, folder: Path) -> None:
         self.featurizer.save(folder)
@@ -133,6 +138,13 @@ class PublicFeatures:
         return cls(
             Featurizer.load(folder, device), read_array(folder / "pool.npy"), read_array(folder / "test.npy")
         )
+
+
+def _stand_in(encoding: Encoding, test: np.ndarray) -> np.ndarray:
+    """Rows to fit the features on, where there is no pool."""
+    if encoding.kind == "images":
+        return random_shapes(encoding.shape)
+    return test[:0] if any(column.limits for column in encoding.columns) else test
 
 
 def in_chunks(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, rows: int) -> np.ndarray:

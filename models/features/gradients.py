@@ -6,7 +6,7 @@ from models.gpu import beside
 from pipeline.images import Array, framed, library, sample_bilinear
 
 ORIENTATIONS = 12
-GRID = 7
+FAINT_CELL = 0.3  # of an image's mean, below which a cell's edges are not raised much
 
 
 def deskew(images: Array) -> Array:
@@ -27,7 +27,8 @@ def deskew(images: Array) -> Array:
     return sample_bilinear(images, source_rows, source_columns)
 
 
-def gradient_histograms(images: Array) -> Array:
+def gradient_histograms(images: Array, grid: int) -> Array:
+    """Images x cells x orientations."""
     xp, (count, height, width) = library(images), images.shape
     down, across = _sobel(images)
     strength = xp.sqrt(down**2 + across**2).ravel()
@@ -43,9 +44,16 @@ def gradient_histograms(images: Array) -> Array:
     histograms[first_bin + wrapped[bins]] = strength - upper_share
     histograms[first_bin + wrapped[bins + 1]] = upper_share
 
-    by_row = beside(pooling(height), images) @ histograms.reshape(count, height, width * ORIENTATIONS)
-    pooled = beside(pooling(width), images) @ by_row.reshape(count, GRID, width, ORIENTATIONS)
-    return xp.sqrt(pooled.reshape(count, -1))
+    by_row = beside(pooling(height, grid), images) @ histograms.reshape(count, height, width * ORIENTATIONS)
+    pooled = beside(pooling(width, grid), images) @ by_row.reshape(count, grid, width, ORIENTATIONS)
+    return xp.sqrt(pooled.reshape(count, -1, ORIENTATIONS))
+
+
+def evened(histograms: Array) -> Array:
+    """Weak edges raised towards strong ones, within and between cells, so that shape outweighs contrast."""
+    histograms = histograms**0.7
+    energy = (histograms**2).sum(axis=2, keepdims=True)
+    return histograms / (energy + FAINT_CELL * energy.mean(axis=1, keepdims=True) + 1e-9) ** 0.25
 
 
 def _sobel(images: Array) -> tuple[Array, Array]:
@@ -55,10 +63,10 @@ def _sobel(images: Array) -> tuple[Array, Array]:
     return rise[:, :, :-2] + 2 * rise[:, :, 1:-1] + rise[:, :, 2:], blurred[:, :, 2:] - blurred[:, :, :-2]
 
 
-def pooling(side: int) -> np.ndarray:
+def pooling(side: int, grid: int) -> np.ndarray:
     """Gaussian weights, cells x pixels, with a deviation of half a cell."""
-    cell = side / GRID
-    centres = (np.arange(GRID) + 0.5) * cell - 0.5
+    cell = side / grid
+    centres = (np.arange(grid) + 0.5) * cell - 0.5
     distances = (np.arange(side) - centres[:, None]) / (cell / 2)
     # Cut off the far tail: its products would be subnormal, which is slow.
     return np.where(np.abs(distances) < 6, np.exp(-0.5 * distances**2), 0).astype(np.float32)

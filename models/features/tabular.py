@@ -10,10 +10,12 @@ from pipeline.errors import UserError
 from pipeline.reading.encodings import Encoding
 
 TAIL = 0.01  # of the pool at each end, to which extreme values are pulled in
+RANGE_IN_DEVIATIONS = 4  # a guess, where only a column's range is known
 MAX_CELLS = 500_000_000
 
 
 def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """With no rows, it goes by what a schema stated."""
     sizes = np.array(
         [len(column.categories) if column.type == "category" else -1 for column in encoding.columns]
         or [-1] * pool.shape[1]
@@ -21,18 +23,25 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
     numeric = np.flatnonzero(sizes < 0)
     # One indicator for each category, and for "missing" (-1) where the pool has it.
     indicators = [(index, code) for index, size in enumerate(sizes) for code in range(size)]
-    indicators += [
-        (int(index), -1) for index in np.flatnonzero(np.isnan(pool).any(axis=0) & ~np.isnan(pool).all(axis=0))
-    ]
+    is_missing = np.isnan(pool)
+    may_be_missing = is_missing.any(axis=0) & ~is_missing.all(axis=0) | (
+        not len(pool) and bool(encoding.columns)
+    )
+    indicators += [(int(index), -1) for index in np.flatnonzero(may_be_missing)]
     width = len(numeric) + len(indicators)
-    if not 0 < width * len(pool) <= MAX_CELLS:
+    if not 0 < width * max(1, len(pool)) <= MAX_CELLS:
         raise UserError(
             f"The public file gives {width:,} features for {len(pool):,} rows, which must make from 1 to "
             f"{MAX_CELLS:,} values. Check the columns, or use --ignore."
         )
-    statistics = np.array([_statistics(pool[:, index], name) for index in numeric], dtype=np.float64).reshape(
-        -1, 5
-    )
+    limits = [column.limits for column in encoding.columns] or [()] * len(sizes)
+    statistics = np.array(
+        [
+            _statistics(pool[:, index], name) if len(pool) else _stated(limits[index], name)
+            for index in numeric
+        ],
+        dtype=np.float64,
+    ).reshape(-1, 5)
     return {}, {
         "numeric": numeric,
         "indicators": np.array(indicators, dtype=np.int64).reshape(-1, 2),
@@ -67,3 +76,26 @@ def _statistics(column: np.ndarray, name: str) -> tuple[float, ...]:
     # Two values are a flag: scaled to 0 and 1 like a category, not blown up by their rarity.
     scale = high - low if len(np.unique(values)) <= 2 else clipped.std()
     return low, high, np.median(values), clipped.mean(), scale or 1
+
+
+def _stated(limits: tuple[float, ...], name: str) -> tuple[float, ...]:
+    if not limits:
+        return -1e15, 1e15, 0, 0, 1
+    low, high = limits
+    middle = (low + high) / 2
+    if name == "none":
+        return low, high, middle, 0, 1
+    return low, high, middle, middle, 1 if limits == (0, 1) else (high - low) / RANGE_IN_DEVIATIONS
+
+
+def feature_names(featurizer: Featurizer) -> list[tuple[str, float]]:
+    """What each feature stands for, and how much of that makes it rise by one."""
+    fitted, columns = featurizer.tensors, featurizer.encoding.columns
+    numbers = [
+        (columns[index].name, float(scale))
+        for index, scale in zip(fitted["numeric"], fitted["scale"], strict=True)
+    ]
+    return numbers + [
+        (f"{columns[index].name} is {columns[index].categories[code] if code >= 0 else 'missing'}", 1.0)
+        for index, code in fitted["indicators"]
+    ]

@@ -29,16 +29,17 @@ def network(input_shape: Sequence[int], nb_classes: int) -> nn.Module:
 
 
 def untrained(rows: Rows, context: Context) -> networks.Untrained:
+    settings = {"input_shape": networks.input_shape(rows.x), "nb_classes": context.nb_classes}
     with networks.seeded(context.seed()):
-        return networks.Untrained(network(networks.input_shape(rows.x), context.nb_classes), context.params)
+        model = network(networks.input_shape(rows.x), context.nb_classes)
+    return networks.Untrained(
+        model, context.params, lambda: Exported("cnn", networks.weights_of(model), settings)
+    )
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
-    settings = {"input_shape": networks.input_shape(rows.x), "nb_classes": context.nb_classes}
-    model = untrained(rows, context).train(rows.x, y, context)
-    return Trained(
-        _on_pixels(model, context.device), lambda: Exported("cnn", networks.weights_of(model), settings)
-    )
+    made = untrained(rows, context)
+    return Trained(_on_pixels(made.train(rows.x, y, context), context.device), made.export)
 
 
 def restore(exported: Exported, device: str = "auto") -> Probabilities:

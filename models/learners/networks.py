@@ -1,7 +1,7 @@
 """Training and running any torch classifier."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from torch import nn
 
 from models.device import as_input, resolve_device
 from models.features import in_chunks
-from models.learners import Context, Probabilities
+from models.learners import Context, Exported, Probabilities
 from models.learners.course import Course, picked
 from models.learners.dense import from_scores
 from pipeline.errors import UserError
@@ -35,17 +35,17 @@ def input_shape(x: np.ndarray) -> tuple[int, ...]:
 class Untrained:
     model: nn.Module
     training: dict[str, Any]
+    export: Callable[[], Exported]  # with whatever weights it has by then
 
-    @classmethod
-    def checked(cls, model: nn.Module, training: dict[str, Any], x: np.ndarray, nb_classes: int) -> Self:
+    def checked(self, x: np.ndarray, nb_classes: int) -> Self:
         with torch.no_grad():  # also gives lazy layers their sizes
-            shape = tuple(model.cpu().eval()(as_input(x[:2], torch.device("cpu"))).shape[1:])
+            shape = tuple(self.model.cpu().eval()(as_input(x[:2], torch.device("cpu"))).shape[1:])
         if shape != (nb_classes,) and (shape, nb_classes) not in (((1,), 2), ((), 2)):
             raise UserError(
                 f"The torch module gives scores of shape {shape} for a row, "
                 f"but there are {nb_classes} classes."
             )
-        return cls(model, training)
+        return self
 
     def train(self, x: np.ndarray, y: np.ndarray, context: Context) -> nn.Module:
         device, course = resolve_device(context.device), Course.drawn(len(x), self.training, context.rng)

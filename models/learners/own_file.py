@@ -27,23 +27,19 @@ MODULE, SOURCE_FILE, PICKLE_FILE = "pate_user_model", "student_source.py", "stud
 def untrained(rows: Rows, context: Context) -> "Untrained | None":
     """None if the factory makes an estimator."""
     with _explained(context.factory):
-        model, _, training = _make(rows, context)
-        return _checked_network(model, training, rows, context) if _is_network(model) else None
+        model, settings, training = _make(rows, context)
+        return _checked_network(model, settings, training, rows, context) if _is_network(model) else None
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     with _explained(context.factory):
-        model, arguments, training = _make(rows, context)
-        settings = {"factory": context.factory, "arguments": arguments, "nb_classes": context.nb_classes}
+        model, settings, training = _make(rows, context)
         if _is_network(model):
             from models.learners import networks
 
-            _checked_network(model, training, rows, context).train(rows.for_network, y, context)
-            stored, probabilities = {SOURCE_FILE: context.source}, networks.predictor(model, context.device)
-            return Trained(
-                _explaining(probabilities, context.factory),
-                lambda: Exported("own-file", networks.weights_of(model), settings, stored),
-            )
+            made = _checked_network(model, settings, training, rows, context)
+            probabilities = networks.predictor(made.train(rows.for_network, y, context), context.device)
+            return Trained(_explaining(probabilities, context.factory), made.export)
         if training:
             raise UserError(
                 f"{context.factory}() has no parameter {next(iter(training))!r}. Check the parameters given."
@@ -85,20 +81,25 @@ def run_file(source: bytes, factory: str) -> None:
 
 
 def _make(rows: Rows, context: Context) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-    """A fresh model, the arguments that made it, and the parameters left for a training loop."""
+    """A fresh model, what would make it again, and the parameters left for a training loop."""
     _seed_globals(context.seed())
     factory = _load_factory(context.source, context.factory)
     _seed_globals(context.seed())  # again, since the file may have imported torch or set a seed
     arguments, training = _split_arguments(factory, rows, context)
-    return factory(**arguments), arguments, training
+    settings = {"factory": context.factory, "arguments": arguments, "nb_classes": context.nb_classes}
+    return factory(**arguments), settings, training
 
 
-def _checked_network(model: Any, training: dict[str, Any], rows: Rows, context: Context) -> "Untrained":
-    from models.learners.networks import Untrained
+def _checked_network(
+    model: Any, settings: dict[str, Any], training: dict[str, Any], rows: Rows, context: Context
+) -> "Untrained":
+    from models.learners.networks import Untrained, weights_of
 
-    return Untrained.checked(
-        model, {**NETWORK_TRAINING, **training}, rows[:2].for_network, context.nb_classes
-    )
+    def export() -> Exported:
+        return Exported("own-file", weights_of(model), settings, {SOURCE_FILE: context.source})
+
+    made = Untrained(model, {**NETWORK_TRAINING, **training}, export)
+    return made.checked(rows[:2].for_network, context.nb_classes)
 
 
 def _load_factory(source: bytes, name: str) -> Any:

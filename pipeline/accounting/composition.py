@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.accounting.costs import Cost, GaussianCost
 from pipeline.accounting.gdp import gdp_epsilon
-from pipeline.accounting.renyi import WIDE_ORDERS, improved_epsilon
+from pipeline.accounting.renyi import ORDERS, WIDE_ORDERS, improved_epsilon
 
 LOSS_INTERVAL = 1e-4  # dp-accounting's default
 MAX_PLD_EPSILON = 500  # beyond it, e^epsilon overflows in the privacy-loss distribution
@@ -29,7 +29,11 @@ def _worst_case_epsilon(costs: tuple[Cost, ...], delta: float) -> float:
     mus = [cost.mu for cost in costs if isinstance(cost, GaussianCost)]
     if len(mus) == len(costs):
         return gdp_epsilon(math.hypot(*mus), delta)
-    renyi = improved_epsilon(total_rdp(costs, WIDE_ORDERS), delta, WIDE_ORDERS).epsilon
+    # The highest orders take seconds for sampled steps, and matter only to a tiny epsilon.
+    usual = WIDE_ORDERS[ORDERS[-1] >= WIDE_ORDERS]
+    renyi, order = improved_epsilon(total_rdp(costs, usual), delta, usual)
+    if order == usual[-1]:
+        renyi = improved_epsilon(total_rdp(costs, WIDE_ORDERS), delta, WIDE_ORDERS).epsilon
     if renyi > MAX_PLD_EPSILON or any(cost.event() is None for cost in costs):
         return renyi
     return min(renyi, float(loss_distribution(costs, rough_epsilon=renyi).get_epsilon(delta)))

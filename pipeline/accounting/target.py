@@ -1,6 +1,7 @@
 """The limit that calibration must stay within."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from pipeline.accounting.budget import Budget
 from pipeline.accounting.composition import worst_case_epsilon
@@ -19,6 +20,12 @@ class Target:
     delta: float
     budget: Budget | None = None  # the whole of it must hold the run as well
     reserved: tuple[Cost, ...] = ()  # what else the run will pay for
+
+    @classmethod
+    def under(cls, budget: Budget | None, epsilon: float, delta: float) -> Self:
+        """A filter counts a run at more than its own epsilon, so a run as large as the budget is trimmed to
+        fit. It is never trimmed to what happens to be left: the ledger refuses that instead."""
+        return cls(epsilon, delta, budget if budget and epsilon <= budget.epsilon else None)
 
     def admits(self, *costs: Cost) -> bool:
         together = [*costs, *self.reserved]

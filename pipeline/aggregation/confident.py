@@ -16,6 +16,8 @@ from pipeline.answers import ABSTAIN
 from pipeline.noise import NoiseSource
 from pipeline.votes import VoteCounts
 
+FEW_CLASSES = 10
+
 
 @dataclass(frozen=True, kw_only=True)
 class ConfidentGNMax(Mechanism):
@@ -46,9 +48,9 @@ class ConfidentGNMax(Mechanism):
             sigma2 = _noise_for(weight, mu_squared - spent)
         if sigma1 is None:
             sigma1 = _noise_for(queries, mu_squared - 2 * answers / sigma2**2)
-        threshold = (
-            cls.threshold_share * sizes.nb_teachers if request.threshold is None else request.threshold
-        )
+        # Among many classes, a shard lacks many, so even a clear winner has a smaller share.
+        usual = cls.threshold_share * sizes.nb_teachers * min(1, math.sqrt(FEW_CLASSES / sizes.nb_classes))
+        threshold = round(usual, 6) if request.threshold is None else request.threshold
         return cls(threshold=threshold, sigma1=sigma1, sigma2=sigma2, queries=queries, max_answers=answers)
 
     @classmethod

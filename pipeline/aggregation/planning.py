@@ -54,11 +54,7 @@ def plan_mechanism(
         extra = [Sanitizer.planned(mechanism, sizes.nb_classes, request.delta).cost] if sanitize else []
         return [mechanism.cost(), *extra]
 
-    # A filter counts a run at more than its own epsilon, so a run as large as the budget is trimmed to
-    # fit. It is never trimmed to what happens to be left: the ledger refuses that instead.
-    target = Target(
-        request.epsilon, request.delta, budget if budget and request.epsilon <= budget.epsilon else None
-    )
+    target = Target.under(budget, request.epsilon, request.delta)
     stated = [f"{flag(name)} {value:g}" for name, value in request.given().items()]
     conflict = " ".join(
         [f"Epsilon {request.epsilon:g} cannot be met with", *stated, *["--sanitize-epsilon"] * sanitize]

@@ -43,7 +43,7 @@ class Adult(Official):
         for name in self.private_files + self.public_files:
             download_url(self.url + name, scratch)
 
-    def encoding(self, files: tuple[str, ...], pool_rows: int) -> Encoding:
+    def encoding(self, files: tuple[str, ...], pool_rows: int | None) -> Encoding:
         return _table(self.paths(files)[0], pool_rows).infer(ROLES)
 
     def labelled(self, files: tuple[str, ...], encoding: Encoding | None) -> Labelled:

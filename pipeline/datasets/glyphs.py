@@ -51,7 +51,7 @@ class Glyphs(Source):
         check_between("--glyph-rows", settings.glyph_rows, 1, MAX_ROWS)
         check_between("--glyph-classes", settings.glyph_classes, 2, len(ALPHABET))
         self.rows = settings.glyph_rows or DEFAULT_ROWS
-        self.pool_rows = settings.stdnt_share or DEFAULT_POOL_ROWS
+        self.pool_rows = settings.pool_rows(DEFAULT_POOL_ROWS)
         self.characters = ALPHABET[: settings.glyph_classes or DEFAULT_CLASSES]
 
     def private_fingerprint(self) -> Any:

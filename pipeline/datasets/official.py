@@ -36,8 +36,8 @@ class Official(Source):
     def labelled(self, files: tuple[str, ...], encoding: Encoding | None) -> Labelled:
         """All the rows of the training files or the test files."""
 
-    def encoding(self, files: tuple[str, ...], pool_rows: int) -> Encoding | None:
-        """What a table's pool rows say about its columns."""
+    def encoding(self, files: tuple[str, ...], pool_rows: int | None) -> Encoding | None:
+        """What a table's first rows, or else all of them, say about its columns."""
         return None
 
     @property
@@ -48,7 +48,7 @@ class Official(Source):
     def load_public(self, announce: Announce = print) -> PublicData:
         split, share = self.settings.split, self._pool_rows
         files = self.public_files if split == "paper" else self.private_files
-        encoding = self.encoding(files, share)
+        encoding = self.encoding(files, share) if share else self.encoding(self.public_files, None)
         x, y = self.labelled(files, encoding)
         if self._public_rows + (split != "paper") > len(x):
             side = "test" if split == "paper" else "training"
@@ -69,7 +69,7 @@ class Official(Source):
 
     @property
     def _pool_rows(self) -> int:
-        return self.settings.stdnt_share or self.default_pool_rows
+        return self.settings.pool_rows(self.default_pool_rows)
 
     @property
     def _public_rows(self) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.datasets.base import Announce, PrivateData, PublicData, Source
 from pipeline.datasets.overlap import check_rows_apart, check_units_apart, sorted_hashes
-from pipeline.datasets.settings import MAX_POOL_ROWS, DataSettings, OwnFiles
+from pipeline.datasets.settings import MAX_POOL_ROWS, NO_CLASSES, DataSettings, OwnFiles
 from pipeline.digests import digest_file
 from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded
@@ -22,7 +22,9 @@ class Files(Source):
     def __init__(self, settings: DataSettings, files: OwnFiles) -> None:
         super().__init__(settings)
         self.files = files
-        self._unprotected = {"--public": files.public, **({"--test": files.test} if files.test else {})}
+        self._unprotected = {
+            flag: path for flag, path in (("--public", files.public), ("--test", files.test)) if path
+        }
         self._kind = kind_of(files.private)
         for flag, path in self._unprotected.items():
             if (kind := kind_of(path)) != self._kind:
@@ -35,6 +37,8 @@ class Files(Source):
                 )
         if self._kind == "table" and files.roles.label is None:
             raise UserError(f"Say which column of {files.private} holds the class, with --label.")
+        if files.schema and self._kind != "table":
+            raise UserError(f"--schema describes a table, but --private holds {self._kind}. Leave it out.")
 
     @property
     def name(self) -> str:
@@ -53,7 +57,12 @@ class Files(Source):
             for name, value in dataclasses.asdict(self.files).items()
             if not isinstance(value, Path)
         }
-        return [how, {flag: fingerprint(path) for flag, path in self._unprotected.items()}]
+        described = {**self._unprotected, **({"--schema": self.files.schema} if self.files.schema else {})}
+        # With nothing else to go by, the encoding follows the private file's format.
+        return [
+            how,
+            {flag: fingerprint(path) for flag, path in (described or {"": self.files.private}).items()},
+        ]
 
     def private_fingerprint(self) -> Any:
         return [self.public_fingerprint(), fingerprint(self.files.private)]
@@ -67,8 +76,8 @@ class Files(Source):
                     f"{flag} {path} is a copy of the private data, and its rows get no protection. "
                     "Give other rows."
                 )
-        encoding = self._open(files.public).infer(files.roles)
-        pool = self._read(files.public, encoding, announce, labelled=False)
+        encoding, stated_classes = self._description()
+        pool = files.public and self._read(files.public, encoding, announce, labelled=False)
         test = files.test and self._read(files.test, encoding, announce, labelled=True)
         for file, loaded, fewest in ((files.public, pool, 2), (files.test, test, 1)):
             if loaded and not fewest <= len(loaded.x) <= MAX_POOL_ROWS:
@@ -77,15 +86,18 @@ class Files(Source):
                 )
         _describe(encoding, announce)
 
+        nothing = np.empty((0, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
+        pool_x = pool.x if pool else nothing
+        if stated_classes:
+            classes = class_list(stated_classes, "--classes" if files.classes else "--schema")
+        elif test:
+            classes = classes_in(test, str(files.test))
+        else:
+            raise UserError(NO_CLASSES)
         if not test:
-            return PublicData(
-                pool.x, pool.x[:0], np.empty(0, np.int64), class_list(files.classes, "--classes"), encoding
-            )
-        classes = (
-            class_list(files.classes, "--classes") if files.classes else classes_in(test, str(files.test))
-        )
+            return PublicData(pool_x, nothing, np.empty(0, np.int64), classes, encoding)
         y = match_labels(test, classes, drop_unknown=files.drop_unknown_labels)
-        return PublicData(pool.x, test.x[y != UNKNOWN], y[y != UNKNOWN], classes, encoding)
+        return PublicData(pool_x, test.x[y != UNKNOWN], y[y != UNKNOWN], classes, encoding)
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         files = self.files
@@ -96,7 +108,8 @@ class Files(Source):
         y = match_labels(loaded, public.classes, drop_unknown=files.drop_unknown_labels)
         units = self._unit_ids(loaded)
         private_ids, private_rows = set(units or ()), sorted_hashes(loaded.x)
-        for (flag, path), rows in zip(self._unprotected.items(), (public.pool, public.test_x), strict=False):
+        for flag, path in self._unprotected.items():
+            rows = public.pool if flag == "--public" else public.test_x
             if units is not None:
                 others = self._open(path).read(public.encoding, files.roles, labelled=False)
                 check_units_apart(flag, others, private_ids)
@@ -107,6 +120,18 @@ class Files(Source):
             return PrivateData.of(loaded.x, y, units)
         announce(f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is not among the classes.")
         return PrivateData.of(loaded.x[kept], y[kept], units and [units[row] for row in np.flatnonzero(kept)])
+
+    def _description(self) -> tuple[Encoding, tuple[str, ...]]:
+        """How rows become numbers, and any classes that the user stated."""
+        files = self.files
+        if files.schema:
+            from pipeline.reading.schema import read_schema
+
+            schema = read_schema(files.schema, files.roles, files.options)
+            return schema.encoding, files.classes or schema.classes
+        if sample := files.public or files.test:
+            return self._open(sample).infer(files.roles), files.classes
+        return self._open(files.private).assume(files.roles), files.classes
 
     def _open(self, path: Path) -> Input:
         return open_input(path, self.files.options)

@@ -8,25 +8,28 @@ from pipeline.reading.options import ReadOptions, Roles
 
 MAX_POOL_ROWS = 200_000
 SPLITS = ("paper", "hard", "validation")
+NO_CLASSES = (
+    "List the classes with --classes a,b, or give a --test file. They cannot come from the private "
+    "labels: a class that one person has would give that person away."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnFiles:
     private: Path
-    public: Path
+    public: Path | None = None
     test: Path | None = None
+    schema: Path | None = None
     classes: tuple[str, ...] = ()
     drop_unknown_labels: bool = False
     roles: Roles = field(default_factory=Roles)
     options: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
-        if not (self.classes or self.test):
-            raise UserError(
-                "List the classes with --classes a,b, or give a --test file. "
-                "They cannot come from the private "
-                "labels: a class that one person has would give that person away."
-            )
+        if not (self.classes or self.test or self.schema):
+            raise UserError(NO_CLASSES)
+        if self.schema and self.roles.categorical:
+            raise UserError("The schema states each column's type. Leave out --categorical.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +43,11 @@ class DataSettings:
     files: OwnFiles | None = None
 
     def __post_init__(self) -> None:
-        check_between("--stdnt-share", self.stdnt_share, 2, MAX_POOL_ROWS)
+        check_between("--stdnt-share", self.stdnt_share, 0, MAX_POOL_ROWS)
         check_choice("--split", self.split, SPLITS)
         if self.split != "paper" and (self.files or self.dataset in (None, "glyphs")):
             raise UserError("--split applies to the published data sets, such as mnist. Leave it out.")
-        if self.files and (self.dataset or self.stdnt_share):
+        if self.files and (self.dataset or self.stdnt_share is not None):
             raise UserError(
                 "--dataset and --stdnt-share are for the built-in data. Leave them out with --private."
             )
@@ -55,3 +58,6 @@ class DataSettings:
             raise UserError(
                 "--glyph-rows and --glyph-classes apply only to --dataset glyphs. Leave them out."
             )
+
+    def pool_rows(self, usual: int) -> int:
+        return usual if self.stdnt_share is None else self.stdnt_share

@@ -14,6 +14,8 @@ def entry_row(entry: Record) -> list[object]:
     own = epsilon_text(worst_case_epsilon([cost_from_json(entry["cost"])], entry["delta"]))
     epsilon = "INSECURE" if entry["insecure"] else own
     details: list[object] = [entry["method"], "", "", "", ""]
+    if entry["method"] in ("dpsgd", "federated"):
+        details[2] = entry["settings"]["draw"]
     if "answers" in entry:
         answers, settings = Answers.from_json(entry["answers"]), entry["settings"]
         details = [

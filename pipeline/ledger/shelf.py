@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from pipeline.accounting.budget import Budget
 from pipeline.errors import UserError
 from pipeline.ledger.ledger import Ledger
 
@@ -74,6 +75,19 @@ class Shelf:
             if not self.knows(ledger, data):
                 ledger.journal.append({"kind": "data", **_facts(data)})
             yield ledger
+
+    def keep_budget(self, data: DataIdentity, budget: Budget | None, announce: Callable[[str], None]) -> None:
+        """Set this budget, unless the data's ledger has it already."""
+        if budget and not self.ledger_for(data).has_budget(budget):
+            with self.locked(data, announce) as ledger:
+                if not ledger.has_budget(budget):
+                    ledger.set_budget(budget)
+                    announce(f"The ledger {ledger.folder} now has a permanent budget of {budget.epsilon:g}.")
+
+    def is_up_to_date(self, data: DataIdentity, budget: Budget | None) -> bool:
+        """A renamed copy is recorded too, so that it stays in its ledger once it is edited."""
+        ledger = self.ledger_for(data)
+        return (budget is None or ledger.has_budget(budget)) and self.knows(ledger, data)
 
     @staticmethod
     def knows(ledger: Ledger, data: DataIdentity) -> bool:

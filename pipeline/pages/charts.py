@@ -1,7 +1,7 @@
-"""The vote page's charts, as SVG. No user's text goes through matplotlib, which would read `$` as maths."""
+"""The pages' charts, as SVG. No user's text goes through matplotlib, which would read `$` as maths."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import rc_context
@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-BLUE, ORANGE = "#2a6099", "#b3541e"
+BLUE, ORANGE, GREEN = "#2a6099", "#b3541e", "#3b7d4f"
 
 
 def top_counts_chart(top: np.ndarray, nb_teachers: int, threshold: float | None) -> str:
@@ -37,6 +37,21 @@ def cost_chart(queries: Sequence[int], worst_case: Sequence[float], data_depende
     axes.plot(queries, worst_case, ".-", color=ORANGE, label="Worst case")
     axes.plot(queries, data_dependent, ".--", color=BLUE, label="Data-dependent")
     axes.set(xlim=(0, None), ylim=(0, None))
+    axes.legend(frameon=False)
+    return _svg(axes)
+
+
+def comparison_chart(curves: Mapping[str, Sequence[tuple[float, float]]], baseline: float | None) -> str:
+    axes = _axes("Worst-case epsilon", "Accuracy on the test rows")
+    for (name, points), colour, marker in zip(curves.items(), (BLUE, ORANGE, GREEN), "os^", strict=False):
+        axes.plot(*zip(*points, strict=True), color=colour, marker=marker, markersize=4, label=name)
+    if baseline is not None:
+        axes.axhline(baseline, color="grey", linestyle="--", label="No privacy")
+    axes.set_xscale("log")
+    ticks = sorted({float(f"{epsilon:.2g}") for epsilon, _ in next(iter(curves.values()))})
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+    axes.minorticks_off()
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)
     return _svg(axes)
 

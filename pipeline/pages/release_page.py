@@ -1,20 +1,16 @@
 """report.html. It is built from the report and the test rows, so it is as public as they are."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from pipeline.labels import ReleasedLabels
 from pipeline.pages import render
 
 MAX_TABLE_CLASSES = 12  # with more, the confusion matrix is a picture
 LISTED_MISTAKES = 15
 
 
-def release_page(
-    labels: ReleasedLabels, report: dict[str, Any], truth: np.ndarray, predicted: np.ndarray
-) -> str:
+def release_page(report: dict[str, Any], truth: np.ndarray, predicted: np.ndarray) -> str:
     classes = report["classes"]
     confusion = np.zeros((len(classes), len(classes)), dtype=np.int64)
     np.add.at(confusion, (truth, predicted), 1)
@@ -34,11 +30,8 @@ def release_page(
     return render(
         "report.html.jinja",
         **report,
-        title=labels.mechanism.title,
-        odds=math.exp(min(labels.epsilon or 0, 10)),
         confusion=confusion.tolist() if len(classes) <= MAX_TABLE_CLASSES else None,
         cells=cells,
         mistakes=mistakes[:LISTED_MISTAKES],
         sizes=sizes.tolist(),
-        released=np.bincount(labels.answers.labelled()[1], minlength=len(classes)).tolist(),
     )

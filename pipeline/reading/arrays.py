@@ -39,6 +39,16 @@ class ArrayInput(Input):
             return Encoding(kind="vectors", shape=self._shape()[1:])
         return infer_pictures(self._x(), roles.image_size)
 
+    def assume(self, roles: Roles) -> Encoding:
+        from pipeline.reading.pictures import infer_pictures
+
+        if self.kind == "vectors":
+            return self.infer(roles)
+        stored = self._x()
+        stand_in = np.zeros(stored.shape[1:], stored.dtype)
+        stand_in[..., 0] = 1  # in colour if the array has channels, and from 0 to 1 if it is not 8-bit
+        return infer_pictures([stand_in], roles.image_size)
+
     def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded:
         from pipeline.reading.columns import as_finite_float32
         from pipeline.reading.pictures import convert_picture

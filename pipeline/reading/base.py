@@ -37,6 +37,13 @@ class Input(ABC):
     def infer(self, roles: Roles) -> Encoding:
         """Only ever called on public rows."""
 
+    def assume(self, roles: Roles) -> Encoding:
+        """From the format alone, where there are no public rows to infer it from."""
+        raise UserError(
+            f"The types and ranges of the columns cannot come from {self.name}, which is private.\n"
+            "State them with --schema, or give --public or --test rows to learn them from."
+        )
+
     def header(self, expected: Collection[str]) -> list[str]:
         """The folded names of its columns, if it is a table."""
         return []

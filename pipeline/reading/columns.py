@@ -1,6 +1,7 @@
 """Deciding a column's type from the public file, and converting a file's cells by it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 from pipeline.errors import UserError
 from pipeline.reading import cells
 from pipeline.reading.encodings import Column
-from pipeline.reading.options import MISSING, fold_value
+from pipeline.reading.options import DATE_ORDERS, DECIMALS, MISSING, ReadOptions, fold_value
 from pipeline.reading.sheets import Sheet
 
 MAX_CATEGORIES = 100
@@ -18,7 +19,7 @@ ODD_SHARE = 0.05
 WANTED = {
     "number": "a number",
     "date": "a date with a four-digit year",
-    "category": "one of the public file's values",
+    "category": "one of the public categories",
 }
 
 
@@ -107,7 +108,8 @@ class ColumnReader:
             raise UserError(
                 f"{self.first_unreadable}, which is not {WANTED[self.column.type]}, "
                 "and most of the column is "
-                "like it.\nWrite it as the public file does, or name it in --ignore or --categorical."
+                "like it.\nWrite it as the public file or schema does, "
+                "or name it in --ignore or --categorical."
             )
         if self._convention and self._convention.settle() == self._convention.ways[1]:
             for chunk, (where, second) in zip(self._chunks, self._second_readings, strict=True):
@@ -141,6 +143,17 @@ class ColumnReader:
         return (
             f"Column {self.column.name!r} in {self._sheet.place(lines[row])} has {text[row].as_py()[:60]!r}"
         )
+
+
+def column_readers(columns: Iterable[Column], sheet: Sheet, options: ReadOptions) -> list[ColumnReader]:
+    """They share the file's conventions, so that one column's evidence settles another's doubt."""
+    conventions = {
+        "number": Convention(
+            DECIMALS, "--decimal", options.decimal, "point" if sheet.uses_decimal_point else None
+        ),
+        "date": Convention(DATE_ORDERS, "--date-order", options.date_order),
+    }
+    return [ColumnReader(column, sheet, conventions.get(column.type)) for column in columns]
 
 
 def as_finite_float32(values: np.ndarray) -> np.ndarray:

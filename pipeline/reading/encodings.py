@@ -1,4 +1,4 @@
-"""The fixed rule that turns a user's rows into numbers. It is learned from the public file alone."""
+"""The fixed rule that turns a user's rows into numbers. It comes from public files alone."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ class Column:
     type: Literal["number", "date", "category"]
     categories: tuple[str, ...] = ()  # any other value gets the next index
     open_ended: bool = False  # many public values fall outside the categories too
+    limits: tuple[float, ...] = ()  # the lowest and highest value, where a schema states them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +32,8 @@ class Encoding:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
         columns = (
-            Column(**{**column, "categories": tuple(column["categories"])}) for column in stored["columns"]
+            Column(**{**column, **{name: tuple(column.get(name, ())) for name in ("categories", "limits")}})
+            for column in stored["columns"]
         )
         value_range = stored["value_range"] and tuple(stored["value_range"])
         return cls(

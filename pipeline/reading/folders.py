@@ -28,6 +28,9 @@ class FolderInput(Input):
 
         return infer_pictures(map(self._open, self._images()[0]), roles.image_size)
 
+    def assume(self, roles: Roles) -> Encoding:
+        return Encoding(kind="images", shape=(roles.image_size, roles.image_size, 3))
+
     def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded:
         from pipeline.reading.pictures import convert_picture
 

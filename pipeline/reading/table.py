@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded, check_size
-from pipeline.reading.columns import WANTED, ColumnReader, Convention, infer_column
+from pipeline.reading.columns import WANTED, ColumnReader, column_readers, infer_column
 from pipeline.reading.encodings import Encoding, Kind
-from pipeline.reading.options import DATE_ORDERS, DECIMALS, ReadOptions, Roles
+from pipeline.reading.options import ReadOptions, Roles
 from pipeline.reading.sheets import Sheet
 
 MAX_COLUMNS = 5000
@@ -69,9 +69,11 @@ class TableInput(Input):
             (text_columns["labels"],) = _positions(sheet, [roles.label], "Check --label.")
         if roles.unit in sheet.header:
             (text_columns["units"],) = _positions(sheet, [roles.unit], "")
-        positions = _positions(sheet, names, "The public file has it: add it here, or train with --ignore.")
+        positions = _positions(
+            sheet, names, "The public file or schema has it: add it here, or train with --ignore."
+        )
 
-        readers = self._readers(encoding, sheet)
+        readers = column_readers(encoding.columns, sheet, self._options)
         texts: dict[str, list[str]] = {role: [] for role in text_columns}
         chunk_lines, rows = [], 0
         for lines, chunk in sheet.chunks([*positions, *text_columns.values()]):
@@ -94,22 +96,12 @@ class TableInput(Input):
             notes.append(f"These columns of {self.name} are empty: {', '.join(empty)}.")
         if unused and labelled:
             notes.append(
-                f"These columns of {self.name} are not in the public file, "
+                f"These columns of {self.name} are not in the public file or schema, "
                 f"so are unused: {', '.join(unused)}."
             )
         return Loaded(
             x, lambda row: sheet.place(all_lines[row]), texts.get("labels"), texts.get("units"), notes=notes
         )
-
-    def _readers(self, encoding: Encoding, sheet: Sheet) -> list[ColumnReader]:
-        numbers = Convention(
-            DECIMALS, "--decimal", self._options.decimal, "point" if sheet.uses_decimal_point else None
-        )
-        conventions = {
-            "number": numbers,
-            "date": Convention(DATE_ORDERS, "--date-order", self._options.date_order),
-        }
-        return [ColumnReader(column, sheet, conventions.get(column.type)) for column in encoding.columns]
 
 
 def _positions(sheet: Sheet, names: Collection[str], remedy: str) -> list[int]:

@@ -1,11 +1,13 @@
 """Flags that say which data to use, and how to read it."""
 
 from pathlib import Path
+from typing import ClassVar
 
 from models.features import FEATURES, features_identity, features_module
 from pipeline.aggregation.request import flag
 from pipeline.datasets import DATASETS, DataSettings, OwnFiles, Source, open_source
-from pipeline.errors import UserError
+from pipeline.datasets.settings import MAX_POOL_ROWS
+from pipeline.errors import UserError, check_between
 from pipeline.reading.options import ReadOptions, Roles, fold_name
 from tasks.flags.base import ArtifactFlags, DeviceFlags, Flags
 from tasks.parameters import choice, declared, integer, listed, path, switch, text
@@ -29,9 +31,14 @@ class ReadFlags(Flags):
 
 
 class OwnFileFlags(ReadFlags):
+    needs_pool: ClassVar[bool] = False
+
     private = path(None, "Your private, labelled rows: a table, an .npz file or a folder of images")
     public = path(None, "Unlabelled rows of the same kind. They get no protection")
     test = path(None, "Labelled rows that score the student. They get no protection")
+    schema = path(
+        None, "A table of the columns' types, ranges and categories (default: from the public rows)"
+    )
     label = text(None, "The column that holds the class")
     classes = text(None, "All the classes, such as yes,no (default: those in --test)")
     unit = text(None, "The column that identifies a person, whose rows are then protected together")
@@ -49,11 +56,11 @@ class OwnFileFlags(ReadFlags):
                     f"{flag(stray)} applies to your own files. Give --private too, or leave it out."
                 )
             return None
-        if self.public is None:
+        if self.public is None and self.needs_pool:
             raise UserError(
                 "PATE needs --public: unlabelled rows, like the private ones, that need no protection.\n"
                 "The teachers' noisy votes label those, and the student that you publish never "
-                "sees any others."
+                "sees any others. RunDPSGD needs no such rows."
             )
         roles = Roles(
             label=self.label and fold_name(self.label),
@@ -64,7 +71,8 @@ class OwnFileFlags(ReadFlags):
         )
         return OwnFiles(
             private=Path(self.private),
-            public=Path(self.public),
+            public=Path(self.public) if self.public else None,
+            schema=Path(self.schema) if self.schema else None,
             test=Path(self.test) if self.test else None,
             classes=tuple(listed(self.classes)),
             drop_unknown_labels=self.drop_unknown_labels,
@@ -103,6 +111,8 @@ class DataFlags(OwnFileFlags, DeviceFlags, ArtifactFlags):
 
     def check_flags(self) -> None:
         super().check_flags()
+        if self.needs_pool or self.stdnt_share:
+            check_between("--stdnt-share", self.stdnt_share, 2, MAX_POOL_ROWS)
         features_module(self.features_name(), self.source().kind)
         features_identity(self.features_name())
 

@@ -11,18 +11,16 @@ from models.learners import LEARNERS
 from models.selection import SELECTIONS
 from models.settings import Defaults, StudentSettings, TeacherSettings, check_suits
 from pipeline.errors import check_between, check_choice
-from pipeline.reading.options import fold_name
 from tasks.cluster import is_central
-from tasks.flags.data import DataFlags
-from tasks.flags.privacy import LedgerFlags, MechanismFlags
+from tasks.flags.base import Flags
+from tasks.flags.privacy import MechanismFlags
+from tasks.flags.release import ReleaseFlags
 from tasks.parameters import choice, integer, switch, text
 
 MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
 
 
-class PateFlags(DataFlags, MechanismFlags, LedgerFlags):
-    """Every PATE stage takes them all, so that any stage's name can replace RunPATE in a command."""
-
+class PateModelFlags(Flags):
     nb_teachers = integer(250, "Number of teachers")
     teacher = text(None, f"{MODEL_CHOICES} (default: ridge for images, else logistic)")
     teacher_params = text(None, "The teachers' hyperparameters, such as C=5,class_weight=balanced")
@@ -39,8 +37,13 @@ class PateFlags(DataFlags, MechanismFlags, LedgerFlags):
     select = choice(
         None, f"Which rows to ask: {', '.join(SELECTIONS)} (default: diverse for images, else uncertain)"
     )
-    seed = integer(0, "Seeds the partition and the models, and never the noise")
-    draw = integer(0, "Another number is a new, charged draw of noise")
+
+
+class PateFlags(ReleaseFlags, MechanismFlags, PateModelFlags):
+    """Every PATE stage takes them all, so that any stage's name can replace RunPATE in a command."""
+
+    needs_pool = True
+
     sanitize_epsilon = switch("Also publish the data-dependent epsilon, with noise. It is charged")
 
     def teacher_settings(self) -> TeacherSettings:
@@ -78,7 +81,7 @@ class PateFlags(DataFlags, MechanismFlags, LedgerFlags):
     def draw_settings(self) -> dict[str, Any]:
         """With the data and the mechanism, these identify a draw. The student is not among them."""
         features = {"features": features_identity(self.features_name())} if self.asker_uses_features() else {}
-        unit = {"unit": fold_name(self.unit)} if self.unit else {}
+        unit = {"unit": self.unit_column()} if self.unit else {}
         return {
             **self.teacher_settings().to_json(),
             **features,
@@ -93,4 +96,3 @@ class PateFlags(DataFlags, MechanismFlags, LedgerFlags):
         self.student_settings()
         check_choice("--select", self.selection(), SELECTIONS)
         check_between("--teacher-batches", self.teacher_batches, 1, MAX_BATCHES)
-        check_between("--draw", self.draw, 0)

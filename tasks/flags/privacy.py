@@ -31,8 +31,11 @@ class LedgerFlags(Flags):
             raise UserError(f"{SEEDED_UNDER_BUDGET} Leave out --insecure-noise-seed or --budget.")
 
 
-class NoiseFlags(Flags):
+class DeltaFlag(Flags):
     delta = number(DEFAULT_DELTA, "The guarantee's delta")
+
+
+class NoiseFlags(DeltaFlag):
     threshold = number(None, "Votes that the top class needs, before noise (default: from the teachers)")
     sigma1 = number(None, "Noise of the threshold test (default: derived from epsilon)")
     sigma2 = number(None, "Noise of the Gaussian answer (default: derived from epsilon)")
@@ -44,8 +47,11 @@ class NoiseFlags(Flags):
         return {name: getattr(self, name) for name in names}
 
 
-class MechanismFlags(NoiseFlags):
+class AggregatorFlag(Flags):
     aggregator = choice("confident-gnmax", f"One of {', '.join(AGGREGATORS)}")
+
+
+class MechanismFlags(NoiseFlags, AggregatorFlag):
     epsilon = number(None, "Worst-case target (default: 1, unless the mechanism is given in full)")
     max_answers = integer(None, "Most answers to give (default: derived from epsilon, else --queries)")
     rounds = integer(None, "Rounds of Interactive-GNMax (default: 5)")

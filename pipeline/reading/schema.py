@@ -1,0 +1,132 @@
+"""A table's columns as the user states them, for a run that has no public rows to learn them from."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.errors import UserError
+from pipeline.reading.columns import WANTED, column_readers
+from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.inputs import kind_of
+from pipeline.reading.options import MISSING, ReadOptions, Roles, fold_name, fold_value
+from pipeline.reading.sheets import Sheet, open_sheet
+from pipeline.reading.table import MAX_COLUMNS
+
+HEADINGS = {
+    "column": ("column", "name", "column_name", "variable", "field"),
+    "type": ("type", "kind", "data_type"),
+    "min": ("min", "minimum", "low"),
+    "max": ("max", "maximum", "high"),
+    "categories": ("categories", "values", "levels"),
+}
+TYPES: dict[str, Any] = {
+    **dict.fromkeys(("number", "numeric", "integer", "int", "float", "decimal"), "number"),
+    **dict.fromkeys(("boolean", "bool", "yes/no"), "boolean"),
+    **dict.fromkeys(("date", "datetime"), "date"),
+    **dict.fromkeys(("category", "categorical", "text", "string"), "category"),
+}
+LAYOUT = "A schema is a table with a row for each column, headed column, type, min, max, categories."
+MAX_STATED_CATEGORIES = 1000
+
+
+class Line(NamedTuple):
+    number: int
+    column: str
+    type: str
+    min: str
+    max: str
+    categories: str
+
+
+@dataclass(frozen=True)
+class Schema:
+    encoding: Encoding
+    classes: tuple[str, ...]  # the label's categories, if it has a row
+
+
+def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
+    if path.suffix.lower() in (".json", ".yaml", ".yml", ".toml") or kind_of(path) != "table":
+        raise UserError(f"--schema {path} cannot be read. {LAYOUT}")
+    sheet = open_sheet(path, options, [name for names in HEADINGS.values() for name in names])
+    lines = _lines(sheet)
+    label = lines.get(roles.label or "")
+    features = [lines[name] for name in sorted(lines.keys() - {roles.label, roles.unit, *roles.ignore})]
+    if not features:
+        raise UserError(f"{path} lists no feature columns. {LAYOUT}")
+    columns = _with_limits([_column(line, sheet) for line in features], features, sheet, options)
+    return Schema(
+        Encoding(kind="table", shape=(len(columns),), columns=tuple(columns)),
+        tuple(_items(label.categories)) if label else (),
+    )
+
+
+def _lines(sheet: Sheet) -> dict[str, Line]:
+    positions = {}
+    for heading, names in HEADINGS.items():
+        found = [index for index, name in enumerate(sheet.header) if name in names]
+        if len(found) > 1 or (not found and heading in ("column", "type")):
+            raise UserError(f"The header of {sheet.name} needs one {heading!r}, not {len(found)}. {LAYOUT}")
+        if found:
+            positions[heading] = found[0]
+    lines: dict[str, Line] = {}
+    for numbers, chunk in sheet.chunks(list(positions.values())):
+        for number, *cells in zip(numbers.tolist(), *(cells.to_pylist() for cells in chunk), strict=True):
+            line = Line(number, **dict.fromkeys(HEADINGS, "") | dict(zip(positions, cells, strict=True)))
+            if not (name := fold_name(line.column)) or name in lines:
+                fault = f"repeats the column {name!r}" if name else "names no column"
+                raise UserError(f"The schema {fault} in {sheet.place(number)}. Fix or remove it.")
+            lines[name] = line._replace(column=name)
+            if len(lines) > MAX_COLUMNS:
+                raise UserError(
+                    f"{sheet.name} lists over {MAX_COLUMNS:,} columns. Check that it is the schema."
+                )
+    return lines
+
+
+def _column(line: Line, sheet: Sheet) -> Column:
+    kind, where = TYPES.get(fold_name(line.type)), f"{line.column!r} in {sheet.place(line.number)}"
+    if kind is None:
+        raise UserError(f"The type of {where} is {line.type[:40]!r}. Use number, boolean, date or category.")
+    if kind == "boolean":
+        return Column(line.column, "number", limits=(0.0, 1.0))
+    if kind != "category":
+        return Column(line.column, kind)
+    categories = sorted(set(map(fold_value, _items(line.categories))) - MISSING)
+    if not 1 <= len(categories) <= MAX_STATED_CATEGORIES:
+        raise UserError(
+            f"List from 1 to {MAX_STATED_CATEGORIES:,} categories for {where}, as a|b|c, or remove the line."
+        )
+    return Column(line.column, "category", tuple(categories))
+
+
+def _with_limits(
+    columns: list[Column], lines: list[Line], sheet: Sheet, options: ReadOptions
+) -> list[Column]:
+    """The limits are read as the data's own cells are."""
+    pending = [
+        index for index, column in enumerate(columns) if column.type != "category" and not column.limits
+    ]
+    readers = column_readers(
+        [dataclasses.replace(columns[index], open_ended=True) for index in pending], sheet, options
+    )
+    for index, reader in zip(pending, readers, strict=True):
+        reader.add(np.full(2, lines[index].number), pa.array([lines[index].min, lines[index].max]))
+    for index, reader in zip(pending, readers, strict=True):
+        low, high = reader.finish().tolist()
+        if not low < high:
+            raise UserError(
+                f"{columns[index].name!r} in {sheet.place(lines[index].number)} needs a min below its max, "
+                f"each {WANTED[columns[index].type]}.\n"
+                "State them from what you know, not from the private rows."
+            )
+        columns[index] = dataclasses.replace(columns[index], limits=(low, high))
+    return columns
+
+
+def _items(cell: str) -> list[str]:
+    separator = next((mark for mark in "|\n;" if mark in cell), ",")
+    return [item.strip() for item in cell.split(separator) if item.strip()]

@@ -1,0 +1,1 @@
+"""What DP-SGD and federated averaging share: a run of noisy steps, charged whole before the first."""

@@ -1,0 +1,47 @@
+"""What a trained model may say of itself."""
+
+from typing import Any
+
+from pipeline.accounting.composition import worst_case_epsilon
+from pipeline.accounting.costs import SampledGaussianCost
+from pipeline.claim import INSECURE_WARNING, Claim
+from pipeline.ledger.journal import Record
+from pipeline.training.calibration import moments_accountant_epsilon
+
+UNPROTECTED_WARNING = "This model was trained with no clipping and no noise, so it has no privacy guarantee."
+CLIENT_NOTE = "The epsilon covers one made-up client, not one row or one person."
+
+
+def charged_claim(entry: Record, delta: float) -> Claim:
+    """The public part of a run's ledger entry."""
+    stored, settings, is_void = entry["cost"], entry["settings"], entry["insecure"]
+    cost = SampledGaussianCost(stored["rate"], stored["noise_multiplier"], stored["steps"])
+    details = {
+        **({"note": CLIENT_NOTE} if "clients" in settings else {}),
+        "moments_accountant_epsilon": None if is_void else moments_accountant_epsilon(cost, delta),
+        "mechanism": {
+            "sample_rate": cost.rate,
+            "noise_multiplier": cost.noise_multiplier,
+            "steps": cost.steps,
+        },
+    }
+    return Claim(
+        method=entry["method"],
+        epsilon=None if is_void else worst_case_epsilon([cost], delta),
+        delta=delta,
+        settings=settings,
+        details=details,
+        warning=INSECURE_WARNING if is_void else None,
+    )
+
+
+def unprotected_claim(method: str, settings: dict[str, Any]) -> Claim:
+    details = {"moments_accountant_epsilon": None, "mechanism": {"steps": settings["steps"]}}
+    return Claim(
+        method=method,
+        epsilon=None,
+        delta=None,
+        settings=settings,
+        details=details,
+        warning=UNPROTECTED_WARNING,
+    )

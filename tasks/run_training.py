@@ -1,0 +1,124 @@
+"""The whole job, by DP-SGD or by federated averaging."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from models.features import Featurizer
+from pipeline.claim import METHOD_NAMES, Claim
+from pipeline.datasets import PublicData
+from pipeline.digests import digest_file
+from pipeline.figures import epsilon_text
+from pipeline.files import read_json, read_tensors
+from pipeline.ledger.overview import total_fields
+from tasks.base import Inputs, Stage
+from tasks.data import LoadPublicData
+from tasks.flags.training import DpsgdFlags, FederatedFlags, TrainingFlags
+from tasks.summary import guarantee_field, quality_fields
+from tasks.terminal import say, say_fields
+from tasks.training import (
+    CLAIM,
+    HISTORY_FILE,
+    PUBLIC_FILES,
+    WEIGHTS,
+    ChargedStage,
+    TrainDPSGD,
+    TrainFederated,
+    TrainingStage,
+    TrainPlainFederated,
+)
+
+
+class TrainedRelease(TrainingFlags, Stage):
+    """The key, which names the folder, covers only what is public."""
+
+    kind = "release"
+
+    def trainer(self) -> TrainingStage:
+        raise NotImplementedError
+
+    def upstream(self) -> dict[str, Stage]:
+        return {"model": self.trainer(), "public": self.clone(LoadPublicData)}
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        return [
+            inputs["public"].content,
+            [digest_file(inputs["model"].folder / name) for name in PUBLIC_FILES],
+        ]
+
+    def folder_for(self, key: str) -> Path:
+        return self.release_folder(key)
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        from models.descent.steppers import Setup
+
+        trained, public = inputs["model"].folder, PublicData.load(inputs["public"].folder)
+        setup = Setup(self.descent(), public, Featurizer.load(trained, self.device), self.unit_column())
+        setup.write_release(
+            folder, read_tensors(trained / WEIGHTS)["weights"], Claim(**read_json(trained / CLAIM))
+        )
+
+    def found_finished(self) -> None:
+        self.trainer().found_finished()
+        super().found_finished()
+
+    def show(self) -> None:
+        folder, trainer = self.folder(), self.trainer()
+        report = read_json(folder / "report.json")
+        fields = [*quality_fields(report, "Model"), guarantee_field(report)]
+        if report["epsilon"] is not None:
+            older = epsilon_text(report["moments_accountant_epsilon"])
+            fields += [
+                ("Moments accountant", f"{older} (the older, looser figure)"),
+                ("Unit of privacy", report["unit"]),
+            ]
+        if isinstance(trainer, ChargedStage):
+            noise = "{steps:,} steps, sample rate {sample_rate:g}, noise multiplier {noise_multiplier:g}"
+            fields += [("Mechanism", noise.format(**report["mechanism"]))]
+            fields += [
+                *total_fields(trainer.training(trainer.inputs()).ledger, self.delta),
+                ("Release", str(folder)),
+            ]
+        else:
+            fields += [("Model (private)", str(folder))]
+        fields += [("Report", str(folder / "report.html")), *self._private_fields()]
+        say_fields(
+            f"{METHOD_NAMES[report['method']]} on {self.source().name}: {self.learner().name} model", fields
+        )
+        for note in filter(None, [*report["findings"], report.get("note"), self.source().note]):
+            say(note)
+        if report["pool_rows"] or report["test_rows"]:
+            say("The public pool and the test rows get no protection.")
+
+    def _private_fields(self) -> list[tuple[str, str]]:
+        return []
+
+
+class RunDPSGD(DpsgdFlags, TrainedRelease):
+    """Train a model on the private rows with clipped, noisy gradients. It needs no public pool."""
+
+    def trainer(self) -> TrainingStage:
+        return self.clone(TrainDPSGD)
+
+
+class RunFederated(FederatedFlags, TrainedRelease):
+    """Train by federated averaging, simulated on this machine, with a guarantee for each client."""
+
+    def trainer(self) -> TrainingStage:
+        return self.clone(TrainPlainFederated if self.no_privacy else TrainFederated)
+
+    def folder_for(self, key: str) -> Path:
+        if self.no_privacy:
+            return Path(self.artifacts_dir) / "private" / "unprotected" / f"NO-GUARANTEE-{key[:16]}"
+        return super().folder_for(key)
+
+    def _private_fields(self) -> list[tuple[str, str]]:
+        path = self.trainer().folder() / HISTORY_FILE
+        *_, last = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
+        accuracy = last["held_out_accuracy"]
+        held_out = (
+            [("Held-out clients", f"{float(accuracy):.1%} accuracy (private: do not publish)")]
+            if accuracy
+            else []
+        )
+        return [*held_out, ("History (private)", str(path))]
