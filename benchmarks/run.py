@@ -12,7 +12,7 @@ from pathlib import Path
 
 from commands import HERE
 
-NAMES = ("accuracy", "aggregators", "speed", "scale", "tables", "sanitize", "forecasts")
+NAMES = ("accuracy", "aggregators", "methods", "fedavg", "speed", "scale", "tables", "sanitize", "forecasts")
 
 
 def main() -> None:
