@@ -18,6 +18,7 @@ SETTINGS = [
     ("mnist", "hard", "--epsilon 1"),
     ("fashion-mnist", "paper", "--epsilon 1"),
     ("fashion-mnist", "paper", "--epsilon 3"),
+    ("fashion-mnist", "paper", "--epsilon 3 --aggregator gnmax --select uncertain --student-rows pool"),
     ("fashion-mnist", "hard", "--epsilon 1"),
     ("fashion-mnist", "hard", "--epsilon 3"),
     ("adult", "paper", "--epsilon 1"),

@@ -9,14 +9,15 @@ from pathlib import Path
 from commands import fresh_folder, luigi, print_header, print_row
 
 PAPER = (
-    "RunFederated --no-privacy --dataset mnist --stdnt-share 0 --features none --clients 100 --sample-rate 0.1 "
-    "--held-out-share 0 --model mlp --model-params hidden_layer_sizes=(200,200) --evaluate-every 1"
+    "RunFederated --no-privacy --dataset mnist --stdnt-share 0 --features none --clients 100 "
+    "--sample-rate 0.1 --held-out-share 0 --evaluate-every 1 "
+    "--model mlp --model-params hidden_layer_sizes=(200,200)"
 )
 # Each learning rate is the quickest of a grid on `--split validation`.
 SETTINGS = {
-    "FedAvg, 1 epoch": "--local-epochs 1 --local-batch 10 --learning-rate 0.2 --rounds 87",
-    "FedAvg, 5 epochs": "--local-epochs 5 --local-batch 10 --learning-rate 0.2 --rounds 25",
-    "FedSGD": "--local-epochs 1 --local-batch 0 --learning-rate 0.7 --rounds 500",
+    "FedAvg, 1 epoch": "--local-epochs 1 --local-batch 10 --learning-rate 0.2 --rounds 55",
+    "FedAvg, 5 epochs": "--local-epochs 5 --local-batch 10 --learning-rate 0.2 --rounds 20",
+    "FedSGD": "--local-epochs 1 --local-batch 0 --learning-rate 0.7 --rounds 450",
 }
 TARGET = 0.97
 

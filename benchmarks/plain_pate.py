@@ -31,21 +31,31 @@ def unit(x: np.ndarray) -> np.ndarray:
     return x / np.linalg.norm(x, axis=1, keepdims=True)
 
 
+def resample(x: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    down, across = (down + 1).clip(0, 29), (across + 1).clip(0, 29)
+    at = down.astype(int) * 31 + across.astype(int) + 961 * np.arange(len(x))[:, None, None]
+    flat, right = np.pad(x, ((0, 0), (1, 2), (1, 2))).ravel(), across - np.floor(across)
+    upper, lower = (flat[at + line] * (1 - right) + flat[at + line + 1] * right for line in (0, 31))
+    return upper + (down - np.floor(down)) * (lower - upper)
+
+
+def nudge(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    turn, tall, wide, lower, right = np.float32(rng.uniform(-1, 1, (5, len(images), 1, 1)))
+    down, across = (PIXELS[:, None] - 13.5) * np.exp(0.18 * tall), (PIXELS - 13.5) * np.exp(0.18 * wide)
+    cos, sin = np.cos(turn / 4), np.sin(turn / 4)
+    return resample(
+        images, cos * down + sin * across + 13.5 + lower, cos * across - sin * down + 13.5 + right
+    )
+
+
 def strokes(images: np.ndarray) -> np.ndarray:
     count, x = len(images), images / np.float32(255)
     ink, moment = x.sum(2), x @ PIXELS
     row, column = (ink @ PIXELS / ink.sum(1))[:, None], (moment.sum(1) / ink.sum(1))[:, None]
     slant = (((PIXELS - row) * moment).sum(1) / ((PIXELS - row) ** 2 * ink).sum(1))[:, None]
-    down = (row + PIXELS - 12.5).clip(0, 29)[:, :, None]
-    across = ((column + slant * (PIXELS - 13.5))[:, :, None] + PIXELS - 12.5).clip(0, 29)
-    at = down.astype(int) * 31 + across.astype(int) + 961 * np.arange(count)[:, None, None]
-    flat, low, right = (
-        np.pad(x, ((0, 0), (1, 2), (1, 2))).ravel(),
-        down - np.floor(down),
-        across - np.floor(across),
-    )
-    upper, lower = (flat[at + line] * (1 - right) + flat[at + line + 1] * right for line in (0, 31))
-    x = np.pad(upper + low * (lower - upper), ((0, 0), (1, 1), (1, 1)))
+    down = (row + PIXELS - 13.5)[:, :, None]
+    across = (column + slant * (PIXELS - 13.5))[:, :, None] + PIXELS - 13.5
+    x = np.pad(resample(x, down, across), ((0, 0), (1, 1), (1, 1)))
 
     rise, blur = x[:, 2:] - x[:, :-2], x[:, :-2] + 2 * x[:, 1:-1] + x[:, 2:]
     dy, dx = rise[..., :-2] + 2 * rise[..., 1:-1] + rise[..., 2:], blur[..., 2:] - blur[..., :-2]
@@ -66,6 +76,11 @@ def diffuse(graph: scipy.sparse.csr_array, values: np.ndarray) -> np.ndarray:
     return mixed
 
 
+def spread(graph: scipy.sparse.csr_array, seeds: np.ndarray) -> np.ndarray:
+    scores = diffuse(graph, seeds)
+    return scores / np.maximum(scores.sum(0), 1) ** 0.75
+
+
 def main(paths: list[str]) -> None:
     rng = np.random.default_rng()
     train, labels, test, truth = map(read, paths)
@@ -76,6 +91,11 @@ def main(paths: list[str]) -> None:
     mean = public[:POOL].mean(0)
     variances, directions = np.linalg.eigh(np.cov(public[:POOL].T))
     whitening = np.float32(directions / np.sqrt(variances + 0.01 * variances.sum()))[:, ::-1][:, :256]
+    whitened = (public[:POOL] - mean) @ whitening
+    moved = np.concatenate([strokes(nudge(test[start : start + 100], rng)) for start in range(0, 3000, 100)])
+    variances, directions = np.linalg.eigh(np.cov(((moved - mean) @ whitening - whitened[:3000]).T))
+    damping = directions / np.sqrt(variances + 4 * variances.mean())
+    whitening = np.float32(whitening @ damping @ np.linalg.eigh(np.cov((whitened @ damping).T))[1][:, ::-1])
     private, public = (unit((x - mean) @ whitening) for x in (private, public))
     pool = public[:POOL]
 
@@ -98,8 +118,10 @@ def main(paths: list[str]) -> None:
     scale = scipy.sparse.diags_array(links.sum(1) ** -0.5)
     graph = (scale @ links @ scale).tocsr()
 
-    distances = KMeans(ANSWERS, n_init=1).fit_transform(unit(diffuse(graph, pool[:, :60].copy())))
-    seeds, waiting = np.zeros((POOL, 10), np.float32), [iter(np.argsort(column)) for column in distances.T]
+    clusters = KMeans(ANSWERS, n_init=1).fit_predict(unit(diffuse(graph, pool[:, :60].copy())))
+    seeds, waiting = np.zeros((POOL, 10), np.float32), []
+    for rows in (np.flatnonzero(clusters == cluster) for cluster in range(ANSWERS)):
+        waiting.append(iter(rows[np.argsort(np.linalg.norm(pool[rows] - pool[rows].mean(0), axis=1))]))
     for _ in range(QUERIES):
         if waiting:
             row = next(cluster := waiting.pop(0))
@@ -108,8 +130,13 @@ def main(paths: list[str]) -> None:
             else:
                 waiting.append(cluster)
 
-    spread = diffuse(graph, seeds)
-    targets = ONE_HOT[(spread / np.maximum(spread.sum(0), 1) ** 0.75).argmax(1)]
+    asked, support = np.flatnonzero(seeds.any(1)), np.zeros(POOL, np.float32)
+    for held in (asked[fold::5] for fold in range(5)):
+        others = seeds.copy()
+        others[held] = 0
+        opinions = spread(graph, others)[held] + 1e-6
+        support[held] = (opinions * seeds[held]).sum(1) / opinions.sum(1)
+    targets = ONE_HOT[spread(graph, seeds * ((support + 0.025) / (support + 0.25))[:, None]).argmax(1)]
     marks = rng.permutation(POOL)[:3000]
     kernel = np.float64(np.exp(2 * (public @ pool[marks].T - 1)))
     normal = kernel[:POOL].T @ kernel[:POOL] + 0.1 * kernel[marks] + 1e-4 * np.eye(len(marks))

@@ -27,7 +27,7 @@ TEST_USERS = 1000
 
 
 def click_logs(first_user: int, users: int) -> pd.DataFrame:
-    """One row for each suggestion shown. Users differ in how much they type, and in how readily they click."""
+    """One row for each suggestion shown. Users differ in how much they type, and how readily they click."""
     rng = np.random.default_rng(first_user)
     user = np.repeat(np.arange(users), rng.geometric(1 / 15, users))
     logs = pd.DataFrame(
@@ -51,7 +51,7 @@ def train(folder: Path, users: int) -> Path:
     (folder / "schema.csv").write_text(SCHEMA)
     command = (
         "--module tasks RunFederated --private clicks.csv --schema schema.csv --test volunteers.csv "
-        f"--label clicked --unit user --expected-clients {users} --row-cap 10 --epsilon 1"
+        f"--label clicked --unit user --expected-clients {users} --row-cap 10 --clip 1 --epsilon 1"
     )
     luigi = Path(sys.executable).with_name("luigi")
     summary = subprocess.run(

@@ -11,6 +11,7 @@ from models.ensemble import Ensemble
 from pipeline import scratch as claims
 from pipeline.artifacts import Artifact
 from pipeline.ledger import journal
+from pipeline.training import checkpoints
 from tasks.teachers import TrainTeacherBatch
 
 FAULT, PLACE = os.environ.get("FAULT"), os.environ.get("FAULT_AT")
@@ -63,6 +64,11 @@ elif PLACE == "teacher":
     plant(Ensemble, "ballot", lambda self, teacher, x, y: teacher == 11)
 elif PLACE == "after-teachers":
     plant(TrainTeacherBatch, "_show_progress", lambda self: self.part == 5)
+elif PLACE == "step":
+    checkpoints.CHECKPOINT_SECONDS = 0
+    plant(checkpoints.Checkpoint, "save", lambda self, steps_done, state: steps_done == 4)
+elif PLACE == "before-result":
+    plant(journal, "write_durably", lambda path, content, **_: b'"kind": "result"' in content)
 elif PLACE == "before-commit":
     plant(journal, "write_durably", lambda path, content, **_: b'"kind": "entry"' in content)
 elif PLACE == "after-commit":

@@ -12,7 +12,15 @@ import signal
 import sys
 import warnings
 
-SLOW = ("pandas", "sklearn.cluster", "sklearn.linear_model", "dp_accounting", "torch._dynamo", "jinja2")
+SLOW = (
+    "pandas",
+    "sklearn.cluster",
+    "sklearn.linear_model",
+    "dp_accounting",
+    "torch._dynamo",
+    "opacus",
+    "jinja2",
+)
 AFRESH = ("luigi", "tasks", "models", "pipeline", "faults")
 
 

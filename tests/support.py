@@ -88,6 +88,26 @@ def patients(first, people, visits=1, seed=0):
     return table.assign(diagnosis=np.where(risk > 0.3, "Sick", "Well"))
 
 
+class Rules:
+    """Collects checks, each with the ways to break the product that it must catch."""
+
+    def __init__(self):
+        self.checks, self.sabotages = [], []
+
+    def __call__(self, *sabotages):
+        def register(check):
+            self.checks.append(check)
+            self.sabotages += [pytest.param(check, sabotage, id=sabotage.__name__) for sabotage in sabotages]
+            return check
+
+        return register
+
+
+def wrap(patch, owner, name, wrapper):
+    original = getattr(owner, name)
+    patch.setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+
 def read_csv(path):
     with Path(path).open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))

@@ -7,11 +7,11 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import kneighbors_graph
 from support import digits
 
-from models import graph, load_release, neighbours
+from models import graph, load_release, neighbours, spreading
 from models.ensemble import Ensemble, teacher_batches
 from models.features import IMAGE_FEATURES, PublicFeatures, unit_rows
 from models.features.gradients import deskew
-from models.features.whitening import whitening
+from models.features.whitening import steadying, whitening
 from models.learner import Learner
 from models.learners import LEARNERS
 from models.pool import Pool
@@ -151,6 +151,25 @@ def test_whitening_evens_out_strong_directions_and_leaves_faint_ones_faint():
     floor = 0.01 * np.sum(spreads**2)
     expected = spreads * np.sqrt(floor / (spreads**2 + floor))
     np.testing.assert_allclose((x @ whitening(x)).std(axis=0), expected, rtol=0.05)
+
+
+def test_steadying_damps_what_a_nudge_moves_and_keeps_the_strongest_first():
+    x = np.random.default_rng(0).standard_normal((5000, 20), dtype=np.float32)
+    matrix = steadying(x, x * np.eye(1, 20, 7, dtype=np.float32))
+    np.testing.assert_allclose(
+        np.linalg.norm(matrix, axis=1), np.where(np.arange(20) == 7, 6**-0.5, 1), atol=1e-4
+    )
+    assert np.abs(matrix[7]).argmax() == 19
+
+
+def test_an_answer_that_its_neighbours_contradict_does_not_spread():
+    pool, truth = blobs([200, 200])
+    rows = np.arange(0, 400, 20)
+    answers = Answers(rows, np.where(rows == 40, 1, truth[rows]))
+    weights = spreading.trust(spreading.second_opinions(pool, answers), answers.labels)
+    assert weights[rows == 40] < 0.2 < 0.7 < weights[rows != 40].min()
+    wrong = [np.sum(spreading.spread(pool, answers, each).argmax(axis=1) != truth) for each in (1, weights)]
+    assert wrong[1] < wrong[0]
 
 
 def test_diverse_queries_reach_a_rare_class_and_retry_a_refused_cluster():

@@ -12,7 +12,7 @@ import stat
 
 import numpy as np
 import pytest
-from support import Workspace, files_in
+from support import Rules, Workspace, files_in, wrap
 
 import tasks.base
 import tasks.student
@@ -28,21 +28,7 @@ from pipeline.ledger.ledger import Ledger
 from pipeline.noise import NoiseSource
 
 SEEDED = {"insecure_noise_seed": 5}
-CHECKS, SABOTAGES = [], []
-
-
-def rule(*sabotages):
-    def register(check):
-        CHECKS.append(check)
-        SABOTAGES.extend(pytest.param(check, sabotage, id=sabotage.__name__) for sabotage in sabotages)
-        return check
-
-    return register
-
-
-def wrap(patch, owner, name, wrapper):
-    original = getattr(owner, name)
-    patch.setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+rule = Rules()
 
 
 def teacher_votes(space, **flags):
@@ -407,12 +393,12 @@ def one_changed_bit_in_any_artifact_is_repaired(space):
     assert len(space.entries()) == 1
 
 
-@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("check", rule.checks, ids=lambda check: check.__name__)
 def test_the_rule_holds(check, space):
     check(space)
 
 
-@pytest.mark.parametrize(("check", "sabotage"), SABOTAGES)
+@pytest.mark.parametrize(("check", "sabotage"), rule.sabotages)
 def test_the_check_catches_a_broken_rule(check, sabotage, space, monkeypatch, capsys):
     sabotage(monkeypatch)
     with pytest.raises(AssertionError):

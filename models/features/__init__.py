@@ -11,7 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from models.features.whitening import random_shapes, whitening
+from models.features.made_up import how_many, nudged, random_shapes
+from models.features.whitening import steadying, whitening
 from pipeline.digests import digest_file, digest_json
 from pipeline.errors import UserError
 from pipeline.files import read_array, read_json, read_tensors, write_json, write_tensors
@@ -125,7 +126,7 @@ class PublicFeatures:
         vectors = featurizer._transform(sample)
         tensors["pool_mean"] = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
         if encoding.kind == "images" and name != "none":
-            tensors["whitening"] = whitening(vectors - tensors["pool_mean"])
+            tensors["whitening"] = _fit_whitening(featurizer, sample, vectors - tensors["pool_mean"])
         return cls(featurizer, featurizer.centred(vectors[: len(pool)]), featurizer(test))
 
     def save(self, folder: Path) -> None:
@@ -138,6 +139,14 @@ class PublicFeatures:
         return cls(
             Featurizer.load(folder, device), read_array(folder / "pool.npy"), read_array(folder / "test.npy")
         )
+
+
+def _fit_whitening(featurizer: Featurizer, images: np.ndarray, centred: np.ndarray) -> np.ndarray:
+    rng, first = np.random.default_rng(0), whitening(centred)
+    some = rng.permutation(len(images))[: how_many(images.shape[1:])]
+    moved = in_chunks(lambda chunk: featurizer._transform(nudged(chunk, rng)), images[some], 100)
+    whitened = centred @ first
+    return first @ steadying(whitened, (moved - featurizer.tensors["pool_mean"]) @ first - whitened[some])
 
 
 def _stand_in(encoding: Encoding, test: np.ndarray) -> np.ndarray:

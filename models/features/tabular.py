@@ -7,7 +7,7 @@ import numpy as np
 
 from models.features import Featurizer
 from pipeline.errors import UserError
-from pipeline.reading.encodings import Encoding
+from pipeline.reading.encodings import Column, Encoding
 
 TAIL = 0.01  # of the pool at each end, to which extreme values are pulled in
 RANGE_IN_DEVIATIONS = 4  # a guess, where only a column's range is known
@@ -34,10 +34,10 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
             f"The public file gives {width:,} features for {len(pool):,} rows, which must make from 1 to "
             f"{MAX_CELLS:,} values. Check the columns, or use --ignore."
         )
-    limits = [column.limits for column in encoding.columns] or [()] * len(sizes)
+    columns = encoding.columns or [Column("", "number")] * len(sizes)
     statistics = np.array(
         [
-            _statistics(pool[:, index], name) if len(pool) else _stated(limits[index], name)
+            _statistics(pool[:, index], name) if len(pool) else _stated(columns[index], name)
             for index in numeric
         ],
         dtype=np.float64,
@@ -78,14 +78,14 @@ def _statistics(column: np.ndarray, name: str) -> tuple[float, ...]:
     return low, high, np.median(values), clipped.mean(), scale or 1
 
 
-def _stated(limits: tuple[float, ...], name: str) -> tuple[float, ...]:
-    if not limits:
+def _stated(column: Column, name: str) -> tuple[float, ...]:
+    if not column.limits:
         return -1e15, 1e15, 0, 0, 1
-    low, high = limits
+    low, high = column.limits
     middle = (low + high) / 2
     if name == "none":
         return low, high, middle, 0, 1
-    return low, high, middle, middle, 1 if limits == (0, 1) else (high - low) / RANGE_IN_DEVIATIONS
+    return low, high, middle, middle, 1 if column.categories else (high - low) / RANGE_IN_DEVIATIONS
 
 
 def feature_names(featurizer: Featurizer) -> list[tuple[str, float]]:

@@ -7,8 +7,8 @@ a small shard could not learn to look past them.
 import numpy as np
 
 MAX_DIRECTIONS = 256
-STAND_INS, STAND_IN_PIXELS = 3000, 25_000_000
 FLOOR = 0.01  # of the total variance, added to each direction's so that faint ones stay faint
+WOBBLE_FLOOR = 4  # times the mean variance
 
 
 def whitening(centred: np.ndarray) -> np.ndarray:
@@ -19,15 +19,10 @@ def whitening(centred: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(scaled[:, ::-1][:, :MAX_DIRECTIONS], dtype=np.float32)
 
 
-def random_shapes(shape: tuple[int, ...]) -> np.ndarray:
-    """Made-up images, from which to learn what holds of any: that an edge resembles those beside it."""
-    from scipy.ndimage import gaussian_filter
-
-    rng, (height, width) = np.random.default_rng(0), shape[:2]
-    count = min(STAND_INS, STAND_IN_PIXELS // (height * width))
-    field = rng.standard_normal((count, height, width), dtype=np.float32)
-    field = gaussian_filter(field, (0, height / 8, width / 8))
-    inked = (field / field.std() * 4 - 2).clip(0, 1)
-    return (
-        inked.reshape(*inked.shape, *[1] * len(shape[2:])) * rng.uniform(100, 255, (count, 1, 1, *shape[2:]))
-    ).astype(np.uint8)
+def steadying(whitened: np.ndarray, wobble: np.ndarray) -> np.ndarray:
+    """Damps the directions that `wobble`, the change from nudging an image, mostly moves. Strongest first."""
+    variances, directions = np.linalg.eigh((wobble.T @ wobble).astype(np.float64))
+    floor = WOBBLE_FLOOR * variances.mean() or 1
+    damping = directions * np.sqrt(floor / (variances + floor))
+    order = np.linalg.eigh(damping.T @ (whitened.T @ whitened) @ damping).eigenvectors[:, ::-1]
+    return (damping @ order).astype(np.float32)

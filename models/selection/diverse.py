@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
@@ -24,7 +25,8 @@ class ClusterSelector:
     order: np.ndarray  # rows, by cluster and then by distance from its centre
 
     @classmethod
-    def of(cls, points: np.ndarray, nb_clusters: int, seed: int) -> Self:
+    def of(cls, points: np.ndarray, features: np.ndarray, nb_clusters: int, seed: int) -> Self:
+        """Rows are clustered by `points`, but judged typical by the `features` that teachers see."""
         sample = points[:: math.ceil(len(points) / MAX_CLUSTERED_ROWS)]
         # With several threads, k-means sums in an order that varies from run to run.
         with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -32,7 +34,8 @@ class ClusterSelector:
                 sample
             )
         labels = kmeans.predict(points)
-        distances = np.linalg.norm(points - kmeans.cluster_centers_[labels], axis=1)
+        members = scipy.sparse.csr_array((1 / np.bincount(labels)[labels], (labels, np.arange(len(labels)))))
+        distances = np.linalg.norm(features - (members @ features).astype(np.float32)[labels], axis=1)
         clusters = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
         return cls(clusters, np.lexsort((distances, clusters)))
 
@@ -55,4 +58,4 @@ def positions(pool: Pool, nb_answers: int) -> np.ndarray:
 
 
 def selector(pool: Pool, nb_answers: int) -> ClusterSelector:
-    return ClusterSelector.of(positions(pool, nb_answers), nb_answers, pool.seed)
+    return ClusterSelector.of(positions(pool, nb_answers), pool.features, nb_answers, pool.seed)

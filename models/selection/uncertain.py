@@ -22,7 +22,7 @@ def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
     fewest = (FIRST_PER_IMAGE_CLASS if are_images else FIRST_PER_CLASS) * pool.nb_classes
     first, size = min(nb_answers, max(fewest, round(FIRST_SHARE * nb_answers))), max(2, nb_answers // ROUNDS)
     points = diverse.positions(pool, first)
-    typical = diverse.ClusterSelector.of(points, first, pool.seed)
+    typical = diverse.ClusterSelector.of(points, pool.features, first, pool.seed)
     listed = max(SHORTLIST * size, round(are_images * IMAGE_SHORTLIST_SHARE * len(points)))
 
     def next_rows(answers: Answers) -> np.ndarray:
@@ -34,7 +34,11 @@ def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
             return _outliers(pool, unasked, answers.rows, size)
         ranked = np.sort(beliefs(pool, answers)[unasked], axis=1)
         shortlist = unasked[np.argsort(ranked[:, -1] - ranked[:, -2], kind="stable")[:listed]]
-        return shortlist[diverse.ClusterSelector.of(points[shortlist], size, pool.seed)(Answers())]
+        return shortlist[
+            diverse.ClusterSelector.of(points[shortlist], pool.features[shortlist], size, pool.seed)(
+                Answers()
+            )
+        ]
 
     return next_rows
 

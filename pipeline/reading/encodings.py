@@ -14,7 +14,9 @@ class Column:
 
     name: str
     type: Literal["number", "date", "category"]
-    categories: tuple[str, ...] = ()  # any other value gets the next index
+    categories: tuple[
+        str, ...
+    ] = ()  # any other value gets the next index. A stated boolean names its 0 and 1
     open_ended: bool = False  # many public values fall outside the categories too
     limits: tuple[float, ...] = ()  # the lowest and highest value, where a schema states them
 

@@ -92,7 +92,7 @@ def _column(line: Line, sheet: Sheet) -> Column:
     if kind is None:
         raise UserError(f"The type of {where} is {line.type[:40]!r}. Use number, boolean, date or category.")
     if kind == "boolean":
-        return Column(line.column, "number", limits=(0.0, 1.0))
+        return Column(line.column, "number", categories=("no", "yes"), limits=(0.0, 1.0))
     if kind != "category":
         return Column(line.column, kind)
     categories = sorted(set(map(fold_value, _items(line.categories))) - MISSING)

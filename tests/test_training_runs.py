@@ -1,0 +1,376 @@
+"""Whole runs of RunDPSGD and RunFederated, with their ledger and their release."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
+from dp_accounting.pld import PLDAccountant
+from support import Rules, Workspace, build, files_in, finish, read_csv, wrap
+
+import tasks
+from models import load_release
+from models.descent.dpsgd import DpsgdStepper
+from pipeline.errors import UserError
+from pipeline.files import read_json, read_tensors
+from pipeline.ledger.ledger import Ledger
+from pipeline.noise import NoiseSource
+from pipeline.training import charging, checkpoints, clients
+from tasks import run_training
+
+SHORT = {
+    "RunDPSGD": {"steps": 8, "sample_rate": 0.5},
+    "RunFederated": {"rounds": 8, "sample_rate": 0.5},
+}
+both_methods = pytest.mark.parametrize("task", SHORT)
+rule = Rules()
+MODELS = """
+from torch import nn
+
+
+def grouped(input_shape, nb_classes):
+    first = [nn.Conv2d(input_shape[0], 4, 5, 3), nn.GroupNorm(2, 4), nn.ReLU(inplace=True), nn.Dropout(0.1)]
+    return nn.Sequential(*first, nn.Flatten(), nn.LazyLinear(nb_classes))
+
+
+def batch_norm():
+    return nn.Sequential(nn.Flatten(), nn.BatchNorm1d(784), nn.Linear(784, 10))
+
+
+class Centring(nn.Linear):
+    def __init__(self):
+        super().__init__(784, 10)
+
+    def forward(self, x):
+        return super().forward((x - x.mean(0)).flatten(1))
+
+
+def line_by_line():
+    lines = [nn.Flatten(0, 2), nn.Linear(28, 4), nn.Unflatten(0, (-1, 28))]
+    return nn.Sequential(*lines, nn.Flatten(), nn.Linear(112, 10))
+
+
+def estimator():
+    return object()
+"""
+
+
+def short(space, task="RunDPSGD", **flags):
+    """Sets the workspace up for a run of a few steps."""
+    made_up = {"clients": 40} if task == "RunFederated" and "unit" not in space.defaults else {}
+    shared = {name: value for name, value in space.defaults.items() if name not in ("nb_teachers", "epsilon")}
+    space.defaults = {**shared, **SHORT[task], **made_up, "noise_multiplier": 2, **flags}
+    return space
+
+
+def weights(release):
+    return read_tensors(release / "student.safetensors")["weights_0"]
+
+
+def noise_from_the_training_seed(patch):
+    patch.setattr(charging, "step_noise", lambda seed, draw, step: NoiseSource.insecure(0, step))
+
+
+def sampling_from_the_training_seed(patch):
+    patch.setattr(
+        NoiseSource, "chosen", lambda self, chance, count: np.random.default_rng(0).random(count) < chance
+    )
+
+
+@rule(noise_from_the_training_seed, sampling_from_the_training_seed)
+def the_same_seed_gets_other_samples_and_other_noise(space):
+    samples = []
+    with pytest.MonkeyPatch.context() as patch:
+        wrap(
+            patch,
+            DpsgdStepper,
+            "sample",
+            lambda original, *args: samples.append(original(*args)) or samples[-1],
+        )
+        first, second = (short(space, steps=1).run("RunDPSGD", name=name) for name in "ab")
+    assert set(samples[0]) != set(samples[1])
+    assert (weights(first) != weights(second)).any()
+
+
+def charge_at_the_end(patch):
+    def reserve(original, self, ledger, files, stepper):
+        stepper.step(0, NoiseSource.from_os())
+        return original(self, ledger, files, stepper)
+
+    wrap(patch, charging.Training, "_reserve", reserve)
+
+
+@rule(charge_at_the_end)
+def the_whole_cost_is_charged_before_the_first_step(space):
+    seen = []
+    with pytest.MonkeyPatch.context() as patch:
+        wrap(
+            patch,
+            DpsgdStepper,
+            "step",
+            lambda original, *args: seen.append(len(space.entries())) or original(*args),
+        )
+        report = read_json(short(space).run("RunDPSGD") / "report.json")
+    assert seen == [1] * 8
+    event = PoissonSampledDpEvent(0.5, GaussianDpEvent(2))
+    assert report["epsilon"] == pytest.approx(PLDAccountant().compose(event, 8).get_epsilon(1e-5))
+    assert report["moments_accountant_epsilon"] > report["epsilon"]
+
+
+def key_from_the_device(patch):
+    wrap(
+        patch,
+        tasks.flags.training.TrainingFlags,
+        "run_settings",
+        lambda original, self: {**original(self), "on": self.device},
+    )
+
+
+@rule(key_from_the_device)
+def only_a_new_key_trains_again(space):
+    release = files_in(short(space).run("RunDPSGD"))
+    shutil.rmtree(space.folder / "artifacts")
+    space.write_private(space.x[::-1], space.y[::-1])
+    same = {"device": "cpu", "model": "Logistic", "steps": "8.0", "clip": 0.3, "epsilon": 100}
+    assert files_in(space.run("RunDPSGD", **same)) == release
+    assert len(space.entries()) == 1
+    space.run("RunDPSGD", draw=1)
+    assert len(space.entries()) == 2
+
+
+def history_in_the_name(patch):
+    wrap(
+        patch,
+        run_training.TrainedRelease,
+        "key_parts",
+        lambda original, self, inputs: inputs["model"].content,
+    )
+
+
+def history_in_the_release(patch):
+    def copy(original, self, inputs, folder):
+        original(self, inputs, folder)
+        shutil.copy(inputs["model"].folder / "history.csv", folder)
+
+    wrap(patch, run_training.TrainedRelease, "build", copy)
+
+
+@rule(history_in_the_name, history_in_the_release)
+def held_out_clients_leave_no_trace_in_the_release(space):
+    private = clients.PrivateData.of(space.x, space.y)
+    held_out = clients.Clients.of(private, clients.MadeUpClients(40, "iid", 0), 10, 0.1, 0).held_out_rows()
+    other = Workspace(space.folder / "other")
+    other.write_private(*(np.delete(values, held_out[::2], axis=0) for values in (space.x, space.y)))
+    for each in (space, other):
+        short(each, "RunFederated", rounds=2, features="none").run("RunFederated", insecure_noise_seed=1)
+    assert read_csv(space.private("model/*/history.csv")[0]) != read_csv(
+        other.private("model/*/history.csv")[0]
+    )
+    assert files_in(space.folder / "artifacts/release") == files_in(other.folder / "artifacts/release")
+
+
+def start_again_without_the_checkpoint(patch):
+    patch.setattr(charging.Training, "checked_folder", lambda self: next(self.ledger.folder.glob("runs/*")))
+
+
+@rule(start_again_without_the_checkpoint)
+def a_lost_checkpoint_never_buys_its_steps_again(space):
+    def stop(original, self, number, noise):
+        if number == 3:
+            raise UserError("stopped")
+        original(self, number, noise)
+
+    with pytest.MonkeyPatch.context() as patch:
+        wrap(patch, DpsgdStepper, "step", stop)
+        assert not short(space).succeeds("RunDPSGD")
+    next(space.folder.glob("data/ledgers/mnist/runs/*/checkpoint")).unlink()
+    assert not space.succeeds("RunDPSGD")
+    assert not space.releases()
+
+
+def share_the_rows_ledger(patch):
+    patch.setattr(clients.MadeUpClients, "own_ledger", lambda self, shelf, data: (shelf, data))
+
+
+@rule(share_the_rows_ledger)
+def made_up_clients_have_their_own_ledger_and_the_release_says_what_they_are(space):
+    short(space, "RunFederated", rounds=1)
+    release = space.run("RunFederated")
+    space.run("RunFederated", partition="label-skew")
+    space.defaults = Workspace.defaults
+    short(space, steps=1).run("RunDPSGD")
+    ledgers = [Ledger(folder) for folder in space.folder.glob("data/ledgers/[!.]*")]
+    assert [len(ledger.entries()) for ledger in ledgers] == [1, 1, 1]
+    assert read_json(release / "report.json")["unit"] == "made-up client"
+    assert "not one row" in (release / "report.html").read_text()
+    assert "cover a row" in (release / "PRIVACY.md").read_text()
+
+
+@pytest.mark.parametrize("check", rule.checks, ids=lambda check: check.__name__)
+def test_the_rule_holds(check, space):
+    check(space)
+
+
+@pytest.mark.parametrize(("check", "sabotage"), rule.sabotages)
+def test_the_check_catches_a_broken_rule(check, sabotage, space, monkeypatch, capsys):
+    sabotage(monkeypatch)
+    with pytest.raises(AssertionError):
+        check(space)
+    assert " failed. " not in capsys.readouterr().err
+
+
+@both_methods
+def test_a_killed_run_resumes_to_the_same_model_with_one_charge(space, task):
+    short(space, task, insecure_noise_seed=3)
+    whole = files_in(space.run(task, artifacts_dir="elsewhere", ledger_dir="other"))
+    for place, charges in (("before-commit", 0), ("step", 1), ("before-result", 1)):
+        status, output = finish(space.start(task, module="faults", env={"FAULT": "kill", "FAULT_AT": place}))
+        assert (status, len(space.entries()), space.releases()) == (-9, charges, [])
+    assert "Training: 3/8" in output
+    assert "Training: 0/8" not in output
+
+    shutil.rmtree(space.folder / "artifacts")
+    status, output = space.command(task)
+    assert (status, "no new charge" in output) == (0, True), output
+    assert files_in(space.releases()[0]) == whole
+    assert space.releases()[0].name.startswith("INSECURE-")
+    assert (len(space.entries()), (space.folder / "data/ledgers").stat().st_mode & 0o077) == (1, 0)
+
+
+def test_two_commands_at_once_train_one_model(space):
+    results = [finish(command) for command in [short(space).start("RunDPSGD"), space.start("RunDPSGD")]]
+    assert [status for status, _ in results] == [0, 0], results
+    assert sorted("Training: 8/8" in output for _, output in results) == [False, True]
+    assert (len(space.entries()), len(space.releases())) == (1, 1)
+
+
+def test_one_ledger_composes_all_three_methods_under_one_budget(clinic, capsys):
+    clinic.run(epsilon=3, budget=7)
+    pate = clinic.defaults
+    for task in SHORT:
+        clinic.defaults = pate
+        assert read_json(short(clinic, task).run(task) / "report.json")["unit"] == "patient_id"
+    ledger = Ledger(clinic.folder / "data/ledgers/patients")
+    assert [entry["method"] for entry in ledger.entries()] == ["pate", "dpsgd", "federated"]
+    together = PLDAccountant().compose(GaussianDpEvent(1 / ledger.entries()[0]["cost"]["mu"]))
+    together.compose(PoissonSampledDpEvent(0.5, GaussianDpEvent(2)), 16)
+    assert ledger.total_epsilon(1e-5) == pytest.approx(together.get_epsilon(1e-5), rel=1e-4)
+
+    assert not clinic.succeeds("RunFederated", draw=1)
+    assert "overrun the budget" in capsys.readouterr().err
+    assert not clinic.succeeds("RunFederated", unit=None, clients=10, budget=1)
+    assert len(ledger.entries()) == 3
+    assert build(tasks.ShowLedger())
+    assert "federated" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("model", "least"), [("linear", 0.95), ("mlp", 0.9), ("cnn", 0.2), ("own.py:grouped", 0.2)]
+)
+def test_each_model_learns_and_its_release_predicts_as_it_was_scored(space, model, least):
+    (space.folder / "own.py").write_text(MODELS)
+    release = short(space, steps=25, sample_rate=0.15, noise_multiplier=0.9).run("RunDPSGD", model=model)
+    public = space.task("RunDPSGD").source().load_public()
+    predicted = load_release(release, trust_code=":" in model).predict(public.test_x).astype(int)
+    assert read_json(release / "report.json")["accuracy"] == np.mean(predicted == public.test_y) > least
+
+
+@pytest.mark.parametrize(
+    ("task", "model", "message"),
+    [
+        ("RunDPSGD", "batch_norm", "GroupNorm"),
+        ("RunFederated", "batch_norm", "GroupNorm"),
+        ("RunDPSGD", "Centring", "mixes the rows"),
+        ("RunDPSGD", "line_by_line", "first axis"),
+        ("RunDPSGD", "estimator", "must return a torch module"),
+    ],
+)
+def test_a_model_that_would_void_the_guarantee_is_refused_before_the_charge(
+    space, capsys, task, model, message
+):
+    (space.folder / "own.py").write_text(MODELS)
+    assert not short(space, task).succeeds(task, model=f"own.py:{model}")
+    assert message in capsys.readouterr().err
+    assert not space.entries()
+
+
+def test_plain_federated_averaging_is_marked_resumes_and_stays_out_of_release(space, monkeypatch):
+    short(space, "RunFederated", no_privacy=True, noise_multiplier=None, evaluate_every=4, dropout=0.2)
+    finish(space.start("RunFederated", module="faults", env={"FAULT": "kill", "FAULT_AT": "step"}))
+    saved = []
+    wrap(
+        monkeypatch,
+        checkpoints.Checkpoint,
+        "load",
+        lambda original, self: saved.append(original(self)) or saved[-1],
+    )
+    folder = space.run("RunFederated")
+    assert saved[0][0] == 3
+    assert set(saved[0][1]) == {"weights", "history"}
+
+    report = read_json(folder / "report.json")
+    assert (report["epsilon"], space.releases(), space.entries()) == (None, [], [])
+    assert folder.is_relative_to(space.folder / "artifacts/private")
+    for name in ("PRIVACY.md", "report.html", "report.json"):
+        assert "no privacy guarantee" in (folder / name).read_text()
+    history = read_csv(space.private("model/*/history.csv")[0])
+    assert [line["round"] for line in history] == ["4", "8"]
+    assert float(history[-1]["test_accuracy"]) == pytest.approx(report["accuracy"])
+    assert float(history[-1]["held_out_accuracy"]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("task", "flags", "message"),
+    [
+        ("RunDPSGD", {"sample_rate": 0}, "--sample-rate must be between"),
+        ("RunDPSGD", {"clip": 0}, "--clip must be between"),
+        ("RunDPSGD", {"model": "ridge"}, "one of linear, mlp, cnn"),
+        ("RunDPSGD", {"dataset": "adult", "model": "cnn"}, "needs images"),
+        ("RunFederated", {"no_privacy": True, "epsilon": 1}, "--epsilon does not apply with --no-privacy"),
+        ("RunFederated", {"partition": "random"}, "iid, label-skew"),
+        ("RunFederated", {"expected_clients": 5}, "without --unit"),
+    ],
+)
+def test_impossible_flags_are_named(task, flags, message):
+    with pytest.raises(UserError, match=message):
+        getattr(tasks, task)(**flags)
+
+
+def test_noise_that_cannot_meet_the_stated_epsilon_is_refused(space, capsys):
+    assert not short(space).succeeds("RunDPSGD", epsilon=0.5)
+    assert "cannot be met with --noise-multiplier 2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind"), [((784,), np.float32), ((28, 28), np.uint8), ((28, 28), np.float32)]
+)
+def test_arrays_need_no_public_file_at_all(space, shape, kind):
+    x = (space.x if kind is np.uint8 else space.x / 255).astype(kind).reshape(-1, *shape)
+    np.savez("rows.npz", x=x[:1500], y=space.y[:1500])
+    space.defaults = {"private": "rows.npz", "classes": ",".join("0123456789")}
+    release = short(space, steps=20, noise_multiplier=1.5).run("RunDPSGD")
+    assert read_json(release / "report.json")["pool_rows"] == 0
+    assert np.mean(load_release(release).predict(x[1500:]).astype(int) == space.y[1500:]) > 0.5
+
+
+def test_the_keyboard_example_finds_the_true_signs_and_a_rising_click_rate(tmp_path, monkeypatch, capsys):
+    import keyboard
+
+    def in_a_fork(words, cwd, **_):
+        space = Workspace.__new__(Workspace)
+        space.folder = cwd
+        flags = {name[2:]: value for name, value in zip(words[4::2], words[5::2], strict=True)}
+        return subprocess.CompletedProcess(
+            words, *space.command(words[3], defaults={**flags, "rounds": 30, "insecure_noise_seed": 0})
+        )
+
+    monkeypatch.setattr(keyboard.subprocess, "run", in_a_fork)
+    monkeypatch.setattr("sys.argv", ["keyboard.py", str(tmp_path), "--users", "2500"])
+    keyboard.main()
+    lines = capsys.readouterr().out.split("Clicks kept\n")[1].splitlines()
+    rates = [float(line.split()[2].rstrip("%")) for line in lines[:4]]
+    assert rates[0] + 10 < rates[3]
+    (path,) = tmp_path.glob("artifacts/release/*/weights.csv")
+    found = {line["feature"]: float(line["log_odds_yes"]) for line in read_csv(path)}
+    assert found["suggestion_score"] > 0 > found["letters_typed"]
