@@ -22,7 +22,7 @@ def main(data_dir: Path, draws: int) -> None:
     print_header("Data", "Method", "ε", "Median", "Worst draw")
     for dataset in ("mnist", "fashion-mnist", "adult"):
         with fresh_folder() as folder:
-            for name, epsilon in SETTINGS:
+            for name, epsilon in SETTINGS + [("DP-SGD", 0.1)] * (dataset == "mnist"):
                 earlier = set(folder.glob("artifacts/release/*"))
                 for draw in range(draws):
                     luigi(

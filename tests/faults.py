@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tasks  # noqa: F401
 from models.ensemble import Ensemble
-from pipeline import scratch as claims
+from pipeline import scratch
 from pipeline.artifacts import Artifact
 from pipeline.ledger import journal
 from pipeline.training import checkpoints
@@ -53,7 +53,7 @@ def entry_is_written(path):
     return any(b'"kind": "entry"' in record.read_bytes() for record in path.parent.glob("0*.json"))
 
 
-claims.STALLED_SECONDS = 2
+scratch.STALLED_SECONDS = 2
 if FAULT == "none":
     pass
 elif FAULT == "spawn":

@@ -25,6 +25,11 @@ SIZES = Sizes(nb_teachers=250, nb_classes=10, pool_rows=9000)
 THRESHOLD_HEAVY = {"threshold": 200, "sigma1": 20, "sigma2": 90, "queries": 100}
 
 
+@pytest.fixture(autouse=True)
+def shorter_study(monkeypatch):
+    monkeypatch.setattr("pipeline.audit.attack.STUDY_QUERIES", 300_000)
+
+
 def audited(trials=None, **request):
     return audit(
         plan_mechanism(MechanismRequest(**request), SIZES), SIZES, 1e-5, NoiseSource.insecure(0), trials

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support import LUIGI, TESTS, finish
 
-from pipeline import scratch as claims
+from pipeline import scratch
 
 
 def free_port():
@@ -128,15 +128,15 @@ def test_a_refused_run_ends_every_worker_and_charges_nothing(space, worker):
 
 
 def test_a_claim_waits_for_a_live_holder_however_long_it_takes(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "PULSE_SECONDS", 0.02)
-    monkeypatch.setattr(claims, "STALLED_SECONDS", 0.5)
+    monkeypatch.setattr(scratch, "PULSE_SECONDS", 0.02)
+    monkeypatch.setattr(scratch, "STALLED_SECONDS", 0.5)
     events = []
 
     def second():
-        with claims.claimed(tmp_path, "key") as scratch:
-            events.append(scratch.name)
+        with scratch.claimed(tmp_path, "key") as folder:
+            events.append(folder.name)
 
-    with claims.claimed(tmp_path, "key"):
+    with scratch.claimed(tmp_path, "key"):
         (waiter := threading.Thread(target=second)).start()
         time.sleep(1)
         events.append("first is done")

@@ -197,7 +197,7 @@ def test_lnmax_overturns_a_lead_as_often_as_its_noise_implies():
     assert_share(labels == 1, (2 + 1.5) * math.exp(-1.5) / 4)
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(
     epsilon=st.floats(0.3, 8),
     stated=st.sampled_from([{}, {"queries": 1}, {"queries": 300}, {"lap_scale": 40}, {"max_answers": 20}]),

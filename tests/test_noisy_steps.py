@@ -288,3 +288,10 @@ def test_a_run_as_large_as_the_budget_is_trimmed_to_fit_its_filter():
     spent = compute_rdp(q=0.1, noise_multiplier=cost.noise_multiplier, steps=200, orders=[budget.order])[0]
     spent += math.log1p(-1 / budget.order) - math.log(1e-5 * budget.order) / (budget.order - 1)
     assert 0.98 < spent <= 1
+
+
+def test_a_fractional_order_that_does_not_converge_is_bounded_quietly(caplog):
+    found = SampledGaussianCost(0.1, 1.1, 20).rdp(np.array([1.1]))[0]
+    low, high = compute_rdp(q=0.1, noise_multiplier=1.1, steps=20, orders=[1.1, 2])
+    assert low <= found <= high * (1 + 1e-9)
+    assert not caplog.records

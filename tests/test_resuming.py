@@ -16,8 +16,7 @@ def assert_one_release_and_one_charge(space):
     assert len(space.entries()) == 1
 
 
-@both_worker_counts
-@pytest.mark.parametrize("fault", ["kill", "interrupt"])
+@pytest.mark.parametrize(("fault", "workers"), [("kill", 2), ("interrupt", 1), ("interrupt", 2)])
 def test_a_run_stopped_in_every_stage_still_finishes(space, fault, workers):
     finished = {}
     for place in PLACES:

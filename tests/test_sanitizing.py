@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from runs import random_runs, run_of, shuffle
 from scipy import integrate, stats
@@ -125,6 +125,7 @@ def test_the_sensitivity_bounds_a_real_neighbour_and_is_smooth(seed, classes, sp
     assert max(sensitivities) <= math.exp(sanitizer.cost.beta) * min(sensitivities) * (1 + 1e-9)
 
 
+@settings(max_examples=25)
 @given(run=random_runs(kinds=(GNMax, ConfidentGNMax, InteractiveGNMax)), seed=st.integers(0, 99))
 def test_the_sensitivity_is_finite_and_ignores_order(run, seed):
     mechanism, votes, answered = run

@@ -49,3 +49,16 @@ def test_a_stored_ledger_still_gives_its_answers_for_free(stored, tmp_path):
     assert (now["epsilon"], now["sanitized_epsilon"]) == pytest.approx(
         (then["epsilon"], then["sanitized_epsilon"])
     )
+
+
+@every_format
+@pytest.mark.parametrize(("task", "flags"), [("RunDPSGD", {"steps": 20}), ("RunFederated", {"rounds": 20})])
+def test_a_stored_ledger_still_gives_its_trained_models_for_free(stored, tmp_path, task, flags):
+    shutil.copytree(stored / "training-ledgers", tmp_path / "ledgers")
+    files = {"private": stored / "patients.csv", "public": stored / "unlabelled.csv"}
+    roles = {"label": "diagnosis", "classes": "Sick,Well", "unit": "patient_id"}
+    folders = {"artifacts_dir": tmp_path / "artifacts", "ledger_dir": tmp_path / "ledgers"}
+    run = getattr(tasks, task)(epsilon=3, **flags, **files, **roles, **folders)
+    assert build(run)
+    assert len(Ledger(tmp_path / "ledgers/patients").entries()) == 2
+    assert read_csv(run.folder() / "weights.csv") == read_csv(stored / f"{task}-weights.csv")

@@ -374,3 +374,11 @@ def test_the_keyboard_example_finds_the_true_signs_and_a_rising_click_rate(tmp_p
     (path,) = tmp_path.glob("artifacts/release/*/weights.csv")
     found = {line["feature"]: float(line["log_odds_yes"]) for line in read_csv(path)}
     assert found["suggestion_score"] > 0 > found["letters_typed"]
+
+
+def test_parameters_that_json_stores_otherwise_still_find_their_run(space):
+    (space.folder / "own.py").write_text(
+        "from torch import nn\nnet = lambda sizes: nn.Sequential(nn.Flatten(), nn.Linear(*sizes))"
+    )
+    short(space, steps=1, model="own.py:net", model_params="sizes=(784,10)").run("RunDPSGD")
+    assert len(space.entries()) == 1

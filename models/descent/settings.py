@@ -116,8 +116,13 @@ class Federated(Descent):
 
     def to_json(self) -> dict[str, Any]:
         clients = {"clients": self.made_up.count, "partition": self.made_up.partition} if self.made_up else {}
-        minimum = {} if self.is_private else {"min_clients": self.min_clients}
-        return {**super().to_json(), **clients, **minimum}
+        settings = {**super().to_json(), **clients}
+        if self.is_private:
+            return settings
+        unused = ("clip", "row_cap", "expected_clients")
+        return {name: value for name, value in settings.items() if name not in unused} | {
+            "min_clients": self.min_clients
+        }
 
     @staticmethod
     def usual_learning_rate(model: Learner, kind: Kind, features: str) -> float:

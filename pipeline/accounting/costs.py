@@ -4,6 +4,7 @@ dp-accounting is imported only where it is needed: it takes a second, and Gaussi
 """
 
 import dataclasses
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -74,6 +75,18 @@ class SampledGaussianCost(Cost):
         return SelfComposedDpEvent(
             PoissonSampledDpEvent(self.rate, GaussianDpEvent(self.noise_multiplier)), self.steps
         )
+
+    def rdp(self, orders: np.ndarray) -> np.ndarray:
+        """Where the series for a fractional order fails, the next whole order bounds it."""
+        logging.getLogger("absl").addFilter(_is_not_about_that_series)
+        costs = super().rdp(orders).copy()
+        if (failed := np.isinf(costs)).any():
+            costs[failed] = super().rdp(np.ceil(orders[failed]))
+        return costs
+
+
+def _is_not_about_that_series(record: logging.LogRecord) -> bool:
+    return "failed to converge" not in record.getMessage()
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ class Training:
     def stored_entry(self) -> Record | None:
         """An earlier run of the same request, or of another request that came to the same noise."""
         ledger = self.ledger
-        if not any(entry["settings"] == self.settings for entry in ledger.entries() if "settings" in entry):
+        if digest_json(self.settings) not in (
+            digest_json(entry.get("settings")) for entry in ledger.entries()
+        ):
             return None  # without calibrating, which is slow
         return ledger.find(self._request_key()) or ledger.find(self._cost_key())
 
