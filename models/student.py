@@ -37,7 +37,7 @@ def graph_follows_labels(pool: Pool, rows: np.ndarray, labels: np.ndarray, by_gr
     by_plain = np.empty_like(labels)
     for held in folds(len(rows)):
         plain = PLAIN_MODEL.fit(
-            pool.rows[rows[~held]], labels[~held], pool.nb_classes, np.random.default_rng(0)
+            pool.rows[rows[~held]], labels[~held], pool.nb_classes, np.random.default_rng(0), "cpu"
         )
         by_plain[held] = plain.classes(pool.rows[rows[held]])
     lead = ((by_plain == labels).astype(int) - (by_graph == labels))[:MAX_CHECKED_ANSWERS]

@@ -26,7 +26,7 @@ VOTE_FLAGS = {
     "teacher_batches",
     "seed",
 } - set(PLACES)
-PATHS = ("data_dir", "ledger_dir", "private", "public", "test")
+PATHS = ("data_dir", "ledger_dir", "private", "public", "test", "schema")
 
 
 class RunStep(PateFlags, Task):

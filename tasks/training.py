@@ -147,9 +147,8 @@ class TrainPlainFederated(FederatedFlags, TrainingStage):
         return [contents(inputs), self.run_settings(), self.evaluate_every, self.insecure_noise_seed]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        checkpoint = Checkpoint(
-            folder.with_suffix(".checkpoint")
-        )  # beside the scratch folder, which a kill loses
+        # Beside the scratch folder, which a rerun empties.
+        checkpoint = Checkpoint(folder.with_suffix(".checkpoint"))
         checkpoint.run(
             self._stepper(inputs["features"].folder, 0),
             self.rounds,
