@@ -16,7 +16,7 @@ PAPER = (
 # Each learning rate is the quickest of a grid on `--split validation`.
 SETTINGS = {
     "FedAvg, 1 epoch": "--local-epochs 1 --local-batch 10 --learning-rate 0.2 --rounds 55",
-    "FedAvg, 5 epochs": "--local-epochs 5 --local-batch 10 --learning-rate 0.2 --rounds 20",
+    "FedAvg, 5 epochs": "--local-epochs 5 --local-batch 10 --learning-rate 0.2 --rounds 30",
     "FedSGD": "--local-epochs 1 --local-batch 0 --learning-rate 0.7 --rounds 450",
 }
 TARGET = 0.97
