@@ -17,7 +17,7 @@ PAPER = (
 SETTINGS = {
     "FedAvg, 1 epoch": "--local-epochs 1 --local-batch 10 --learning-rate 0.2 --rounds 55",
     "FedAvg, 5 epochs": "--local-epochs 5 --local-batch 10 --learning-rate 0.2 --rounds 30",
-    "FedSGD": "--local-epochs 1 --local-batch 0 --learning-rate 0.7 --rounds 450",
+    "FedSGD": "--local-epochs 1 --local-batch 0 --learning-rate 0.7 --rounds 700",
 }
 TARGET = 0.97
 
@@ -36,7 +36,14 @@ def main(data_dir: Path, draws: int) -> None:
     print_header("Method", "Flags", "Median rounds", "Most rounds")
     for name, flags in SETTINGS.items():
         rounds = [rounds_needed(flags, data_dir, draw) for draw in range(draws)]
-        print_row(name, f"`{flags}`", statistics.median(rounds), max(rounds))
+        print_row(
+            name,
+            f"`{flags}`",
+            *(
+                "not reached" if count == math.inf else count
+                for count in (statistics.median(rounds), max(rounds))
+            ),
+        )
 
 
 if __name__ == "__main__":
