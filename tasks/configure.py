@@ -44,7 +44,7 @@ def configure_luigi() -> None:
     # A program that imports the tasks keeps Luigi's single process unless it asks for more.
     if is_command_line():
         defaults["core", "workers"] = str(_usable_cores())
-        _keep_freed_memory()
+        keep_freed_memory()
         workers = luigi.interface.core.workers
         workers.always_in_help, workers.description = True, "Tasks to run at once (default: all cores)"
 
@@ -61,7 +61,7 @@ def is_command_line() -> bool:
     return "luigi.cmdline" in sys.modules
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands freed arrays back to the kernel, unless it has already seen a larger one freed.
 
     Each forked task would otherwise spend a sixth of its time faulting the same pages in again.

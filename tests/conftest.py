@@ -1,3 +1,4 @@
+import gc
 import os
 
 # The suite runs in several processes, whose thread pools would otherwise fight for the cores.
@@ -7,6 +8,10 @@ import pytest
 from hypothesis import settings
 from support import Clinic, Workspace
 
+from tasks.configure import keep_freed_memory
+
+keep_freed_memory()
+gc.set_threshold(50_000)  # with torch imported, full collections are slow
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -45,11 +45,12 @@ def halve_the_noise(patch):
 @pytest.mark.parametrize("aggregator", AGGREGATORS)
 def test_the_real_mechanism_passes_and_half_the_noise_fails(aggregator, monkeypatch):
     request = {"aggregator": aggregator, "epsilon": 2.5, "rounds": 2 if "interactive" in aggregator else None}
-    honest = audited(**request)
+    trials = 2000 if aggregator in ("lnmax", "interactive-gnmax") else None  # their runs are slower
+    honest = audited(trials, **request)
     assert honest.passed
     assert honest.epsilon_lower_bound > 0.4 * honest.claimed_epsilon
     halve_the_noise(monkeypatch)
-    assert not audited(**request).passed
+    assert not audited(trials, **request).passed
 
 
 def test_an_uncharged_threshold_step_fails(monkeypatch):

@@ -46,8 +46,8 @@ def test_the_bare_command_and_its_rerun(space):
 
 
 @needs_shared
-def test_mnist_with_defaults(space):
-    full = {"stdnt_share": None, "nb_teachers": 250, "epsilon": None}
+def test_mnist_with_the_default_models(space):
+    full = {"stdnt_share": 2500, "nb_teachers": 250, "epsilon": None}
     assert space.report(data_dir=SHARED / "data", insecure_noise_seed=0, **full)["accuracy"] >= 0.97
 
 

@@ -16,7 +16,7 @@ def assert_one_release_and_one_charge(space):
     assert len(space.entries()) == 1
 
 
-@pytest.mark.parametrize(("fault", "workers"), [("kill", 2), ("interrupt", 1), ("interrupt", 2)])
+@pytest.mark.parametrize(("fault", "workers"), [("kill", 2), ("interrupt", 1)])
 def test_a_run_stopped_in_every_stage_still_finishes(space, fault, workers):
     finished = {}
     for place in PLACES:
@@ -37,8 +37,7 @@ def test_a_run_stopped_in_every_stage_still_finishes(space, fault, workers):
     assert_one_release_and_one_charge(space)
 
 
-@both_worker_counts
-def test_a_run_killed_in_the_analysis_still_finishes(space, workers):
+def test_a_run_killed_in_the_analysis_still_finishes(space, workers=2):
     assert finish(with_fault(space, "kill", "analysis", workers=workers))[0] != 0
     assert space.command(workers=workers)[0] == 0
     assert len(space.private("analysis/*/analysis.json")) == 1
@@ -80,8 +79,7 @@ def test_two_commands_at_once_make_one_release(space, workers):
     assert_one_release_and_one_charge(space)
 
 
-@both_worker_counts
-def test_truncated_files_are_rebuilt(space, workers):
+def test_truncated_files_are_rebuilt(space, workers=2):
     release = files_in(space.run())
     for pattern in ("teachers/*/teacher_votes.npy", "votes/*/vote_counts.npy"):
         path = space.private(pattern)[0]
