@@ -170,7 +170,7 @@ def test_a_stack_keeps_its_work_on_its_device(monkeypatch):
 
 
 def test_a_whole_run_on_the_gpus_path_uses_few_batches(space, pretend_gpu):
-    assert space.report()["accuracy"] > 0.9
+    assert space.report(insecure_noise_seed=0)["accuracy"] > 0.9
     assert len(space.stamps("teachers")) == ensembles.GPU_BATCHES
     assert len(space.task(teacher="logistic").batches()) == 10
     assert len(space.task(teacher_batches=20).batches()) == 20

@@ -83,7 +83,7 @@ def test_a_table_trains_and_predicts_from_its_schema_alone(clinic, capsys):
     clinic.defaults = {"private": "patients.csv", "label": "diagnosis", "steps": 40, "noise_multiplier": 1.5}
     assert "State them with --schema" in clinic.error(capsys, "RunDPSGD", classes="Sick,Well")
 
-    release = clinic.run("RunDPSGD", schema="schema.csv", unit="patient_id")
+    release = clinic.run("RunDPSGD", schema="schema.csv", unit="patient_id", insecure_noise_seed=0)
     assert read_json(release / "report.json")["accuracy"] is None
     fitted = read_tensors(release / "features.safetensors")
     assert (fitted["low"][0], fitted["high"][0], fitted["pool_mean"].any()) == (18, 100, False)
