@@ -49,6 +49,9 @@ class Drawing:
     def mechanism(self) -> Mechanism:
         return plan_mechanism(self.request, self.sizes, self.ledger.budget() or self.budget, self.sanitize)
 
+    def keys(self) -> list[str]:
+        return [self._request_key(), self._mechanism_key()]
+
     def stored_entry(self) -> Record | None:
         """An earlier draw of the same request, or of another request that came to the same mechanism."""
         ledger = self.ledger
@@ -105,8 +108,7 @@ class Drawing:
             "answers": answers.to_json(),
             "votes_digest": digest_array(votes.asked(answers).counts),
         }
-        keys = [self._request_key(), self._mechanism_key()]
-        return ledger.commit(keys, self.mechanism.cost(), insecure=self._is_insecure, content=content)
+        return ledger.commit(self.keys(), self.mechanism.cost(), insecure=self._is_insecure, content=content)
 
     def _draw_sanitized(self, ledger: Ledger, entry: Record, votes: VoteCounts) -> Record:
         if not drew_from(entry, votes):

@@ -157,9 +157,16 @@ class Stage(ArtifactFlags, Task):
             raise self._changed()
         return inputs
 
-    @functools.cached_property
+    @property
     def _upstream(self) -> dict[str, "Stage"]:
-        return self.upstream()
+        # Luigi reuses a task's instance, and a program may put an older ledger in place between runs.
+        if (is_former := self.keeps_former_defaults()) not in self._upstreams:
+            self._upstreams[is_former] = self.upstream()
+        return self._upstreams[is_former]
+
+    @functools.cached_property
+    def _upstreams(self) -> dict[bool, dict[str, "Stage"]]:
+        return {}
 
     def _artifact(self, inputs: Inputs) -> Artifact | None:
         if (parts := self.key_parts(inputs)) is None:

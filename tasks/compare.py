@@ -39,6 +39,9 @@ class CompareFlags(ReleaseFlags, PateModelFlags, AggregatorFlag, NetworkFlags, C
     epsilons = text("0.25,0.5,1,3", "Worst-case targets. Every run is charged")
     baseline = switch("Also fit the student's model with no privacy. That figure is private")
 
+    def keeps_former_defaults(self) -> bool:
+        return False  # each of its runs decides for itself
+
     def method_names(self) -> list[str]:
         names = [SPELLINGS.get(name.lower(), name.lower()) for name in listed(self.methods)]
         for name in names or [""]:

@@ -9,8 +9,7 @@ import luigi
 from models.asker import asker_for
 from pipeline.aggregation.asking import Asker
 from pipeline.aggregation.planning import thin_shards
-from pipeline.aggregation.request import Sizes
-from pipeline.datasets import PrivateData, PublicData
+from pipeline.datasets import PrivateData
 from pipeline.drawing import Drawing
 from pipeline.errors import UserError
 from pipeline.labels import ReleasedLabels
@@ -81,20 +80,7 @@ class LabelPublicData(RunStep, Stage):
         return entries
 
     def drawing(self, inputs: Inputs) -> Drawing:
-        public = PublicData.load(inputs["public"].folder)
-        return Drawing(
-            shelf=self.shelf(),
-            data=self.identity(inputs["private"].folder),
-            pool_digest=PublicData.stored_pool_digest(inputs["public"].folder),
-            settings=self.draw_settings(),
-            request=self.request(),
-            sizes=Sizes(
-                nb_teachers=self.nb_teachers, nb_classes=len(public.classes), pool_rows=len(public.pool)
-            ),
-            budget=self.wanted_budget(),
-            sanitize=self.sanitize_epsilon,
-            insecure_noise_seed=self.insecure_noise_seed,
-        )
+        return self.stored_spending(inputs["private"].folder, inputs["public"].folder)
 
     def draw_stages(self) -> dict[str, Stage]:
         """What a new draw reads. The key leaves them out: it names the ledger's entry instead."""

@@ -57,7 +57,7 @@ class RunPATE(RunStep):
         if labels.sanitized and target and (labels.epsilon or 0) > target:
             say(f"The labels left no room, so sanitizing takes this release above epsilon {target:g}.")
         say("The public pool and the test rows get no protection.")
-        if note := self.source().note:
+        for note in filter(None, [self.source().note, self.former_note()]):
             say(note)
 
 

@@ -85,7 +85,9 @@ class TrainedRelease(TrainingFlags, Stage):
         say_fields(
             f"{METHOD_NAMES[report['method']]} on {self.source().name}: {self.learner().name} model", fields
         )
-        for note in filter(None, [*report["findings"], report.get("note"), self.source().note]):
+        for note in filter(
+            None, [*report["findings"], report.get("note"), self.source().note, self.former_note()]
+        ):
             say(note)
         if report["pool_rows"] or report["test_rows"]:
             say("The public pool and the test rows get no protection.")

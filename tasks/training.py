@@ -12,7 +12,7 @@ from models.descent.settings import Federated
 from models.features import FEATURE_FILES, Featurizer
 from pipeline.claim import Claim
 from pipeline.datasets import PrivateData, PublicData
-from pipeline.digests import digest_file, digest_json
+from pipeline.digests import digest_file
 from pipeline.files import read_array, write_json, write_tensors
 from pipeline.tables import write_csv
 from pipeline.training.charging import CHECKPOINT, REUSED, Training, step_noise
@@ -101,18 +101,7 @@ class ChargedStage(TrainingStage):
             say(f"Note: {UNPROTECTED}")
 
     def training(self, inputs: Inputs) -> Training:
-        public = inputs["public"].folder
-        encoding = PublicData.load(public).encoding.to_json()
-        return Training(
-            shelf=self.shelf(),
-            data=self.identity(inputs["private"].folder),
-            public_digest=digest_json([PublicData.stored_pool_digest(public), encoding]),
-            method=self.descent().method,
-            settings=self.run_settings(),
-            request=self.request(),
-            budget=self.wanted_budget(),
-            insecure_noise_seed=self.insecure_noise_seed,
-        )
+        return self.stored_spending(inputs["private"].folder, inputs["public"].folder)
 
 
 class TrainDPSGD(DpsgdFlags, ChargedStage):
@@ -120,13 +109,6 @@ class TrainDPSGD(DpsgdFlags, ChargedStage):
 
 
 class TrainFederated(FederatedFlags, ChargedStage):
-    def training(self, inputs: Inputs) -> Training:
-        training, made_up = super().training(inputs), self.descent().made_up
-        if made_up is None:
-            return training
-        shelf, data = made_up.own_ledger(training.shelf, training.data)
-        return dataclasses.replace(training, shelf=shelf, data=data)
-
     def warn(self, training: Training) -> None:
         super().warn(training)
         if self.descent().made_up:
@@ -144,7 +126,7 @@ class TrainPlainFederated(FederatedFlags, TrainingStage):
         return super().upstream() | self._feature_stages()
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), self.run_settings(), self.evaluate_every, self.insecure_noise_seed]
+        return [contents(inputs), self.charged_settings(), self.evaluate_every, self.insecure_noise_seed]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         # Beside the scratch folder, which a rerun empties.
@@ -159,6 +141,6 @@ class TrainPlainFederated(FederatedFlags, TrainingStage):
             folder,
             inputs["features"].folder,
             checkpoint.state(),
-            unprotected_claim(Federated.method, self.run_settings()),
+            unprotected_claim(Federated.method, self.charged_settings()),
         )
         checkpoint.path.unlink()

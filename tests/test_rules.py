@@ -194,7 +194,7 @@ def key_from_the_device(patch):
     wrap(
         patch,
         tasks.LabelPublicData,
-        "draw_settings",
+        "charged_settings",
         lambda original, self: {**original(self), "on": self.device},
     )
 
@@ -203,7 +203,7 @@ def key_from_the_student(patch):
     wrap(
         patch,
         tasks.LabelPublicData,
-        "draw_settings",
+        "charged_settings",
         lambda original, self: {**original(self), "by": self.student},
     )
 

@@ -122,7 +122,7 @@ def key_from_the_device(patch):
     wrap(
         patch,
         tasks.flags.training.TrainingFlags,
-        "run_settings",
+        "charged_settings",
         lambda original, self: {**original(self), "on": self.device},
     )
 

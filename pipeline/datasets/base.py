@@ -43,9 +43,12 @@ class PrivateData:
     def save(self, folder: Path) -> None:
         for name, array in vars(self).items():
             np.save(folder / f"{name}.npy", array)
-        # The digest identifies the rows, whatever their order and whatever file they came from.
-        digest, units = digest_array(np.sort(self.row_hashes)), len(np.unique(self.unit_hashes))
-        write_json(folder / "private.json", {"digest": digest, "rows": len(self.y), "units": units})
+        units = len(np.unique(self.unit_hashes))
+        write_json(folder / "private.json", {"digest": self.digest(), "rows": len(self.y), "units": units})
+
+    def digest(self) -> str:
+        """Identifies the rows, whatever their order and whatever file they came from."""
+        return digest_array(np.sort(self.row_hashes))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -87,13 +90,16 @@ class PublicData:
     def save(self, folder: Path) -> None:
         for name in ("pool", "test_x", "test_y"):
             np.save(folder / f"{name}.npy", getattr(self, name))
-        pool_digest = digest_json([digest_array(self.pool), [fold_value(name) for name in self.classes]])
         description = {
             "classes": self.classes,
             "encoding": self.encoding.to_json(),
-            "pool_digest": pool_digest,
+            "pool_digest": self.pool_digest(),
         }
         write_json(folder / "public.json", description)
+
+    def pool_digest(self) -> str:
+        """Identifies what can be asked and answered: the pool and the classes, not the scored rows."""
+        return digest_json([digest_array(self.pool), [fold_value(name) for name in self.classes]])
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -105,7 +111,6 @@ class PublicData:
 
     @staticmethod
     def stored_pool_digest(folder: Path) -> str:
-        """Identifies what can be asked and answered: the pool and the classes, not the scored rows."""
         return read_json(folder / "public.json")["pool_digest"]
 
 

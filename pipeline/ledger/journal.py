@@ -12,7 +12,7 @@ from pipeline.digests import digest_file, digest_json
 from pipeline.errors import UserError
 from pipeline.files import read_json, sync_folder, write_durably
 
-LEDGER_FORMAT = 1
+LEDGER_FORMAT = 2
 HEAD = "head.json"
 
 Record = dict[str, Any]

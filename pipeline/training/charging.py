@@ -54,6 +54,9 @@ class Training:
     def cost(self) -> SampledGaussianCost:
         return calibrate(self.request, self.ledger.budget() or self.budget)
 
+    def keys(self) -> list[str]:
+        return [self._request_key(), self._cost_key()]
+
     def stored_entry(self) -> Record | None:
         """An earlier run of the same request, or of another request that came to the same noise."""
         ledger = self.ledger
@@ -124,7 +127,7 @@ class Training:
 
     def _reserve(self, ledger: Ledger, files: list[Path], stepper: Stepper) -> Record:
         ledger.check_room([self.cost], insecure=self._is_insecure)
-        keys = [self._request_key(), self._cost_key()]
+        keys = self.keys()
         folder = self._folder(ledger, keys[0])
         shutil.rmtree(folder, ignore_errors=True)  # from a crash before the charge, so it holds no step
         folder.mkdir(parents=True)

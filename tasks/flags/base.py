@@ -8,6 +8,9 @@ class Flags:
     def check_flags(self) -> None:
         """Refuse impossible values before any work starts. Each group extends it."""
 
+    def keeps_former_defaults(self) -> bool:
+        return False
+
 
 class ArtifactFlags(Flags):
     artifacts_dir = path("artifacts", "Folder for every stage's output")

@@ -10,7 +10,11 @@ from models.learner import Learner
 from models.learners import LEARNERS
 from models.selection import SELECTIONS
 from models.settings import Defaults, StudentSettings, TeacherSettings, check_suits
+from pipeline.aggregation.request import Sizes
+from pipeline.datasets import PublicData
+from pipeline.drawing import Drawing
 from pipeline.errors import check_between, check_choice
+from pipeline.ledger.shelf import DataIdentity
 from tasks.cluster import is_central
 from tasks.flags.base import Flags
 from tasks.flags.privacy import MechanismFlags
@@ -39,7 +43,7 @@ class PateModelFlags(Flags):
     )
 
 
-class PateFlags(ReleaseFlags, MechanismFlags, PateModelFlags):
+class PateFlags(MechanismFlags, ReleaseFlags, PateModelFlags):
     """Every PATE stage takes them all, so that any stage's name can replace RunPATE in a command."""
 
     needs_pool = True
@@ -78,7 +82,7 @@ class PateFlags(ReleaseFlags, MechanismFlags, PateModelFlags):
     def asker_uses_features(self) -> bool:
         return uses_features(self.selection(), self.aggregator)
 
-    def draw_settings(self) -> dict[str, Any]:
+    def charged_settings(self) -> dict[str, Any]:
         """With the data and the mechanism, these identify a draw. The student is not among them."""
         features = {"features": features_identity(self.features_name())} if self.asker_uses_features() else {}
         unit = {"unit": self.unit_column()} if self.unit else {}
@@ -89,6 +93,24 @@ class PateFlags(ReleaseFlags, MechanismFlags, PateModelFlags):
             "select": self.selection(),
             "draw": self.draw,
         }
+
+    def states_mechanism(self) -> bool:
+        return bool(self.request().given().keys() - {"rounds", "confidence"})
+
+    def spending_on(self, data: DataIdentity, public: PublicData, pool_digest: str) -> Drawing:
+        return Drawing(
+            shelf=self.shelf(),
+            data=data,
+            pool_digest=pool_digest,
+            settings=self.charged_settings(),
+            request=self.request(),
+            sizes=Sizes(
+                nb_teachers=self.nb_teachers, nb_classes=len(public.classes), pool_rows=len(public.pool)
+            ),
+            budget=self.wanted_budget(),
+            sanitize=self.sanitize_epsilon,
+            insecure_noise_seed=self.insecure_noise_seed,
+        )
 
     def check_flags(self) -> None:
         super().check_flags()

@@ -8,8 +8,12 @@ from models.features import features_identity
 from models.learner import Learner
 from models.settings import check_suits
 from pipeline.aggregation.request import DEFAULT_EPSILON, flag
+from pipeline.datasets import PublicData
+from pipeline.digests import digest_json
 from pipeline.errors import UserError
+from pipeline.ledger.shelf import DataIdentity
 from pipeline.training.calibration import StepsRequest
+from pipeline.training.charging import Training
 from pipeline.training.clients import PARTITIONS, MadeUpClients
 from tasks.flags.base import Flags
 from tasks.flags.release import ReleaseFlags
@@ -58,7 +62,7 @@ class TrainingFlags(ReleaseFlags, NetworkFlags):
             noise_multiplier=self.noise_multiplier,
         )
 
-    def run_settings(self) -> dict[str, Any]:
+    def charged_settings(self) -> dict[str, Any]:
         """With the data and the noise, these identify a run."""
         unit = {"unit": self.unit_column()} if self.unit else {}
         return {
@@ -67,6 +71,24 @@ class TrainingFlags(ReleaseFlags, NetworkFlags):
             **unit,
             "draw": self.draw,
         }
+
+    def states_mechanism(self) -> bool:
+        return self.noise_multiplier is not None or isinstance(self.clip, float)
+
+    def spending_on(self, data: DataIdentity, public: PublicData, pool_digest: str) -> Training:
+        shelf, descent = self.shelf(), self.descent()
+        if isinstance(descent, Federated) and descent.made_up:
+            shelf, data = descent.made_up.own_ledger(shelf, data)
+        return Training(
+            shelf=shelf,
+            data=data,
+            public_digest=digest_json([pool_digest, public.encoding.to_json()]),
+            method=descent.method,
+            settings=self.charged_settings(),
+            request=self.request(),
+            budget=self.wanted_budget(),
+            insecure_noise_seed=self.insecure_noise_seed,
+        )
 
     def check_flags(self) -> None:
         super().check_flags()
