@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
 
-from models.baseline import non_private_accuracy
+from models.baseline import non_private_scores
 from models.features import PublicFeatures
 from tasks import RunPATE
 
@@ -33,7 +33,7 @@ def baseline(data_dir: Path, dataset: str, split: str) -> float:
     public = run.source().load_public()
     private = run.source().load_private(public)
     features = PublicFeatures.of(run.features_name(), public.encoding, public.pool, public.test_x)
-    return non_private_accuracy(run.student_settings().learner, private, public, features)
+    return non_private_scores(run.student_settings().learner, private, public, features)["accuracy"]
 
 
 def main(data_dir: Path, draws: int) -> None:

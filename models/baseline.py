@@ -6,12 +6,15 @@ from models.features import PublicFeatures
 from models.learner import Learner
 from models.rows import Rows
 from pipeline.datasets import PrivateData, PublicData
+from pipeline.scoring.classes import score
 
 
-def non_private_accuracy(
+def non_private_scores(
     learner: Learner, private: PrivateData, public: PublicData, features: PublicFeatures
-) -> float:
-    """Fitted to all the private rows and their true labels, so the figure is private."""
+) -> dict[str, float | None]:
+    """Fitted to all the private rows and their true labels, so the figures are private."""
     featurizer, rng = features.featurizer, np.random.default_rng(0)
     model = learner.fit(Rows(private.x, featurizer), private.y, len(public.classes), rng, featurizer.device)
-    return float(np.mean(model.classes(Rows(public.test_x, featurizer, features.test)) == public.test_y))
+    probabilities = model.probabilities(Rows(public.test_x, featurizer, features.test))
+    scores = score(probabilities, public.test_y, public.classes)
+    return {key: scores[key] for key in ("accuracy", "auroc", "brier")}

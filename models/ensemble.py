@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,11 @@ from models.features import PublicFeatures
 from models.gpu import uses_gpu
 from models.rows import Rows
 from models.settings import TeacherSettings
+from models.soft_votes import Projection
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.files import read_array
 from pipeline.partition import Partition
+from pipeline.votes import risk_cutoff
 
 # Luigi's scheduling is quadratic in the number of tasks. The batches do not depend on the number
 # of workers, so that a run can resume with another.
@@ -33,6 +35,7 @@ class Ensemble:
     settings: TeacherSettings
     public: PublicData
     features: PublicFeatures | None  # None for teachers that see the images
+    soft_votes: dict[int, np.ndarray] = field(default_factory=dict, repr=False)  # filled in by `ballot`
 
     def ballots(self, teachers: Sequence[int], private: PrivateData, partition: Partition) -> np.ndarray:
         """Teachers x (pool rows, then scored rows): the class that each teacher votes for."""
@@ -50,11 +53,22 @@ class Ensemble:
         """One teacher's votes, from its shard and public data alone."""
         nb_classes, rng = len(self.public.classes), self.stream(teacher)
         if len(y) == 0:
+            self._cast_soft_vote(teacher, np.zeros((len(self.public.pool), nb_classes)))
             # An empty shard guesses, so that many of them do not add up to a false majority.
             return self._compact(rng.integers(nb_classes, size=sum(map(len, self.queries))))
         shard = Rows(x, self.queries[0].featurizer)
         model = self.settings.learner.fit(shard, y, nb_classes, rng, self.settings.device)
-        return self._compact(np.concatenate([model.classes(rows) for rows in self.queries]))
+        pool, test = self.queries
+        if not self._needs_scores:
+            return self._compact(np.concatenate([model.classes(pool), model.classes(test)]))
+        probabilities = model.probabilities(pool)
+        self._cast_soft_vote(teacher, probabilities)
+        votes = (
+            risk_votes(probabilities[:, 1], rng)
+            if self.settings.vote == "risk"
+            else probabilities.argmax(axis=1)
+        )
+        return self._compact(np.concatenate([votes, model.classes(test)]))
 
     def stream(self, teacher: int) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, teacher])
@@ -70,8 +84,22 @@ class Ensemble:
             Rows(self.public.test_x, featurizer, self.features.test),
         ]
 
+    @property
+    def _needs_scores(self) -> bool:
+        return self.settings.vote == "risk" or self.settings.directions is not None
+
+    @functools.cached_property
+    def _projection(self) -> Projection:
+        return Projection.of(self.queries[0].features, self.settings.directions or 1)
+
+    def _cast_soft_vote(self, teacher: int, probabilities: np.ndarray) -> None:
+        if self.settings.directions:
+            self.soft_votes[teacher] = self._projection.vote(probabilities)
+
     def _stack_size(self) -> int:
-        if not (self.settings.learner.kind.may_be_network and uses_gpu(self.settings.device)):
+        if self._needs_scores or not (
+            self.settings.learner.kind.may_be_network and uses_gpu(self.settings.device)
+        ):
             return 1
         from models.stacking import stack_size
 
@@ -96,6 +124,14 @@ class Ensemble:
         self.settings.learner.load_libraries()
         if self.features:
             self.features.featurizer.module  # noqa: B018
+
+
+def risk_votes(risks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Whether each pool row is above this teacher's own cut-off."""
+    centre, spread = risks.mean(), risks.std()
+    if not spread > 1e-12:  # it saw one class, so it cannot rank
+        return rng.integers(2, size=len(risks))
+    return risks > risk_cutoff(centre, spread)
 
 
 def read_ballots(folders: Iterable[Path]) -> Iterator[np.ndarray]:

@@ -15,6 +15,7 @@ from models.learners import LEARNERS, OWN_FILE, Context, LearnerKind, Trained
 from models.rows import Rows
 from pipeline.digests import digest_file
 from pipeline.errors import UserError
+from pipeline.risk.recalibration import Recalibration
 
 ALIASES = {
     "logistic-regression": ("logistic", "linear"),
@@ -98,19 +99,23 @@ class Learner:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """A model of the classes that its rows had. It gives the others no chance."""
+    """A model of the classes that its rows had. Until it is recalibrated, it gives the others no chance."""
 
     model: Trained | None  # None if they had only one
     present: np.ndarray
     nb_classes: int
+    recalibration: Recalibration | None = None
+    smoothing: float = 0.0  # added to each probability before it is recalibrated
 
     def probabilities(self, rows: Rows) -> np.ndarray:
         result = np.zeros((len(rows), self.nb_classes))
         if len(rows):
             result[:, self.present] = self.model.probabilities(rows) if self.model else 1
-        return result
+        return self.recalibration(np.log(result + self.smoothing)) if self.recalibration else result
 
     def classes(self, rows: Rows) -> np.ndarray:
+        if self.recalibration:
+            return self.probabilities(rows).argmax(axis=1)
         if self.model is None or len(rows) == 0:
             return np.full(len(rows), self.present[0])
         if self.model.best_classes:

@@ -18,8 +18,9 @@ from pipeline.files import read_json, read_tensors, write_json, write_tensors
 from pipeline.reading.base import Loaded
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, Roles
+from pipeline.risk.recalibration import Recalibration
 
-STUDENT_FORMAT = 1
+STUDENT_FORMAT = 2
 DESCRIPTION, WEIGHTS = "student.json", "student.safetensors"
 CHUNK_ROWS = 20_000
 
@@ -30,6 +31,7 @@ class Release:
     _featurizer: Featurizer
     _model: Fitted
     _unit: str | None = None
+    _positive: int | None = None  # the event's class, where there are two
 
     def predict(self, data: Any, **read_options: str) -> np.ndarray:
         """The class name for each row of a path, DataFrame or array like the public data."""
@@ -50,24 +52,6 @@ class Release:
         )
 
 
-def prediction_table(release: Release, data: Path, options: ReadOptions) -> tuple[dict[str, Any], list[str]]:
-    """The columns of Predict's output, and any notes on how the data was read."""
-    loaded = release._read(data, options)
-    probabilities = release._probabilities(loaded.x)
-    columns: dict[str, Any] = {"row": np.arange(len(probabilities))}
-    if loaded.files:
-        columns["file"] = loaded.files
-    if loaded.units:
-        columns[release._unit if release._unit not in (None, "row", "prediction") else "unit"] = [
-            unit.strip() for unit in loaded.units
-        ]
-    columns["prediction"] = np.array(release.classes)[probabilities.argmax(axis=1)]
-    columns |= {
-        f"probability_{name}": probabilities[:, index].round(6) for index, name in enumerate(release.classes)
-    }
-    return columns, list(loaded.notes)
-
-
 def save_release(folder: Path, release: Release) -> None:
     fitted = release._model
     exported = fitted.model.export() if fitted.model else Exported("constant")
@@ -79,6 +63,9 @@ def save_release(folder: Path, release: Release) -> None:
         "settings": exported.settings,
         "modelled_classes": fitted.present.tolist(),
         "files": sorted(exported.files),
+        "positive": release._positive,
+        "recalibration": fitted.recalibration and fitted.recalibration.to_json(),
+        "smoothing": fitted.smoothing,
     }
     write_json(folder / DESCRIPTION, description)
     write_tensors(folder / WEIGHTS, exported.tensors)
@@ -106,8 +93,10 @@ def load_release(
     files = {name: (path / name).read_bytes() for name in stored["files"]}
     exported = Exported(stored["model"], read_tensors(path / WEIGHTS), stored["settings"], files)
     model = None if exported.kind == "constant" else restored(exported, device)
-    fitted = Fitted(model, np.array(stored["modelled_classes"]), len(stored["classes"]))
-    return Release(tuple(stored["classes"]), Featurizer.load(path, device), fitted, stored["unit"])
+    recalibration = Recalibration.from_json(stored["recalibration"]) if stored.get("recalibration") else None
+    classes, present = tuple(stored["classes"]), np.array(stored["modelled_classes"])
+    fitted = Fitted(model, present, len(classes), recalibration, stored.get("smoothing", 0.0))
+    return Release(classes, Featurizer.load(path, device), fitted, stored["unit"], stored.get("positive"))
 
 
 def restored(exported: Exported, device: str) -> Trained:

@@ -10,6 +10,7 @@ from pipeline.errors import UserError, check_between, check_choice
 from pipeline.reading.encodings import Kind
 
 MAX_TEACHERS = 100_000
+VOTES = ("class", "risk")
 STUDENT_ROWS = ("auto", "pool", "answered")
 # Names for a learner together with the rows that it learns from.
 STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "auto"), "supervised": ("kernel-ridge", "answered")}
@@ -47,14 +48,17 @@ class TeacherSettings:
     features: str
     seed: int = 0
     device: str = "auto"
+    vote: str = "class"
+    directions: int | None = None  # of a soft vote, where there is one
 
     def __post_init__(self) -> None:
         check_between("--nb-teachers", self.nb_teachers, 1, MAX_TEACHERS)
         check_between("--seed", self.seed, 0, 2**32 - 1)
+        check_choice("--vote", self.vote, VOTES)
 
     @property
     def uses_features(self) -> bool:
-        return self.learner.kind.uses_features
+        return self.learner.kind.uses_features or self.directions is not None
 
     def to_json(self) -> dict[str, Any]:
         """What decides the votes. The device only decides how fast they come."""
@@ -64,6 +68,8 @@ class TeacherSettings:
             **self.learner.to_json("teacher"),
             **features,
             "seed": self.seed,
+            **({} if self.vote == "class" else {"vote": self.vote}),
+            **({"directions": self.directions} if self.directions else {}),
         }
 
 

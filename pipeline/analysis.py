@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.accounting.costs import Cost, RunCost
 from pipeline.accounting.renyi import ORDERS, classic_epsilon
-from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.base import Aggregator, Mechanism
 from pipeline.votes import VoteCounts
 
 ANALYSIS_FORMAT = 1
@@ -50,9 +51,19 @@ def expected_fields(costs: RunCosts, delta: float, orders: np.ndarray = ORDERS) 
 
 
 def analyse_run(
-    mechanism: Mechanism, votes: VoteCounts, answered: np.ndarray, delta: float
+    mechanism: Aggregator, votes: VoteCounts, answered: np.ndarray, delta: float, charged: Cost | None = None
 ) -> dict[str, Any]:
-    costs = run_costs(mechanism, votes, answered)
+    """Whatever else was `charged` counts at its worst case. Soft votes have no such analysis."""
+    whole = RunCost.of(charged or mechanism.cost())
+    if not isinstance(mechanism, Mechanism):
+        unknown = dict.fromkeys(
+            ("expected_epsilon", "order", "data_dependent_epsilon", "data_dependent_order")
+        )
+        return {**expected_fields(RunCosts(ORDERS, ORDERS, len(votes)), delta), **unknown}
+    own = run_costs(mechanism, votes, answered)
+    costs = RunCosts(
+        whole.around(own.expected, ORDERS), whole.around(own.realised, ORDERS), own.expected_answered
+    )
     realised = classic_epsilon(costs.realised, delta)
     return {
         **expected_fields(costs, delta),

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 ABSTAIN = -1
+SCORE_STEP = 0.001
 
 
 def _nothing() -> np.ndarray:
@@ -19,6 +20,13 @@ class Answers:
     # Only where the mechanism consults a student:
     student_votes: np.ndarray | None = None  # what it expected of the teachers, queries x classes
     student_labels: np.ndarray | None = None  # its own class where that was kept, else ABSTAIN
+    scores: np.ndarray | None = None  # from soft votes: queries x classes, in whole SCORE_STEPs
+
+    @classmethod
+    def of_scores(cls, scores: np.ndarray) -> Self:
+        """For every row of the pool."""
+        steps = np.round(scores / SCORE_STEP).astype(np.int64)
+        return cls(np.arange(len(scores)), steps.argmax(axis=1), scores=steps)
 
     @property
     def answered(self) -> np.ndarray:

@@ -4,16 +4,18 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from pipeline.accounting.budget import Budget
-from pipeline.accounting.costs import Cost
+from pipeline.accounting.costs import Cost, RunCost, cost_from_json
+from pipeline.accounting.extras import Extras
 from pipeline.aggregation import mechanism_from_json
 from pipeline.aggregation.asking import Asker, ask
-from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.base import Aggregator, Mechanism
 from pipeline.aggregation.planning import complete_request, plan_mechanism, sanitizing_weakness, weakness
 from pipeline.aggregation.request import MechanismRequest, Sizes
 from pipeline.aggregation.sanitizer import Sanitizer
+from pipeline.aggregation.soft import SoftVotes
 from pipeline.answers import Answers
 from pipeline.digests import digest_array, digest_json
 from pipeline.errors import UserError
@@ -21,10 +23,20 @@ from pipeline.ledger.journal import Record
 from pipeline.ledger.ledger import Ledger
 from pipeline.ledger.shelf import DataIdentity, Shelf
 from pipeline.noise import NoiseSource
+from pipeline.noisy_sum import NoisySums
+from pipeline.risk.recalibration import Recalibration
 from pipeline.votes import VoteCounts
 
 Announce = Callable[[str], None]
-LABELS_STREAM, SANITIZER_STREAM = range(2)
+LABELS_STREAM, SANITIZER_STREAM, RECALIBRATION_STREAM = range(3)
+
+
+class PrivateRounds(Protocol):
+    """The parts of a draw that go back to the private rows. They get nothing out but through the sums."""
+
+    def soft_answers(self, mechanism: SoftVotes, sums: NoisySums) -> Answers: ...
+
+    def recalibration(self, answers: Answers, sums: NoisySums) -> Recalibration: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +58,16 @@ class Drawing:
         return self.shelf.ledger_for(self.data)
 
     @functools.cached_property
-    def mechanism(self) -> Mechanism:
-        return plan_mechanism(self.request, self.sizes, self.ledger.budget() or self.budget, self.sanitize)
+    def mechanism(self) -> Aggregator:
+        budget = self.ledger.budget() or self.budget
+        return plan_mechanism(self.request, self.sizes, budget, self.sanitize, Extras.of(self.settings))
+
+    @functools.cached_property
+    def cost(self) -> Cost:
+        request, budget = complete_request(self.request), self.ledger.budget() or self.budget
+        return Extras.of(self.settings).added_to(
+            self.mechanism.cost(), request.epsilon, request.delta, budget
+        )
 
     def keys(self) -> list[str]:
         return [self._request_key(), self._mechanism_key()]
@@ -83,24 +103,39 @@ class Drawing:
             found.append(sanitizing_weakness(self.mechanism, self.sizes, self.request.delta))
         return [warning for warning in found if warning]
 
-    def draw_once(self, votes: VoteCounts, asker: Callable[[], Asker], announce: Announce) -> list[Record]:
+    def draw_once(
+        self,
+        votes: VoteCounts,
+        asker: Callable[[], Asker],
+        announce: Announce,
+        rounds: PrivateRounds | None = None,
+    ) -> list[Record]:
         """Make sure that the ledger holds this draw, and return the entries that this call added."""
-        prepared = None if self.stored_entry() else asker()  # slow and public, so done outside the lock
+        asker = functools.cache(asker)
+        if not self.stored_entry() and isinstance(self.mechanism, Mechanism):
+            asker()  # slow and public, so done outside the lock
         charged = []
         with self.shelf.locked(self.data, announce) as ledger:
             if owed := self.owed():
                 ledger.check_room(owed, insecure=self._is_insecure)
             entry = self.stored_entry()
             if entry is None:
-                entry = self._draw_labels(ledger, votes, prepared or asker())
+                entry = self._draw_labels(ledger, votes, asker, rounds)
                 charged.append(entry)
             if self._wants_sanitizing(entry) and not ledger.find(_sanitized_key(entry)):
                 charged.append(self._draw_sanitized(ledger, entry, votes))
         return charged
 
-    def _draw_labels(self, ledger: Ledger, votes: VoteCounts, asker: Asker) -> Record:
-        answers = ask(self.mechanism, votes, asker, self._noise(LABELS_STREAM))
-        content = {
+    def _draw_labels(
+        self, ledger: Ledger, votes: VoteCounts, asker: Callable[[], Asker], rounds: PrivateRounds | None
+    ) -> Record:
+        mechanism, noise = self.mechanism, self._noise(LABELS_STREAM)
+        if isinstance(mechanism, Mechanism):
+            answers = ask(mechanism, votes, asker(), noise)
+        else:
+            assert rounds and isinstance(mechanism, SoftVotes)
+            answers = rounds.soft_answers(mechanism, NoisySums(mechanism.cost().mu, noise))
+        content: Record = {
             "method": "pate",
             "delta": self.request.delta,
             "settings": self.settings,
@@ -108,7 +143,11 @@ class Drawing:
             "answers": answers.to_json(),
             "votes_digest": digest_array(votes.asked(answers).counts),
         }
-        return ledger.commit(self.keys(), self.mechanism.cost(), insecure=self._is_insecure, content=content)
+        if (mu := RunCost.of(self.cost).calibration_mu) and answers.nb_answered:
+            assert rounds
+            sums = NoisySums(mu, self._noise(RECALIBRATION_STREAM))
+            content["recalibration"] = rounds.recalibration(answers, sums).to_json()
+        return ledger.commit(self.keys(), self.cost, insecure=self._is_insecure, content=content)
 
     def _draw_sanitized(self, ledger: Ledger, entry: Record, votes: VoteCounts) -> Record:
         if not drew_from(entry, votes):
@@ -118,7 +157,11 @@ class Drawing:
             )
         answers, sanitizer = Answers.from_json(entry["answers"]), self._sanitizer(entry)
         epsilon = sanitizer.draw(
-            votes.asked(answers), answers.answered, entry["delta"], self._noise(SANITIZER_STREAM)
+            votes.asked(answers),
+            answers.answered,
+            entry["delta"],
+            self._noise(SANITIZER_STREAM),
+            RunCost.of(cost_from_json(entry["cost"])).calibration_mu,
         )
         content = {
             "method": "sanitized-epsilon",
@@ -134,7 +177,7 @@ class Drawing:
         """The costs of what is still to be drawn."""
         entry = self.stored_entry()
         if entry is None:
-            return [self.mechanism.cost(), *([self._sanitizer(None).cost] if self.sanitize else [])]
+            return [self.cost, *([self._sanitizer(None).cost] if self.sanitize else [])]
         if self._wants_sanitizing(entry) and not self.ledger.find(_sanitized_key(entry)):
             return [self._sanitizer(entry).cost]
         return []
@@ -154,9 +197,7 @@ class Drawing:
         return self.insecure_noise_seed is not None
 
     def _noise(self, stream: int) -> NoiseSource:
-        if self.insecure_noise_seed is None:
-            return NoiseSource.from_os()
-        return NoiseSource.insecure(self.insecure_noise_seed, self.settings["draw"], stream)
+        return NoiseSource.for_run(self.insecure_noise_seed, self.settings["draw"], stream)
 
     def _request_key(self) -> str:
         # Keeps the same command free even if a budget or a later version would calibrate differently.

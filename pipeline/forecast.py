@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from pipeline.accounting.extras import NO_EXTRAS, Extras
 from pipeline.accounting.gdp import gdp_mu
 from pipeline.aggregation.base import Mechanism
 from pipeline.aggregation.planning import plan_mechanism, rows_needed
@@ -55,11 +56,17 @@ class Forecast:
 
 
 def forecast(
-    rows: int, nb_classes: int, pool_rows: int, request: MechanismRequest, nb_teachers: int | None = None
+    rows: int,
+    nb_classes: int,
+    pool_rows: int,
+    request: MechanismRequest,
+    extras: Extras = NO_EXTRAS,
+    nb_teachers: int | None = None,
 ) -> Forecast:
     teachers = nb_teachers or _suggested_teachers(rows, nb_classes, request)
     sizes = Sizes(nb_teachers=teachers, nb_classes=nb_classes, pool_rows=pool_rows)
-    mechanism = plan_mechanism(request, sizes)
+    mechanism = plan_mechanism(request, sizes, extras=extras)
+    assert isinstance(mechanism, Mechanism)
     accuracies = {level: skill + (1 - skill) / nb_classes for level, skill in SKILLS.items()}
     outcomes = {level: simulate(mechanism, sizes, accuracy) for level, accuracy in accuracies.items()}
     return Forecast(sizes, mechanism, outcomes, row_supply=rows / teachers / rows_needed(nb_classes))
@@ -81,12 +88,15 @@ def simulate(mechanism: Mechanism, sizes: Sizes, teacher_accuracy: float) -> Out
     )
 
 
-def rows_for_yes(rows: int, nb_classes: int, pool_rows: int, request: MechanismRequest) -> int | None:
+def rows_for_yes(
+    rows: int, nb_classes: int, pool_rows: int, request: MechanismRequest, extras: Extras = NO_EXTRAS
+) -> int | None:
     larger = (
         count * rows_needed(nb_classes) for count in TEACHER_COUNTS if count * rows_needed(nb_classes) > rows
     )
     return next(
-        (more for more in larger if forecast(more, nb_classes, pool_rows, request).verdict == "yes"), None
+        (more for more in larger if forecast(more, nb_classes, pool_rows, request, extras).verdict == "yes"),
+        None,
     )
 
 

@@ -8,21 +8,22 @@ from typing import Any, Self
 from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.costs import cost_from_json
 from pipeline.aggregation import mechanism_from_json
-from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.base import Aggregator
 from pipeline.answers import Answers
 from pipeline.files import read_json, write_json
 
-LABELS_FORMAT = 1
+LABELS_FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReleasedLabels:
     answers: Answers
-    mechanism: Mechanism
+    mechanism: Aggregator
     settings: dict[str, Any]  # the public settings behind the draw
     epsilon: float | None  # the worst case, of the sanitized epsilon too; None if the noise was seeded
     delta: float
     sanitized: dict[str, Any] | None = None  # the sanitized epsilon, with its public parameters
+    recalibration: dict[str, Any] | None = None  # of the default student, whichever student is trained
 
     @classmethod
     def from_entries(cls, entries: list[dict[str, Any]], delta: float) -> Self:
@@ -36,6 +37,7 @@ class ReleasedLabels:
             epsilon=None if labels["insecure"] else worst_case_epsilon(costs, delta),
             delta=delta,
             sanitized=_sanitized_at(sanitized[0], delta) if sanitized else None,
+            recalibration=labels.get("recalibration"),
         )
 
     def save(self, folder: Path) -> None:

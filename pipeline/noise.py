@@ -23,6 +23,10 @@ class NoiseSource:
         """Repeatable noise, which protects nobody."""
         return cls(np.random.default_rng(seed).bytes)
 
+    @classmethod
+    def for_run(cls, insecure_seed: int | None, draw: int, stream: int) -> Self:
+        return cls.from_os() if insecure_seed is None else cls.insecure(insecure_seed, draw, stream)
+
     def gaussian(self, sigma: float, shape: tuple[int, ...]) -> np.ndarray:
         return sigma * ndtri(self._uniform(shape))
 

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,6 +21,24 @@ class Partition:
 
     def shard(self, teacher: int) -> np.ndarray:
         return self.rows[self.starts[teacher] : self.starts[teacher + 1]]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    def only(self, kept: np.ndarray) -> "Partition":
+        """With just the rows that are marked. Every owner keeps its number."""
+        before = np.append(0, np.cumsum(kept[self.rows]))
+        return Partition(self.rows[kept[self.rows]], before[self.starts])
+
+    def without_empty(self) -> "Partition":
+        return Partition(self.rows, np.unique(self.starts))
+
+    def summing(self, weights: np.ndarray) -> Any:
+        """The sparse matrix, owners x rows, that adds up each owner's rows with these weights."""
+        from scipy.sparse import csr_array
+
+        return csr_array((weights[self.rows], self.rows, self.starts), shape=(len(self), len(weights)))
 
     def shard_digests(self, row_hashes: np.ndarray) -> list[str]:
         return [digest_array(row_hashes[self.shard(teacher)]) for teacher in range(len(self))]

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.accounting.costs import GaussianCost
-from pipeline.claim import INSECURE_WARNING, Claim, describe
+from pipeline.answers import SCORE_STEP
+from pipeline.claim import INSECURE_WARNING, Claim, Evidence, describe
 from pipeline.datasets import PublicData
 from pipeline.labels import ReleasedLabels
 from pipeline.tables import write_csv
@@ -16,10 +17,10 @@ def write_report(
     folder: Path,
     labels: ReleasedLabels,
     public: PublicData,
-    probabilities: np.ndarray,
+    evidence: Evidence,
     student: dict[str, Any],
 ) -> None:
-    """`probabilities` are the student's on the test rows; `student` is its public settings."""
+    """`student` is its public settings."""
     details = {
         "sanitized_epsilon": labels.sanitized and labels.sanitized["epsilon"],
         "sanitizer": labels.sanitized and {name: labels.sanitized[name] for name in ("order", "cost")},
@@ -42,7 +43,7 @@ def write_report(
         folder,
         claim,
         public,
-        probabilities,
+        evidence,
         title=labels.mechanism.title,
         accounting=_accounting(labels),
         released=released,
@@ -51,9 +52,11 @@ def write_report(
     answers = labels.answers
     rows, classes = answers.labelled()
     source = np.where(np.isin(rows, answers.rows[answers.answered]), "teachers", "student")
-    write_csv(
-        folder / "labels.csv", {"row": rows, "label": np.array(public.classes)[classes], "source": source}
-    )
+    columns = {"row": rows, "label": np.array(public.classes)[classes], "source": source}
+    if answers.scores is not None:
+        scores = (SCORE_STEP * answers.scores.T).round(6)
+        columns |= {f"score_{name}": values for name, values in zip(public.classes, scores, strict=True)}
+    write_csv(folder / "labels.csv", columns)
 
 
 def _accounting(labels: ReleasedLabels) -> str:

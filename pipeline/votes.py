@@ -9,7 +9,8 @@ import numpy as np
 
 from pipeline.answers import Answers
 
-COUNTS_FILE = "vote_counts.npy"
+COUNTS_FILE, SOFT_VOTES_FILE = "vote_counts.npy", "soft_votes.npy"
+CUTOFF_REACH = 0.5  # deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,12 @@ def tally(ballots: Iterable[np.ndarray], nb_queries: int, nb_classes: int) -> Vo
             raise ValueError("A teacher must cast exactly one vote per query, for a listed class.")
         counts[queries, ballot] += 1
     return VoteCounts(counts)
+
+
+def risk_cutoff(mean: float, deviation: float) -> float:
+    """For a teacher whose risks on the pool have this mean and deviation. It is a half where that is near
+    those risks. For a rare outcome it is not, and every vote would be "no"."""
+    return float(np.clip(0.5, mean - CUTOFF_REACH * deviation, mean + CUTOFF_REACH * deviation))
 
 
 def teacher_accuracy(ballots: Iterable[np.ndarray], truth: np.ndarray) -> list[float]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from models.settings import MAX_TEACHERS
 from pipeline.aggregation.planning import plan_mechanism
 from pipeline.aggregation.request import Sizes
+from pipeline.aggregation.soft import SoftVotes
 from pipeline.audit.audit import audit
 from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.errors import UserError, check_between
@@ -33,7 +34,10 @@ class AuditPrivacy(MechanismFlags, Command):
         check_between("--trials", self.trials, 100, 10_000_000)
 
     def run(self) -> None:
-        sizes = Sizes(nb_teachers=self.nb_teachers, nb_classes=self.nb_classes, pool_rows=MAX_POOL_ROWS)
+        pool_rows = (
+            2 if self.aggregator == SoftVotes.name else MAX_POOL_ROWS
+        )  # the pool must not limit the plan
+        sizes = Sizes(nb_teachers=self.nb_teachers, nb_classes=self.nb_classes, pool_rows=pool_rows)
         mechanism = plan_mechanism(self.request(), sizes)
         progress(f"Attacking {mechanism.title} on synthetic votes")
         result = audit(mechanism, sizes, self.delta, NoiseSource.from_os(), self.trials)

@@ -6,7 +6,7 @@ from typing import Any
 
 import luigi
 
-from models.baseline import non_private_accuracy
+from models.baseline import non_private_scores
 from models.features import PublicFeatures
 from models.learner import Learner
 from models.settings import StudentSettings
@@ -69,6 +69,7 @@ class CompareFlags(ReleaseFlags, PateModelFlags, AggregatorFlag, NetworkFlags, C
 
 class FitBaseline(CompareFlags, Stage):
     kind = "baseline"
+    format_version = 2
 
     def upstream(self) -> dict[str, Stage]:
         stages = {"private": LoadPrivateData, "public": LoadPublicData, "features": ExtractFeatures}
@@ -79,25 +80,27 @@ class FitBaseline(CompareFlags, Stage):
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         progress("Fitting the baseline, with no privacy")
-        accuracy = non_private_accuracy(
+        scores = non_private_scores(
             self.baseline_model(),
             PrivateData.load(inputs["private"].folder),
             PublicData.load(inputs["public"].folder),
             PublicFeatures.load(inputs["features"].folder, self.device),
         )
-        write_json(folder / "baseline.json", {"accuracy": accuracy})
+        write_json(folder / "baseline.json", scores)
 
 
 class Compare(CompareFlags, Stage):
-    """Run each method at each epsilon, and show accuracy against epsilon. Every run is charged."""
+    """Run each method at each epsilon, and show their scores against epsilon. Every run is charged."""
 
     kind = "comparison"
+    format_version = 2
 
     def check_flags(self) -> None:
         super().check_flags()
-        if self.private and not self.test:
+        if self.private and not self.test and (self.baseline or not self.holdout):
             raise UserError(
-                "Compare needs --test: labelled rows, needing no protection, to score the models on."
+                "Compare needs --test: labelled rows, needing no protection, to score the models on. "
+                "Without --baseline, --holdout 0.2 will do instead."
             )
         used = {name for method in self.method_names() for name in declared(METHODS[method])}
         used |= {"student", "student_params"} if self.baseline else set()
@@ -136,11 +139,11 @@ class Compare(CompareFlags, Stage):
         super().run()
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        comparison.write_comparison(folder, *self._results(inputs))
+        self._results(inputs).write(folder)
 
     def show(self) -> None:
-        rows = comparison.text_rows(*self._results(self.inputs()))
-        say_columns(f"Accuracy against epsilon on {self.source().name}", [comparison.HEADERS, *rows])
+        results = self._results(self.inputs())
+        say_columns(f"{results.title} on {self.source().name}", results.table())
         mark = " (private)" if self.baseline else ""
         ledgers = dict.fromkeys(spending.ledger for spending in self._spendings())
         totals = [
@@ -152,13 +155,18 @@ class Compare(CompareFlags, Stage):
             None,
             [
                 *totals,
-                *((title + mark, str(self.folder() / name)) for title, name in comparison.FILES.items()),
+                *((title + mark, str(self.folder() / name)) for title, name in results.files.items()),
             ],
         )
+        nb_classes = len(PublicData.load(self.clone(LoadPublicData).folder()).classes)
+        for note in filter(None, [*results.notes, *{run.former_note(nb_classes) for run in self.runs()}]):
+            say(note)
         say("Picking a release by these figures spends the cost of all the runs, not only its own.")
 
     def _approve(self) -> None:
-        if len(PublicData.load(self.clone(LoadPublicData).folder()).test_y) == 0:
+        public = PublicData.load(self.clone(LoadPublicData).folder())
+        self.scoring(public)
+        if len(public.test_y) == 0 and not self.holdout:
             raise UserError("No test rows are left to score the models on. Lower --stdnt-share.")
         spendings = self._spendings()
         owed = comparison.owed_by_ledger(spendings)
@@ -183,12 +191,12 @@ class Compare(CompareFlags, Stage):
     def _baseline_stage(self) -> dict[str, Stage]:
         return {"baseline": self.clone(FitBaseline)} if self.baseline else {}
 
-    def _results(self, inputs: Inputs) -> tuple[list[dict[str, Any]], float | None]:
+    def _results(self, inputs: Inputs) -> comparison.Comparison:
         folders = [inputs[str(index)].folder for index in range(len(self.runs()))]
         rows = [
             comparison.result_row(read_json(folder / "report.json"), run.epsilon, folder.name)
             for run, folder in zip(self.runs(), folders, strict=True)
         ]
-        return rows, read_json(inputs["baseline"].folder / "baseline.json")[
-            "accuracy"
-        ] if self.baseline else None
+        return comparison.Comparison(
+            rows, read_json(inputs["baseline"].folder / "baseline.json") if self.baseline else None
+        )

@@ -1,5 +1,6 @@
 """Looking at the vote counts."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from tasks.labels import LabelPublicData
 from tasks.parameters import integer, switch, text
 from tasks.runs import RunChooser
 from tasks.teachers import CountVotes
-from tasks.terminal import say_fields, say_table
+from tasks.terminal import say, say_fields, say_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +33,7 @@ class WriteVoteFiles(PateFlags, Stage):
     """It reads the ledger, to show the run's own queries if they were drawn, and never writes to it."""
 
     kind = "inspection"
+    format_version = 2
 
     def upstream(self) -> dict[str, Stage]:
         return {"votes": self.clone(CountVotes), **self.clone(LabelPublicData).upstream()}
@@ -43,6 +45,7 @@ class WriteVoteFiles(PateFlags, Stage):
             run.name,
             run.mechanism.to_json(),
             run.delta,
+            run.vote,
             run.answers and run.answers.to_json(),
         ]
 
@@ -63,6 +66,7 @@ class WriteVoteFiles(PateFlags, Stage):
             mechanism=mechanism_from_json(entry["mechanism"]) if entry else drawing.mechanism,
             delta=self.delta,
             answers=Answers.from_json(entry["answers"]) if entry else None,
+            vote=drawing.settings.get("vote", "class"),
         )
 
 
@@ -92,6 +96,7 @@ class InspectVotes(RunChooser, Command):
             f"Votes of {run.votes.nb_teachers:,} teachers on {run.name} (private: do not publish)",
             run.summary(),
         )
+        say(f"\n{textwrap.fill(run.meaning, 100)}")
         say_table(
             f"{len(rows):,} of {len(run.votes):,} pool rows", *preview(run.votes, rows, run.public.classes)
         )

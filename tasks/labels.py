@@ -7,24 +7,32 @@ from typing import Any
 import luigi
 
 from models.asker import asker_for
+from models.private_rounds import Rounds
 from pipeline.aggregation.asking import Asker
-from pipeline.aggregation.planning import thin_shards
-from pipeline.datasets import PrivateData
+from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.planning import outvoted_class, thin_shards
+from pipeline.datasets import PrivateData, PublicData
 from pipeline.drawing import Drawing
 from pipeline.errors import UserError
+from pipeline.files import read_array
 from pipeline.labels import ReleasedLabels
 from pipeline.ledger.journal import Record
-from pipeline.votes import VoteCounts
+from pipeline.partition import Partition
+from pipeline.votes import SOFT_VOTES_FILE, VoteCounts
 from tasks.base import Inputs, Stage, Task
 from tasks.cluster import is_central
 from tasks.data import LoadPrivateData, LoadPublicData, load_pool, pool_stages
 from tasks.flags.pate import PateFlags
 from tasks.runs import RunStep
-from tasks.teachers import CountVotes
+from tasks.teachers import CountVotes, PartitionData
 from tasks.terminal import progress, say
 
 UNPROTECTED = (
     "the --public and --test rows get no protection, so they must not be those of people who need it."
+)
+SOFT_HINT = (
+    "on a table with two classes, --aggregator soft usually gives a better risk score for the same epsilon. "
+    "It has no data-dependent epsilon."
 )
 REUSED = "Reusing the answers already in the ledger: no new noise and no new charge."
 
@@ -46,8 +54,7 @@ class LabelPublicData(RunStep, Stage):
         return entries and [[entry["checksum"] for entry in entries], self.delta]
 
     def run(self) -> None:
-        drawing = self.drawing(self.inputs())
-        drawing.approve(announce=say)
+        drawing = self.approved_drawing()
         charged = [] if drawing.stored_entries() else self._draw(drawing)
         for entry in charged:
             drawn = "labels" if "answers" in entry else "sanitized epsilon"
@@ -84,15 +91,30 @@ class LabelPublicData(RunStep, Stage):
 
     def draw_stages(self) -> dict[str, Stage]:
         """What a new draw reads. The key leaves them out: it names the ledger's entry instead."""
-        pool = pool_stages(self, with_graph=self.asker_uses_features() and self.source().kind == "images")
-        return {"votes": self.clone(CountVotes), **pool}
+        asks_by_graph = self.source().kind == "images" and self.asker_uses_features()
+        uses_graph = asks_by_graph or self.recalibrates_by_graph()
+        private = {"private": self.clone(LoadPrivateData), "shards": self.clone(PartitionData)}
+        return {"votes": self.clone(CountVotes), **private, **pool_stages(self, with_graph=uses_graph)}
+
+    def approved_drawing(self) -> Drawing:
+        inputs = self.inputs()
+        self.scoring(PublicData.load(inputs["public"].folder))
+        drawing = self.drawing(inputs)
+        drawing.approve(announce=say)
+        return drawing
 
     def warn(self, drawing: Drawing, when: str) -> None:
         if drawing.stored_entry():
             return
-        rows, units = PrivateData.stored_counts(self.inputs()["private"].folder)
-        for warning in filter(None, [*drawing.warnings(), thin_shards(rows, units, drawing.sizes)]):
+        folder, sizes = self.inputs()["private"].folder, drawing.sizes
+        rows, units = (round(count * (1 - self.holdout)) for count in PrivateData.stored_counts(folder))
+        warnings = [*drawing.warnings(), thin_shards(rows, units, sizes)]
+        if sizes.nb_classes == 2 and "vote" not in drawing.settings and not self.is_soft:
+            warnings.append(outvoted_class(float(PrivateData.load(folder).y.mean())))
+        for warning in filter(None, warnings):
             say(f"Warning. {when}: {warning}")
+        if sizes.nb_classes == 2 and not self.is_soft and self.source().kind != "images":
+            say(f"Note. {when}: {SOFT_HINT}")
 
     def _draw(self, drawing: Drawing) -> list[Record]:
         self.warn(drawing, "Before the draw")
@@ -100,11 +122,21 @@ class LabelPublicData(RunStep, Stage):
             say(f"Note: {UNPROTECTED}")
         inputs = self.inputs(self.draw_stages())
 
+        pool, votes = load_pool(inputs, self.seed), inputs["votes"].folder
+
         def asker() -> Asker:
             progress("Choosing the queries")
-            return asker_for(self.selection(), drawing.mechanism, load_pool(inputs, self.seed))
+            assert isinstance(drawing.mechanism, Mechanism)
+            return asker_for(self.selection(), drawing.mechanism, pool)
 
-        return drawing.draw_once(VoteCounts.load(inputs["votes"].folder), asker, announce=say)
+        rounds = Rounds(
+            pool=pool,
+            private=PrivateData.load(inputs["private"].folder),
+            shards=Partition.load(inputs["shards"].folder),
+            split=self.unit_split(pool.nb_classes),
+            soft_votes=read_array(votes / SOFT_VOTES_FILE) if self.is_soft else None,
+        )
+        return drawing.draw_once(VoteCounts.load(votes), asker, say, rounds)
 
 
 class PrepareDraw(PateFlags, Task):
@@ -126,8 +158,7 @@ class PrepareDraw(PateFlags, Task):
 
     def run(self) -> Iterator[list[Stage]]:
         labels = self.clone(LabelPublicData)
-        drawing = labels.drawing(labels.inputs())
-        drawing.approve(announce=say)
+        drawing = labels.approved_drawing()
         if unfinished := self._unfinished():
             labels.warn(drawing, "Before anything is spent")
             yield unfinished

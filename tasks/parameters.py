@@ -69,6 +69,21 @@ def number(default: T, description: str) -> Flag[float | T]:
     return Flag(float, default, description, "a number such as 0.5 or 1e-5")
 
 
+def share(default: T, description: str) -> Flag[float | T]:
+    def convert(value: Any) -> float:
+        typed = str(value).strip()
+        return round(float(typed[:-1]) / 100, 12) if typed.endswith("%") else float(value)
+
+    return Flag(convert, default, description, "a share such as 0.2 or 20%")
+
+
+def number_or_auto(description: str) -> Flag[float | str | None]:
+    def convert(value: Any) -> float | str:
+        return "auto" if str(value).strip().lower() == "auto" else float(value)
+
+    return Flag(convert, None, description, "a number such as 0.5, or auto")
+
+
 def choice(default: T, description: str) -> Flag[str | T]:
     return Flag(lambda value: str(value).strip().lower().replace("_", "-"), default, description)
 

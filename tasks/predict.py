@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from models.release import load_release, prediction_table
-from pipeline.errors import UserError
+from models.predicting import prediction_table
+from models.release import load_release
+from pipeline.errors import UserError, check_between
 from pipeline.tables import write_csv
 from tasks.base import Command
 from tasks.flags.base import DeviceFlags
 from tasks.flags.data import ReadFlags
-from tasks.parameters import path, switch
+from tasks.parameters import listed, path, share, switch, text
 from tasks.terminal import say
 
 
@@ -18,12 +19,18 @@ class Predict(ReadFlags, DeviceFlags, Command):
     release = path(None, "A folder from artifacts/release/, or a copy of one")
     data = path(None, "The new rows, in any format that the public ones could have")
     out = path("predictions.csv", "CSV file to write")
+    cutoff = share(None, "Flag the rows whose risk is at least this, such as 0.2")
+    positive = text(None, "The class whose risk --cutoff applies to (default: the release's event)")
+    keep = text(None, "Columns to copy to the output, such as name,ward")
     trust_code = switch("Allow a student from its author's own file, which runs their code")
 
     def check_flags(self) -> None:
         super().check_flags()
         if self.release is None or self.data is None:
             raise UserError("Predict needs --release (a release folder) and --data (the new rows).")
+        check_between("--cutoff", self.cutoff, 0, 1)
+        if self.positive and self.cutoff is None:
+            raise UserError("--positive says whose risk --cutoff applies to. Give --cutoff too.")
         out = Path(self.out).resolve()
         if out == Path(self.data).resolve() or (out.parent == Path(self.release).resolve()):
             raise UserError(
@@ -32,9 +39,18 @@ class Predict(ReadFlags, DeviceFlags, Command):
 
     def run(self) -> None:
         release = load_release(str(self.release), trust_code=self.trust_code, device=self.device)
-        columns, notes = prediction_table(release, Path(str(self.data)), self.read_options())
+        columns, notes = prediction_table(
+            release,
+            Path(str(self.data)),
+            self.read_options(),
+            keep=list(dict.fromkeys(listed(self.keep))),
+            cutoff=self.cutoff,
+            positive=self.positive,
+        )
         for note in notes:
             say(note)
         Path(self.out).parent.mkdir(parents=True, exist_ok=True)
         write_csv(Path(self.out), columns)
         say(f"Wrote {len(columns['row']):,} predictions to {self.out}")
+        if self.cutoff is not None:
+            say(f"Flagged {columns['flagged'].sum():,} of them, at a risk of {self.cutoff:g} or more.")

@@ -5,6 +5,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+from pipeline.accounting.costs import cost_from_json
 from pipeline.analysis import analyse_run
 from pipeline.drawing import drew_from
 from pipeline.figures import epsilon_text
@@ -31,12 +32,17 @@ class AnalyzePrivacy(RunStep, LateStage):
     def build(self, inputs: Inputs, folder: Path) -> None:
         labels, votes = ReleasedLabels.load(inputs["labels"].folder), VoteCounts.load(inputs["votes"].folder)
         accuracies = read_json(inputs["votes"].folder / "teacher_accuracies.json")
+        entry, answers = self.clone(LabelPublicData).entries()[0], labels.answers
         analysis = {
             **analyse_run(
-                labels.mechanism, votes.asked(labels.answers), labels.answers.answered, labels.delta
+                labels.mechanism,
+                votes.asked(answers),
+                answers.answered,
+                labels.delta,
+                cost_from_json(entry["cost"]),
             ),
             "teacher_accuracy": statistics.fmean(accuracies) if accuracies else None,
-            "votes_match_draw": drew_from(self.clone(LabelPublicData).entries()[0], votes),
+            "votes_match_draw": drew_from(entry, votes),
         }
         write_json(folder / ANALYSIS, analysis)
 
@@ -47,6 +53,8 @@ class AnalyzePrivacy(RunStep, LateStage):
 
     def summary_field(self) -> tuple[str, str]:
         analysis: dict[str, Any] = read_json(self.folder() / ANALYSIS)
+        if analysis["data_dependent_epsilon"] is None:
+            return "Data-dependent epsilon", "none: soft votes cost their worst case"
         caveat = (
             ""
             if analysis["votes_match_draw"]

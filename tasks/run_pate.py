@@ -36,12 +36,18 @@ class RunPATE(RunStep):
     def show(self) -> None:
         release, labelling = self.clone(TrainStudent).folder(), self.clone(LabelPublicData)
         report, labels = read_json(release / "report.json"), labelling.labels()
+        asked, answered = labels.answers.nb_asked, labels.answers.nb_answered
         teachers = f"{self.nb_teachers:,} {self.teacher_settings().learner.name} teachers"
         say_fields(
             f"PATE on {self.source().name}: {teachers}, {labels.mechanism.title}",
             [
                 *quality_fields(report, "Student"),
-                ("Queries", f"{labels.answers.nb_asked:,} asked, {labels.answers.nb_answered:,} answered"),
+                (
+                    "Queries",
+                    f"all {asked:,} pool rows scored"
+                    if self.is_soft
+                    else f"{asked:,} asked, {answered:,} answered",
+                ),
                 guarantee_field(report),
                 *_sanitized(labels),
                 self.clone(AnalyzePrivacy).summary_field(),
@@ -57,7 +63,7 @@ class RunPATE(RunStep):
         if labels.sanitized and target and (labels.epsilon or 0) > target:
             say(f"The labels left no room, so sanitizing takes this release above epsilon {target:g}.")
         say("The public pool and the test rows get no protection.")
-        for note in filter(None, [self.source().note, self.former_note()]):
+        for note in filter(None, [self.source().note, self.former_note(len(report["classes"]))]):
             say(note)
 
 

@@ -4,15 +4,16 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from models.features import Featurizer
-from pipeline.claim import METHOD_NAMES, Claim
-from pipeline.datasets import PublicData
+from models.publishing import publish
+from models.rows import Rows
+from pipeline.claim import METHOD_NAMES, Claim, describe
 from pipeline.digests import digest_file
 from pipeline.figures import epsilon_text
 from pipeline.files import read_json, read_tensors
 from pipeline.ledger.overview import total_fields
 from tasks.base import Inputs, Stage
 from tasks.data import LoadPublicData
+from tasks.flags.report import HOLDOUT_FILE
 from tasks.flags.training import DpsgdFlags, FederatedFlags, TrainingFlags
 from tasks.summary import guarantee_field, quality_fields
 from tasks.terminal import say, say_fields
@@ -33,6 +34,7 @@ class TrainedRelease(TrainingFlags, Stage):
     """The key, which names the folder, covers only what is public."""
 
     kind = "release"
+    format_version = 2
 
     def trainer(self) -> TrainingStage:
         raise NotImplementedError
@@ -41,22 +43,20 @@ class TrainedRelease(TrainingFlags, Stage):
         return {"model": self.trainer(), "public": self.clone(LoadPublicData)}
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [
-            inputs["public"].content,
-            [digest_file(inputs["model"].folder / name) for name in PUBLIC_FILES],
-        ]
+        names = (*PUBLIC_FILES, *[HOLDOUT_FILE] * bool(self.holdout))
+        files = [digest_file(inputs["model"].folder / name) for name in names]
+        return [inputs["public"].content, files, self.report_key()]
 
     def folder_for(self, key: str) -> Path:
         return self.release_folder(key)
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        from models.descent.steppers import Setup
-
-        trained, public = inputs["model"].folder, PublicData.load(inputs["public"].folder)
-        setup = Setup(self.descent(), public, Featurizer.load(trained, self.device), self.unit_column())
-        setup.write_release(
-            folder, read_tensors(trained / WEIGHTS)["weights"], Claim(**read_json(trained / CLAIM))
-        )
+        trained = inputs["model"].folder
+        setup = self.trainer().setup(trained, inputs["public"].folder)
+        public, release = setup.public, setup.release(read_tensors(trained / WEIGHTS))
+        pool, test = (Rows(x, setup.featurizer) for x in (public.pool, public.test_x))
+        evidence = publish(folder, release, public, pool, test, self.scoring(public, trained))
+        describe(folder, Claim(**read_json(trained / CLAIM)), public, evidence)
 
     def found_finished(self) -> None:
         self.trainer().found_finished()
@@ -74,6 +74,8 @@ class TrainedRelease(TrainingFlags, Stage):
             ]
         if isinstance(trainer, ChargedStage):
             noise = "{steps:,} steps, sample rate {sample_rate:g}, noise multiplier {noise_multiplier:g}"
+            if report["settings"].get("optimizer") == "newton":
+                noise = "{steps} full-batch Newton steps"
             fields += [("Mechanism", noise.format(**report["mechanism"]))]
             fields += [
                 *total_fields(trainer.training(trainer.inputs()).ledger, self.delta),
@@ -86,7 +88,13 @@ class TrainedRelease(TrainingFlags, Stage):
             f"{METHOD_NAMES[report['method']]} on {self.source().name}: {self.learner().name} model", fields
         )
         for note in filter(
-            None, [*report["findings"], report.get("note"), self.source().note, self.former_note()]
+            None,
+            [
+                *report["findings"],
+                report.get("note"),
+                self.source().note,
+                self.former_note(len(report["classes"])),
+            ],
         ):
             say(note)
         if report["pool_rows"] or report["test_rows"]:

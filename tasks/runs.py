@@ -24,6 +24,8 @@ VOTE_FLAGS = {
     "teacher",
     "teacher_params",
     "teacher_batches",
+    "vote",
+    "holdout",
     "seed",
 } - set(PLACES)
 PATHS = ("data_dir", "ledger_dir", "private", "public", "test", "schema")

@@ -7,18 +7,40 @@ from pipeline.figures import epsilon_text
 
 def quality_fields(report: dict[str, Any], noun: str) -> list[tuple[str, str]]:
     if report["accuracy"] is None:
-        return [(f"{noun} accuracy", "not measured: no test rows")]
-    low, high = report["accuracy_interval"]
+        why = "see below" if "holdout" in report["settings"] else "no test rows. --holdout 0.2 needs none"
+        return [(f"{noun} accuracy", f"not measured: {why}")]
+    rows = f"{report['scored_rows']:,} test rows"
+    if report["scored_on"] == "holdout":
+        rows = f"about {report['scored_rows']:,} held-out rows, with noise"
+    accuracy = "{:.1%} on {} ({:.1%} to {:.1%})".format(
+        report["accuracy"], rows, *report["accuracy_interval"]
+    )
+    baseline = f"majority baseline {report['majority_baseline']:.1%}"
+    if report["judged_by"] == "auroc":
+        ranking = "{:.3f} on {} ({:.3f} to {:.3f})".format(report["auroc"], rows, *report["auroc_interval"])
+        accuracy = f"{report['accuracy']:.1%}, {baseline}"
+        return [(f"{noun} AUROC", ranking), *_risk_fields(report), (f"{noun} accuracy", accuracy)]
     others = [
-        f"balanced accuracy {report['balanced_accuracy']:.1%}",
-        f"majority baseline {report['majority_baseline']:.1%}",
+        report["balanced_accuracy"] is not None and f"balanced accuracy {report['balanced_accuracy']:.1%}",
+        baseline,
+        report["auroc"] is not None and f"AUROC {report['auroc']:.3f}",
     ]
     return [
+        (f"{noun} accuracy", accuracy),
+        ("", ", ".join(text for text in others if text)),
+        *_risk_fields(report),
+    ]
+
+
+def _risk_fields(report: dict[str, Any]) -> list[tuple[str, str]]:
+    if report["predicted_rate"] is None:
+        return []
+    return [
+        ("Brier score", "{brier:.4f}, where a constant gets {brier_baseline:.4f}".format(**report)),
         (
-            f"{noun} accuracy",
-            f"{report['accuracy']:.1%} on {report['test_rows']:,} test rows ({low:.1%} to {high:.1%})",
+            "Mean risk",
+            "{predicted_rate:.1%} of {positive!r}, where {observed_rate:.1%} is observed".format(**report),
         ),
-        ("", ", ".join(others + ([] if report["auroc"] is None else [f"AUROC {report['auroc']:.3f}"]))),
     ]
 
 

@@ -12,7 +12,7 @@ from models.features import PublicFeatures, features_module
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.files import read_json, write_json
 from pipeline.partition import Partition, partition
-from pipeline.votes import tally, teacher_accuracy
+from pipeline.votes import SOFT_VOTES_FILE, tally, teacher_accuracy
 from tasks.base import Built, Inputs, Seen, Stage, contents
 from tasks.data import ExtractFeatures, LoadPrivateData, LoadPublicData
 from tasks.flags.pate import PateFlags
@@ -30,11 +30,12 @@ class PartitionData(RunStep, Stage):
         return {"private": self.clone(LoadPrivateData)}
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), self.nb_teachers, self.seed]
+        return [contents(inputs), self.nb_teachers, self.seed, *filter(None, [self.holdout])]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         private = PrivateData.load(inputs["private"].folder)
         shards = partition(private.unit_hashes, private.row_hashes, self.nb_teachers, self.seed)
+        shards = shards.only(self.unit_split(nb_classes=0).training_rows(private))
         shards.save(folder)
         write_json(folder / "digests.json", shards.shard_digests(private.row_hashes))
 
@@ -69,16 +70,19 @@ class TrainTeacherBatch(PateFlags, Stage):
         return [
             public,
             {teacher: digests[teacher] for teacher in self.teachers()},
-            self.teacher_settings().to_json(),
+            self.teacher_settings(_nb_classes(inputs["public"])).to_json(),
         ]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         features = (
             PublicFeatures.load(inputs["features"].folder, self.device) if "features" in inputs else None
         )
-        ensemble = Ensemble(self.teacher_settings(), PublicData.load(inputs["public"].folder), features)
+        public = PublicData.load(inputs["public"].folder)
+        ensemble = Ensemble(self.teacher_settings(len(public.classes)), public, features)
         private, shards = PrivateData.load(inputs["private"].folder), Partition.load(inputs["shards"].folder)
         np.save(folder / "teacher_votes.npy", ensemble.ballots(self.teachers(), private, shards))
+        if self.is_soft:
+            np.save(folder / SOFT_VOTES_FILE, [ensemble.soft_votes[teacher] for teacher in self.teachers()])
 
     def run(self) -> None:
         if self.complete():
@@ -98,6 +102,11 @@ class TrainTeacherBatch(PateFlags, Stage):
 @functools.lru_cache(maxsize=4)
 def _shard_digests(shards: Built) -> list[str]:
     return read_json(shards.folder / "digests.json")
+
+
+@functools.lru_cache(maxsize=4)
+def _nb_classes(public: Built) -> int:
+    return len(PublicData.load(public.folder).classes)
 
 
 def batches_of(task: PateFlags) -> list[TrainTeacherBatch]:
@@ -140,5 +149,10 @@ class CountVotes(RunStep, Stage):
             (ballot[:pool_rows] for ballot in read_ballots(batches)), pool_rows, len(public.classes)
         )
         votes.save(folder)
+        if self.is_soft:
+            np.save(
+                folder / SOFT_VOTES_FILE,
+                np.concatenate([np.load(batch / SOFT_VOTES_FILE) for batch in batches]),
+            )
         accuracies = teacher_accuracy((ballot[pool_rows:] for ballot in read_ballots(batches)), public.test_y)
         write_json(folder / "teacher_accuracies.json", accuracies)

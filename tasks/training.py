@@ -7,21 +7,26 @@ from pathlib import Path
 from typing import Any
 
 import luigi
+import numpy as np
 
 from models.descent.settings import Federated
+from models.descent.steppers import RELEASED, Setup
 from models.features import FEATURE_FILES, Featurizer
+from pipeline.accounting.costs import RunCost
 from pipeline.claim import Claim
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.digests import digest_file
 from pipeline.files import read_array, write_json, write_tensors
+from pipeline.noise import NoiseSource
 from pipeline.tables import write_csv
-from pipeline.training.charging import CHECKPOINT, REUSED, Training, step_noise
+from pipeline.training.charging import CHECKPOINT, REUSED, Training
 from pipeline.training.checkpoints import Checkpoint, State, Stepper
 from pipeline.training.claims import charged_claim, unprotected_claim
 from pipeline.training.clients import HISTORY, misstated_clients
 from tasks.base import Inputs, Stage, contents
 from tasks.data import ExtractFeatures, ExtractPrivateFeatures, LoadPrivateData, LoadPublicData
 from tasks.flags.training import DpsgdFlags, FederatedFlags, TrainingFlags
+from tasks.holdout import score_holdout
 from tasks.labels import UNPROTECTED
 from tasks.terminal import progress, say
 
@@ -45,10 +50,12 @@ class TrainingStage(TrainingFlags, Stage):
     def _feature_files(self) -> list[Path]:
         return [self.clone(ExtractFeatures).folder() / name for name in FEATURE_FILES]
 
-    def _stepper(self, folder: Path, noise_multiplier: float) -> Stepper:
-        """`folder` holds the preprocessing. A resumed run's may differ from what this machine computes."""
-        from models.descent.steppers import Setup
+    def setup(self, folder: Path, public: Path) -> Setup:
+        featurizer = Featurizer.load(folder, self.device)
+        return Setup(self.descent(), PublicData.load(public), featurizer, self.unit_column())
 
+    def _prepared(self, folder: Path) -> tuple[Setup, PrivateData, np.ndarray | None]:
+        """`folder` holds the preprocessing. A resumed run's may differ from what this machine computes."""
         inputs = self.inputs() | self.inputs(self._feature_stages())
         is_current = all(
             digest_file(folder / file.name) == digest_file(file) for file in self._feature_files()
@@ -56,14 +63,16 @@ class TrainingStage(TrainingFlags, Stage):
         features = (
             read_array(inputs["rows"].folder / "features.npy") if is_current and "rows" in inputs else None
         )
-        public, featurizer = PublicData.load(inputs["public"].folder), Featurizer.load(folder, self.device)
-        setup = Setup(self.descent(), public, featurizer, self.unit_column())
-        return setup.stepper(PrivateData.load(inputs["private"].folder), features, noise_multiplier)
+        return (
+            self.setup(folder, inputs["public"].folder),
+            PrivateData.load(inputs["private"].folder),
+            features,
+        )
 
     def _save(self, folder: Path, preprocessing: Path, state: State, claim: Claim) -> None:
         for name in FEATURE_FILES:
             shutil.copyfile(preprocessing / name, folder / name)
-        write_tensors(folder / WEIGHTS, {"weights": state["weights"]})
+        write_tensors(folder / WEIGHTS, {name: state[name] for name in RELEASED if name in state})
         write_json(folder / CLAIM, dataclasses.asdict(claim))
         if "history" in state:
             history = dict(zip(HISTORY, state["history"].T.round(6), strict=True))
@@ -78,7 +87,9 @@ class ChargedStage(TrainingStage):
         return [training.result(), self.delta] if training.is_settled() else None
 
     def run(self) -> None:
-        training = self.training(self.inputs())
+        inputs = self.inputs()
+        self.scoring(PublicData.load(inputs["public"].folder))
+        training = self.training(inputs)
         training.approve(announce=say)
         if training.owed():
             self.warn(training)
@@ -91,10 +102,18 @@ class ChargedStage(TrainingStage):
         training = self.training(inputs)
         stored, entry = training.checked_folder(), training.stored_entry()
         assert entry is not None
-        self._save(folder, stored, Checkpoint(stored / CHECKPOINT).state(), charged_claim(entry, self.delta))
+        state = Checkpoint(stored / CHECKPOINT).state()
+        self._save(folder, stored, state, charged_claim(entry, self.delta))
+        if self.holdout:
+            setup = self.setup(stored, inputs["public"].folder)
+            score_holdout(self, inputs, training, setup.release(state), setup.split, folder)
 
     def found_finished(self) -> None:
         say(REUSED)
+
+    def _stepper(self, folder: Path, cost: RunCost) -> Stepper:
+        setup, private, features = self._prepared(folder)
+        return setup.whole_run(private, features, cost)
 
     def warn(self, training: Training) -> None:
         if self.private and (self.public or self.test):
@@ -131,10 +150,11 @@ class TrainPlainFederated(FederatedFlags, TrainingStage):
     def build(self, inputs: Inputs, folder: Path) -> None:
         # Beside the scratch folder, which a rerun empties.
         checkpoint = Checkpoint(folder.with_suffix(".checkpoint"))
+        setup, private, features = self._prepared(inputs["features"].folder)
         checkpoint.run(
-            self._stepper(inputs["features"].folder, 0),
+            setup.stepper(private, features, 0),
             self.rounds,
-            functools.partial(step_noise, self.insecure_noise_seed, self.draw),
+            functools.partial(NoiseSource.for_run, self.insecure_noise_seed, self.draw),
             functools.partial(progress, "Training"),
         )
         self._save(

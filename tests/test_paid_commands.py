@@ -7,6 +7,7 @@ import pytest
 from support import TESTS, Clinic, read_csv
 
 import tasks
+from pipeline.ledger.ledger import Ledger
 from tasks.flags import release
 
 STORED = TESTS / "stored/format-1"
@@ -128,6 +129,23 @@ def test_a_paid_default_command_is_free_and_says_that_another_draw_is_not(projec
     (folder,) = project.releases()
     result = "labels.csv" if task == "RunPATE" else "weights.csv"
     assert read_csv(folder / result) == read_csv(STORED / f"{task}-default.csv")
+
+
+def test_without_that_rule_the_command_would_be_charged_again(project, monkeypatch):
+    monkeypatch.setattr(release, "was_paid_for", lambda flags: False)
+    project.run("RunDPSGD")
+    assert len(project.entries()) == 4
+
+
+@pytest.mark.parametrize("change", ["draw", "epsilon", "rows"])
+def test_what_was_not_paid_for_uses_the_new_method_beside_what_was(project, change):
+    flags = {"draw": {"draw": 1}, "epsilon": {"epsilon": 2}, "rows": {"private": "patients.csv"}}[change]
+    lines = TABLE["private"].read_text().splitlines(keepends=True)
+    (project.folder / "patients.csv").write_text("".join(lines[:-1]))
+    assert project.report(task="RunDPSGD", **flags)["settings"]["optimizer"] == "newton"
+    assert project.report(task="RunDPSGD")["settings"]["optimizer"] == "adam"
+    entries = Ledger(project.folder / "data/ledgers/patients").entries()
+    assert [entry["format"] for entry in entries] == [1, 1, 1, 2]
 
 
 def test_compare_reuses_what_was_paid_for(project):

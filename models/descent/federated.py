@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from models.descent.clipping import Clipping
 from models.descent.network import Network
 from models.descent.settings import Federated
 from pipeline.noise import NoiseSource
@@ -25,6 +26,7 @@ class FederatedStepper:
 
     def __post_init__(self) -> None:
         self._learned, self._history = self.network.learned, np.empty((0, len(HISTORY)))
+        self.clipping = Clipping(self.settings, self.noise_multiplier)
         rows = self.clients.held_out_rows()
         self._held_out = self.x[rows], self.y[rows]
 
@@ -55,11 +57,12 @@ class FederatedStepper:
         return clients[~noise.chosen(settings.dropout, len(clients))]
 
     def state(self) -> State:
-        return {"weights": self.network.stored_weights(), "history": self._history}
+        return {"weights": self.network.stored_weights(), "history": self._history, **self.clipping.state()}
 
     def restore(self, state: State) -> None:
         self.network.set_weights(state["weights"])
         self._history = state["history"]
+        self.clipping.restore(state)
 
     def clipped_sum(self, heard: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
         """One client moves it by at most the clip."""
@@ -69,18 +72,18 @@ class FederatedStepper:
             length = float(update.norm())
             if 0 < length < math.inf:  # a NaN would pass through the clip, and show in every weight
                 weight = min(len(rows) / self.settings.row_cap, 1)
-                total.add_(update, alpha=weight * min(1, self.settings.clip / length))
+                total.add_(update, alpha=weight * min(1, self.clipping.clip / length))
+                self.clipping.mark(np.array([length]))
         return total
 
     def _private_average(
         self, heard: np.ndarray, rng: np.random.Generator, noise: NoiseSource
     ) -> torch.Tensor:
-        clip, divisor = self.settings.clip, self.settings.divisor
-        average = (
-            self.network.noisy(self.clipped_sum(heard, rng), self.noise_multiplier * clip, noise) / divisor
-        )
+        clip, deviation, divisor = self.clipping.clip, self.clipping.deviation, self.settings.divisor
+        average = self.network.noisy(self.clipped_sum(heard, rng), deviation, noise) / divisor
+        self.clipping.follow(noise)
         # No true average is longer than this. It steadies a run with far more clients than stated.
-        longest = clip * math.hypot(1, self.noise_multiplier * math.sqrt(len(average)) / divisor)
+        longest = math.hypot(clip, deviation * math.sqrt(len(average)) / divisor)
         return average * min(1, longest / float(average.norm()))
 
     def _plain_average(self, heard: np.ndarray, rng: np.random.Generator) -> torch.Tensor:

@@ -11,7 +11,9 @@ from pipeline.training.clients import MadeUpClients
 
 MAX_STEPS = 100_000
 SIZE_RANGE = (1e-6, 1e6)
-OPTIMIZERS = ("adam", "sgd")
+OPTIMIZERS = ("newton", "adam", "sgd")
+AUTO = "auto"
+MAX_NEWTON_STEPS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,19 +25,27 @@ class Descent:
     model: Learner
     steps: int
     sample_rate: float
-    clip: float
+    clip: float | str  # or AUTO
     learning_rate: float
     seed: int
+    clip_quantile: float = 0.0  # the share of the lengths that an automatic clip leaves whole
+    calibration_share: float = 0.0
+    holdout: float = 0.0
 
     def __post_init__(self) -> None:
         check_between(self.steps_flag, self.steps, 1, MAX_STEPS)
         check_between("--sample-rate", self.sample_rate, 1e-6, 1)
-        check_between("--clip", self.clip, *SIZE_RANGE)
+        check_between("--clip", None if isinstance(self.clip, str) else self.clip, *SIZE_RANGE)
         check_between("--learning-rate", self.learning_rate, *SIZE_RANGE)
         check_between("--seed", self.seed, 0, 2**32 - 1)
 
     def to_json(self) -> dict[str, Any]:
-        names = (field.name for field in dataclasses.fields(self) if field.name not in self.not_in_key)
+        """A setting that has a default is left out while it has it, as stored keys lack it."""
+        names = (
+            field.name
+            for field in dataclasses.fields(self)
+            if field.name not in self.not_in_key and getattr(self, field.name) != field.default
+        )
         return {**self.model.to_json("model"), **{name: getattr(self, name) for name in names}}
 
     def fading(self, step: int) -> float:
@@ -58,13 +68,29 @@ class Dpsgd(Descent):
 
     @property
     def divisor(self) -> float:
-        return self.sample_rate * self.expected_units
+        return self.sample_rate * self.expected_units * (1 - self.holdout)
 
     @staticmethod
     def usual_learning_rate(model: Learner, kind: Kind, features: str) -> float:
         if _is_linear_on_unit_rows(model, kind, features):
             return 0.22
         return 0.07 if model.name == "linear" and kind != "images" else 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Newton(Descent):
+    method = "dpsgd"
+    steps_flag = "--steps"
+    not_in_key = ("model", "learning_rate")
+
+    def __post_init__(self) -> None:
+        check_between("--steps", self.steps, 1, MAX_NEWTON_STEPS)
+        super().__post_init__()
+        if self.model.name != "linear" or self.model.file:
+            raise UserError("--optimizer newton trains only --model linear. Use --optimizer adam.")
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "optimizer": "newton"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +137,7 @@ class Federated(Descent):
     @property
     def divisor(self) -> float:
         """The clients that a round is expected to hear from."""
-        taking_part = (1 - self.held_out_share) * self.availability * (1 - self.dropout)
+        taking_part = (1 - self.held_out_share) * (1 - self.holdout) * self.availability * (1 - self.dropout)
         return self.expected_clients * taking_part * self.sample_rate
 
     def to_json(self) -> dict[str, Any]:
@@ -136,5 +162,6 @@ class Federated(Descent):
 
 
 def _is_linear_on_unit_rows(model: Learner, kind: Kind, features: str) -> bool:
-    """An image's features have length 1 in all, so their weights must grow far larger than a table's."""
-    return model.name == "linear" and not model.file and kind == "images" and features != "none"
+    """Ramps and an image's features have length 1 in all, so their weights must grow far larger."""
+    has_unit_rows = features == "ramps" or (kind == "images" and features != "none")
+    return model.name == "linear" and not model.file and has_unit_rows

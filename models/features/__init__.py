@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,11 +17,15 @@ from pipeline.digests import digest_file, digest_json
 from pipeline.errors import UserError
 from pipeline.files import read_array, read_json, read_tensors, write_json, write_tensors
 from pipeline.images import Array, library
-from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.encodings import Column, Encoding, Kind
 
 # Each module has `fit(name, pool, encoding)`, giving settings and tensors, and `transformer(featurizer)`.
+# One for tables also has `meanings(featurizer)`.
 IMAGE_FEATURES = dict.fromkeys(("strokes", "gradients", "gradients-colour", "none"), "models.features.fixed")
-TABLE_FEATURES = dict.fromkeys(("standard", "none"), "models.features.tabular")
+TABLE_FEATURES = {
+    "ramps": "models.features.ramps",
+    **dict.fromkeys(("standard", "none"), "models.features.tabular"),
+}
 FEATURES = {**IMAGE_FEATURES, **TABLE_FEATURES}
 BACKBONE = "models.features.backbone"
 HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
@@ -57,6 +61,24 @@ def unit_rows(vectors: Array) -> Array:
     return vectors / library(vectors).linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-9)
 
 
+class Meaning(NamedTuple):
+    """What one feature of a table stands for."""
+
+    column: int
+    kind: str  # line, bend or flag
+    name: str
+    per: float  # so much of the column...
+    rise: float  # ...makes the feature rise by this
+    values: tuple[float, ...]  # the two between which it rises, or its category
+
+    @classmethod
+    def of_flag(cls, columns: tuple[Column, ...], index: int, code: int, rise: float = 1.0) -> Self:
+        value = columns[index].categories[code] if code >= 0 else "missing"
+        return cls(
+            index, "flag", f"{columns[index].name} is {value}", 1.0, rise, (code,) if code >= 0 else ()
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Featurizer:
     name: str
@@ -81,6 +103,10 @@ class Featurizer:
         if self.is_whitened:
             centred = centred @ self.tensors["whitening"]
         return unit_rows(centred) if self.encoding.kind == "images" else centred
+
+    def meanings(self) -> list[Meaning]:
+        """Only a table's features have any."""
+        return self.module.meanings(self) if self.encoding.kind == "table" else []
 
     def save(self, folder: Path) -> None:
         description = {"name": self.name, "encoding": self.encoding.to_json(), "settings": self.settings}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from models.features import Featurizer
+from models.features import Featurizer, Meaning
 from pipeline.errors import UserError
 from pipeline.reading.encodings import Column, Encoding
 
@@ -28,12 +28,7 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
         not len(pool) and bool(encoding.columns)
     )
     indicators += [(int(index), -1) for index in np.flatnonzero(may_be_missing)]
-    width = len(numeric) + len(indicators)
-    if not 0 < width * max(1, len(pool)) <= MAX_CELLS:
-        raise UserError(
-            f"The public file gives {width:,} features for {len(pool):,} rows, which must make from 1 to "
-            f"{MAX_CELLS:,} values. Check the columns, or use --ignore."
-        )
+    check_width(len(numeric) + len(indicators), len(pool))
     columns = encoding.columns or [Column("", "number")] * len(sizes)
     statistics = np.array(
         [
@@ -51,16 +46,28 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
 
 def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
     fitted = featurizer.tensors
-    columns, codes = fitted["indicators"].T
 
     def transform(x: np.ndarray) -> np.ndarray:
         numbers = x[:, fitted["numeric"]]
         numbers = np.where(np.isnan(numbers), fitted["fill"], numbers).clip(fitted["low"], fitted["high"])
-        chosen = x[:, columns]
-        flags = np.where(codes < 0, np.isnan(chosen), chosen == codes)
-        return np.hstack([(numbers - fitted["centre"]) / fitted["scale"], flags], dtype=np.float32)
+        scaled = (numbers - fitted["centre"]) / fitted["scale"]
+        return np.hstack([scaled, flags(x, fitted["indicators"])], dtype=np.float32)
 
     return transform
+
+
+def flags(x: np.ndarray, indicators: np.ndarray) -> np.ndarray:
+    """For each indicator, a column and a category, or -1 for "missing"."""
+    chosen, codes = x[:, indicators[:, 0]], indicators[:, 1].astype(np.float32)
+    return np.where(codes < 0, np.isnan(chosen), chosen == codes)
+
+
+def check_width(width: int, pool_rows: int) -> None:
+    if not 0 < width * max(1, pool_rows) <= MAX_CELLS:
+        raise UserError(
+            f"The public file gives {width:,} features for {pool_rows:,} rows, which must make from 1 to "
+            f"{MAX_CELLS:,} values. Check the columns, or use --ignore."
+        )
 
 
 def _statistics(column: np.ndarray, name: str) -> tuple[float, ...]:
@@ -88,14 +95,13 @@ def _stated(column: Column, name: str) -> tuple[float, ...]:
     return low, high, middle, middle, 1 if column.categories else (high - low) / RANGE_IN_DEVIATIONS
 
 
-def feature_names(featurizer: Featurizer) -> list[tuple[str, float]]:
-    """What each feature stands for, and how much of that makes it rise by one."""
+def meanings(featurizer: Featurizer) -> list[Meaning]:
     fitted, columns = featurizer.tensors, featurizer.encoding.columns
-    numbers = [
-        (columns[index].name, float(scale))
-        for index, scale in zip(fitted["numeric"], fitted["scale"], strict=True)
-    ]
-    return numbers + [
-        (f"{columns[index].name} is {columns[index].categories[code] if code >= 0 else 'missing'}", 1.0)
-        for index, code in fitted["indicators"]
+    numbers = zip(*(fitted[name].tolist() for name in ("numeric", "scale", "low", "high")), strict=True)
+    return [
+        *(
+            Meaning(index, "line", columns[index].name, scale, 1.0, (low, high))
+            for index, scale, low, high in numbers
+        ),
+        *(Meaning.of_flag(columns, index, code) for index, code in fitted["indicators"].tolist()),
     ]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from models.learners import Context, Exported, Probabilities
+from models.learners import Context, Exported, Probabilities, Trained
 from models.rows import Rows
 from pipeline.errors import UserError
 
@@ -31,6 +31,10 @@ def restore(exported: Exported, device: str = "auto") -> Probabilities:
         return from_scores(values)
 
     return probabilities
+
+
+def trained(exported: Exported) -> Trained:
+    return Trained(restore(exported), lambda: exported)
 
 
 def from_scores(scores: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The worst-case epsilon of several costs together. Costs are composed, never epsilons."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from pipeline.accounting.gdp import gdp_epsilon
 from pipeline.accounting.renyi import ORDERS, WIDE_ORDERS, improved_epsilon
 
 LOSS_INTERVAL = 1e-4  # dp-accounting's default
+MAX_CASES = 4  # ways for a unit to be held out of some runs and not others; past it, Renyi DP covers all
 MAX_PLD_EPSILON = 500  # beyond it, e^epsilon overflows in the privacy-loss distribution
 
 
@@ -21,7 +23,10 @@ def total_rdp(costs: Sequence[Cost], orders: np.ndarray) -> np.ndarray:
 
 def worst_case_epsilon(costs: Sequence[Cost], delta: float) -> float:
     """By the tightest method that covers them all: Gaussian DP, privacy-loss distributions, or Renyi DP."""
-    return _worst_case_epsilon(tuple(costs), delta)
+    cases = [cost.cases() for cost in costs]
+    if math.prod(map(len, cases)) > MAX_CASES:
+        return _worst_case_epsilon(tuple(costs), delta)
+    return max(_worst_case_epsilon(sum(parts, ()), delta) for parts in itertools.product(*cases))
 
 
 @functools.lru_cache(maxsize=256)

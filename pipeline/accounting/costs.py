@@ -26,6 +26,10 @@ class Cost:
 
         return RdpAccountant(orders).compose(self.event()).rdp
 
+    def cases(self) -> list[tuple["Cost", ...]]:
+        """The mechanisms that a unit goes through, for each kind of unit that there is."""
+        return [(self,)]
+
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, **dataclasses.asdict(self)}
 
@@ -113,10 +117,45 @@ class SanitizerCost(Cost):
         return np.where(kappa > 0, cost, np.inf)
 
 
+@dataclass(frozen=True)
+class RunCost(Cost):
+    """A unit goes through the main mechanism and recalibration or, if it is held out, the scoring alone."""
+
+    kind = "run"
+    main: Cost
+    calibration_mu: float
+    holdout_mu: float
+
+    @classmethod
+    def of(cls, cost: Cost) -> "RunCost":
+        return cost if isinstance(cost, RunCost) else cls(cost, 0.0, 0.0)
+
+    def event(self) -> None:
+        return None
+
+    def rdp(self, orders: np.ndarray) -> np.ndarray:
+        return self.around(self.main.rdp(orders), orders)
+
+    def around(self, main_rdp: np.ndarray, orders: np.ndarray) -> np.ndarray:
+        """The whole run's Renyi cost, given the main mechanism's."""
+        return np.maximum(main_rdp + orders * self.calibration_mu**2 / 2, orders * self.holdout_mu**2 / 2)
+
+    def cases(self) -> list[tuple[Cost, ...]]:
+        if isinstance(self.main, GaussianCost):
+            return [(GaussianCost(max(math.hypot(self.main.mu, self.calibration_mu), self.holdout_mu)),)]
+        trained = (self.main, GaussianCost(self.calibration_mu)) if self.calibration_mu else (self.main,)
+        return [trained, (GaussianCost(self.holdout_mu),)] if self.holdout_mu else [trained]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "main": self.main.to_json()}
+
+
 COSTS: dict[str, type[Cost]] = {
     cost.kind: cost for cost in (GaussianCost, LaplaceCost, SampledGaussianCost, SanitizerCost)
 }
 
 
 def cost_from_json(stored: Mapping[str, Any]) -> Cost:
+    if stored["kind"] == RunCost.kind:
+        return RunCost(cost_from_json(stored["main"]), stored["calibration_mu"], stored["holdout_mu"])
     return COSTS[stored["kind"]](**{name: value for name, value in stored.items() if name != "kind"})

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.accounting.costs import Cost
 from pipeline.accounting.search import round_up
 from pipeline.accounting.target import Target
-from pipeline.aggregation.request import MechanismRequest, Sizes
+from pipeline.aggregation.request import MechanismRequest, Sizes, flag
 from pipeline.errors import UserError
 from pipeline.noise import NoiseSource
 from pipeline.votes import VoteCounts
@@ -29,13 +29,10 @@ class StepCosts(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mechanism(ABC):
+class Aggregator(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
     consults_student: ClassVar[bool] = False
-
-    queries: int  # the caps are fixed before any noise is drawn, and are what is charged
-    max_answers: int
 
     @classmethod
     def parameters(cls) -> list[str]:
@@ -49,7 +46,11 @@ class Mechanism(ABC):
 
     @classmethod
     def as_stated(cls, request: MechanismRequest) -> Self:
-        return cls(**{"max_answers": request.queries, **request.given()})
+        return cls(**request.given())
+
+    @classmethod
+    @abstractmethod
+    def check_sizes(cls, request: MechanismRequest, sizes: Sizes) -> None: ...
 
     @classmethod
     @abstractmethod
@@ -59,6 +60,30 @@ class Mechanism(ABC):
     @abstractmethod
     def cost(self) -> Cost:
         """The worst case, provided that one unit changes at most one teacher."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"aggregator": self.name, **dataclasses.asdict(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mechanism(Aggregator):
+    """An aggregator that answers queries, each with one class."""
+
+    queries: int  # the caps are fixed before any noise is drawn, and are what is charged
+    max_answers: int
+
+    @classmethod
+    def as_stated(cls, request: MechanismRequest) -> Self:
+        return cls(**{"max_answers": request.queries, **request.given()})
+
+    @classmethod
+    def check_sizes(cls, request: MechanismRequest, sizes: Sizes) -> None:
+        for name in ("queries", "max_answers"):
+            if (getattr(request, name) or 0) > sizes.pool_rows:
+                raise UserError(
+                    f"{flag(name)} is {getattr(request, name):,}, but the public pool has only "
+                    f"{sizes.pool_rows:,} rows. Lower it, or use a larger pool."
+                )
 
     @abstractmethod
     def answer(self, votes: VoteCounts, noise: NoiseSource) -> np.ndarray:
@@ -83,9 +108,6 @@ class Mechanism(ABC):
     def keeps_student_label(self, probabilities: np.ndarray) -> np.ndarray:
         """Which unanswered queries get the student's own label."""
         return np.zeros(len(probabilities), dtype=bool)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"aggregator": self.name, **dataclasses.asdict(self)}
 
 
 def derived_noise(scale: float) -> float:

@@ -7,16 +7,19 @@ import math
 from pipeline.accounting.budget import Budget
 from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.costs import Cost
+from pipeline.accounting.extras import NO_EXTRAS, Extras
 from pipeline.accounting.target import Target, Unaffordable
 from pipeline.aggregation import AGGREGATORS
-from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.base import Aggregator, Mechanism
 from pipeline.aggregation.request import DEFAULT_EPSILON, MechanismRequest, Sizes, flag
 from pipeline.aggregation.sanitizer import Sanitizer
+from pipeline.aggregation.soft import SoftVotes
 from pipeline.errors import UserError, check_choice
 from pipeline.figures import epsilon_text
 from pipeline.votes import VoteCounts
 
 WORRYING_MISS_CHANCE = 0.05
+RARE_SHARE = 0.2
 MAX_RESERVATIONS = 3
 MIN_SHARD_ROWS, MIN_SHARD_UNITS = 20, 3
 
@@ -36,21 +39,20 @@ def complete_request(request: MechanismRequest) -> MechanismRequest:
 
 @functools.lru_cache(maxsize=64)
 def plan_mechanism(
-    request: MechanismRequest, sizes: Sizes, budget: Budget | None = None, sanitize: bool = False
-) -> Mechanism:
-    """With `sanitize`, the target also covers the cost of publishing a sanitized epsilon."""
+    request: MechanismRequest,
+    sizes: Sizes,
+    budget: Budget | None = None,
+    sanitize: bool = False,
+    extras: Extras = NO_EXTRAS,
+) -> Aggregator:
+    """The target also covers the extras and, with `sanitize`, publishing a sanitized epsilon."""
     request = complete_request(request)
     aggregator = AGGREGATORS[request.aggregator]
-    for name in ("queries", "max_answers"):
-        if (getattr(request, name) or 0) > sizes.pool_rows:
-            raise UserError(
-                f"{flag(name)} is {getattr(request, name):,}, but the public pool has only "
-                f"{sizes.pool_rows:,} rows. Lower it, or use a larger pool."
-            )
+    aggregator.check_sizes(request, sizes)
     if request.epsilon is None:
         return aggregator.as_stated(request)
 
-    def costs(mechanism: Mechanism) -> list[Cost]:
+    def costs(mechanism: Aggregator) -> list[Cost]:
         extra = [Sanitizer.planned(mechanism, sizes.nb_classes, request.delta).cost] if sanitize else []
         return [mechanism.cost(), *extra]
 
@@ -61,20 +63,27 @@ def plan_mechanism(
     )
     remedy = "Raise --epsilon or the noise, or ask fewer queries."
     try:
-        mechanism, reserved = aggregator.calibrated(request, sizes, target), target.reserved
+        target = extras.leaving(target)
+        mechanism, reserved = aggregator.calibrated(request, sizes, target), tuple[Cost, ...]()
         # The sanitizer's cost depends on the noise, which depends on the room left for that cost.
         while sanitize and not target.admits(*costs(mechanism)) and len(reserved) < MAX_RESERVATIONS:
             reserved += tuple(costs(mechanism)[1:])
-            mechanism = aggregator.calibrated(request, sizes, dataclasses.replace(target, reserved=reserved))
+            smaller = dataclasses.replace(target, reserved=target.reserved + reserved)
+            mechanism = aggregator.calibrated(request, sizes, smaller)
     except Unaffordable:
         raise UserError(f"{conflict}. {remedy}") from None
-    if (cost := worst_case_epsilon(costs(mechanism), request.delta)) > request.epsilon:
+    if (cost := worst_case_epsilon([*costs(mechanism), *target.reserved], request.delta)) > request.epsilon:
         raise UserError(f"{conflict}, which costs {epsilon_text(cost)}. {remedy}")
     return mechanism
 
 
-def weakness(mechanism: Mechanism, sizes: Sizes) -> str | None:
+def weakness(mechanism: Aggregator, sizes: Sizes) -> str | None:
     """Why this plan is likely to disappoint, if it is."""
+    if isinstance(mechanism, SoftVotes):
+        if mechanism.noise_to_signal(sizes) <= 1:
+            return None
+        return "The noise outweighs even unanimous soft votes. Use more teachers, or fewer --directions."
+    assert isinstance(mechanism, Mechanism)
     miss_chance = math.exp(
         mechanism.miss_logq(VoteCounts.unanimous(1, sizes.nb_teachers, sizes.nb_classes))[0]
     )
@@ -87,7 +96,7 @@ def weakness(mechanism: Mechanism, sizes: Sizes) -> str | None:
     return f"{problem}. More teachers or a larger epsilon would help."
 
 
-def sanitizing_weakness(mechanism: Mechanism, sizes: Sizes, delta: float) -> str | None:
+def sanitizing_weakness(mechanism: Aggregator, sizes: Sizes, delta: float) -> str | None:
     best = Sanitizer.planned(mechanism, sizes.nb_classes, delta).best_case(sizes.nb_teachers, delta)
     if best < worst_case_epsilon([mechanism.cost()], delta):
         return None
@@ -108,4 +117,14 @@ def thin_shards(rows: int, units: int, sizes: Sizes) -> str | None:
     return (
         f"Too few rows per teacher: each gets about {rows / sizes.nb_teachers:.1f}{people} (private), "
         f"and may learn little. This data suits up to {most:,} teachers, which may need a larger epsilon."
+    )
+
+
+def outvoted_class(share: float) -> str | None:
+    """For votes on the likelier of two classes. It quotes a private rate, so is for the terminal alone."""
+    if min(share, 1 - share) >= RARE_SHARE:
+        return None
+    return (
+        f"One class has only {min(share, 1 - share):.1%} of the rows (private), so teachers that vote for "
+        "the likelier class may never vote for it. Use --vote risk --calibration-share 0.08."
     )

@@ -14,6 +14,7 @@ MIN_DELTA = 1e-12
 EPSILON_RANGE = (0.001, 1_000_000)
 NOISE_RANGE = (1e-6, 1e9)
 MAX_DEFAULT_ANSWERS = 1000
+MAX_DIRECTIONS = 1000
 
 
 def flag(name: str) -> str:
@@ -40,6 +41,7 @@ class MechanismRequest:
     max_answers: int | None = None
     rounds: int | None = None
     confidence: float | None = None
+    directions: int | None = None
 
     def __post_init__(self) -> None:
         check_between("--epsilon", self.epsilon, *EPSILON_RANGE)
@@ -48,6 +50,7 @@ class MechanismRequest:
         for name in ("sigma1", "sigma2", "lap_scale"):
             check_between(flag(name), getattr(self, name), *NOISE_RANGE)
         check_between("--confidence", self.confidence, 0, 1)
+        check_between("--directions", self.directions, 1, MAX_DIRECTIONS)
         for name in ("queries", "max_answers", "rounds"):
             check_between(flag(name), getattr(self, name), 1)
         if self.queries and self.max_answers and self.max_answers > self.queries:

@@ -14,9 +14,10 @@ from pipeline.accounting.smooth_sensitivity import (
     smooth,
     threshold_sensitivities,
 )
-from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.base import Aggregator
 from pipeline.aggregation.confident import ConfidentGNMax
 from pipeline.aggregation.gnmax import GNMax
+from pipeline.aggregation.soft import SoftVotes
 from pipeline.errors import UserError
 from pipeline.noise import NoiseSource
 from pipeline.votes import VoteCounts
@@ -34,8 +35,10 @@ class Sanitizer:
     cost: SanitizerCost
 
     @classmethod
-    def planned(cls, mechanism: Mechanism, nb_classes: int, delta: float) -> Self:
+    def planned(cls, mechanism: Aggregator, nb_classes: int, delta: float) -> Self:
         """From public values alone, and always the same for one mechanism."""
+        if isinstance(mechanism, SoftVotes):
+            raise _refusal("soft votes have no data-dependent epsilon. Leave the flag out")
         if not isinstance(mechanism, GNMax | ConfidentGNMax):
             raise _refusal(f"{mechanism.title} has no sound smooth sensitivity. Use a Gaussian --aggregator")
         hoped = HOPED_SHARE * worst_case_epsilon([mechanism.cost()], delta)
@@ -75,9 +78,17 @@ class Sanitizer:
             )
         return smooth(totals, self.cost.beta)
 
-    def draw(self, votes: VoteCounts, answered: np.ndarray, delta: float, noise: NoiseSource) -> float:
+    def draw(
+        self,
+        votes: VoteCounts,
+        answered: np.ndarray,
+        delta: float,
+        noise: NoiseSource,
+        calibration_mu: float = 0,
+    ) -> float:
         """The sanitized epsilon. It is rounded, because a noisy real number's low bits can leak."""
         centre, scale = self._distribution(votes, answered, delta)
+        centre += self.curve.order * calibration_mu**2 / 2
         return max(0.0, math.ceil(100 * (centre + noise.gaussian(scale, (1,))[0])) / 100)
 
     def best_case(self, nb_teachers: int, delta: float) -> float:

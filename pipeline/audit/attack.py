@@ -8,13 +8,16 @@ import numpy as np
 
 from pipeline.aggregation.asking import Asker, ask
 from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.soft import SoftVotes
 from pipeline.answers import ABSTAIN
 from pipeline.noise import NoiseSource
+from pipeline.noisy_sum import NoisySums
 from pipeline.votes import VoteCounts
 
 MAX_CLASSES = 4  # further classes would only dilute the two between which the vote moves
 STUDY_QUERIES = 1_000_000
 STUDY_CHUNK = 100_000
+OVERLONG = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +52,26 @@ class Attack:
         asker = Asker(lambda answers: rows[answers.nb_asked :], lambda answers: beliefs)
         runs = (ask(self.mechanism, votes, asker, noise) for _ in range(trials))
         return np.array([self.evidence[run.labels - ABSTAIN].sum() for run in runs])
+
+
+@dataclass(frozen=True, eq=False)
+class SoftAttack:
+    """One teacher turns its vote round in every round. It votes too long, which a missing bound lets show."""
+
+    mechanism: SoftVotes
+
+    def scores(self, side: int, trials: int, noise: NoiseSource) -> np.ndarray:
+        # The other teachers add the same on both sides, so they are left out.
+        vote = np.array([[[-1.0, 1.0]]]) * OVERLONG * (1 if side else -1)
+
+        def run() -> float:
+            sums = NoisySums(self.mechanism.cost().mu, noise)
+            return sum(
+                float(np.diff(self.mechanism.total(vote, sums).total)[0, 0])
+                for _ in range(self.mechanism.rounds)
+            )
+
+        return np.array([run() for _ in range(trials)])
 
 
 def _candidates(

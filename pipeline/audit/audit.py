@@ -10,10 +10,11 @@ import numpy as np
 from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.data_dependent import log_answer_chance
 from pipeline.accounting.gdp import gdp_mu
-from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.base import Aggregator, Mechanism
 from pipeline.aggregation.confident import ConfidentGNMax
 from pipeline.aggregation.request import Sizes
-from pipeline.audit.attack import Attack
+from pipeline.aggregation.soft import SoftVotes
+from pipeline.audit.attack import Attack, SoftAttack
 from pipeline.audit.bounds import Rates
 from pipeline.noise import NoiseSource
 
@@ -41,7 +42,7 @@ class Audit:
 
 
 def audit(
-    mechanism: Mechanism, sizes: Sizes, delta: float, noise: NoiseSource, trials: int | None = None
+    mechanism: Aggregator, sizes: Sizes, delta: float, noise: NoiseSource, trials: int | None = None
 ) -> Audit:
     claim = mechanism.cost()
     claimed = worst_case_epsilon([claim], delta)
@@ -63,10 +64,15 @@ def audit(
 
 
 def _attack_rates(
-    mechanism: Mechanism, sizes: Sizes, delta: float, noise: NoiseSource, trials: int
+    mechanism: Aggregator, sizes: Sizes, delta: float, noise: NoiseSource, trials: int
 ) -> tuple[Rates, Rates]:
     """At a cut in the middle, where a curve is measured best, and in a tail, where one epsilon is."""
-    attack = Attack.strongest(mechanism, sizes.nb_teachers, sizes.nb_classes, noise)
+    attack: Attack | SoftAttack
+    if isinstance(mechanism, SoftVotes):
+        attack = SoftAttack(mechanism)
+    else:
+        assert isinstance(mechanism, Mechanism)
+        attack = Attack.strongest(mechanism, sizes.nb_teachers, sizes.nb_classes, noise)
     # The attacker picks its cuts on rehearsal runs, so that the limits on the counted runs are valid.
     rehearsal = [attack.scores(side, math.ceil(REHEARSAL_SHARE * trials), noise) for side in (0, 1)]
     before, after = (attack.scores(side, trials, noise) for side in (0, 1))
@@ -80,7 +86,7 @@ def _attack_rates(
     return best_rates(Rates.separation, 0.3), best_rates(lambda rates: rates.pointwise_epsilon(delta), 0.001)
 
 
-def _with_open_threshold(mechanism: Mechanism, nb_teachers: int) -> Mechanism | None:
+def _with_open_threshold(mechanism: Aggregator, nb_teachers: int) -> Mechanism | None:
     """A high threshold refuses the ties that would expose weak answer noise. The claim holds for any
     threshold, so in that case the same mechanism is also attacked with one that refuses nothing."""
     if not isinstance(mechanism, ConfidentGNMax):

@@ -40,6 +40,9 @@ class PrivateData:
         ids = [unit.encode() for unit in units]
         return cls(x, labels, hash_rows(x, label_bytes, ids), hash_rows(x[:, :0], ids))
 
+    def only(self, kept: np.ndarray) -> "PrivateData":
+        return self if kept.all() else PrivateData(*(array[kept] for array in vars(self).values()))
+
     def save(self, folder: Path) -> None:
         for name, array in vars(self).items():
             np.save(folder / f"{name}.npy", array)
@@ -133,6 +136,10 @@ class Source(ABC):
 
     def file_digest(self) -> str | None:
         """Recognises a renamed copy of a private file, however its columns are used."""
+        return None
+
+    def test_cells(self, column: str, public: PublicData) -> list[str] | None:
+        """A column of the scored rows as it was written, where a user's file has it."""
         return None
 
     def is_available(self) -> bool:

@@ -121,6 +121,15 @@ class Files(Source):
         announce(f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is not among the classes.")
         return PrivateData.of(loaded.x[kept], y[kept], units and [units[row] for row in np.flatnonzero(kept)])
 
+    def test_cells(self, column: str, public: PublicData) -> list[str] | None:
+        files = self.files
+        names = [each.name for each in public.encoding.columns]
+        if not files.test or column not in self._open(files.test).header(names):
+            return None
+        cells, labels = self._open(files.test).cells([column, files.roles.label or ""], names, "--subgroups")
+        classes = set(map(fold_value, public.classes))
+        return [cell for cell, label in zip(cells, labels, strict=True) if fold_value(label) in classes]
+
     def _description(self) -> tuple[Encoding, tuple[str, ...]]:
         """How rows become numbers, and any classes that the user stated."""
         files = self.files

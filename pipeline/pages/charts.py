@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -41,8 +42,39 @@ def cost_chart(queries: Sequence[int], worst_case: Sequence[float], data_depende
     return _svg(axes)
 
 
-def comparison_chart(curves: Mapping[str, Sequence[tuple[float, float]]], baseline: float | None) -> str:
-    axes = _axes("Worst-case epsilon", "Accuracy on the test rows")
+def roc_chart(points: Sequence[Sequence[float]]) -> str:
+    axes = _against_the_diagonal("False alarms (1 - specificity)", "Sensitivity", 1)
+    axes.plot(*np.transpose(points), color=BLUE, clip_on=False)
+    return _svg(axes)
+
+
+def calibration_chart(bins: Sequence[Mapping[str, Any]]) -> str:
+    predicted, observed, limits = (
+        np.array([each[key] for each in bins]) for key in ("predicted", "observed", "observed_interval")
+    )
+    axes = _against_the_diagonal(
+        "Predicted risk", "Observed rate", min(1, 1.1 * max(predicted.max(), limits.max()))
+    )
+    axes.errorbar(
+        predicted, observed, abs(limits.T - observed), fmt="o", color=BLUE, markersize=4, linewidth=1
+    )
+    return _svg(axes)
+
+
+def _against_the_diagonal(across: str, up: str, top: float) -> Axes:
+    axes = _axes(across, up, height=3.6)
+    axes.plot([0, top], [0, top], color="grey", linestyle="--", linewidth=1)
+    axes.set(xlim=(0, top), ylim=(0, top))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5))
+        axis.set_major_formatter(PercentFormatter(1))
+    return axes
+
+
+def comparison_chart(
+    measure: str, curves: Mapping[str, Sequence[tuple[float, float]]], baseline: float | None
+) -> str:
+    axes = _axes("Worst-case epsilon", measure)
     for (name, points), colour, marker in zip(curves.items(), (BLUE, ORANGE, GREEN), "os^", strict=False):
         axes.plot(*zip(*points, strict=True), color=colour, marker=marker, markersize=4, label=name)
     if baseline is not None:
@@ -51,13 +83,14 @@ def comparison_chart(curves: Mapping[str, Sequence[tuple[float, float]]], baseli
     ticks = sorted({float(f"{epsilon:.2g}") for epsilon, _ in next(iter(curves.values()))})
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if measure == "Accuracy":
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)
     return _svg(axes)
 
 
-def _axes(across: str, up: str) -> Axes:
-    axes = Figure(figsize=(4.4, 2.7), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+def _axes(across: str, up: str, height: float = 2.7) -> Axes:
+    axes = Figure(figsize=(4.4, height), layout="constrained").add_subplot(xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 

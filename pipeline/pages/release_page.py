@@ -1,20 +1,21 @@
-"""report.html. It is built from the report and the test rows, so it is as public as they are."""
+"""report.html. It is built from the report and what that was scored on, so it is as public as they are."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pipeline.pages import render
+from pipeline.pages.scorecard import Curve, cards
+from pipeline.scoring.assessment import Assessment
 
 MAX_TABLE_CLASSES = 12  # with more, the confusion matrix is a picture
 LISTED_MISTAKES = 15
 
 
-def release_page(report: dict[str, Any], truth: np.ndarray, predicted: np.ndarray) -> str:
-    classes = report["classes"]
-    confusion = np.zeros((len(classes), len(classes)), dtype=np.int64)
-    np.add.at(confusion, (truth, predicted), 1)
-    sizes = confusion.sum(axis=1)
+def release_page(report: dict[str, Any], assessment: Assessment, curves: Sequence[Curve]) -> str:
+    classes, sizes = report["classes"], assessment.sizes
+    confusion = np.empty((0, 0)) if assessment.confusion is None else assessment.confusion
     cells = [
         {
             "row": row,
@@ -27,6 +28,7 @@ def release_page(report: dict[str, Any], truth: np.ndarray, predicted: np.ndarra
     mistakes = sorted(
         (cell for cell in cells if cell["row"] != cell["column"]), key=lambda cell: -cell["count"]
     )
+    scorecard, reach = cards(curves)
     return render(
         "report.html.jinja",
         **report,
@@ -34,4 +36,17 @@ def release_page(report: dict[str, Any], truth: np.ndarray, predicted: np.ndarra
         cells=cells,
         mistakes=mistakes[:LISTED_MISTAKES],
         sizes=sizes.tolist(),
+        plots=_plots(report, assessment),
+        scorecard=scorecard,
+        reach=reach,
+        unshown_curves=len(curves) - len(scorecard),
     )
+
+
+def _plots(report: dict[str, Any], assessment: Assessment) -> dict[str, str]:
+    if not report["calibration"]:
+        return {}
+    from pipeline.pages import charts
+
+    roc = {"roc": charts.roc_chart(assessment.roc)} if assessment.roc else {}
+    return {**roc, "calibration": charts.calibration_chart(report["calibration"])}

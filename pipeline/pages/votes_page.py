@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.renyi import ORDERS, classic_epsilon
-from pipeline.aggregation.base import Mechanism
+from pipeline.aggregation.base import Aggregator, Mechanism
 from pipeline.analysis import run_costs
 from pipeline.answers import Answers
 from pipeline.datasets import PublicData
@@ -31,9 +31,25 @@ class Inspection:
     public: PublicData
     votes: VoteCounts
     teacher_accuracies: Sequence[float]
-    mechanism: Mechanism
+    mechanism: Aggregator
     delta: float
     answers: Answers | None  # None if no labels have been drawn
+    vote: str = "class"
+
+    @property
+    def meaning(self) -> str:
+        if self.vote == "risk":
+            hard = (
+                "A vote for a class means that the teacher finds it likelier for this row than its own "
+                "cut-off. That is 50%, moved to within half a deviation of the teacher's mean over the pool. "
+                'So a vote for a rare class says "higher risk", and not "likely". '
+                "A teacher that saw one class guesses."
+            )
+        else:
+            hard = "A vote is the class that the teacher finds likeliest."
+        if isinstance(self.mechanism, Mechanism):
+            return hard
+        return f"{hard} These counts are only for reading: the run adds up the teachers' scores instead."
 
     @property
     def threshold(self) -> float | None:
@@ -50,7 +66,10 @@ def votes_page(run: Inspection) -> str:
     order = by_contest(run.votes)
     # Before any answer, a student expects nothing.
     fresh = VoteCounts.unexpected(run.votes.counts)
-    chances = run.mechanism.step_costs(fresh, ORDERS[:1]).answer_chance
+    chances, cost = np.ones(len(fresh)), None
+    if isinstance(run.mechanism, Mechanism):
+        chances = run.mechanism.step_costs(fresh, ORDERS[:1]).answer_chance
+        cost = charts.cost_chart(*cost_curves(run, fresh, chances))
     accuracies = run.teacher_accuracies
     return render(
         "votes.html.jinja",
@@ -59,7 +78,7 @@ def votes_page(run: Inspection) -> str:
             run.votes.counts.max(axis=1), run.votes.nb_teachers, run.threshold
         ),
         teacher_accuracy=charts.teacher_accuracy_chart(accuracies) if accuracies else None,
-        cost=charts.cost_chart(*cost_curves(run, fresh, chances)),
+        cost=cost,
         contested=[_example(run, row) for row in order[:EXAMPLES]],
         agreed=[_example(run, row) for row in order[::-1][:EXAMPLES]],
         classes=_by_class(run, chances),
@@ -71,6 +90,7 @@ def cost_curves(
 ) -> tuple[list[int], list[float], list[float]]:
     """Both epsilons, had the run stopped after so many queries. With no draw, of the pool's first rows."""
     mechanism = run.mechanism
+    assert isinstance(mechanism, Mechanism)
     if run.answers:
         asked, answered = fresh.asked(run.answers), run.answers.answered
     else:
@@ -117,18 +137,10 @@ def _example(run: Inspection, row: int) -> dict[str, Any]:
         Column(f"x[{index}]", "number") for index in range(min(len(values), SHOWN_CELLS))
     ]
     cells = [
-        (column.name, _cell(column, value))
+        (column.name, column.text(value))
         for column, value in zip(columns[:SHOWN_CELLS], values, strict=False)
     ]
     return {**example, "image": None, "cells": cells}
-
-
-def _cell(column: Column, value: float) -> str:
-    if np.isnan(value):
-        return "(missing)"
-    if column.type == "category":
-        return (*column.categories, "(other)")[int(value)]
-    return str(np.datetime64(int(np.floor(value)), "D")) if column.type == "date" else f"{value:.7g}"
 
 
 def _png(pixels: np.ndarray) -> str:

@@ -48,6 +48,10 @@ class Input(ABC):
         """The folded names of its columns, if it is a table."""
         return []
 
+    def cells(self, names: Sequence[str], expected: Collection[str], flag: str) -> list[list[str]]:
+        """These columns as they were written, for the rows that `read` gives."""
+        raise UserError(f"{flag} names columns of a table, but {self.name} holds {self.kind}. Leave it out.")
+
     @abstractmethod
     def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded: ...
 

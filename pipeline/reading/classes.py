@@ -54,3 +54,13 @@ def match_labels(loaded: Loaded, classes: Sequence[str], *, drop_unknown: bool) 
             f"Correct it, or give the whole list with --classes. {remedy}"
         )
     return y
+
+
+def event_class(name: str, classes: Sequence[str]) -> int:
+    """The index of the class that --positive names."""
+    names = [fold_value(each) for each in classes]
+    if len(classes) != 2:
+        raise UserError(f"--positive is for two classes, and there are {len(classes):,}. Leave it out.")
+    if fold_value(name) not in names:
+        raise UserError(f"--positive must be {' or '.join(classes)}, not {name!r}.")
+    return names.index(fold_value(name))

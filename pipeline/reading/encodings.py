@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 Kind = Literal["table", "vectors", "images"]
 
 
@@ -19,6 +21,17 @@ class Column:
     ] = ()  # any other value gets the next index. A stated boolean names its 0 and 1
     open_ended: bool = False  # many public values fall outside the categories too
     limits: tuple[float, ...] = ()  # the lowest and highest value, where a schema states them
+
+    def text(self, value: float) -> str:
+        """A converted cell as a person would write it."""
+        if np.isnan(value):
+            return "(missing)"
+        if self.type == "category":
+            return (*self.categories, "(other)")[int(value)]
+        if self.type == "date":
+            moment = np.datetime64(round(float(value) * 86_400), "s")
+            return str(moment).removesuffix("T00:00:00").replace("T", " ")
+        return np.format_float_positional(np.float32(value), trim="-")
 
 
 @dataclass(frozen=True, kw_only=True)

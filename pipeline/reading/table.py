@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,14 @@ class TableInput(Input):
 
     def header(self, expected: Collection[str]) -> list[str]:
         return self._open(expected).header
+
+    def cells(self, names: Sequence[str], expected: Collection[str], flag: str) -> list[list[str]]:
+        sheet = self._open(expected)
+        columns: list[list[str]] = [[] for _ in names]
+        for _, chunk in sheet.chunks(_positions(sheet, names, f"Check {flag}.")):
+            for column, text in zip(columns, chunk, strict=True):
+                column += text.to_pylist()
+        return columns
 
     def infer(self, roles: Roles) -> Encoding:
         sheet = self._open([])

@@ -1,4 +1,4 @@
-"""The noise for a run of Poisson-sampled Gaussian steps, from stated values alone."""
+"""The noise for a run of Gaussian steps, sampled or not, from stated values alone."""
 
 import functools
 import math
@@ -8,11 +8,13 @@ import numpy as np
 
 from pipeline.accounting.budget import Budget
 from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.costs import SampledGaussianCost
+from pipeline.accounting.costs import Cost, GaussianCost, SampledGaussianCost
+from pipeline.accounting.extras import NO_EXTRAS, Extras
 from pipeline.accounting.gdp import gdp_mu
 from pipeline.accounting.renyi import classic_epsilon
 from pipeline.accounting.search import round_up
 from pipeline.accounting.target import Target
+from pipeline.aggregation.base import derived_noise
 from pipeline.aggregation.request import EPSILON_RANGE, check_delta
 from pipeline.errors import UserError, check_between
 from pipeline.figures import epsilon_text
@@ -36,16 +38,28 @@ class StepsRequest:
         check_between("--noise-multiplier", self.noise_multiplier, *MULTIPLIER_RANGE)
         check_delta(self.delta)
 
-    def cost(self, multiplier: float) -> SampledGaussianCost:
+    def cost(self, multiplier: float) -> Cost:
         return SampledGaussianCost(self.rate, multiplier, self.steps)
 
 
+class FullBatchRequest(StepsRequest):
+    """Steps on all the units, which compose exactly."""
+
+    def cost(self, multiplier: float) -> Cost:
+        return GaussianCost(math.sqrt(self.steps) / multiplier)
+
+
 @functools.lru_cache(maxsize=64)
-def calibrate(request: StepsRequest, budget: Budget | None = None) -> SampledGaussianCost:
+def calibrate(request: StepsRequest, budget: Budget | None = None, extras: Extras = NO_EXTRAS) -> Cost:
     if request.noise_multiplier is None:
         assert request.epsilon is not None
-        return _least_noise(request, Target.under(budget, request.epsilon, request.delta))
-    cost = request.cost(request.noise_multiplier)
+        target = extras.leaving(Target.under(budget, request.epsilon, request.delta))
+        if isinstance(request, FullBatchRequest):
+            steps = request.cost(derived_noise(math.sqrt(request.steps) / target.largest_mu()))
+        else:
+            steps = _least_noise(request, target)
+        return extras.added_to(steps, request.epsilon, request.delta, budget)
+    cost = extras.added_to(request.cost(request.noise_multiplier), request.epsilon, request.delta, budget)
     if request.epsilon and (spent := worst_case_epsilon([cost], request.delta)) > request.epsilon:
         raise UserError(
             f"Epsilon {request.epsilon:g} cannot be met with --noise-multiplier "
@@ -54,20 +68,20 @@ def calibrate(request: StepsRequest, budget: Budget | None = None) -> SampledGau
     return cost
 
 
-def moments_accountant_epsilon(cost: SampledGaussianCost, delta: float) -> float:
+def moments_accountant_epsilon(cost: Cost, delta: float) -> float:
     """The older, looser figure, to compare with papers."""
     return classic_epsilon(cost.rdp(MOMENTS_ORDERS), delta, MOMENTS_ORDERS).epsilon
 
 
-def _least_noise(request: StepsRequest, target: Target) -> SampledGaussianCost:
+def _least_noise(request: StepsRequest, target: Target) -> Cost:
     """A try is slow, so it steers by how far off it is. It returns only noise that it has checked."""
 
     def share_used(multiplier: float) -> float:
-        cost = request.cost(multiplier)
-        own = worst_case_epsilon([cost], target.delta) / target.epsilon
+        costs = [request.cost(multiplier), *target.reserved]
+        own = worst_case_epsilon(costs, target.delta) / target.epsilon
         if target.budget is None:
             return own
-        return max(own, math.sqrt(max(0, 1 - target.budget.room([cost]) / target.budget.room([]))))
+        return max(own, math.sqrt(max(0, 1 - target.budget.room(costs) / target.budget.room([]))))
 
     # The central limit theorem's estimate, which is close when there are many steps.
     spread = gdp_mu(target.epsilon, target.delta) / (request.rate * math.sqrt(request.steps))

@@ -14,7 +14,8 @@ from typing import Any
 from filelock import FileLock
 
 from pipeline.accounting.budget import Budget
-from pipeline.accounting.costs import Cost, SampledGaussianCost
+from pipeline.accounting.costs import Cost, RunCost, SampledGaussianCost, cost_from_json
+from pipeline.accounting.extras import Extras
 from pipeline.digests import digest_file, digest_json
 from pipeline.errors import UserError
 from pipeline.files import sync_folder, write_durably
@@ -29,8 +30,8 @@ CHECKPOINT = "checkpoint"
 REUSED = "Reusing the model already in the ledger: no new noise and no new charge."
 
 Announce = Callable[[str], None]
-# Given the run's folder, which holds its preprocessing, and its noise multiplier.
-StepperFactory = Callable[[Path, float], Stepper]
+# Given the run's folder, which holds its preprocessing, and what the run was charged.
+StepperFactory = Callable[[Path, RunCost], Stepper]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +52,8 @@ class Training:
         return self.shelf.ledger_for(self.data)
 
     @functools.cached_property
-    def cost(self) -> SampledGaussianCost:
-        return calibrate(self.request, self.ledger.budget() or self.budget)
+    def cost(self) -> Cost:
+        return calibrate(self.request, self.ledger.budget() or self.budget, Extras.of(self.settings))
 
     def keys(self) -> list[str]:
         return [self._request_key(), self._cost_key()]
@@ -90,7 +91,7 @@ class Training:
         """`files` are kept with the run: the weights would mean nothing beside features computed afresh."""
         entry, stepper = self.stored_entry(), None
         if entry is None:  # before the charge, so that a model that cannot be trained costs nothing
-            stepper = stepper_for(files[0].parent, self.cost.noise_multiplier)
+            stepper = stepper_for(files[0].parent, RunCost.of(self.cost))
         with self.shelf.locked(self.data, announce) as ledger:
             if stepper and not self.stored_entry():
                 entry = self._reserve(ledger, files, stepper)
@@ -104,11 +105,13 @@ class Training:
             if self.result():
                 announce(REUSED)
                 return
-            folder = self.checked_folder()
+            folder, charged = self.checked_folder(), RunCost.of(cost_from_json(entry["cost"]))
             if stepper is None:
                 announce("Resuming from the checkpoint in the ledger: no new charge.")
-                stepper = stepper_for(folder, entry["cost"]["noise_multiplier"])
-            Checkpoint(folder / CHECKPOINT).run(stepper, entry["cost"]["steps"], self._noise, progress)
+                stepper = stepper_for(folder, charged)
+            # Full-batch steps are few and quick, so they are one step to the checkpoint.
+            steps = charged.main.steps if isinstance(charged.main, SampledGaussianCost) else 1
+            Checkpoint(folder / CHECKPOINT).run(stepper, steps, self._noise, progress)
             with self.shelf.locked(self.data, announce) as ledger:
                 result = {"entry": entry["checksum"], "files": {CHECKPOINT: digest_file(folder / CHECKPOINT)}}
                 ledger.journal.append({"kind": "result", **result})
@@ -152,7 +155,7 @@ class Training:
         return self.insecure_noise_seed is not None
 
     def _noise(self, step: int) -> NoiseSource:
-        return step_noise(self.insecure_noise_seed, self.settings["draw"], step)
+        return NoiseSource.for_run(self.insecure_noise_seed, self.settings["draw"], step)
 
     def _request_key(self) -> str:
         return self._key({"request": dataclasses.asdict(self.request)})
@@ -176,7 +179,3 @@ class LostRun(UserError):
             f"{path.absolute()} is missing or damaged, and its steps cannot be taken twice for one charge.\n"
             "Restore it from a backup, or pay for a new run with another --draw."
         )
-
-
-def step_noise(insecure_seed: int | None, draw: int, step: int) -> NoiseSource:
-    return NoiseSource.from_os() if insecure_seed is None else NoiseSource.insecure(insecure_seed, draw, step)

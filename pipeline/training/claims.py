@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.costs import SampledGaussianCost
+from pipeline.accounting.costs import GaussianCost, RunCost, SampledGaussianCost, cost_from_json
 from pipeline.claim import INSECURE_WARNING, Claim
 from pipeline.ledger.journal import Record
 from pipeline.training.calibration import moments_accountant_epsilon
@@ -14,15 +14,18 @@ CLIENT_NOTE = "The epsilon covers one made-up client, not one row or one person.
 
 def charged_claim(entry: Record, delta: float) -> Claim:
     """The public part of a run's ledger entry."""
-    stored, settings, is_void = entry["cost"], entry["settings"], entry["insecure"]
-    cost = SampledGaussianCost(stored["rate"], stored["noise_multiplier"], stored["steps"])
+    cost, settings, is_void = cost_from_json(entry["cost"]), entry["settings"], entry["insecure"]
+    steps = RunCost.of(cost).main
+    if isinstance(steps, GaussianCost):
+        steps = SampledGaussianCost(1.0, round(settings["steps"] ** 0.5 / steps.mu, 6), settings["steps"])
+    assert isinstance(steps, SampledGaussianCost)
     details = {
         **({"note": CLIENT_NOTE} if "clients" in settings else {}),
         "moments_accountant_epsilon": None if is_void else moments_accountant_epsilon(cost, delta),
         "mechanism": {
-            "sample_rate": cost.rate,
-            "noise_multiplier": cost.noise_multiplier,
-            "steps": cost.steps,
+            "sample_rate": steps.rate,
+            "noise_multiplier": steps.noise_multiplier,
+            "steps": steps.steps,
         },
     }
     return Claim(

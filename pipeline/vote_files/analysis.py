@@ -9,6 +9,7 @@ from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.data_dependent import laplace_worst_case_rdp
 from pipeline.accounting.renyi import ORDERS, classic_epsilon
 from pipeline.aggregation import AGGREGATORS
+from pipeline.aggregation.base import Mechanism
 from pipeline.aggregation.lnmax import LNMax
 from pipeline.aggregation.planning import complete_request
 from pipeline.aggregation.request import MechanismRequest, flag
@@ -26,6 +27,8 @@ def implied_aggregator(*, lap_scale: float | None, threshold: float | None, sigm
 def check_analysable(request: MechanismRequest, moments: int | None) -> None:
     complete_request(request)
     aggregator = AGGREGATORS[request.aggregator]
+    if not issubclass(aggregator, Mechanism):
+        raise UserError("Soft votes are not counts, and have no data-dependent epsilon. Use RunPATE.")
     if aggregator.consults_student:
         raise UserError(
             f"{aggregator.title}'s cost depends on its student, which a vote file lacks. Use RunPATE."
@@ -43,6 +46,7 @@ def check_analysable(request: MechanismRequest, moments: int | None) -> None:
 def analyse_votes(votes: VoteCounts, request: MechanismRequest, moments: int | None = None) -> dict[str, Any]:
     """Every row of `votes` is taken as asked."""
     mechanism = AGGREGATORS[request.aggregator].as_stated(dataclasses.replace(request, queries=len(votes)))
+    assert isinstance(mechanism, Mechanism)
     # Moment k of the 2017 analysis is Renyi order k + 1.
     orders = np.arange(2.0, moments + 2) if moments else ORDERS
     costs = run_costs(mechanism, votes, np.ones(len(votes), dtype=bool), orders)

@@ -107,7 +107,11 @@ class DataFlags(OwnFileFlags, DeviceFlags, ArtifactFlags):
 
     def features_name(self) -> str:
         source = self.source()
-        return self._stated_features() or (source.image_features if source.kind == "images" else "standard")
+        if stated := self._stated_features():
+            return stated
+        if source.kind == "images":
+            return source.image_features
+        return "ramps" if source.kind == "table" and not self.keeps_former_defaults() else "standard"
 
     def check_flags(self) -> None:
         super().check_flags()

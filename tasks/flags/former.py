@@ -1,6 +1,5 @@
 """Former defaults: a command that ledger format 1 paid for keeps the method that it paid for."""
 
-import copy
 import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,8 +29,7 @@ def was_paid_for(flags: "ReleaseFlags") -> bool:
     paid = frozenset().union(*(_former_settings(*head) for head in heads))
     if not paid:
         return False
-    former = copy.copy(flags)
-    former.assumes_former_defaults = True
+    former = flags.assuming(former_defaults=True)
     try:
         settings = former.charged_settings()
         if digest_json(settings) not in paid:

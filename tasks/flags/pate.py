@@ -10,17 +10,20 @@ from models.learner import Learner
 from models.learners import LEARNERS
 from models.selection import SELECTIONS
 from models.settings import Defaults, StudentSettings, TeacherSettings, check_suits
-from pipeline.aggregation.request import Sizes
+from pipeline.aggregation.request import Sizes, flag
+from pipeline.aggregation.soft import SoftVotes
 from pipeline.datasets import PublicData
 from pipeline.drawing import Drawing
-from pipeline.errors import check_between, check_choice
+from pipeline.errors import UserError, check_between, check_choice
 from pipeline.ledger.shelf import DataIdentity
+from pipeline.risk.split import Split
 from tasks.cluster import is_central
 from tasks.flags.base import Flags
 from tasks.flags.privacy import MechanismFlags
-from tasks.flags.release import ReleaseFlags
-from tasks.parameters import choice, integer, switch, text
+from tasks.flags.release import CALIBRATION_SHARE, ReleaseFlags
+from tasks.parameters import choice, integer, listed, switch, text
 
+HARD_VOTE_FLAGS = ("select", "student_rows", "vote")
 MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
 
 
@@ -29,6 +32,9 @@ class PateModelFlags(Flags):
     teacher = text(None, f"{MODEL_CHOICES} (default: ridge for images, else logistic)")
     teacher_params = text(None, "The teachers' hyperparameters, such as C=5,class_weight=balanced")
     teacher_batches = integer(None, "Tasks among which the teachers are shared (default: 16, or 2 on a GPU)")
+    vote = choice(
+        None, "What a vote means: class, or risk, which suits a rare outcome (default: risk for two classes)"
+    )
     student = text(
         None,
         f"{MODEL_CHOICES}, semi-supervised or supervised (default: semi-supervised for images, "
@@ -50,8 +56,18 @@ class PateFlags(MechanismFlags, ReleaseFlags, PateModelFlags):
 
     sanitize_epsilon = switch("Also publish the data-dependent epsilon, with noise. It is charged")
 
-    def teacher_settings(self) -> TeacherSettings:
-        kind = self.source().kind
+    @property
+    def is_soft(self) -> bool:
+        return self.aggregator == SoftVotes.name
+
+    def teacher_settings(self, nb_classes: int | None = None) -> TeacherSettings:
+        """The default vote depends on the number of classes, which the flags alone do not give."""
+        kind, usual_vote = (
+            self.source().kind,
+            "risk" if nb_classes == 2 and not self.keeps_former_defaults() else "class",
+        )
+        if self.vote == "risk" and nb_classes not in (None, 2):
+            raise UserError(f"--vote risk is for two classes, and there are {nb_classes}. Leave it out.")
         learner = Learner.parse(
             "--teacher", self.teacher or Defaults.suiting(kind).teacher, self.teacher_params
         )
@@ -62,6 +78,8 @@ class PateFlags(MechanismFlags, ReleaseFlags, PateModelFlags):
             features=self.features_name(),
             seed=self.seed,
             device=self.device,
+            vote=self.vote or usual_vote,
+            directions=(self.directions or SoftVotes.directions) if self.is_soft else None,
         )
 
     def batches(self) -> list[range]:
@@ -80,29 +98,47 @@ class PateFlags(MechanismFlags, ReleaseFlags, PateModelFlags):
         return self.select or Defaults.suiting(self.source().kind).select
 
     def asker_uses_features(self) -> bool:
-        return uses_features(self.selection(), self.aggregator)
+        return not self.is_soft and uses_features(self.selection(), self.aggregator)
 
-    def charged_settings(self) -> dict[str, Any]:
+    def calibration(self, nb_classes: int | None) -> float:
+        """Off for many classes of images, where it would take a second student and every row's features."""
+        return self.share_for_calibration(
+            CALIBRATION_SHARE * (nb_classes == 2 or self.source().kind != "images")
+        )
+
+    def recalibrates_by_graph(self) -> bool:
+        """The default student of images uses the pool's graph. Stages are listed before classes are known."""
+        may_have_two = self.glyph_classes == 2 or (self.private and len(listed(self.classes)) <= 2)
+        return (
+            self.source().kind == "images"
+            and not self.is_soft
+            and self.calibration(2 if may_have_two else None) > 0
+        )
+
+    def charged_settings(self, nb_classes: int | None = None) -> dict[str, Any]:
         """With the data and the mechanism, these identify a draw. The student is not among them."""
-        features = {"features": features_identity(self.features_name())} if self.asker_uses_features() else {}
+        extras = {"calibration_share": self.calibration(nb_classes), "holdout": self.holdout}
+        is_featured = self.asker_uses_features() or extras["calibration_share"]
+        features = {"features": features_identity(self.features_name())} if is_featured else {}
         unit = {"unit": self.unit_column()} if self.unit else {}
         return {
-            **self.teacher_settings().to_json(),
+            **self.teacher_settings(nb_classes).to_json(),
             **features,
             **unit,
-            "select": self.selection(),
+            **({} if self.is_soft else {"select": self.selection()}),
+            **{name: value for name, value in extras.items() if value},
             "draw": self.draw,
         }
 
-    def states_mechanism(self) -> bool:
-        return bool(self.request().given().keys() - {"rounds", "confidence"})
+    def unit_split(self, nb_classes: int) -> Split:
+        return Split(nb_classes=nb_classes, has_unit=bool(self.unit), holdout=self.holdout, seed=self.seed)
 
     def spending_on(self, data: DataIdentity, public: PublicData, pool_digest: str) -> Drawing:
         return Drawing(
             shelf=self.shelf(),
             data=data,
             pool_digest=pool_digest,
-            settings=self.charged_settings(),
+            settings=self.charged_settings(len(public.classes)),
             request=self.request(),
             sizes=Sizes(
                 nb_teachers=self.nb_teachers, nb_classes=len(public.classes), pool_rows=len(public.pool)
@@ -118,3 +154,11 @@ class PateFlags(MechanismFlags, ReleaseFlags, PateModelFlags):
         self.student_settings()
         check_choice("--select", self.selection(), SELECTIONS)
         check_between("--teacher-batches", self.teacher_batches, 1, MAX_BATCHES)
+        if self.is_soft and (stray := next((name for name in HARD_VOTE_FLAGS if getattr(self, name)), None)):
+            raise UserError(
+                f"{flag(stray)} does not apply to soft votes, which score the whole pool. Leave it out."
+            )
+        if self.sanitize_epsilon and self.holdout:
+            raise UserError(
+                "--sanitize-epsilon cannot cover held-out units. Leave out one of it and --holdout."
+            )

@@ -6,6 +6,7 @@ from typing import Any
 from pipeline.aggregation import AGGREGATORS
 from pipeline.aggregation.planning import complete_request
 from pipeline.aggregation.request import DEFAULT_DELTA, EPSILON_RANGE, MechanismRequest
+from pipeline.aggregation.soft import SoftVotes
 from pipeline.errors import UserError, check_between
 from pipeline.ledger.ledger import SEEDED_UNDER_BUDGET
 from pipeline.ledger.shelf import Shelf
@@ -54,7 +55,8 @@ class AggregatorFlag(Flags):
 class MechanismFlags(NoiseFlags, AggregatorFlag):
     epsilon = number(None, "Worst-case target (default: 1, unless the mechanism is given in full)")
     max_answers = integer(None, "Most answers to give (default: derived from epsilon, else --queries)")
-    rounds = integer(None, "Rounds of Interactive-GNMax (default: 5)")
+    rounds = integer(None, "Rounds of Interactive-GNMax, or of soft votes (default: 5, or 1)")
+    directions = integer(None, "Directions of the pool that a soft vote covers (default: 64)")
     confidence = number(None, "Probability above which Interactive-GNMax trusts the student (default: 0.9)")
 
     def request(self) -> MechanismRequest:
@@ -64,8 +66,13 @@ class MechanismFlags(NoiseFlags, AggregatorFlag):
             max_answers=self.max_answers,
             rounds=self.rounds,
             confidence=self.confidence,
+            directions=self.directions,
             **self.noise_parameters(),
         )
+
+    def states_mechanism(self) -> bool:
+        stated = self.request().given().keys() - {"rounds", "confidence"}
+        return bool(stated) and self.aggregator != SoftVotes.name
 
     def check_flags(self) -> None:
         super().check_flags()

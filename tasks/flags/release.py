@@ -1,7 +1,8 @@
 """Flags of any run that spends privacy, whatever its method."""
 
+import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pipeline.accounting.budget import Budget
 from pipeline.aggregation.request import check_delta
@@ -9,32 +10,58 @@ from pipeline.datasets import PrivateData, PublicData
 from pipeline.errors import check_between
 from pipeline.ledger.shelf import DataIdentity
 from pipeline.reading.options import fold_name
-from tasks.flags.data import DataFlags
 from tasks.flags.former import NOTE, was_paid_for
 from tasks.flags.privacy import DeltaFlag, LedgerFlags
-from tasks.parameters import integer
+from tasks.flags.report import ReportFlags
+from tasks.parameters import integer, number
+
+CALIBRATION_SHARE, IMAGE_CALIBRATION_SHARE = 0.08, 0.03
 
 
-class ReleaseFlags(DataFlags, LedgerFlags, DeltaFlag):
-    assumes_former_defaults = False  # set on a copy, to ask what the command used to mean
+class ReleaseFlags(ReportFlags, LedgerFlags, DeltaFlag):
+    assumes_former_defaults: bool | None = None  # set on a copy, to ask what the command would mean
 
     seed = integer(0, "Seeds the partition and the models, and never the noise")
     draw = integer(0, "Another number is a new, charged draw of noise")
+    calibration_share = number(
+        None,
+        "Share of the privacy cost spent on true probabilities; 0 for none (default: 0.08, less for images)",
+    )
+
+    def clone(self, cls: Any = None, **flags: Any) -> Any:
+        """A stage that knows only the data flags cannot tell which defaults this command keeps."""
+        is_data_stage = cls is not None and not issubclass(cls, ReleaseFlags)
+        if is_data_stage and self.source().kind == "table" and self.keeps_former_defaults():
+            flags = {"features": self.features_name(), **flags}
+        return super().clone(cls, **flags)  # type: ignore[misc]
+
+    def share_for_calibration(self, usual: float) -> float:
+        if self.calibration_share is not None:
+            return self.calibration_share
+        return 0.0 if self.keeps_former_defaults() else usual
 
     def unit_column(self) -> str | None:
         return fold_name(self.unit) if self.unit else None
 
     def keeps_former_defaults(self) -> bool:
-        return self.assumes_former_defaults or self.states_mechanism() or was_paid_for(self)
+        if self.states_mechanism() or self.assumes_former_defaults is not None:
+            return self.states_mechanism() or bool(self.assumes_former_defaults)
+        return was_paid_for(self)
 
-    def former_note(self) -> str | None:
-        return NOTE if not self.states_mechanism() and was_paid_for(self) else None
+    def assuming(self, *, former_defaults: bool) -> Self:
+        other = copy.copy(self)
+        other.assumes_former_defaults = former_defaults
+        return other
+
+    def former_note(self, nb_classes: int) -> str | None:
+        newest = self.assuming(former_defaults=False).charged_settings(nb_classes)
+        return None if self.charged_settings(nb_classes) == newest else NOTE
 
     def states_mechanism(self) -> bool:
         """Whoever gives the mechanism's own parameters gets that mechanism, with nothing added."""
         raise NotImplementedError
 
-    def charged_settings(self) -> dict[str, Any]:
+    def charged_settings(self, nb_classes: int | None = None) -> dict[str, Any]:
         """With the data and the request, these identify a charge."""
         raise NotImplementedError
 
@@ -69,3 +96,4 @@ class ReleaseFlags(DataFlags, LedgerFlags, DeltaFlag):
         super().check_flags()
         check_between("--draw", self.draw, 0)
         check_delta(self.delta)
+        check_between("--calibration-share", self.calibration_share, 0, 0.9)

@@ -3,23 +3,24 @@
 from typing import Any
 
 from models.descent import NETWORKS
-from models.descent.settings import OPTIMIZERS, Descent, Dpsgd, Federated
+from models.descent.settings import AUTO, OPTIMIZERS, Descent, Dpsgd, Federated, Newton
 from models.features import features_identity
 from models.learner import Learner
 from models.settings import check_suits
 from pipeline.aggregation.request import DEFAULT_EPSILON, flag
 from pipeline.datasets import PublicData
 from pipeline.digests import digest_json
-from pipeline.errors import UserError
+from pipeline.errors import UserError, check_between
 from pipeline.ledger.shelf import DataIdentity
-from pipeline.training.calibration import StepsRequest
+from pipeline.training.calibration import FullBatchRequest, StepsRequest
 from pipeline.training.charging import Training
 from pipeline.training.clients import PARTITIONS, MadeUpClients
 from tasks.flags.base import Flags
-from tasks.flags.release import ReleaseFlags
-from tasks.parameters import choice, integer, number, switch, text
+from tasks.flags.release import CALIBRATION_SHARE, IMAGE_CALIBRATION_SHARE, ReleaseFlags
+from tasks.parameters import choice, integer, number, number_or_auto, switch, text
 
 USUAL_CLIENTS, USUAL_EXPECTED_CLIENTS = 3000, 1000
+SAMPLING_FLAGS = ("sample_rate", "learning_rate", "expected_units", "clip_quantile")
 
 
 class NetworkFlags(Flags):
@@ -40,8 +41,13 @@ class ClientFlags(Flags):
 class TrainingFlags(ReleaseFlags, NetworkFlags):
     epsilon = number(None, "Worst-case target (default: 1, unless --noise-multiplier is given)")
     noise_multiplier = number(None, "The noise's deviation over the clip (default: derived from epsilon)")
-    sample_rate = number(0.1, "Each unit's or client's chance of being in a step")
-    clip = number(None, "The longest that a gradient or an update may be (default: suits the model)")
+    sample_rate = number(None, "Each unit's or client's chance of being in a step (default: 0.1)")
+    clip = number_or_auto(
+        "The longest that a gradient or an update may be, or auto (default: auto, but fixed for images)"
+    )
+    clip_quantile = number(
+        None, "Share of the lengths that --clip auto leaves whole (default: 0.9, or 0.7 in a federated run)"
+    )
     learning_rate = number(None, "Step size; in a federated run, the clients' own (default: suits the model)")
 
     def descent(self) -> Descent:
@@ -54,15 +60,16 @@ class TrainingFlags(ReleaseFlags, NetworkFlags):
 
     def request(self) -> StepsRequest:
         is_derived = self.epsilon is None and self.noise_multiplier is None
-        return StepsRequest(
-            rate=self.sample_rate,
-            steps=self.descent().steps,
+        descent = self.descent()
+        return (FullBatchRequest if isinstance(descent, Newton) else StepsRequest)(
+            rate=descent.sample_rate,
+            steps=descent.steps,
             epsilon=DEFAULT_EPSILON if is_derived else self.epsilon,
             delta=self.delta,
             noise_multiplier=self.noise_multiplier,
         )
 
-    def charged_settings(self) -> dict[str, Any]:
+    def charged_settings(self, nb_classes: int | None = None) -> dict[str, Any]:
         """With the data and the noise, these identify a run."""
         unit = {"unit": self.unit_column()} if self.unit else {}
         return {
@@ -73,7 +80,7 @@ class TrainingFlags(ReleaseFlags, NetworkFlags):
         }
 
     def states_mechanism(self) -> bool:
-        return self.noise_multiplier is not None or isinstance(self.clip, float)
+        return self.clip != AUTO and (self.clip is not None or self.noise_multiplier is not None)
 
     def spending_on(self, data: DataIdentity, public: PublicData, pool_digest: str) -> Training:
         shelf, descent = self.shelf(), self.descent()
@@ -94,27 +101,73 @@ class TrainingFlags(ReleaseFlags, NetworkFlags):
         super().check_flags()
         self.request()
 
+    def _shared_settings(self) -> dict[str, Any]:
+        usual = IMAGE_CALIBRATION_SHARE if self.source().kind == "images" else CALIBRATION_SHARE
+        share = self.share_for_calibration(usual)
+        return {
+            "model": self.learner(),
+            "seed": self.seed,
+            "calibration_share": share,
+            "holdout": self.holdout,
+        }
+
+    def _clip_settings(self, fixed: float, quantile: float) -> dict[str, Any]:
+        is_fixed = self.keeps_former_defaults() or (
+            self.source().kind == "images" and self.clip_quantile is None
+        )
+        if (clip := _or(self.clip, fixed if is_fixed else AUTO)) != AUTO:
+            self._refuse(("clip_quantile",), "to a fixed clip")
+            return {"clip": clip}
+        check_between("--clip-quantile", self.clip_quantile, 0.01, 0.99)
+        return {"clip": AUTO, "clip_quantile": _or(self.clip_quantile, quantile)}
+
+    def _refuse(self, names: tuple[str, ...], when: str) -> None:
+        if stray := next((name for name in names if getattr(self, name) is not None), None):
+            raise UserError(f"{flag(stray)} does not apply {when}. Leave it out.")
+
 
 class DpsgdFlags(TrainingFlags):
-    steps = integer(200, "Noisy steps to take")
-    optimizer = choice("adam", f"One of {', '.join(OPTIMIZERS)}")
-    expected_units = integer(10_000, "Roughly how many rows or units there are, for sgd. It is published")
+    steps = integer(None, "Noisy steps to take (default: 200, or 6 for newton)")
+    optimizer = choice(
+        None, f"One of {', '.join(OPTIMIZERS)} (default: newton for a linear model of a table, else adam)"
+    )
+    expected_units = integer(
+        None, "Roughly how many rows or units there are, for sgd. It is published (default: 10000)"
+    )
 
-    def descent(self) -> Dpsgd:
-        learner = self.learner()
+    def states_mechanism(self) -> bool:
+        return self.optimizer != "newton" and super().states_mechanism()
+
+    def descent(self) -> Dpsgd | Newton:
+        learner, kind = self.learner(), self.source().kind
+        if self._optimizer() == "newton":
+            self._refuse(SAMPLING_FLAGS, "to --optimizer newton, which uses every row in every step")
+            if self.clip == AUTO:
+                raise UserError(
+                    "--clip auto is for --optimizer adam or sgd. Newton steps scale their own clip."
+                )
+            own: dict[str, Any] = {"sample_rate": 1.0, "learning_rate": 1.0, "clip": _or(self.clip, 1.0)}
+            return Newton(steps=_or(self.steps, 6), **own, **self._shared_settings())
         return Dpsgd(
-            model=learner,
-            steps=self.steps,
-            sample_rate=self.sample_rate,
-            clip=_or(self.clip, 0.3),
+            steps=_or(self.steps, 200),
+            sample_rate=_or(self.sample_rate, 0.1),
             learning_rate=_or(
-                self.learning_rate,
-                Dpsgd.usual_learning_rate(learner, self.source().kind, self.features_name()),
+                self.learning_rate, Dpsgd.usual_learning_rate(learner, kind, self.features_name())
             ),
-            seed=self.seed,
-            optimizer=self.optimizer,
-            expected_units=self.expected_units,
+            optimizer=self._optimizer(),
+            expected_units=_or(self.expected_units, 10_000),
+            **self._clip_settings(0.3, 0.9),
+            **self._shared_settings(),
         )
+
+    def _optimizer(self) -> str:
+        """A flag of the sampled steps asks for them."""
+        if self.optimizer:
+            return self.optimizer
+        learner = self.learner()
+        suits = learner.name == "linear" and not learner.file and self.source().kind == "table"
+        is_sampled = any(getattr(self, name) is not None for name in (*SAMPLING_FLAGS, "steps", "clip"))
+        return "newton" if suits and not is_sampled and not self.keeps_former_defaults() else "adam"
 
 
 class FederatedFlags(TrainingFlags, ClientFlags):
@@ -130,16 +183,16 @@ class FederatedFlags(TrainingFlags, ClientFlags):
     evaluate_every = integer(10, "Rounds between evaluations")
     no_privacy = switch("Plain FedAvg. Its model has NO guarantee, and is kept out of release/")
 
+    def states_mechanism(self) -> bool:
+        return self.no_privacy or super().states_mechanism()
+
     def descent(self) -> Federated:
         learner, made_up = self.learner(), self._made_up_clients()
         data = self.source().kind, self.features_name()
         return Federated(
-            model=learner,
             steps=self.rounds,
-            sample_rate=self.sample_rate,
-            clip=_or(self.clip, Federated.usual_clip(learner, *data)),
+            sample_rate=_or(self.sample_rate, 0.1),
             learning_rate=_or(self.learning_rate, Federated.usual_learning_rate(learner, *data)),
-            seed=self.seed,
             made_up=made_up,
             expected_clients=made_up.count if made_up else _or(self.expected_clients, USUAL_EXPECTED_CLIENTS),
             local_epochs=self.local_epochs,
@@ -152,12 +205,15 @@ class FederatedFlags(TrainingFlags, ClientFlags):
             min_clients=self.min_clients,
             evaluate_every=self.evaluate_every,
             is_private=not self.no_privacy,
+            **self._clip_settings(Federated.usual_clip(learner, *data), 0.7),
+            **self._shared_settings(),
         )
 
     def check_flags(self) -> None:
         super().check_flags()
         if self.no_privacy:
-            self._refuse(("epsilon", "noise_multiplier", "budget", "clip", "row_cap"), "with --no-privacy")
+            private_only = ("epsilon", "noise_multiplier", "budget", "clip", "row_cap", "calibration_share")
+            self._refuse((*private_only, *["holdout"] * bool(self.holdout)), "with --no-privacy")
 
     def _made_up_clients(self) -> MadeUpClients | None:
         if self.unit:
@@ -169,10 +225,6 @@ class FederatedFlags(TrainingFlags, ClientFlags):
             )
         self._refuse(("expected_clients",), "without --unit")
         return MadeUpClients(_or(self.clients, USUAL_CLIENTS), self.partition or "iid", self.seed)
-
-    def _refuse(self, names: tuple[str, ...], when: str) -> None:
-        if stray := next((name for name in names if getattr(self, name) is not None), None):
-            raise UserError(f"{flag(stray)} does not apply {when}. Leave it out.")
 
 
 def _or(stated: Any, usual: Any) -> Any:

@@ -1,0 +1,40 @@
+"""The principal directions of public rows' features."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+MAX_ROWS, MAX_EXACT_WIDTH = 20_000, 1500
+FAINTEST = 1e-3  # of the strongest direction's spread
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    centre: np.ndarray
+    axes: np.ndarray  # features x directions, from the strongest down
+    spreads: np.ndarray  # the rows' deviation along each
+
+    @classmethod
+    def of(cls, features: np.ndarray, most: int) -> Self:
+        """Fewer than `most` where the rows do not vary in so many."""
+        rows = np.asarray(features[:: -(-len(features) // MAX_ROWS)], dtype=np.float64)
+        centre = rows.mean(axis=0)
+        rows = (rows - centre) / np.sqrt(len(rows))
+        if rows.shape[1] <= MAX_EXACT_WIDTH:
+            variances, axes = np.linalg.eigh(rows.T @ rows)
+            spreads, axes = np.sqrt(variances.clip(min=0))[::-1], axes[:, ::-1]
+        else:
+            from sklearn.utils.extmath import randomized_svd
+
+            _, spreads, transposed = randomized_svd(rows, most, random_state=0)
+            axes = transposed.T
+        count = int(np.clip(np.count_nonzero(spreads > FAINTEST * spreads[0]), 1, most))
+        axes = axes[:, :count]
+        # A sign is arbitrary, and teachers on other machines must agree on it.
+        signs = np.sign(np.random.default_rng(0).random(len(axes)) @ axes)
+        return cls(centre, axes * signs, spreads[:count].clip(min=1e-12))
+
+    def coordinates(self, features: np.ndarray) -> np.ndarray:
+        """Each with a deviation of 1 over the public rows."""
+        return (features - self.centre) @ (self.axes / self.spreads)

@@ -1,0 +1,119 @@
+"""Fitting a recalibration to the private rows, by a few noisy sums.
+
+Scores are log-probabilities, rows x classes. The private rows give gradients, and public rows the rest.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.noisy_sum import NoisySums, Vectors
+from pipeline.risk.census import Census, Cohort, row_weights
+from pipeline.risk.recalibration import Recalibration, parameterised
+
+CENSUS_SHARE, HISTOGRAM_SHARE = 0.15, 0.15
+ROUND_SHARES = (0.15, 0.25, 0.6)
+MAX_INTERCEPTS = 20  # with more classes, only the slope is fitted
+MAX_STAND_IN_ROWS = 5000
+MISMATCH = 0.2  # how far off the public rows may be, as a share of the change that they foretell
+SCORE_EDGES = np.sinh(np.linspace(-4, 4, 25))
+
+
+class Doubt(NamedTuple):
+    """How far off a method's own probabilities tend to be: deviations of the log slope and the log-odds."""
+
+    slope: float
+    intercept: float
+
+
+SLIGHT_DOUBT, GRAVE_DOUBT = Doubt(0.15, 0.4), Doubt(1.0, 2.0)
+
+
+class _Round(NamedTuple):
+    levers: np.ndarray  # of the stand-in rows
+    offset: np.ndarray  # the noisy gradient, plus what the stand-in rows expected of the labels
+    deviation: float
+
+
+def recalibrate(
+    scores: np.ndarray,
+    cohort: Cohort,
+    public_scores: np.ndarray,
+    sums: NoisySums,
+    doubt: Doubt = GRAVE_DOUBT,
+    census: Census | None = None,
+) -> Recalibration:
+    from scipy.optimize import least_squares
+
+    census = census or Census.taken(cohort, sums.part(CENSUS_SHARE))
+    weights, nb_classes = row_weights(cohort, census.cap), cohort.nb_classes
+    if len(public_scores):
+        stand_in = public_scores[:: -(-len(public_scores) // MAX_STAND_IN_ROWS)]
+    else:
+        stand_in = _bought_scores(scores, cohort, weights / census.cap, sums.part(HISTOGRAM_SHARE))
+    width, left = nb_classes if nb_classes <= MAX_INTERCEPTS else 0, 1 - sums.spent
+    model = parameterised(stand_in)
+    # Among many classes, an intercept that follows noise costs accuracy and gains little.
+    spreads = np.array([doubt.slope, *[doubt.intercept / (np.sqrt(2) if width == 2 else 4)] * width])
+
+    def expected(values: np.ndarray, levers: np.ndarray) -> np.ndarray:
+        return census.rows * _moments(model(values)(stand_in), levers, width).mean(axis=0)
+
+    def misfit(values: np.ndarray, errors: list[float]) -> np.ndarray:
+        gradients = np.array([each.offset - expected(values, each.levers) for each in rounds])
+        return np.append(values / spreads, gradients / np.array(errors)[:, None])
+
+    values, visited = np.zeros(1 + width), []
+    rounds: list[_Round] = []
+    for share in ROUND_SHARES:
+        now = model(values)
+        levers, errors = _levers(now.slope, stand_in), -now(scores)
+        errors[np.arange(len(errors)), cohort.y] += 1
+        vectors = cohort.vectors(_moments(errors, levers(scores), width), weights)
+        # No single row reaches the bound, since clipping by label is what ruins a rare event's risk.
+        gradient, deviation = sums.take(vectors, bound=np.sqrt(3) * census.reach, share=share * left)
+        here = expected(values, levers(stand_in))
+        rounds.append(_Round(levers(stand_in), gradient + here, deviation))
+        visited.append(here)
+        for _ in range(2):
+            moved = (expected(values, each.levers) - at for each, at in zip(rounds, visited, strict=True))
+            slack = [
+                float(np.hypot(each.deviation, MISMATCH * np.linalg.norm(change)))
+                for each, change in zip(rounds, moved, strict=True)
+            ]
+            values = least_squares(misfit, values, args=(slack,), bounds=(-20, 20)).x
+    return model(values)
+
+
+def _levers(slope: float, typical: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """What a row's error is multiplied by, to tell of the slope. They span 1, and depend on no label."""
+    if typical.shape[1] > 2:
+        return lambda scores: (slope * (scores - scores.max(axis=1, keepdims=True)) / 4).clip(min=-1)
+    odds = typical[:, 1] - typical[:, 0]
+    centre, spread = odds.mean(), 1.5 * odds.std() or 1
+    return lambda scores: ((scores[:, 1:] - scores[:, :1] - centre) / spread).clip(-1, 1) * [-0.5, 0.5]
+
+
+def _moments(errors: np.ndarray, levers: np.ndarray, width: int) -> np.ndarray:
+    return np.column_stack([(errors * levers).sum(axis=1), errors[:, :width]])
+
+
+def _bought_scores(scores: np.ndarray, cohort: Cohort, weights: np.ndarray, sums: NoisySums) -> np.ndarray:
+    """With no public rows, made-up scores that follow a noisy histogram of each class's log-odds."""
+    rivals, size = cohort.nb_classes - 1, len(SCORE_EDGES) + 1
+    cells = np.searchsorted(SCORE_EDGES, scores[:, 1:] - scores[:, :1])
+    summing = cohort.units.summing(weights)
+
+    def histograms(unit_weights: np.ndarray) -> np.ndarray:
+        return np.array([np.bincount(column, unit_weights @ summing, size) for column in cells.T])
+
+    vectors = Vectors(np.sqrt(rivals) * summing.sum(axis=1), histograms)
+    counts, deviation = sums.take(vectors, bound=np.sqrt(rivals), share=1)
+    rng, edges = np.random.default_rng(0), np.pad(SCORE_EDGES, 1, mode="edge")
+    columns = [np.zeros(2000)]
+    for histogram in counts:
+        kept = np.where(histogram > 2.5 * deviation, histogram, histogram == histogram.max())
+        picked = rng.choice(size, 2000, p=kept / kept.sum())
+        columns.append(rng.uniform(edges[picked], edges[picked + 1]))
+    return np.column_stack(columns)

@@ -1,0 +1,86 @@
+"""Whether a model is any use, in words. A risk score is judged by its ranking and its Brier score."""
+
+from typing import Any
+
+LOW_RECALL = 0.2
+RARE = 0.35  # below this rate, always answering "no" is accurate enough to mislead
+RATE_TOLERANCE = 0.15
+USEFUL_AUROC = 0.7
+
+
+def is_risk_score(scores: dict[str, Any]) -> bool:
+    rate = scores["observed_rate"]
+    return rate is not None and scores["auroc"] is not None and min(rate, 1 - rate) < RARE
+
+
+def verdict(scores: dict[str, Any], commonest: str, noun: str) -> dict[str, Any]:
+    if scores["accuracy"] is None:
+        return {"judged_by": None, "beats_baseline": None, "findings": []}
+    if is_risk_score(scores):
+        failings = _risk_failings(scores, noun)
+        return {
+            "judged_by": "auroc",
+            "beats_baseline": not failings,
+            "findings": failings + _drift(scores, noun),
+        }
+    beats = scores["accuracy_interval"][0] > scores["majority_baseline"]
+    findings = [] if beats else [_no_better(scores, commonest, noun)]
+    return {
+        "judged_by": "accuracy",
+        "beats_baseline": beats,
+        "findings": findings + _missed_classes(scores, noun) + _drift(scores, noun),
+    }
+
+
+def _risk_failings(scores: dict[str, Any], noun: str) -> list[str]:
+    failings, (low, high) = [], scores["auroc_interval"]
+    if low <= 0.5 and high >= USEFUL_AUROC:
+        return [f"Too few events were scored to judge the {noun}: its AUROC may be {low:.2f} to {high:.2f}."]
+    if low <= 0.5:
+        failings.append(
+            f"The {noun}'s ranking (AUROC {scores['auroc']:.3f}) is, allowing for chance, "
+            "no better than a coin toss."
+        )
+    if scores["brier"] >= scores["brier_baseline"]:
+        failings.append(
+            f"The {noun}'s risks (Brier score {scores['brier']:.4f}) are no better than giving every row "
+            f"the observed rate ({scores['brier_baseline']:.4f})."
+        )
+    return failings
+
+
+def _drift(scores: dict[str, Any], noun: str) -> list[str]:
+    predicted, observed = scores["predicted_rate"], scores["observed_rate"]
+    if predicted is None:
+        return []
+    low, high = scores["observed_rate_interval"]
+    if low <= predicted <= high or abs(predicted - observed) <= RATE_TOLERANCE * observed:
+        return []
+    return [
+        f"The {noun}'s risks are too {'high' if predicted > observed else 'low'}: they average "
+        f"{predicted:.1%}, where {observed:.1%} is observed."
+    ]
+
+
+def _no_better(scores: dict[str, Any], commonest: str, noun: str) -> str:
+    allowing = ", allowing for chance," if scores["accuracy"] > scores["majority_baseline"] else ""
+    return (
+        f"The {noun}'s accuracy ({scores['accuracy']:.1%}) is{allowing} no better than the majority-class "
+        f"baseline of always answering {commonest!r} ({scores['majority_baseline']:.1%})."
+    )
+
+
+def _missed_classes(scores: dict[str, Any], noun: str) -> list[str]:
+    findings = []
+    recalls = {name: recall for name, recall in scores["recall"].items() if recall is not None}
+    for how_many, names in (
+        ("none", [name for name, recall in recalls.items() if recall == 0]),
+        (f"under {LOW_RECALL:.0%}", [name for name, recall in recalls.items() if 0 < recall < LOW_RECALL]),
+    ):
+        if names:
+            more = f" and {len(names) - 10} more" if len(names) > 10 else ""
+            findings.append(
+                f"The {noun} finds {how_many} of the test rows of class "
+                f"{', '.join(map(repr, names[:10]))}{more}."
+            )
+    return findings
