@@ -14,6 +14,10 @@ from pipeline.noisy_sum import Noisy, NoisySums
 
 SCORE_SPREAD, TWO_CLASS_SPREAD = 3.0, 0.75  # the scores' deviation over the pool, as votes have no scale
 STEP = 0.3  # of the scores so far, in the first further round
+SMOOTHING = 0.5  # of a class's mean probability, so that a tree's exact 0 does not decide its vote
+# A small shard's teacher leans on the strong directions, so the weak ones are turned up. These are powers of
+# their strength: before the noise, and the part that is undone after it.
+EMPHASIS, UNDONE = 0.75, 0.25
 Shards = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]  # each teacher's features and labels
 
 
@@ -28,21 +32,22 @@ class Projection:
         return cls(directions, directions.coordinates(pool_features))
 
     @functools.cached_property
-    def emphasis(self) -> np.ndarray:
-        """A small shard's teacher leans on the strong directions, so the weak ones are turned up."""
-        return (self.directions.spreads / self.directions.spreads[0])[:, None] ** -0.5
+    def strengths(self) -> np.ndarray:
+        return self.directions.spreads / self.directions.spreads[0]
 
     def vote(self, probabilities: np.ndarray) -> np.ndarray:
         """Directions x classes. A teacher that gives every row the same scores has nothing to say."""
-        centred = probabilities - probabilities.mean(axis=0)
-        return _unit(self.emphasis * (self.pool.T @ centred) / len(centred))
+        scores = np.log(probabilities + SMOOTHING * probabilities.mean(axis=0) + 1e-12)
+        scores -= scores.mean(axis=1, keepdims=True)
+        along = self.pool.T @ (scores - scores.mean(axis=0)) / len(scores)
+        return _unit(along / self.strengths[:, None] ** EMPHASIS)
 
     def pool_scores(
         self, mechanism: SoftVotes, votes: np.ndarray, shards: Shards, sums: NoisySums
     ) -> np.ndarray:
         """In each further round, a teacher votes on how the scores so far err on its own shard."""
         nb_classes = votes.shape[2]
-        weights = _unit(self._shrunk(mechanism.total(votes, sums)) / self.emphasis)
+        weights = _unit(self._shrunk(mechanism.total(votes, sums)) * self.strengths[:, None] ** UNDONE)
         weights *= np.sqrt(nb_classes) * (TWO_CLASS_SPREAD if nb_classes == 2 else SCORE_SPREAD)
         size = np.linalg.norm(weights)
         for number in range(1, mechanism.rounds):
@@ -63,7 +68,7 @@ class Projection:
     def _shrunk(self, noisy: Noisy) -> np.ndarray:
         """Each direction by its share of signal, judged from itself and from the trend of them all."""
         total = noisy.total - noisy.total.mean(axis=1, keepdims=True)
-        rivals, strengths = total.shape[1] - 1, self.directions.spreads / self.directions.spreads[0]
+        rivals, strengths = total.shape[1] - 1, self.strengths
         energies = (total**2).sum(axis=1) / (rivals * noisy.deviation**2)
         heights = np.geomspace(0.01, max(1, 10 * energies.max()), 40)
         trends = (heights[:, None, None] * strengths ** np.array([0, 1, 2, 4, 6])[:, None]).reshape(

@@ -60,8 +60,8 @@ def forecast(
     nb_classes: int,
     pool_rows: int,
     request: MechanismRequest,
-    extras: Extras = NO_EXTRAS,
     nb_teachers: int | None = None,
+    extras: Extras = NO_EXTRAS,
 ) -> Forecast:
     teachers = nb_teachers or _suggested_teachers(rows, nb_classes, request)
     sizes = Sizes(nb_teachers=teachers, nb_classes=nb_classes, pool_rows=pool_rows)
@@ -95,7 +95,11 @@ def rows_for_yes(
         count * rows_needed(nb_classes) for count in TEACHER_COUNTS if count * rows_needed(nb_classes) > rows
     )
     return next(
-        (more for more in larger if forecast(more, nb_classes, pool_rows, request, extras).verdict == "yes"),
+        (
+            more
+            for more in larger
+            if forecast(more, nb_classes, pool_rows, request, None, extras).verdict == "yes"
+        ),
         None,
     )
 

@@ -24,6 +24,7 @@ class ReleasedLabels:
     delta: float
     sanitized: dict[str, Any] | None = None  # the sanitized epsilon, with its public parameters
     recalibration: dict[str, Any] | None = None  # of the default student, whichever student is trained
+    cost: dict[str, Any] | None = None  # of the draw, as the ledger has it
 
     @classmethod
     def from_entries(cls, entries: list[dict[str, Any]], delta: float) -> Self:
@@ -38,6 +39,7 @@ class ReleasedLabels:
             delta=delta,
             sanitized=_sanitized_at(sanitized[0], delta) if sanitized else None,
             recalibration=labels.get("recalibration"),
+            cost=labels["cost"],
         )
 
     def save(self, folder: Path) -> None:

@@ -29,6 +29,7 @@ def write_report(
         "queries_asked": labels.answers.nb_asked,
         "queries_answered": labels.answers.nb_answered,
         "mechanism": labels.mechanism.to_json(),
+        "cost": labels.cost or labels.mechanism.cost().to_json(),
     }
     claim = Claim(
         method="pate",

@@ -89,14 +89,14 @@ class PlanPATE(MechanismFlags, Command):
         self._show_command(plan)
 
     def _plan_labels(self) -> None:
-        question = (self.rows or 0, self._nb_classes(), self.pool_rows, self.request(), self._extras())
-        plan = forecast(*question, self.nb_teachers)
+        question = (self.rows or 0, self._nb_classes(), self.pool_rows, self.request())
+        plan = forecast(*question, self.nb_teachers, self._extras())
         self._show_plan(plan)
         say(f"\n{VERDICTS[plan.verdict]}")
         if plan.row_supply < 1:
             say(f"Each teacher should have at least {rows_needed(self._nb_classes())} rows.")
         if plan.verdict != "yes" and self.nb_teachers is None:
-            more = rows_for_yes(*question)
+            more = rows_for_yes(*question, self._extras())
             say(
                 f"It would work with about {more:,} rows, or a larger epsilon."
                 if more

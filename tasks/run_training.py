@@ -66,15 +66,14 @@ class TrainedRelease(TrainingFlags, Stage):
         folder, trainer = self.folder(), self.trainer()
         report = read_json(folder / "report.json")
         fields = [*quality_fields(report, "Model"), guarantee_field(report)]
+        is_newton = report["settings"].get("optimizer") == "newton"
         if report["epsilon"] is not None:
             older = epsilon_text(report["moments_accountant_epsilon"])
-            fields += [
-                ("Moments accountant", f"{older} (the older, looser figure)"),
-                ("Unit of privacy", report["unit"]),
-            ]
+            fields += [] if is_newton else [("Moments accountant", f"{older} (the older, looser figure)")]
+            fields += [("Unit of privacy", report["unit"])]
         if isinstance(trainer, ChargedStage):
             noise = "{steps:,} steps, sample rate {sample_rate:g}, noise multiplier {noise_multiplier:g}"
-            if report["settings"].get("optimizer") == "newton":
+            if is_newton:
                 noise = "{steps} full-batch Newton steps"
             fields += [("Mechanism", noise.format(**report["mechanism"]))]
             fields += [

@@ -17,6 +17,7 @@ ROUND_SHARES = (0.15, 0.25, 0.6)
 MAX_INTERCEPTS = 20  # with more classes, only the slope is fitted
 MAX_STAND_IN_ROWS = 5000
 MISMATCH = 0.2  # how far off the public rows may be, as a share of the change that they foretell
+MAX_LOG_SLOPE, FAR = 10, 1000
 SCORE_EDGES = np.sinh(np.linspace(-4, 4, 25))
 
 
@@ -60,15 +61,27 @@ def recalibrate(
     def expected(values: np.ndarray, levers: np.ndarray) -> np.ndarray:
         return census.rows * _moments(model(values)(stand_in), levers, width).mean(axis=0)
 
+    def log_odds(values: np.ndarray) -> np.ndarray:
+        """Of each class's mean probability."""
+        logs = np.log(model(values)(stand_in).mean(axis=0) + 1e-12)
+        return logs - logs.mean()
+
     def misfit(values: np.ndarray, errors: list[float]) -> np.ndarray:
         gradients = np.array([each.offset - expected(values, each.levers) for each in rounds])
-        return np.append(values / spreads, gradients / np.array(errors)[:, None])
+        surprise = np.append(values[0], (log_odds(values) - own_log_odds)[:width]) / spreads
+        # A heavy tail, since a method that is far off is rare but needs the repair most.
+        prior = surprise * np.sqrt(2 / (1 + np.hypot(1, surprise / 2)))
+        return np.concatenate([prior, values / FAR, (gradients / np.array(errors)[:, None]).ravel()])
 
-    values, visited = np.zeros(1 + width), []
+    values, visited, own_log_odds = np.zeros(1 + width), [], log_odds(np.zeros(1 + width))
+    if doubt == GRAVE_DOUBT and width == 2:
+        own_log_odds = np.log(census.class_rows) - np.log(census.class_rows).mean()
+        values = least_squares(lambda at: np.append(log_odds(at) - own_log_odds, at[0]), values).x
     rounds: list[_Round] = []
+    limits = np.outer([-1, 1], [MAX_LOG_SLOPE, *[np.inf] * width])
     for share in ROUND_SHARES:
         now = model(values)
-        levers, errors = _levers(now.slope, stand_in), -now(scores)
+        levers, errors = _levers(now, stand_in), -now(scores)
         errors[np.arange(len(errors)), cohort.y] += 1
         vectors = cohort.vectors(_moments(errors, levers(scores), width), weights)
         # No single row reaches the bound, since clipping by label is what ruins a rare event's risk.
@@ -82,16 +95,18 @@ def recalibrate(
                 float(np.hypot(each.deviation, MISMATCH * np.linalg.norm(change)))
                 for each, change in zip(rounds, moved, strict=True)
             ]
-            values = least_squares(misfit, values, args=(slack,), bounds=(-20, 20)).x
+            values = least_squares(misfit, values, args=(slack,), bounds=limits).x
     return model(values)
 
 
-def _levers(slope: float, typical: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def _levers(now: Recalibration, typical: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """What a row's error is multiplied by, to tell of the slope. They span 1, and depend on no label."""
     if typical.shape[1] > 2:
-        return lambda scores: (slope * (scores - scores.max(axis=1, keepdims=True)) / 4).clip(min=-1)
-    odds = typical[:, 1] - typical[:, 0]
-    centre, spread = odds.mean(), 1.5 * odds.std() or 1
+        return lambda scores: (now.slope * (scores - scores.max(axis=1, keepdims=True)) / 4).clip(min=-1)
+    # A row tells most where its outcome is in doubt.
+    odds, doubts = typical[:, 1] - typical[:, 0], now(typical).prod(axis=1) + 1e-9
+    centre = np.average(odds, weights=doubts)
+    spread = 1.5 * np.sqrt(np.average((odds - centre) ** 2, weights=doubts)) or 1
     return lambda scores: ((scores[:, 1:] - scores[:, :1] - centre) / spread).clip(-1, 1) * [-0.5, 0.5]
 
 

@@ -27,6 +27,7 @@ def charged_claim(entry: Record, delta: float) -> Claim:
             "noise_multiplier": steps.noise_multiplier,
             "steps": steps.steps,
         },
+        "cost": entry["cost"],
     }
     return Claim(
         method=entry["method"],
