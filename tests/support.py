@@ -108,6 +108,23 @@ def wrap(patch, owner, name, wrapper):
     patch.setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
 
 
+def independent_accountant(costs):
+    """Of Gaussian costs as a ledger or a report lists them."""
+    from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, pld
+
+    accountant = pld.PLDAccountant()
+    for cost in costs:
+        if "main" in cost:
+            accountant.compose(GaussianDpEvent(1 / cost["calibration_mu"]))
+            cost = cost["main"]
+        if "mu" in cost:
+            accountant.compose(GaussianDpEvent(1 / cost["mu"]))
+        else:
+            step = PoissonSampledDpEvent(cost["rate"], GaussianDpEvent(cost["noise_multiplier"]))
+            accountant.compose(step, cost["steps"])
+    return accountant
+
+
 def read_csv(path):
     with Path(path).open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))

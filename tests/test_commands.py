@@ -197,13 +197,14 @@ def test_the_local_scheduler_is_the_default_unless_another_is_named(tmp_path, co
 
 @pytest.mark.parametrize("aggregator", AGGREGATORS)
 def test_every_aggregator_is_calibrated_and_reused_by_another_student(space, aggregator):
-    release = space.run(aggregator=aggregator, select="first")
+    select = None if aggregator == "soft" else "first"
+    release = space.run(aggregator=aggregator, select=select)
     report = json.loads((release / "report.json").read_text())
     assert report["aggregator"] == aggregator
     assert 19.9 < report["epsilon"] <= 20
     sources = [line["source"] for line in read_csv(release / "labels.csv")]
     assert sources.count("teachers") == report["queries_answered"]
-    space.run(aggregator=aggregator, select="first", student="supervised")
+    space.run(aggregator=aggregator, select=select, student="supervised")
     assert len(space.entries()) == 1
     assert space.report(aggregator=aggregator, insecure_noise_seed=0)["accuracy"] > 0.7
 

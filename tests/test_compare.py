@@ -1,9 +1,7 @@
 import re
 
 import pytest
-from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
-from dp_accounting.pld import PLDAccountant
-from support import files_in, read_csv
+from support import files_in, independent_accountant, read_csv
 
 import tasks
 from pipeline.errors import UserError
@@ -23,14 +21,7 @@ def test_the_grid_states_its_cost_shares_stages_and_keeps_the_baseline_private(g
     assert output.count("Total cost") == 1
     assert output.index("Total cost") < output.index("Training")
 
-    together = PLDAccountant()
-    for cost in (entry["cost"] for entry in grid.entries()):
-        if "mu" in cost:
-            together.compose(GaussianDpEvent(1 / cost["mu"]))
-        else:
-            together.compose(
-                PoissonSampledDpEvent(cost["rate"], GaussianDpEvent(cost["noise_multiplier"])), cost["steps"]
-            )
+    together = independent_accountant(entry["cost"] for entry in grid.entries())
     stated = float(re.search(r"Total cost: epsilon ([\d.]+)", output)[1])
     assert 0 <= stated - together.get_epsilon(1e-5) < 0.002
     assert [len(grid.stamps(kind)) for kind in ("rows", "features", "row-features", "votes")] == [1] * 4

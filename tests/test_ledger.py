@@ -70,7 +70,7 @@ def test_a_name_cannot_leave_the_shelf(tmp_path, name):
         lambda path: path.write_bytes(b""),
         lambda path: path.write_bytes(path.read_bytes()[:30]),
         lambda path: path.write_text("[]"),
-        lambda path: path.write_text(path.read_text().replace('"format": 1', '"format": 0')),
+        lambda path: path.write_text(path.read_text().replace('"format": ', '"format": -')),
     ],
 )
 def test_any_damage_is_an_error_and_never_an_empty_ledger(shelf, name, damage):
@@ -89,7 +89,7 @@ def test_an_emptied_folder_is_damage(shelf):
 
 def test_a_record_from_a_newer_version_is_not_guessed_at(shelf):
     path = charge(shelf, "a").folder / "000002.json"
-    record = {**json.loads(path.read_text()), "format": 2}
+    record = {**json.loads(path.read_text()), "format": 99}
     del record["checksum"]
     path.write_text(json.dumps({**record, "checksum": digest_json(record)}))
     with pytest.raises(UserError, match="newer"):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import types
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from scipy.special import softmax
 from support import Rules, wrap
 
 import tasks
+from models.descent.clipping import Clipping
 from models.descent.dpsgd import DpsgdStepper
 from models.descent.federated import FederatedStepper
 from models.descent.network import Network
@@ -195,6 +197,37 @@ def a_row_that_overflows_leaves_no_mark():
         assert influence(method, x, y, None, 1) <= CLIP * 1.002
 
 
+def marks_beside_full_noise(patch):
+    patch.setattr(Clipping, "deviation", property(lambda self: self.noise_multiplier * self.clip))
+
+
+def marks_with_little_noise(patch):
+    def follow(original, self, noise):
+        original(self, types.SimpleNamespace(gaussian=lambda sigma, shape: noise.gaussian(sigma / 2, shape)))
+
+    wrap(patch, Clipping, "follow", follow)
+
+
+@rule(marks_beside_full_noise, marks_with_little_noise)
+def an_automatic_clip_costs_no_more_than_a_fixed_one():
+    """A unit moves the sum by the clip and one count by 1. Over their noise, the two make 1 / multiplier."""
+    for method in ("dpsgd", "federated"):
+        each, scales = stepper(method, *rows(30), noise_multiplier=3, clip="auto"), []
+        for step in range(2):
+            clip = each.clipping.clip
+            with pytest.MonkeyPatch.context() as patch:
+                wrap(
+                    patch,
+                    NoiseSource,
+                    "gaussian",
+                    lambda real, *args, seen=scales: seen.append(args[1]) or real(*args),
+                )
+                each.step(step, NoiseSource.insecure(step))
+            assert len(scales) == 2 * (step + 1)
+            assert math.hypot(clip / scales[-2], 1 / scales[-1]) == pytest.approx(1 / 3)
+        assert each.clipping.clip != clip
+
+
 @pytest.mark.parametrize("check", rule.checks, ids=lambda check: check.__name__)
 def test_the_rule_holds(check):
     check()
@@ -220,6 +253,20 @@ def test_a_dpsgd_step_is_the_sum_of_clipped_gradients_across_chunks():
     clip = float(np.median(lengths))
     expected = -(gradients * np.minimum(1, clip / lengths)).sum(axis=0) / 100
     np.testing.assert_allclose(first_move(stepper("dpsgd", x, y, clip=clip)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [0.002, 2])
+def test_an_automatic_clip_finds_its_quantile_and_resumes_with_it(scale):
+    x, y = rows(600, scale=scale)
+    x *= np.linspace(0.2, 5, 600, dtype=np.float32)[:, None]
+    flags = {"clip": "auto", "clip_quantile": 0.6, "learning_rate": 1e-6, "noise_multiplier": 1}
+    each, resumed = (stepper("dpsgd", x, y, **flags) for _ in range(2))
+    for step in range(60):
+        each.step(step, NoiseSource.insecure(step))
+    lengths = np.linalg.norm(gradients_at_zero(x, y), axis=1)
+    assert each.clipping.clip == pytest.approx(np.quantile(lengths, 0.6), rel=0.05)
+    resumed.restore(each.state())
+    assert resumed.clipping.clip == each.clipping.clip
 
 
 def plain(x, y, units, **flags):

@@ -195,7 +195,7 @@ def key_from_the_device(patch):
         patch,
         tasks.LabelPublicData,
         "charged_settings",
-        lambda original, self: {**original(self), "on": self.device},
+        lambda original, self, *args: {**original(self, *args), "on": self.device},
     )
 
 
@@ -204,7 +204,7 @@ def key_from_the_student(patch):
         patch,
         tasks.LabelPublicData,
         "charged_settings",
-        lambda original, self: {**original(self), "by": self.student},
+        lambda original, self, *args: {**original(self, *args), "by": self.student},
     )
 
 

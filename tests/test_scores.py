@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from pipeline.scores import score
 from scipy import stats
 from sklearn import metrics
+
+from pipeline.scoring.classes import score
 
 
 @pytest.mark.parametrize("nb_classes", [2, 4])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
 from dp_accounting.pld import PLDAccountant
-from support import Rules, Workspace, build, files_in, finish, read_csv, wrap
+from support import Rules, Workspace, build, files_in, finish, independent_accountant, read_csv, wrap
 
 import tasks
 from models import load_release
@@ -69,7 +69,7 @@ def weights(release):
 
 
 def noise_from_the_training_seed(patch):
-    patch.setattr(charging, "step_noise", lambda seed, draw, step: NoiseSource.insecure(0, step))
+    patch.setattr(NoiseSource, "for_run", lambda seed, draw, step: NoiseSource.insecure(0, step))
 
 
 def sampling_from_the_training_seed(patch):
@@ -123,7 +123,7 @@ def key_from_the_device(patch):
         patch,
         tasks.flags.training.TrainingFlags,
         "charged_settings",
-        lambda original, self: {**original(self), "on": self.device},
+        lambda original, self, *args: {**original(self, *args), "on": self.device},
     )
 
 
@@ -253,7 +253,7 @@ def test_one_ledger_composes_all_three_methods_under_one_budget(clinic, capsys):
         assert read_json(short(clinic, task).run(task) / "report.json")["unit"] == "patient_id"
     ledger = Ledger(clinic.folder / "data/ledgers/patients")
     assert [entry["method"] for entry in ledger.entries()] == ["pate", "dpsgd", "federated"]
-    together = PLDAccountant().compose(GaussianDpEvent(1 / ledger.entries()[0]["cost"]["mu"]))
+    together = independent_accountant([ledger.entries()[0]["cost"]])
     together.compose(PoissonSampledDpEvent(0.5, GaussianDpEvent(2)), 16)
     assert ledger.total_epsilon(1e-5) == pytest.approx(together.get_epsilon(1e-5), rel=1e-4)
 
