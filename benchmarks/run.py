@@ -12,7 +12,18 @@ from pathlib import Path
 
 from commands import HERE
 
-NAMES = ("accuracy", "aggregators", "methods", "fedavg", "speed", "scale", "tables", "sanitize", "forecasts")
+NAMES = (
+    "risk_scores",
+    "accuracy",
+    "aggregators",
+    "methods",
+    "fedavg",
+    "speed",
+    "scale",
+    "tables",
+    "sanitize",
+    "forecasts",
+)
 
 
 def main() -> None:
