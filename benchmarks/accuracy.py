@@ -20,6 +20,7 @@ SETTINGS = [
     ("fashion-mnist", "paper", "--epsilon 3"),
     ("fashion-mnist", "paper", "--epsilon 3 --aggregator gnmax --select uncertain --student-rows pool"),
     ("fashion-mnist", "hard", "--epsilon 1"),
+    ("fashion-mnist", "hard", "--epsilon 1 --aggregator soft --nb-teachers 2500 --rounds 4"),
     ("fashion-mnist", "hard", "--epsilon 3"),
     ("adult", "paper", "--epsilon 1"),
     ("adult", "paper", "--epsilon 1.9"),

@@ -12,6 +12,7 @@ from commands import HERE, fresh_folder, luigi, measure, print_header, print_row
 
 from models.baseline import non_private_scores
 from models.features import PublicFeatures
+from models.learner import Learner
 from tasks import RunPATE
 
 CODES = "admission_type_id,discharge_disposition_id,admission_source_id,diag_1,diag_2,diag_3"
@@ -70,7 +71,7 @@ def no_privacy(flags: dict[str, Any]) -> Scores:
     public = run.source().load_public(lambda note: None)
     features = PublicFeatures.of("ramps", public.encoding, public.pool, public.test_x)
     private = run.source().load_private(public, lambda note: None)
-    return non_private_scores(run.student_settings().learner, private, public, features)
+    return non_private_scores(Learner("logistic"), private, public, features)
 
 
 def print_table(name: str, flags: dict[str, Any], python: Path, draws: int) -> None:

@@ -14,6 +14,7 @@ VOTES = ("class", "risk")
 STUDENT_ROWS = ("auto", "pool", "answered")
 # Names for a learner together with the rows that it learns from.
 STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "auto"), "supervised": ("kernel-ridge", "answered")}
+RAMPS_STUDENT = Learner("logistic", {"C": 1.0})  # held back more, as a few answers face many features
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class StudentSettings:
     rows: str
 
     @classmethod
-    def parse(cls, name: str | None, params: str | None, rows: str | None, kind: Kind) -> Self:
+    def parse(
+        cls, name: str | None, params: str | None, rows: str | None, kind: Kind, features: str = ""
+    ) -> Self:
         defaults = Defaults.suiting(kind)
         name = name or defaults.student
         name, usual_rows = STUDENT_RECIPES.get(
@@ -88,6 +91,8 @@ class StudentSettings:
         check_choice("--student-rows", rows or usual_rows, STUDENT_ROWS)
         learner = Learner.parse("--student", name, params)
         check_suits("--student", learner, kind)
+        if features == "ramps" and learner == Learner("logistic") and not params:
+            learner = RAMPS_STUDENT
         return cls(learner, rows or usual_rows)
 
     def to_json(self) -> dict[str, Any]:

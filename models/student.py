@@ -9,7 +9,7 @@ from models.learner import Fitted, Learner
 from models.learners.dense import export_layers, trained
 from models.pool import Pool
 from models.recalibrating import raw_scores, recalibrated
-from models.settings import StudentSettings
+from models.settings import RAMPS_STUDENT, StudentSettings
 from models.spreading import FOLDS, folds, second_opinions, spread, trust
 from pipeline.aggregation.request import MAX_DIRECTIONS
 from pipeline.answers import SCORE_STEP, Answers
@@ -18,7 +18,7 @@ from pipeline.risk.recalibration import Recalibration, matching
 MAX_CHECKED_ANSWERS = 500
 MAX_MATCHED_ROWS = 10_000
 MAX_GRADED_ROWS, MAX_COPIES = 50_000, 10
-LINEAR_MODELS = (Learner("logistic"), Learner("ridge"))
+LINEAR_MODELS = (Learner("logistic"), RAMPS_STUDENT, Learner("ridge"))
 PLAIN_MODEL = Learner("kernel-ridge", {"landmarks": 500})
 
 
@@ -42,7 +42,8 @@ def default_student(pool: Pool, answers: Answers) -> Fitted:
 
 def _default_settings(pool: Pool, answers: Answers) -> StudentSettings:
     is_graphed = pool.rows.are_images and answers.scores is None
-    return StudentSettings.parse(None, None, None, "images" if is_graphed else "table")
+    features = pool.rows.featurizer.name if pool.rows.featurizer else ""
+    return StudentSettings.parse(None, None, None, "images" if is_graphed else "table", features)
 
 
 def train_student(settings: StudentSettings, pool: Pool, answers: Answers, device: str = "auto") -> Fitted:

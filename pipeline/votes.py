@@ -10,7 +10,6 @@ import numpy as np
 from pipeline.answers import Answers
 
 COUNTS_FILE, SOFT_VOTES_FILE = "vote_counts.npy", "soft_votes.npy"
-CUTOFF_REACH = 0.5  # deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +70,10 @@ def tally(ballots: Iterable[np.ndarray], nb_queries: int, nb_classes: int) -> Vo
 
 
 def risk_cutoff(mean: float, deviation: float) -> float:
-    """For a teacher whose risks on the pool have this mean and deviation. It is a half where that is near
-    those risks. For a rare outcome it is not, and every vote would be "no"."""
-    return float(np.clip(0.5, mean - CUTOFF_REACH * deviation, mean + CUTOFF_REACH * deviation))
+    """For a teacher whose risks on the pool have this mean and deviation. It is a half where that is among
+    those risks. The further off a half lies, the nearer it comes to the mean, or every vote would be "no"."""
+    distance = (0.5 - mean) / deviation
+    return 0.5 if distance**2 <= 2 else float(mean + deviation * 2 / distance)
 
 
 def teacher_accuracy(ballots: Iterable[np.ndarray], truth: np.ndarray) -> list[float]:

@@ -38,13 +38,16 @@ def test_the_walkthrough_runs_as_written(tmp_path):
     assert list(predictions[0]) == [
         "row",
         "patient_id",
+        "ward",
         "prediction",
-        "probability_diabetes",
-        "probability_healthy",
+        "flagged",
+        "probability_no",
+        "probability_yes",
     ]
     (program,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     printed = subprocess.check_output([sys.executable, "-c", program], **options)
-    assert re.findall("[a-z]+", printed) == [line["prediction"] for line in predictions]
+    risks = [float(line["probability_yes"]) for line in predictions]
+    assert json.loads(printed) == pytest.approx(risks, abs=1e-6)
 
 
 def add_an_extreme_patient(clinic):
@@ -221,8 +224,8 @@ def test_rare_positives_are_found_or_the_report_says_not(clinic):
     assert clinic.report(label="clear", ignore="chance", **flags)["recall"]["True"] > 0.5
     hopeless = clinic.report(label="chance", ignore="clear", **flags)
     assert not hopeless["beats_baseline"]
-    assert "no better than the majority-class baseline" in hopeless["findings"][0]
-    assert re.search("finds (none|under 20%) of the test rows of class 'True'", hopeless["findings"][1])
+    assert "no better than a coin toss" in hopeless["findings"][0]
+    assert "no better than giving every row the observed rate" in hopeless["findings"][1]
 
 
 def test_predict_needs_only_the_release_and_keeps_formulas_as_text(clinic, tmp_path_factory, capsys):

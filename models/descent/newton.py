@@ -19,7 +19,7 @@ from pipeline.risk.census import Census, Cohort, row_weights
 CENSUS_SHARE, STAND_IN_SHARE = 0.03, 0.2
 MAX_DIRECTIONS, MAX_WEIGHTS, MIN_DIRECTIONS = 600, 3000, 30
 MAX_STAND_IN_ROWS = 10_000
-KIND_SCALES = {"line": 1.1, "bend": 0.6, "flag": 1.0}  # a bend must earn its place against the straight line
+KIND_SCALES = {"line": 0.73, "bend": 0.4, "flag": 1.0}  # a bend must earn its place against the straight line
 WHITENING = 0.4  # short of a half, so that weak directions take less of the clipped length
 INTERCEPT_LENGTH, INTERCEPT_VARIANCE = 0.3, 100.0
 FORGETTING = 0.7  # a round counts for less once the weights have moved on

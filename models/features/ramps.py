@@ -15,7 +15,7 @@ from pipeline.errors import UserError
 from pipeline.reading.encodings import Column, Encoding
 
 QUANTILES = np.array([0.002, *np.arange(1, 8) / 8, 0.998])
-LINE_GAIN, BEND_GAIN = 0.5, 0.7  # for a deviation and for a whole ramp, beside 1 for a category
+LINE_GAIN, BEND_GAIN = 0.75, 1.05  # for a deviation and for a whole ramp, beside 1 for a category
 KINDS = ("line", "bend", "flag")
 MIN_SEEN = 10  # pool rows, for a category to get a feature
 MAX_BENDING_COLUMNS = 200

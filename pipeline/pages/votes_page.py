@@ -41,7 +41,7 @@ class Inspection:
         if self.vote == "risk":
             hard = (
                 "A vote for a class means that the teacher finds it likelier for this row than its own "
-                "cut-off. That is 50%, moved to within half a deviation of the teacher's mean over the pool. "
+                "cut-off. That is 50%, moved towards the teacher's mean over the pool if few rows reach 50%. "
                 'So a vote for a rare class says "higher risk", and not "likely". '
                 "A teacher that saw one class guesses."
             )

@@ -92,7 +92,9 @@ class PateFlags(MechanismFlags, ReleaseFlags, PateModelFlags):
         )
 
     def student_settings(self) -> StudentSettings:
-        return StudentSettings.parse(self.student, self.student_params, self.student_rows, self.source().kind)
+        return StudentSettings.parse(
+            self.student, self.student_params, self.student_rows, self.source().kind, self.features_name()
+        )
 
     def selection(self) -> str:
         return self.select or Defaults.suiting(self.source().kind).select
