@@ -1,4 +1,4 @@
-"""Make the README's pictures from the built-in synthetic data. It needs Chromium on the PATH.
+"""Make the README's pictures from made-up data. It needs Chromium on the PATH.
 
 python docs/make_pictures.py
 """
@@ -11,6 +11,12 @@ import tempfile
 from pathlib import Path
 
 LUIGI = str(Path(sys.executable).with_name("luigi"))
+DOCS = Path(__file__).absolute().parent
+COMMANDS = {
+    "report": "RunPATE --aggregator soft --private patients.csv --public unlabelled.csv --test test.csv "
+    "--label readmitted --unit patient_id",
+    "votes": "InspectVotes --dataset glyphs",
+}
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 QUIET += ["--disable-component-update", "--disable-sync"]
 
@@ -37,9 +43,8 @@ def chromium(page: Path, *flags: str) -> str:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for task in ("RunPATE", "InspectVotes"):
-            subprocess.run([LUIGI, "--module", "tasks", task], cwd=folder, check=True)
-        for name in ("report", "votes"):
-            picture = Path(__file__).absolute().with_name(f"{name}.png")
-            page = next(Path(folder).rglob(f"{name}.html"))
+        subprocess.run([sys.executable, DOCS.parent / "examples/make_patients.py"], cwd=folder, check=True)
+        for name, command in COMMANDS.items():
+            subprocess.run([LUIGI, "--module", "tasks", *command.split()], cwd=folder, check=True)
+            page, picture = next(Path(folder).rglob(f"{name}.html")), DOCS / f"{name}.png"
             chromium(page, "--window-size=1000,1000", "--hide-scrollbars", f"--screenshot={picture}")

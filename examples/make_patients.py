@@ -12,7 +12,7 @@ def stays(first_id: int, people: int, most_stays: int) -> pd.DataFrame:
     bmi, creatinine = rng.normal(27, 4, people)[person], rng.lognormal(0, 0.35, len(person))
     admissions, ward = rng.poisson(0.7, len(person)), rng.choice(["Heart", "Lung", "Surgery"], len(person))
     log_odds = (
-        -3.9
+        -3.55
         + (age - 55).clip(min=0) / 20
         + 1.6 * np.log(creatinine)
         + 0.6 * admissions
@@ -40,4 +40,4 @@ if __name__ == "__main__":
     stays(100_000, 12_000, 3).to_csv("patients.csv", index=False)
     stays(200_000, 2000, 1).drop(columns="readmitted").to_csv("unlabelled.csv", index=False)
     stays(300_000, 3000, 1).to_csv("test.csv", index=False)
-    stays(400_000, 20, 1).drop(columns="readmitted").to_csv("new.csv", index=False)
+    stays(400_000, 50, 1).drop(columns="readmitted").to_csv("new.csv", index=False)

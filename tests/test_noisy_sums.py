@@ -32,7 +32,7 @@ from pipeline.risk.split import Split
 rule = Rules()
 NEWTON = {"task": "RunDPSGD", "nb_teachers": None}
 SOFT = {"task": "RunPATE", "aggregator": "soft", "rounds": 2}
-TRAINED, HELD_OUT = 5001, 5000  # patients, with --holdout 0.3
+TRAINED, HELD_OUT = 5001, 5014  # patients, with --holdout 0.3
 
 
 class Sum(NamedTuple):
