@@ -1,15 +1,24 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test lint benchmarks install
+.PHONY: run test test-versions lint benchmarks install
 
 run: $(INSTALLED)
 	$(BIN)/luigi --module tasks RunPATE --nb-teachers 250 $(ARGS)
 
 test: $(INSTALLED)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# At the lowest version of every requirement, then at the newest on Python 3.13.
+test-versions:
+	mkdir -p .venv-lowest
+	sed 's/>=/==/' requirements.txt > .venv-lowest/constraints.txt
+	$(MAKE) test VENV=.venv-lowest PYTHON=$(OLDEST_PYTHON) PIP_FLAGS="$(PIP_FLAGS) -c .venv-lowest/constraints.txt"
+	$(MAKE) test VENV=.venv-newest PYTHON=$(NEWEST_PYTHON)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -9,7 +9,6 @@ import numpy as np
 from models.release import Release
 from pipeline.errors import UserError
 from pipeline.reading.classes import event_class
-from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, fold_name
 
 
@@ -26,7 +25,7 @@ def prediction_table(
     event = None if cutoff is None else _event(release, positive)
     expected = [column.name for column in release._featurizer.encoding.columns]
     kept = (
-        open_input(data, options).cells([fold_name(name) for name in keep], expected, "--keep")
+        release._open(data, options).cells([fold_name(name) for name in keep], expected, "--keep")
         if keep
         else []
     )

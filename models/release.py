@@ -1,27 +1,31 @@
 """A released student with its preprocessing: all that is needed to predict, on any machine."""
 
+import dataclasses
 import importlib
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError
 
 from models.features import FEATURE_FILES, Featurizer, in_chunks
 from models.learner import Fitted
 from models.learners import RESTORERS, Exported, Trained
 from models.rows import Rows
-from pipeline.artifacts import is_intact
+from pipeline.artifacts import MANIFEST, is_intact
 from pipeline.errors import UserError
 from pipeline.files import read_json, read_tensors, write_json, write_tensors
-from pipeline.reading.base import Loaded
+from pipeline.reading.base import Input, Loaded
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, Roles
 from pipeline.risk.recalibration import Recalibration
 
 STUDENT_FORMAT = 2
 DESCRIPTION, WEIGHTS = "student.json", "student.safetensors"
+STATEMENTS = ("report.json", "PRIVACY.md")
 CHUNK_ROWS = 20_000
 
 
@@ -32,19 +36,23 @@ class Release:
     _model: Fitted
     _unit: str | None = None
     _positive: int | None = None  # the event's class, where there are two
+    _former_reader: bool = False  # its features were fitted to cells as format 1 read them
 
-    def predict(self, data: Any, **read_options: str) -> np.ndarray:
+    def predict(self, data: Any, **read_options: Any) -> np.ndarray:
         """The class name for each row of a path, DataFrame or array like the public data."""
         return np.array(self.classes)[self.predict_proba(data, **read_options).argmax(axis=1)]
 
-    def predict_proba(self, data: Any, **read_options: str) -> np.ndarray:
+    def predict_proba(self, data: Any, **read_options: Any) -> np.ndarray:
         """Rows x classes, in the order of `classes`."""
         return self._probabilities(self._read(data, ReadOptions(**read_options)).x)
 
     def _read(self, data: Any, options: ReadOptions) -> Loaded:
-        return open_input(data, options).read(
+        return self._open(data, options).read(
             self._featurizer.encoding, Roles(unit=self._unit), labelled=False
         )
+
+    def _open(self, data: Any, options: ReadOptions) -> Input:
+        return open_input(data, dataclasses.replace(options, former=self._former_reader))
 
     def _probabilities(self, x: np.ndarray) -> np.ndarray:
         return in_chunks(
@@ -66,6 +74,7 @@ def save_release(folder: Path, release: Release) -> None:
         "positive": release._positive,
         "recalibration": fitted.recalibration and fitted.recalibration.to_json(),
         "smoothing": fitted.smoothing,
+        "former_reader": release._former_reader,
     }
     write_json(folder / DESCRIPTION, description)
     write_tensors(folder / WEIGHTS, exported.tensors)
@@ -78,7 +87,38 @@ def load_release(
     folder: str | os.PathLike[str], *, trust_code: bool = False, device: str = "auto"
 ) -> Release:
     """Load the student from a release folder. Nothing in the folder is run unless `trust_code` is set."""
-    path = Path(folder)
+    release = read_release(Path(folder), trust_code=trust_code, device=device)
+    if warning := edited_files_warning(Path(folder)):
+        warnings.warn(warning, stacklevel=2)
+    return release
+
+
+def edited_files_warning(path: Path) -> str | None:
+    names = sorted({*STATEMENTS, *read_json(path / MANIFEST)["files"]})
+    if not (edited := [name for name in names if not is_intact(path, [name])]):
+        return None
+    return (
+        f"{', '.join(map(repr, edited))} in {path} changed after the release was made, so the epsilon and "
+        "scores that it states may be false. Get a fresh copy."
+    )
+
+
+def read_release(path: Path, *, trust_code: bool, device: str) -> Release:
+    """The model alone, tried on one row so that files which do not fit together show at once."""
+    try:
+        release, is_own = _assembled(path, trust_code, device)
+        encoding = release._featurizer.encoding
+        row = np.zeros((1, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
+        if not is_own:
+            release._probabilities(row)[0, release._positive or 0]
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, SafetensorError) as error:
+        raise UserError(
+            f"The model files in {path} do not fit together. Get a fresh copy of the whole folder."
+        ) from error
+    return release
+
+
+def _assembled(path: Path, trust_code: bool, device: str) -> tuple[Release, bool]:
     _check_intact(path, [DESCRIPTION])
     stored = read_json(path / DESCRIPTION)
     if stored["format"] > STUDENT_FORMAT or stored["model"] not in ("constant", *RESTORERS):
@@ -96,7 +136,8 @@ def load_release(
     recalibration = Recalibration.from_json(stored["recalibration"]) if stored.get("recalibration") else None
     classes, present = tuple(stored["classes"]), np.array(stored["modelled_classes"])
     fitted = Fitted(model, present, len(classes), recalibration, stored.get("smoothing", 0.0))
-    return Release(classes, Featurizer.load(path, device), fitted, stored["unit"], stored.get("positive"))
+    roles = stored["unit"], stored.get("positive"), stored.get("former_reader", True)
+    return Release(classes, Featurizer.load(path, device), fitted, *roles), exported.kind == "own-file"
 
 
 def restored(exported: Exported, device: str) -> Trained:

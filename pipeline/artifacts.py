@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.digests import digest_file, digest_json
-from pipeline.files import read_json, write_json
+from pipeline.files import naming, read_json, write_json
 
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = 1
@@ -36,9 +36,10 @@ class Artifact:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(parents=True)
         try:
-            yield scratch
-            files = {path.name: digest_file(path) for path in sorted(scratch.iterdir())}
-            write_json(scratch / MANIFEST, self._manifest(files))
+            with naming(self.folder):
+                yield scratch
+                files = {path.name: digest_file(path) for path in sorted(scratch.iterdir())}
+                write_json(scratch / MANIFEST, self._manifest(files))
             self._publish(scratch, [*files, MANIFEST])
         finally:
             shutil.rmtree(scratch, ignore_errors=True)

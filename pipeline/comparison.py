@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from pipeline.accounting.budget import Budget
 from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.costs import Cost
 from pipeline.claim import METHOD_NAMES
@@ -44,9 +45,9 @@ def cost_text(ledger: Ledger, costs: Sequence[Cost], delta: float) -> str:
     )
 
 
-def check_affordable(ledger: Ledger, costs: Sequence[Cost]) -> None:
+def check_affordable(ledger: Ledger, costs: Sequence[Cost], wanted: Budget | None) -> None:
     """All or nothing: half a comparison would spend the budget and answer nothing."""
-    budget = ledger.budget()
+    budget = ledger.budget() or wanted
     if budget and not budget.admits([*ledger.costs(), *costs]):
         raise UserError(
             f"Together these runs could overrun the budget of {budget.epsilon:g} in the ledger "

@@ -21,7 +21,8 @@ from pipeline.digests import digest_array, digest_json
 from pipeline.errors import UserError
 from pipeline.ledger.journal import Record
 from pipeline.ledger.ledger import Ledger
-from pipeline.ledger.shelf import DataIdentity, Shelf
+from pipeline.ledger.recognition import DataIdentity
+from pipeline.ledger.shelf import Shelf
 from pipeline.noise import NoiseSource
 from pipeline.noisy_sum import NoisySums
 from pipeline.risk.recalibration import Recalibration
@@ -52,6 +53,7 @@ class Drawing:
     budget: Budget | None = None  # one that the user asks the ledger to keep
     sanitize: bool = False
     insecure_noise_seed: int | None = None
+    column_types: list[Any] | None = None  # of a table; format 1 left them out
 
     @property
     def ledger(self) -> Ledger:
@@ -91,10 +93,13 @@ class Drawing:
 
     def approve(self, announce: Announce) -> None:
         """Set the budget, and refuse now whatever `draw_once` would refuse after the training."""
-        owed = self.owed()
+        self.owed()  # so that a plan which cannot be met sets no budget
         self.shelf.keep_budget(self.data, self.budget, announce)
-        if owed:
-            self.ledger.check_room(owed, insecure=self._is_insecure)
+        self.check()
+
+    def check(self) -> None:
+        """Refuse what the ledger would, and write nothing."""
+        self.ledger.check_room(self.owed(), insecure=self._is_insecure, wanted=self.budget)
 
     def warnings(self) -> list[str]:
         """What the user should know before a new draw is paid for."""
@@ -116,8 +121,7 @@ class Drawing:
             asker()  # slow and public, so done outside the lock
         charged = []
         with self.shelf.locked(self.data, announce) as ledger:
-            if owed := self.owed():
-                ledger.check_room(owed, insecure=self._is_insecure)
+            self.check()
             entry = self.stored_entry()
             if entry is None:
                 entry = self._draw_labels(ledger, votes, asker, rounds)
@@ -209,7 +213,8 @@ class Drawing:
     def _key(self, mechanism: dict[str, Any]) -> str:
         """Stored ledgers depend on this layout. A setting added later must be None by default."""
         parts = {"data": self.data.digest, "pool": self.pool_digest, "noise_seed": self.insecure_noise_seed}
-        return digest_json(_without_none({**parts, **mechanism, "settings": _without_none(self.settings)}))
+        how = {"columns": self.column_types, "settings": _without_none(self.settings)}
+        return digest_json(_without_none({**parts, **mechanism, **how}))
 
 
 def drew_from(entry: Record, votes: VoteCounts) -> bool:

@@ -1,24 +1,68 @@
 """The one place that writes JSON, tensors and durable files."""
 
+import contextlib
+import errno
 import json
 import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from filelock import FileLock
+
+from pipeline.errors import UserError
+
+
+def json_bytes(value: Any) -> bytes:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
 
 def write_json(path: Path, value: Any) -> None:
-    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
-    path.write_text(text + "\n", encoding="utf-8", newline="\n")
+    path.write_bytes(json_bytes(value))
 
 
-def save_json(path: Path, value: Any) -> None:
-    """To a place that the user chose."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_json(path, value)
+def save_whole(path: Path, content: bytes) -> None:
+    """To a place that the user chose. A file there is replaced whole or not at all."""
+    try:
+        if path.exists() and not path.is_file():  # such as a pipe, which must stay one
+            path.write_bytes(content)
+            return
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_durably(path.resolve(), content, replace=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Any file there is unchanged.") from error
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The error of a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is not None:
+            raise
+        raise OSError(error.errno or errno.EIO, error.strerror or str(error), str(path)) from error
+
+
+@contextlib.contextmanager
+def held_lock(path: Path) -> Iterator[None]:
+    """The kernel's lock, which is never broken. filelock's soft one can pass to a second holder."""
+    lock = FileLock(path, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except (OSError, NotImplementedError) as error:
+        raise UserError(
+            f"Cannot lock {path}: {error}. Put --ledger-dir on a file system with working flock locks."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def read_json(path: Path) -> Any:
@@ -51,9 +95,11 @@ def write_durably(path: Path, content: bytes, *, replace: bool = False) -> None:
 
     Without `replace` it is written once: FileExistsError if the name is taken.
     """
-    temporary = path.with_name(f".{path.name}.{os.urandom(8).hex()}.partial")
+    temporary = path.with_name(f".{path.name[:50]}.{os.urandom(8).hex()}.partial")
     try:
-        with temporary.open("xb") as file:
+        with naming(path), temporary.open("xb") as file:
+            if replace and path.exists():
+                shutil.copymode(path, temporary)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

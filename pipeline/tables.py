@@ -8,12 +8,16 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_csv(path: Path, columns: Mapping[str, Any]) -> None:
+    path.write_bytes(csv_bytes(columns))
+
+
+def csv_bytes(columns: Mapping[str, Any]) -> bytes:
     import pandas as pd
 
     table = pd.DataFrame(columns).rename(columns=as_text)
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(as_text, na_action="ignore")
-    table.to_csv(path, index=False, lineterminator="\n")
+    return table.to_csv(index=False, lineterminator="\n").encode()
 
 
 def as_text(cell: str) -> str:

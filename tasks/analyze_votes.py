@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.aggregation.request import MechanismRequest
 from pipeline.errors import UserError
 from pipeline.figures import epsilon_text
-from pipeline.files import save_json
+from pipeline.files import json_bytes, save_whole
 from pipeline.vote_files.analysis import analyse_votes, check_analysable, implied_aggregator
 from pipeline.vote_files.reading import VoteFile
 from tasks.base import Command
@@ -43,7 +43,7 @@ class AnalyzeVotes(NoiseFlags, Command):
     def run(self) -> None:
         analysis = analyse_votes(self._vote_file().read(), self._request(), self.moments)
         if self.out:
-            save_json(Path(self.out), analysis)
+            save_whole(Path(self.out), json_bytes(analysis))
         shape = "{queries:,} queries, {nb_classes:,} classes, {nb_teachers:,} teachers".format(**analysis)
         say_fields(
             f"{self._request().aggregator} on {shape}, at delta {self.delta:g}", self._fields(analysis)

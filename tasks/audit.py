@@ -11,7 +11,7 @@ from pipeline.audit.audit import audit
 from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.errors import UserError, check_between
 from pipeline.figures import allowance_text, epsilon_text
-from pipeline.files import save_json
+from pipeline.files import json_bytes, save_whole
 from pipeline.noise import NoiseSource
 from tasks.base import Command
 from tasks.flags.privacy import MechanismFlags
@@ -43,7 +43,7 @@ class AuditPrivacy(MechanismFlags, Command):
         result = audit(mechanism, sizes, self.delta, NoiseSource.from_os(), self.trials)
         if self.out:
             found = {**dataclasses.asdict(result), "passed": result.passed, "mechanism": mechanism.to_json()}
-            save_json(Path(self.out), {"format": 1, **found})
+            save_whole(Path(self.out), json_bytes({"format": 1, **found}))
         opened = result.open_threshold_lower_bound
         say_fields(
             f"Audit of {mechanism.title}: {result.trials:,} runs on each of two neighbouring sets of votes",

@@ -28,7 +28,23 @@ class Task(Flags, luigi.Task):
         with failures.usage_errors():
             self.check_flags()
             if is_central() and _is_named_by_the_command(self):
-                join(self, leaves_output=not isinstance(self, Command))
+                join(self, leaves_output=not (isinstance(self, Command) or self.is_dry_run()))
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "complete" in vars(cls):
+            cls.complete = failures.kept_from_scheduler()(cls.complete)  # type: ignore[method-assign]
+
+    @failures.kept_from_scheduler()
+    def deps(self) -> list[luigi.Task]:
+        return super().deps()
+
+    def on_failure(self, exception: BaseException) -> str:
+        """Luigi sends this to luigid, and by email."""
+        return f"{self.task_family} failed. {failures.WITHHELD}"
+
+    def is_dry_run(self) -> bool:
+        return False
 
     def finished(self) -> None:
         """Called when the task has run."""
@@ -160,7 +176,7 @@ class Stage(ArtifactFlags, Task):
     @property
     def _upstream(self) -> dict[str, "Stage"]:
         # Luigi reuses a task's instance, and a program may put an older ledger in place between runs.
-        if (is_former := self.keeps_former_defaults()) not in self._upstreams:
+        if (is_former := self.is_former_command()) not in self._upstreams:
             self._upstreams[is_former] = self.upstream()
         return self._upstreams[is_former]
 

@@ -7,7 +7,7 @@ from typing import Any
 import luigi
 
 from models.baseline import non_private_scores
-from models.features import PublicFeatures
+from models.features import Featurizer, PublicFeatures
 from models.learner import Learner
 from models.settings import StudentSettings
 from pipeline import comparison
@@ -16,13 +16,14 @@ from pipeline.datasets import PrivateData, PublicData
 from pipeline.errors import UserError, check_between, check_choice
 from pipeline.files import read_json, write_json
 from pipeline.ledger.overview import total_fields
+from pipeline.preview import check_together
 from tasks.base import Inputs, Stage, contents
 from tasks.data import ExtractFeatures, LoadPrivateData, LoadPublicData
+from tasks.dry_run import Spender
 from tasks.flags.pate import PateModelFlags
 from tasks.flags.privacy import AggregatorFlag
 from tasks.flags.release import ReleaseFlags
 from tasks.flags.training import ClientFlags, NetworkFlags
-from tasks.labels import LabelPublicData
 from tasks.parameters import declared, listed, switch, text
 from tasks.run_pate import RunPATE
 from tasks.run_training import RunDPSGD, RunFederated
@@ -39,7 +40,10 @@ class CompareFlags(ReleaseFlags, PateModelFlags, AggregatorFlag, NetworkFlags, C
     epsilons = text("0.25,0.5,1,3", "Worst-case targets. Every run is charged")
     baseline = switch("Also fit the student's model with no privacy. That figure is private")
 
-    def keeps_former_defaults(self) -> bool:
+    def states_mechanism(self) -> bool:
+        return False
+
+    def is_former_command(self) -> bool:
         return False  # each of its runs decides for itself
 
     def method_names(self) -> list[str]:
@@ -89,7 +93,7 @@ class FitBaseline(CompareFlags, Stage):
         write_json(folder / "baseline.json", scores)
 
 
-class Compare(CompareFlags, Stage):
+class Compare(Spender, CompareFlags, Stage):
     """Run each method at each epsilon, and show their scores against epsilon. Every run is charged."""
 
     kind = "comparison"
@@ -124,8 +128,8 @@ class Compare(CompareFlags, Stage):
         return {str(index): stage for index, stage in enumerate(releases)} | self._baseline_stage()
 
     def requires(self) -> list[luigi.Task]:
-        self.runs()  # so that each method checks its flags before any work
-        return [self.clone(LoadPrivateData), self.clone(LoadPublicData)]
+        stages = (LoadPrivateData, LoadPublicData, ExtractFeatures)
+        return list(dict.fromkeys(run.clone(stage) for run in self.runs() for stage in stages))
 
     def key_parts(self, inputs: Inputs) -> Any:
         return [contents(inputs), self.targets()]
@@ -158,13 +162,13 @@ class Compare(CompareFlags, Stage):
                 *((title + mark, str(self.folder() / name)) for title, name in results.files.items()),
             ],
         )
-        nb_classes = len(PublicData.load(self.clone(LoadPublicData).folder()).classes)
+        nb_classes = len(_public(self.runs()[0]).classes)
         for note in filter(None, [*results.notes, *{run.former_note(nb_classes) for run in self.runs()}]):
             say(note)
         say("Picking a release by these figures spends the cost of all the runs, not only its own.")
 
     def _approve(self) -> None:
-        public = PublicData.load(self.clone(LoadPublicData).folder())
+        public = _public(self.runs()[0])
         self.scoring(public)
         if len(public.test_y) == 0 and not self.holdout:
             raise UserError("No test rows are left to score the models on. Lower --stdnt-share.")
@@ -174,17 +178,21 @@ class Compare(CompareFlags, Stage):
             say(comparison.cost_text(ledger, costs, self.delta))
         for spending in spendings:
             spending.shelf.keep_budget(spending.data, spending.budget, say)
-        for ledger, costs in owed.items():
-            comparison.check_affordable(ledger, costs)
+        check_together(spendings)
+        unpaid = {
+            run.task_family: (run, each)
+            for run, each in zip(self.runs(), spendings, strict=True)
+            if each.owed()
+        }
+        for run, spending in unpaid.values():
+            featurizer = Featurizer.load(run.clone(ExtractFeatures).folder(), self.device)
+            run.rehearse(spending, _public(run), featurizer, fully=True)
         if not owed:
             say("Total cost: nothing. The ledger already holds all these runs.")
 
     def _spendings(self) -> list[Any]:
-        inputs = self.inputs({"private": self.clone(LoadPrivateData), "public": self.clone(LoadPublicData)})
         return [
-            run.clone(LabelPublicData).drawing(inputs)
-            if isinstance(run, RunPATE)
-            else run.trainer().training(inputs)
+            run.stored_spending(run.clone(LoadPrivateData).folder(), run.clone(LoadPublicData).folder())
             for run in self.runs()
         ]
 
@@ -200,3 +208,7 @@ class Compare(CompareFlags, Stage):
         return comparison.Comparison(
             rows, read_json(inputs["baseline"].folder / "baseline.json") if self.baseline else None
         )
+
+
+def _public(run: ReleaseFlags) -> PublicData:
+    return PublicData.load(run.clone(LoadPublicData).folder())

@@ -10,9 +10,10 @@ from luigi.cmdline_parser import CmdlineParser
 from models.features import Featurizer, PublicFeatures, features_identity
 from models.pool import Pool
 from models.rows import Rows
-from pipeline.datasets import PrivateData, PublicData
+from pipeline.datasets import PrivateData, PublicData, Source
 from tasks.base import Inputs, Stage, Task, contents
 from tasks.flags.data import DataFlags
+from tasks.parameters import switch
 from tasks.terminal import progress, say
 
 
@@ -25,8 +26,17 @@ class FetchData(DataFlags, Task):
         self.source().fetch()
 
 
-class LoadStage(DataFlags, Stage):
+class DataStage(DataFlags, Stage):
+    """It knows only the data flags, so the run that needs it says how the files are read."""
+
+    former_reader = switch("Read the files as ledger format 1 did")
+
+
+class LoadStage(DataStage):
     """A stage whose key comes from the user's files."""
+
+    def files(self) -> Source:
+        return self.source(former_reader=self.former_reader)
 
     def fingerprint(self) -> Any:
         raise NotImplementedError
@@ -58,27 +68,28 @@ class LoadPublicData(LoadStage):
         return [self.clone(FetchData)]
 
     def fingerprint(self) -> Any:
-        return self.source().public_fingerprint()
+        return self.files().public_fingerprint()
 
     def load(self, inputs: Inputs, folder: Path) -> None:
-        self.source().load_public(say).save(folder)
+        self.files().load_public(say).save(folder)
 
 
 class LoadPrivateData(LoadStage):
     kind = "rows"
+    format_version = 2
 
     def upstream(self) -> dict[str, Stage]:
         return {"public": self.clone(LoadPublicData)}
 
     def fingerprint(self) -> Any:
-        return self.source().private_fingerprint()
+        return self.files().private_fingerprint()
 
     def load(self, inputs: Inputs, folder: Path) -> None:
         progress(f"Loading {self.source().name}")
-        self.source().load_private(PublicData.load(inputs["public"].folder), say).save(folder)
+        self.files().load_private(PublicData.load(inputs["public"].folder), say).save(folder)
 
 
-class ExtractFeatures(DataFlags, Stage):
+class ExtractFeatures(DataStage):
     kind = "features"
     format_version = 3
 
@@ -96,7 +107,7 @@ class ExtractFeatures(DataFlags, Stage):
         ).save(folder)
 
 
-class ExtractPrivateFeatures(DataFlags, Stage):
+class ExtractPrivateFeatures(DataStage):
     """For the methods that train on all the private rows at once."""
 
     kind = "row-features"
@@ -110,7 +121,7 @@ class ExtractPrivateFeatures(DataFlags, Stage):
         np.save(folder / "features.npy", featurizer(PrivateData.load(inputs["private"].folder).x))
 
 
-class BuildGraph(DataFlags, Stage):
+class BuildGraph(DataStage):
     kind = "graph"
     format_version = 3
     priority = 100  # the longest single task: start it before the teachers' batches

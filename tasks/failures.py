@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Iterator
 from types import FrameType, TracebackType
 
@@ -19,6 +20,7 @@ from tasks.terminal import complain
 
 RESUME = "Finished stages are kept: run the same command to resume."
 EXPLAINED = (UserError, OSError)
+WITHHELD = "The cause may quote private data, so only the worker's own terminal shows it."
 
 
 @contextlib.contextmanager
@@ -31,6 +33,16 @@ def usage_errors() -> Iterator[None]:
             raise
         complain(f"Error: {error}")
         raise SystemExit(2) from None
+
+
+@contextlib.contextmanager
+def kept_from_scheduler() -> Iterator[None]:
+    """Luigi sends the traceback of a fault in scheduling to luigid, and by email."""
+    try:
+        yield
+    except Exception as error:
+        complain(f"Error: {error}" if isinstance(error, EXPLAINED) else traceback.format_exc())
+        raise RuntimeError(WITHHELD) from None
 
 
 def install_failure_messages(*, command_line: bool) -> None:
@@ -97,8 +109,8 @@ def _shorten_failure(record: logging.LogRecord) -> bool:
     return not isinstance(record.exc_info[1], (*EXPLAINED, SystemExit))
 
 
-def _last_words(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+def _last_words(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     if isinstance(error, TaskClassException):
         complain(f"Error: {error}")
     else:
-        sys.__excepthook__(kind, error, traceback)
+        sys.__excepthook__(kind, error, trace)

@@ -112,6 +112,7 @@ def vote_counts(**flags: Any) -> "pd.DataFrame":
     """A run's private vote counts, pool rows x classes; by default the latest run's. It spends nothing."""
     import pandas as pd
 
+    flags.pop("dry_run", None)  # so that a run's own flags can be passed whole
     counting = CountVotes(**InspectVotes(**flags).chosen)
     if not counting.complete() and not (
         luigi.build([counting], local_scheduler=True, workers=1) and counting.complete()

@@ -7,10 +7,10 @@ from typing import Any
 import luigi
 
 from models.asker import asker_for
+from models.features import Featurizer
 from models.private_rounds import Rounds
 from pipeline.aggregation.asking import Asker
 from pipeline.aggregation.base import Mechanism
-from pipeline.aggregation.planning import outvoted_class, thin_shards
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.drawing import Drawing
 from pipeline.errors import UserError
@@ -22,6 +22,7 @@ from pipeline.votes import SOFT_VOTES_FILE, VoteCounts
 from tasks.base import Inputs, Stage, Task
 from tasks.cluster import is_central
 from tasks.data import LoadPrivateData, LoadPublicData, load_pool, pool_stages
+from tasks.dry_run import Spender
 from tasks.flags.pate import PateFlags
 from tasks.runs import RunStep
 from tasks.teachers import CountVotes, PartitionData
@@ -30,14 +31,10 @@ from tasks.terminal import progress, say
 UNPROTECTED = (
     "the --public and --test rows get no protection, so they must not be those of people who need it."
 )
-SOFT_HINT = (
-    "on a table with two classes, --aggregator soft usually gives a better risk score for the same epsilon. "
-    "It has no data-dependent epsilon."
-)
 REUSED = "Reusing the answers already in the ledger: no new noise and no new charge."
 
 
-class LabelPublicData(RunStep, Stage):
+class LabelPublicData(Spender, RunStep, Stage):
     """Draw noisy labels for some of the pool, once, and charge the ledger."""
 
     kind = "labels"
@@ -104,17 +101,11 @@ class LabelPublicData(RunStep, Stage):
         return drawing
 
     def warn(self, drawing: Drawing, when: str) -> None:
-        if drawing.stored_entry():
-            return
-        folder, sizes = self.inputs()["private"].folder, drawing.sizes
-        rows, units = (round(count * (1 - self.holdout)) for count in PrivateData.stored_counts(folder))
-        warnings = [*drawing.warnings(), thin_shards(rows, units, sizes)]
-        if sizes.nb_classes == 2 and "vote" not in drawing.settings and not self.is_soft:
-            warnings.append(outvoted_class(float(PrivateData.load(folder).y.mean())))
-        for warning in filter(None, warnings):
-            say(f"Warning. {when}: {warning}")
-        if sizes.nb_classes == 2 and not self.is_soft and self.source().kind != "images":
-            say(f"Note. {when}: {SOFT_HINT}")
+        folder = self.inputs()["private"].folder
+        for doubt in self.doubts(drawing, PrivateData.stored_counts(folder), PrivateData.load(folder).y):
+            say(f"Warning. {when}: {doubt}")
+        for hint in self.hints(drawing):
+            say(f"Note. {when}: {hint}")
 
     def _draw(self, drawing: Drawing) -> list[Record]:
         self.warn(drawing, "Before the draw")
@@ -123,6 +114,9 @@ class LabelPublicData(RunStep, Stage):
         inputs = self.inputs(self.draw_stages())
 
         pool, votes = load_pool(inputs, self.seed), inputs["votes"].folder
+        if not drawing.stored_entry():
+            featurizer = Featurizer.load(inputs["features"].folder, self.device)
+            self.rehearse(drawing, PublicData.load(inputs["public"].folder), featurizer, fully=False)
 
         def asker() -> Asker:
             progress("Choosing the queries")

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from models.predicting import prediction_table
-from models.release import load_release
+from models.release import edited_files_warning, read_release
 from pipeline.errors import UserError, check_between
-from pipeline.tables import write_csv
+from pipeline.files import save_whole
+from pipeline.tables import csv_bytes
 from tasks.base import Command
 from tasks.flags.base import DeviceFlags
 from tasks.flags.data import ReadFlags
@@ -38,7 +39,10 @@ class Predict(ReadFlags, DeviceFlags, Command):
             )
 
     def run(self) -> None:
-        release = load_release(str(self.release), trust_code=self.trust_code, device=self.device)
+        folder = Path(str(self.release))
+        release = read_release(folder, trust_code=self.trust_code, device=self.device)
+        if warning := edited_files_warning(folder):
+            say(f"Warning: {warning}")
         columns, notes = prediction_table(
             release,
             Path(str(self.data)),
@@ -49,8 +53,7 @@ class Predict(ReadFlags, DeviceFlags, Command):
         )
         for note in notes:
             say(note)
-        Path(self.out).parent.mkdir(parents=True, exist_ok=True)
-        write_csv(Path(self.out), columns)
+        save_whole(Path(self.out), csv_bytes(columns))
         say(f"Wrote {len(columns['row']):,} predictions to {self.out}")
         if self.cutoff is not None:
             say(f"Flagged {columns['flagged'].sum():,} of them, at a risk of {self.cutoff:g} or more.")

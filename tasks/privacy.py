@@ -13,6 +13,7 @@ from pipeline.files import read_json, write_json
 from pipeline.labels import ReleasedLabels
 from pipeline.votes import VoteCounts
 from tasks.base import Inputs, LateStage, Stage
+from tasks.dry_run import Spender
 from tasks.labels import LabelPublicData
 from tasks.runs import RunStep
 from tasks.teachers import CountVotes
@@ -21,7 +22,7 @@ from tasks.terminal import say_fields
 ANALYSIS = "analysis.json"
 
 
-class AnalyzePrivacy(RunStep, LateStage):
+class AnalyzePrivacy(Spender, RunStep, LateStage):
     """Work out what the run cost on these particular votes. The result is private."""
 
     kind = "analysis"

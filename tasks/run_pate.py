@@ -6,6 +6,7 @@ from pipeline.labels import ReleasedLabels
 from pipeline.ledger.overview import total_fields
 from pipeline.votes import COUNTS_FILE
 from tasks.base import Stage, StageTarget
+from tasks.dry_run import Spender
 from tasks.labels import LabelPublicData
 from tasks.privacy import AnalyzePrivacy
 from tasks.runs import RunStep
@@ -15,7 +16,7 @@ from tasks.teachers import CountVotes
 from tasks.terminal import say, say_fields
 
 
-class RunPATE(RunStep):
+class RunPATE(Spender, RunStep):
     """Train teachers on the private data, label public data, train a student, and analyse the cost."""
 
     def requires(self) -> list[Stage]:

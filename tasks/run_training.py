@@ -13,6 +13,7 @@ from pipeline.files import read_json, read_tensors
 from pipeline.ledger.overview import total_fields
 from tasks.base import Inputs, Stage
 from tasks.data import LoadPublicData
+from tasks.dry_run import Spender
 from tasks.flags.report import HOLDOUT_FILE
 from tasks.flags.training import DpsgdFlags, FederatedFlags, TrainingFlags
 from tasks.summary import guarantee_field, quality_fields
@@ -30,7 +31,7 @@ from tasks.training import (
 )
 
 
-class TrainedRelease(TrainingFlags, Stage):
+class TrainedRelease(Spender, TrainingFlags, Stage):
     """The key, which names the folder, covers only what is public."""
 
     kind = "release"
@@ -112,6 +113,9 @@ class RunDPSGD(DpsgdFlags, TrainedRelease):
 
 class RunFederated(FederatedFlags, TrainedRelease):
     """Train by federated averaging, simulated on this machine, with a guarantee for each client."""
+
+    def spends(self) -> bool:
+        return not self.no_privacy
 
     def trainer(self) -> TrainingStage:
         return self.clone(TrainPlainFederated if self.no_privacy else TrainFederated)

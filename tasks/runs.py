@@ -43,7 +43,7 @@ class RunStep(PateFlags, Task):
         super().found_finished()
 
 
-RunStep.event_handler(luigi.Event.START)(lambda task: task.remember())
+RunStep.event_handler(luigi.Event.START)(lambda task: task.is_dry_run() or task.remember())
 
 
 class RunChooser(PateFlags, Task):

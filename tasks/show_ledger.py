@@ -22,7 +22,14 @@ class ShowLedger(PateFlags, Command):
             )
         if not ledgers:
             say(f"There are no ledgers in {shelf.folder.absolute()}.")
+        faults = []
         for ledger in ledgers:
-            rows = [entry_row(entry) for entry in ledger.entries()]
+            try:
+                rows = [entry_row(entry) for entry in ledger.entries()]
+            except UserError as error:
+                faults.append(str(error))
+                continue
             say_table(f"Ledger {ledger.folder.absolute()} (private)", HEADERS, rows)
             say_fields(None, total_fields(ledger, self.delta))
+        if faults:
+            raise UserError("\n".join(faults))

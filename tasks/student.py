@@ -5,7 +5,7 @@ from typing import Any
 
 from models.features import PublicFeatures, features_identity
 from models.publishing import publish
-from models.release import Release, load_release, save_release
+from models.release import Release, read_release, save_release
 from models.rows import Rows
 from models.student import calibrated_student
 from pipeline.datasets import PublicData
@@ -15,6 +15,7 @@ from pipeline.report import write_report
 from pipeline.risk.recalibration import Recalibration
 from tasks.base import Inputs, LateStage, Stage, contents
 from tasks.data import LoadPrivateData, load_pool, pool_stages
+from tasks.dry_run import Spender
 from tasks.holdout import score_holdout
 from tasks.labels import LabelPublicData
 from tasks.runs import RunStep
@@ -36,7 +37,9 @@ class StudentStage(RunStep, LateStage):
         recalibration = Recalibration.from_json(labels.recalibration) if labels.recalibration else None
         model = calibrated_student(self.student_settings(), pool, labels.answers, recalibration, self.device)
         featurizer = PublicFeatures.load(inputs["features"].folder, self.device).featurizer
-        return Release(public.classes, featurizer, model, labels.settings.get("unit"))
+        return Release(
+            public.classes, featurizer, model, self.unit_column(), _former_reader=self.keeps_former_reader()
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {**self.student_settings().to_json(), "features": features_identity(self.features_name())}
@@ -60,7 +63,7 @@ class ScoreStudent(StudentStage):
         score_holdout(self, inputs, drawing, release, split, folder, digest_json(self._settings()))
 
 
-class TrainStudent(StudentStage):
+class TrainStudent(Spender, StudentStage):
     """Train the student on the released labels, and write the release folder.
 
     Every input is public, so the key, which names the folder, is public too.
@@ -81,7 +84,7 @@ class TrainStudent(StudentStage):
     def build(self, inputs: Inputs, folder: Path) -> None:
         scored = inputs["scored"].folder if self.holdout else None
         release = (
-            load_release(scored, trust_code=True, device=self.device) if scored else self._trained(inputs)
+            read_release(scored, trust_code=True, device=self.device) if scored else self._trained(inputs)
         )
         public = PublicData.load(inputs["public"].folder)
         features = PublicFeatures.load(inputs["features"].folder, self.device)

@@ -71,6 +71,7 @@ class TrainTeacherBatch(PateFlags, Stage):
             public,
             {teacher: digests[teacher] for teacher in self.teachers()},
             self.teacher_settings(_nb_classes(inputs["public"])).to_json(),
+            *(["probabilities are read as such"] if self.teacher_settings().learner.file else []),
         ]
 
     def build(self, inputs: Inputs, folder: Path) -> None:

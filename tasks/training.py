@@ -16,13 +16,14 @@ from pipeline.accounting.costs import RunCost
 from pipeline.claim import Claim
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.digests import digest_file
+from pipeline.errors import UserError
 from pipeline.files import read_array, write_json, write_tensors
 from pipeline.noise import NoiseSource
 from pipeline.tables import write_csv
 from pipeline.training.charging import CHECKPOINT, REUSED, Training
 from pipeline.training.checkpoints import Checkpoint, State, Stepper
 from pipeline.training.claims import charged_claim, unprotected_claim
-from pipeline.training.clients import HISTORY, misstated_clients
+from pipeline.training.clients import HISTORY
 from tasks.base import Inputs, Stage, contents
 from tasks.data import ExtractFeatures, ExtractPrivateFeatures, LoadPrivateData, LoadPublicData
 from tasks.flags.training import DpsgdFlags, FederatedFlags, TrainingFlags
@@ -32,10 +33,16 @@ from tasks.terminal import progress, say
 
 CLAIM, WEIGHTS, HISTORY_FILE = "claim.json", "weights.safetensors", "history.csv"
 PUBLIC_FILES = (CLAIM, WEIGHTS, *FEATURE_FILES)  # all that a release is made from
+LEAKED = (
+    "This module changes its own weights as it reads rows, and the earlier version that trained it kept "
+    "those changes. That model has no guarantee, so do not publish it.\n"
+    "Another --draw trains it safely, and is charged."
+)
 
 
 class TrainingStage(TrainingFlags, Stage):
     kind = "model"
+    format_version = 2
 
     def upstream(self) -> dict[str, Stage]:
         return {"private": self.clone(LoadPrivateData), "public": self.clone(LoadPublicData)}
@@ -92,7 +99,7 @@ class ChargedStage(TrainingStage):
         training = self.training(inputs)
         training.approve(announce=say)
         if training.owed():
-            self.warn(training)
+            self._look_before_paying(training, inputs)
         training.train_once(
             self._feature_files(), self._stepper, say, functools.partial(progress, "Training")
         )
@@ -102,10 +109,12 @@ class ChargedStage(TrainingStage):
         training = self.training(inputs)
         stored, entry = training.checked_folder(), training.stored_entry()
         assert entry is not None
-        state = Checkpoint(stored / CHECKPOINT).state()
+        state = Checkpoint(stored / CHECKPOINT).kept()[1]
+        setup = self.setup(stored, inputs["public"].folder)
+        if entry["format"] == 1 and self.learner().file and setup.network().changes_its_weights:
+            raise UserError(LEAKED)
         self._save(folder, stored, state, charged_claim(entry, self.delta))
         if self.holdout:
-            setup = self.setup(stored, inputs["public"].folder)
             score_holdout(self, inputs, training, setup.release(state), setup.split, folder)
 
     def found_finished(self) -> None:
@@ -115,9 +124,14 @@ class ChargedStage(TrainingStage):
         setup, private, features = self._prepared(folder)
         return setup.whole_run(private, features, cost)
 
-    def warn(self, training: Training) -> None:
+    def _look_before_paying(self, training: Training, inputs: Inputs) -> None:
+        featurizer = Featurizer.load(self.clone(ExtractFeatures).folder(), self.device)
+        self.rehearse(training, PublicData.load(inputs["public"].folder), featurizer, fully=False)
         if self.private and (self.public or self.test):
             say(f"Note: {UNPROTECTED}")
+        folder = inputs["private"].folder
+        for doubt in self.doubts(training, PrivateData.stored_counts(folder), PrivateData.load(folder).y):
+            say(f"Warning: {doubt}")
 
     def training(self, inputs: Inputs) -> Training:
         return self.stored_spending(inputs["private"].folder, inputs["public"].folder)
@@ -128,14 +142,7 @@ class TrainDPSGD(DpsgdFlags, ChargedStage):
 
 
 class TrainFederated(FederatedFlags, ChargedStage):
-    def warn(self, training: Training) -> None:
-        super().warn(training)
-        if self.descent().made_up:
-            say("Note: made-up clients have their own ledger. No other total or budget counts this run.")
-        elif warning := misstated_clients(
-            PrivateData.stored_counts(self.inputs()["private"].folder)[1], self.descent().expected_clients
-        ):
-            say(f"Warning: {warning}")
+    pass
 
 
 class TrainPlainFederated(FederatedFlags, TrainingStage):
@@ -151,8 +158,11 @@ class TrainPlainFederated(FederatedFlags, TrainingStage):
         # Beside the scratch folder, which a rerun empties.
         checkpoint = Checkpoint(folder.with_suffix(".checkpoint"))
         setup, private, features = self._prepared(inputs["features"].folder)
+        stepper = setup.stepper(private, features, 0)
+        if checkpoint.load() is None:
+            checkpoint.save(0, stepper.state())
         checkpoint.run(
-            setup.stepper(private, features, 0),
+            stepper,
             self.rounds,
             functools.partial(NoiseSource.for_run, self.insecure_noise_seed, self.draw),
             functools.partial(progress, "Training"),
@@ -160,7 +170,7 @@ class TrainPlainFederated(FederatedFlags, TrainingStage):
         self._save(
             folder,
             inputs["features"].folder,
-            checkpoint.state(),
+            checkpoint.kept()[1],
             unprotected_claim(Federated.method, self.charged_settings()),
         )
         checkpoint.path.unlink()

@@ -1,10 +1,13 @@
 """`luigi --module faults` is the product with the fault in $FAULT planted at the place in $FAULT_AT."""
 
+import json
 import multiprocessing
 import os
 import signal
 import time
 from pathlib import Path
+
+from luigi.rpc import RemoteScheduler
 
 import tasks  # noqa: F401
 from models.ensemble import Ensemble
@@ -53,6 +56,14 @@ def entry_is_written(path):
     return any(b'"kind": "entry"' in record.read_bytes() for record in path.parent.glob("0*.json"))
 
 
+def log_request(self, url, data, *args, original=RemoteScheduler._request, **kwargs):
+    with Path(os.environ["SENT_LOG"]).open("a") as log:
+        print(json.dumps(data), file=log)
+    return original(self, url, data, *args, **kwargs)
+
+
+if "SENT_LOG" in os.environ:
+    RemoteScheduler._request = log_request
 scratch.STALLED_SECONDS = 2
 if FAULT == "none":
     pass
@@ -60,6 +71,8 @@ elif FAULT == "spawn":
     multiprocessing.set_start_method("spawn", force=True)
 elif PLACE in ("before", "after_in_child", "after_in_parent"):
     os.register_at_fork(**{PLACE: strike})
+elif PLACE == "scheduling":
+    plant(TrainTeacherBatch, "upstream", lambda self: True)
 elif PLACE == "teacher":
     plant(Ensemble, "ballot", lambda self, teacher, x, y: teacher == 11)
 elif PLACE == "after-teachers":

@@ -20,7 +20,8 @@ from pipeline.aggregation.planning import plan_mechanism
 from pipeline.aggregation.request import MechanismRequest, Sizes
 from pipeline.errors import UserError
 from pipeline.ledger.ledger import Ledger
-from pipeline.ledger.shelf import DataIdentity, Shelf
+from pipeline.ledger.recognition import DataIdentity
+from pipeline.ledger.shelf import Shelf
 
 MNIST = Sizes(nb_teachers=250, nb_classes=10, pool_rows=9000)
 LABELS = "LabelPublicData"

@@ -127,6 +127,24 @@ def test_a_refused_run_ends_every_worker_and_charges_nothing(space, worker):
     assert not space.entries()
 
 
+@pytest.mark.parametrize(
+    ("fault", "place", "secret"),
+    [
+        ("none", "", "Private-Cell"),
+        ("raise", "teacher", "planted fault"),
+        ("raise", "scheduling", "planted fault"),
+    ],
+)
+def test_luigid_never_hears_why_a_task_failed(clinic, luigid, fault, place, secret):
+    clinic.table.loc[7, "diagnosis"] = secret if fault == "none" else "Well"
+    clinic.table.to_csv("patients.csv", index=False)
+    environment = {"FAULT": fault, "FAULT_AT": place, "SENT_LOG": "sent.log"}
+    status, output = clinic.command(module="faults", env=environment, scheduler_url=luigid, workers=1)
+    sent = Path("sent.log").read_text()
+    assert (status, secret in output) == (1, True), output
+    assert ("only the worker's own terminal" in sent, secret in sent) == (True, False)
+
+
 def test_a_claim_waits_for_a_live_holder_however_long_it_takes(tmp_path, monkeypatch):
     monkeypatch.setattr(scratch, "PULSE_SECONDS", 0.02)
     monkeypatch.setattr(scratch, "STALLED_SECONDS", 0.5)

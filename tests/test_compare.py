@@ -42,7 +42,7 @@ def test_the_grid_states_its_cost_shares_stages_and_keeps_the_baseline_private(g
 
     before = files_in(grid.folder / "data/ledgers")
     status, again = grid.command("Compare", methods="DP-SGD", nb_teachers=None, epsilons="1")
-    assert (status, "DP-SGD  0.99" in again) == (0, True), again
+    assert (status, "DP-SGD  1.000" in again) == (0, True), again
     assert files_in(grid.folder / "data/ledgers") == before
 
 

@@ -1,9 +1,11 @@
+import contextlib
 import functools
 import hashlib
 import http.server
 import json
 import pickle
 import threading
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ import pytest
 from scipy.io import savemat
 from support import SHARED, digits, needs_shared, write_idx, write_split
 
-from pipeline.datasets import DataSettings, glyphs, official, open_source
+from pipeline.datasets import DataSettings, adult, glyphs, official, open_source
 from pipeline.errors import UserError
 
 
@@ -105,6 +107,28 @@ def test_a_failed_download_says_which_files_to_put_where(space, mirror, capsys):
     assert all(name in message for name in names)
     assert str(space.folder / "fresh/mnist") in message
     assert not list((space.folder / "fresh/mnist").iterdir())
+
+
+@pytest.mark.parametrize("is_official", [True, False])
+def test_adult_is_unpacked_only_if_its_checksums_match(tmp_path, mirror, monkeypatch, is_official):
+    with zipfile.ZipFile(mirror / "adult.zip", "w") as archive:
+        for name in adult.SHA256:
+            archive.writestr(name, name + "!" * (not is_official))
+            monkeypatch.setitem(adult.SHA256, name, hashlib.sha256(name.encode()).hexdigest())
+    from torchvision.datasets import MNIST
+
+    monkeypatch.setattr(adult.Adult, "url", f"{MNIST.mirrors[0]}adult.zip")
+    with contextlib.nullcontext() if is_official else pytest.raises(UserError, match="checksum"):
+        source(tmp_path / "fresh", "adult").fetch()
+    assert (
+        sorted(path.read_text() for path in tmp_path.glob("fresh/adult/*")) == [*adult.SHA256] * is_official
+    )
+
+
+@needs_shared
+def test_adults_checksums_are_those_of_the_real_files():
+    for name, digest in adult.SHA256.items():
+        assert hashlib.sha256((SHARED / "data/adult" / name).read_bytes()).hexdigest() == digest
 
 
 @needs_shared
@@ -219,7 +243,7 @@ def test_adult_gives_the_same_release_built_in_and_through_csv_files(space):
 
 
 @pytest.mark.parametrize(("split", "scored"), [("hard", 500), ("validation", 400)])
-def test_other_splits_take_the_pool_from_the_training_rows_and_have_their_own_ledger(
+def test_other_splits_take_the_pool_from_the_training_rows_and_share_one_ledger(
     space, monkeypatch, split, scored
 ):
     monkeypatch.setattr(official, "VALIDATION_ROWS", 400)
@@ -230,6 +254,6 @@ def test_other_splits_take_the_pool_from_the_training_rows_and_have_their_own_le
     np.testing.assert_array_equal(np.concatenate([public.pool, held_out, private.x]), space.x)
 
     assert space.report(split=split)["test_rows"] == scored
-    assert [ledger.name for ledger in space.folder.glob("data/ledgers/[!.]*")] == [f"mnist-{split}"]
+    assert [ledger.name for ledger in space.folder.glob("data/ledgers/[!.]*")] == ["mnist"]
     with pytest.raises(UserError, match="only 2,000 training rows"):
         source(space.folder / "data", split=split, stdnt_share=2000).load_public()

@@ -85,7 +85,8 @@ def ballots(ensemble, shards):
 
 
 def state_of(trained, teacher):
-    return {name: values[teacher].detach() for name, values in (trained.weights | trained.buffers).items()}
+    state = trained.weights | trained.buffers
+    return {name.removeprefix("inner."): values[teacher].detach() for name, values in state.items()}
 
 
 @pytest.mark.parametrize("teacher", ["cnn", "own.py:normalised"])

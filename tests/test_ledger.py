@@ -11,7 +11,8 @@ from pipeline.drawing import Drawing
 from pipeline.errors import UserError
 from pipeline.files import write_durably
 from pipeline.ledger.journal import DamagedLedger
-from pipeline.ledger.shelf import DataIdentity, Shelf
+from pipeline.ledger.recognition import DataIdentity
+from pipeline.ledger.shelf import Shelf
 
 DATA = DataIdentity(digest="1", name="patients")
 

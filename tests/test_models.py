@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import kneighbors_graph
 from support import digits
 
-from models import graph, load_release, neighbours, spreading
+from models import graph, neighbours, spreading
 from models.ensemble import Ensemble, teacher_batches
 from models.features import IMAGE_FEATURES, PublicFeatures, unit_rows
 from models.features.gradients import deskew
@@ -15,7 +15,7 @@ from models.features.whitening import steadying, whitening
 from models.learner import Learner
 from models.learners import LEARNERS
 from models.pool import Pool
-from models.release import Release, save_release
+from models.release import Release, read_release, save_release
 from models.rows import Rows
 from models.selection import SELECTIONS
 from models.settings import StudentSettings, TeacherSettings
@@ -243,7 +243,7 @@ def test_every_built_in_student_predicts_the_same_after_saving(tmp_path, name, p
     )
     with Artifact(tmp_path / "release", "key").building(tmp_path / "scratch") as folder:
         save_release(folder, Release(tuple("abcd"), public.featurizer, model))
-    probabilities = load_release(tmp_path / "release").predict_proba(x)
+    probabilities = read_release(tmp_path / "release", trust_code=False, device="cpu").predict_proba(x)
     np.testing.assert_allclose(probabilities, model.probabilities(rows), atol=1e-4)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
     assert probabilities[:, 2].max() <= (1e-3 if name == "cnn" else 0)

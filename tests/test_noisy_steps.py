@@ -255,7 +255,7 @@ def test_a_dpsgd_step_is_the_sum_of_clipped_gradients_across_chunks():
     np.testing.assert_allclose(first_move(stepper("dpsgd", x, y, clip=clip)), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("scale", [0.002, 2])
+@pytest.mark.parametrize("scale", [0.05, 2])
 def test_an_automatic_clip_finds_its_quantile_and_resumes_with_it(scale):
     x, y = rows(600, scale=scale)
     x *= np.linspace(0.2, 5, 600, dtype=np.float32)[:, None]

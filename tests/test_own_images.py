@@ -59,7 +59,7 @@ def test_arrays(clinic, form):
         ({"x": np.ones((9, 8, 8))}, "no array 'y'"),
         ({"x": np.ones((9, 8, 8)), "y": np.eye(9)}, "one value for each"),
         ({"x": np.ones((9, 8, 8)), "y": np.zeros(9, dtype=object)}, "numbers or strings only"),
-        ({"x": np.full((9, 8, 8), 200.0), "y": np.zeros(9)}, "Scale both the same way"),
+        ({"x": np.full((9, 8, 8), 200.5), "y": np.zeros(9)}, "Scale both the same way"),
         ({"x": np.ones((9, 8, 8, 7)), "y": np.zeros(9)}, "channels"),
     ],
 )

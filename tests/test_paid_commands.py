@@ -113,10 +113,10 @@ def test_format_1_keys_are_still_found(task, flags, keys, tmp_path, monkeypatch)
     np.savez("private.npz", x=pixels[:60], y=np.arange(60) % 2)
     np.savez("public.npz", x=pixels[60:] // 2)
     run = getattr(tasks, task)(**flags)
-    if not run.states_mechanism():
-        monkeypatch.setattr(release, "was_paid_for", lambda flags: True)
-    public = run.source().load_public()
-    data = run.identity_of(run.source().load_private(public).digest())
+    monkeypatch.setattr(release, "was_paid_for", lambda flags: True)
+    source = run.source(former_reader=True)
+    public = source.load_public()
+    data = run.identity_of(source.load_private(public).digest(), None)
     assert run.spending_on(data, public, public.pool_digest()).keys() == keys
 
 

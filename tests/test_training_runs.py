@@ -171,7 +171,13 @@ def held_out_clients_leave_no_trace_in_the_release(space):
 
 
 def start_again_without_the_checkpoint(patch):
+    def run(original, self, stepper, *rest):
+        if self.load() is None:
+            self.save(0, stepper.state())
+        original(self, stepper, *rest)
+
     patch.setattr(charging.Training, "checked_folder", lambda self: next(self.ledger.folder.glob("runs/*")))
+    wrap(patch, checkpoints.Checkpoint, "run", run)
 
 
 @rule(start_again_without_the_checkpoint)
@@ -266,7 +272,8 @@ def test_one_ledger_composes_all_three_methods_under_one_budget(clinic, capsys):
 
 
 @pytest.mark.parametrize(
-    ("model", "least"), [("linear", 0.85), ("mlp", 0.85), ("cnn", 0.2), ("own.py:grouped", 0.2)]
+    ("model", "least"),
+    [("linear", 0.85), ("mlp", 0.85), ("cnn", 0.2), ("own.py:grouped", 0.2), ("own.py:line_by_line", 0.2)],
 )
 def test_each_model_learns_and_its_release_predicts_as_it_was_scored(space, model, least):
     (space.folder / "own.py").write_text(MODELS)
@@ -284,7 +291,6 @@ def test_each_model_learns_and_its_release_predicts_as_it_was_scored(space, mode
         ("RunDPSGD", "batch_norm", "GroupNorm"),
         ("RunFederated", "batch_norm", "GroupNorm"),
         ("RunDPSGD", "Centring", "mixes the rows"),
-        ("RunDPSGD", "line_by_line", "first axis"),
         ("RunDPSGD", "estimator", "must return a torch module"),
     ],
 )

@@ -22,13 +22,13 @@ class Clipping:
     noise_multiplier: float
 
     def __post_init__(self) -> None:
-        self._is_auto = self.settings.clip == AUTO
-        self.clip = FIRST_CLIP if self._is_auto else float(self.settings.clip)
+        self.is_auto = self.settings.clip == AUTO
+        self.clip = FIRST_CLIP if self.is_auto else float(self.settings.clip)
         self._marks = np.zeros(2)
 
     @property
     def deviation(self) -> float:
-        return self.noise_multiplier * self.clip / math.sqrt(1 - COUNT_SHARE * self._is_auto)
+        return self.noise_multiplier * self.clip / math.sqrt(1 - COUNT_SHARE * self.is_auto)
 
     def mark(self, lengths: np.ndarray) -> None:
         within = np.count_nonzero(lengths <= self.clip)
@@ -37,7 +37,7 @@ class Clipping:
     def follow(self, noise: NoiseSource) -> None:
         """Ends a step."""
         marks, self._marks = self._marks, np.zeros(2)
-        if self._is_auto:
+        if self.is_auto:
             deviation, quantile = self.noise_multiplier / math.sqrt(COUNT_SHARE), self.settings.clip_quantile
             within, over = marks + noise.gaussian(deviation, (2,))
             # The count is noisy too, so a step that may have heard from few barely moves the clip.
@@ -45,7 +45,7 @@ class Clipping:
             self.clip = float(np.clip(self.clip * math.exp(-SPEED * np.clip(excess, -1, 1)), *CLIP_RANGE))
 
     def state(self) -> State:
-        return {"clip": np.array([self.clip])} if self._is_auto else {}
+        return {"clip": np.array([self.clip])} if self.is_auto else {}
 
     def restore(self, state: State) -> None:
         self.clip, self._marks = float(state.get("clip", [self.clip])[0]), np.zeros(2)

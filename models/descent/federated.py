@@ -1,5 +1,6 @@
 """Federated averaging (McMahan et al. 2017), and its private form (2018), simulated on one machine."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ import torch
 from models.descent.clipping import Clipping
 from models.descent.network import Network
 from models.descent.settings import Federated
+from models.learners.snapshot import unchanged
 from pipeline.noise import NoiseSource
 from pipeline.training.checkpoints import State
 from pipeline.training.clients import HISTORY, Clients
@@ -94,8 +96,21 @@ class FederatedStepper:
 
     def _update(self, rows: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
         """What local SGD on one client's rows does to the weights, which are then put back."""
-        network, settings = self.network, self.settings
+        network = self.network
         start = network.weights.clone()
+        if not self.settings.model.file:
+            self._train(rows, rng)
+            update = network.weights - start
+            network.weights.copy_(start)
+            return update
+        # The run is paid for, so a client that fails counts for nothing, and stops nothing.
+        with unchanged(network.model), contextlib.suppress(Exception):
+            self._train(rows, rng)
+            return torch.cat([weights.detach().reshape(-1) for weights in self._learned]) - start
+        return torch.zeros_like(start)
+
+    def _train(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+        network, settings = self.network, self.settings
         network.model.train()
         for _ in range(settings.local_epochs if len(rows) else 0):
             order = rng.permutation(rows)
@@ -107,6 +122,3 @@ class FederatedStepper:
                 gradients = torch.autograd.grad(network.loss(x, y), self._learned, materialize_grads=True)
                 for weights, gradient in zip(self._learned, gradients, strict=True):
                     weights.data.sub_(gradient, alpha=settings.learning_rate / len(y))
-        update = network.weights - start
-        network.weights.copy_(start)
-        return update

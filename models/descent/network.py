@@ -11,10 +11,13 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from models.device import as_input, resolve_device, scaled
-from models.features import Featurizer, in_chunks
+from models.features import in_chunks
 from models.learner import Learner
 from models.learners import NETWORK_TRAINING, Exported
 from models.learners.networks import PREDICT_ROWS, Untrained, class_scores, seeded
+from models.learners.own_file import explained
+from models.learners.probing import changes_weights, mixes_rows
+from models.learners.snapshot import unchanged
 from models.rows import Rows
 from pipeline.errors import UserError
 from pipeline.noise import NoiseSource
@@ -27,14 +30,14 @@ class Network:
     made: Untrained
     learner: Learner
     weights: torch.Tensor  # the model's parameters are views of it
+    sample: Rows
 
     @classmethod
-    def of(cls, learner: Learner, featurizer: Featurizer, nb_classes: int, seed: int, device: str) -> Self:
-        """Made and checked on made-up rows, so that nothing here depends on the private ones."""
-        encoding, rng = featurizer.encoding, np.random.default_rng(seed)
-        kind = np.uint8 if encoding.kind == "images" else np.float32
-        rows = Rows(rng.integers(256, size=(4, *encoding.shape)).astype(kind), featurizer)
-        made = learner.load().untrained(rows, learner.context(nb_classes, rng, device))
+    def of(cls, learner: Learner, sample: Rows, nb_classes: int, seed: int, device: str) -> Self:
+        """Made and checked on `sample`, a few rows that are not private."""
+        rng = np.random.default_rng(seed)
+        rng.integers(256, size=(4, *sample.x.shape[1:]))  # stored runs' frozen weights come from what follows
+        made = learner.load().untrained(sample, learner.context(nb_classes, rng, device))
         if made is None:
             raise UserError(
                 f"--model {learner.name}() must return a torch module, which has gradients to clip."
@@ -52,8 +55,9 @@ class Network:
             raise UserError(f"--model {learner.name}() has no weights to learn.")
         flat = parameters_to_vector(learned).detach()
         vector_to_parameters(flat, learned)
-        network = cls(made, learner, flat)
-        network._check_rows_stay_apart(network.inputs(rows))
+        network = cls(made, learner, flat, sample)
+        if learner.file:
+            network._try_out()
         return network
 
     @property
@@ -63,6 +67,18 @@ class Network:
     @property
     def learned(self) -> list[nn.Parameter]:
         return [weights for weights in self.model.parameters() if weights.requires_grad]
+
+    @property
+    def changes_its_weights(self) -> bool:
+        return changes_weights(self.model, scaled(self.sample_batch()[0]))
+
+    def sample_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.batch(np.array(self.inputs(self.sample)), np.arange(len(self.sample)) % 2)
+
+    def check_can_read(self, x: np.ndarray) -> None:
+        """So that a private row which a user's module fails on stops the run before its charge."""
+        with explained(self.learner.name):
+            self.accuracy(x, np.zeros(len(x), np.int64))
 
     @contextlib.contextmanager
     def stepping(self, rng: np.random.Generator) -> Iterator[None]:
@@ -102,7 +118,8 @@ class Network:
         def best(chunk: np.ndarray) -> np.ndarray:
             return class_scores(self.model(as_input(chunk, self.weights.device))).argmax(dim=1).cpu().numpy()
 
-        return float(np.mean(in_chunks(best, x, PREDICT_ROWS) == y))
+        with unchanged(self.model):
+            return float(np.mean(in_chunks(best, x, PREDICT_ROWS) == y))
 
     def stored_weights(self) -> np.ndarray:
         return self.weights.cpu().numpy().copy()
@@ -114,16 +131,16 @@ class Network:
         self.set_weights(stored)
         return self.made.export()
 
-    @torch.no_grad()
-    def _check_rows_stay_apart(self, x: np.ndarray) -> None:
-        """Clipping bounds a row's influence only if rows do not mix, and nothing else is learned."""
-        before, outputs = [buffer.clone() for buffer in self.model.buffers()], []
-        for rows in ([0, 1], [0, 2]):
-            with seeded(0):
-                outputs.append(self.model.train()(as_input(x[rows], self.weights.device))[0])
-        keeps_statistics = not all(map(torch.equal, before, self.model.buffers()))
-        if keeps_statistics or not torch.allclose(outputs[0], outputs[1], rtol=1e-4, atol=1e-6):
-            raise UserError(
-                f"--model {self.learner.name}() mixes the rows of a batch or keeps statistics of them, as "
-                "BatchNorm does, which would void the guarantee.\nUse GroupNorm or LayerNorm instead."
-            )
+    def _try_out(self) -> None:
+        x, y = self.sample_batch()
+        with explained(self.learner.name):
+            if mixes_rows(self.model, scaled(x)):
+                raise UserError(
+                    f"--model {self.learner.name}() mixes the rows of a batch or keeps statistics of them, "
+                    "as BatchNorm does, but private training shows it each unit alone.\nUse GroupNorm or "
+                    "LayerNorm instead, and batch_first=True in a recurrent or attention layer."
+                )
+            for count in (1, len(y)):
+                with unchanged(self.model), seeded(0):
+                    self.model.train()
+                    torch.autograd.grad(self.loss(x[:count], y[:count]), self.learned, allow_unused=True)

@@ -14,6 +14,7 @@ from models.learners.dense import export_layers
 from models.recalibrating import raw_scores, recalibrated
 from models.release import Release, restored
 from models.rows import Rows
+from models.sample_rows import sample_rows
 from pipeline.accounting.costs import GaussianCost, RunCost, SampledGaussianCost
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.noise import NoiseSource
@@ -81,8 +82,10 @@ class Setup:
         return Recalibrating(steps, last, fit)
 
     def stepper(self, private: PrivateData, features: np.ndarray | None, noise_multiplier: float) -> Stepper:
-        settings, network = self.settings, self._network()
+        settings, network = self.settings, self.network()
         x, y = network.inputs(Rows(private.x, self.featurizer, features)), private.y
+        if settings.model.file:
+            network.check_can_read(x)
         if isinstance(settings, Dpsgd):
             from models.descent.dpsgd import DpsgdStepper
 
@@ -103,7 +106,7 @@ class Setup:
         if isinstance(self.settings, Newton):
             exported = export_layers([weights[:-1]], [weights[-1]])
         else:
-            exported = self._network().exported(weights)
+            exported = self.network().exported(weights)
         model = Fitted(restored(exported, self.featurizer.device), np.arange(size), size)
         if "recalibration" not in state:
             return model
@@ -123,13 +126,12 @@ class Setup:
             private, settings.made_up, len(self.public.classes), settings.held_out_share, settings.seed
         )
 
-    def _network(self) -> "Network":
+    def network(self) -> "Network":
         from models.descent.network import Network
 
         settings, featurizer = self.settings, self.featurizer
-        return Network.of(
-            settings.model, featurizer, len(self.public.classes), settings.seed, featurizer.device
-        )
+        sample = Rows(sample_rows(self.public, 4), featurizer)
+        return Network.of(settings.model, sample, len(self.public.classes), settings.seed, featurizer.device)
 
 
 @dataclass(eq=False)

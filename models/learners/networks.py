@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from models.features import in_chunks
 from models.learners import Context, Exported, Probabilities
 from models.learners.course import Course, picked
 from models.learners.dense import from_scores
+from models.learners.probing import Scores, output_kind
 from pipeline.errors import UserError
 
 PREDICT_ROWS = 250
@@ -37,16 +38,6 @@ class Untrained:
     training: dict[str, Any]
     export: Callable[[], Exported]  # with whatever weights it has by then
 
-    def checked(self, x: np.ndarray, nb_classes: int) -> Self:
-        with torch.no_grad():  # also gives lazy layers their sizes
-            shape = tuple(self.model.cpu().eval()(as_input(x[:2], torch.device("cpu"))).shape[1:])
-        if shape != (nb_classes,) and (shape, nb_classes) not in (((1,), 2), ((), 2)):
-            raise UserError(
-                f"The torch module gives scores of shape {shape} for a row, "
-                f"but there are {nb_classes} classes."
-            )
-        return self
-
     def train(self, x: np.ndarray, y: np.ndarray, context: Context) -> nn.Module:
         device, course = resolve_device(context.device), Course.drawn(len(x), self.training, context.rng)
         model = self.model.to(device).train()
@@ -59,6 +50,18 @@ class Untrained:
             nn.functional.cross_entropy(scores, labels[batch[:, 0]]).backward()
             optimiser.step()
         return model
+
+
+def checked_scores(model: nn.Module, x: np.ndarray, nb_classes: int) -> Scores:
+    """Of a user's module, given two rows."""
+    batch = as_input(x, torch.device("cpu"))
+    with torch.no_grad():  # also gives lazy layers their sizes
+        shape = tuple(model.cpu().eval()(batch).shape[1:])
+    if shape != (nb_classes,) and (shape, nb_classes) not in (((1,), 2), ((), 2)):
+        raise UserError(
+            f"The torch module gives scores of shape {shape} for a row, but there are {nb_classes} classes."
+        )
+    return Scores(model, output_kind(model, batch))
 
 
 def class_scores(output: torch.Tensor) -> torch.Tensor:

@@ -14,32 +14,32 @@ import numpy as np
 
 from models.learners import NETWORK_TRAINING, Context, Exported, Probabilities, Trained
 from models.learners.dense import from_scores
+from models.learners.snapshot import USER_MODULE, unchanged
 from models.rows import Rows
 from pipeline.errors import UserError
 
 if TYPE_CHECKING:
     from models.learners.networks import Untrained
 
-# Fixed names: the user's may clash with a package (models.py), and a path must not reach a release.
-MODULE, SOURCE_FILE, PICKLE_FILE = "pate_user_model", "student_source.py", "student.pickle"
+SOURCE_FILE, PICKLE_FILE = "student_source.py", "student.pickle"
 
 
 def untrained(rows: Rows, context: Context) -> "Untrained | None":
     """None if the factory makes an estimator."""
-    with _explained(context.factory):
+    with explained(context.factory):
         model, settings, training = _make(rows, context)
         return _checked_network(model, settings, training, rows, context) if _is_network(model) else None
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
-    with _explained(context.factory):
+    with explained(context.factory):
         model, settings, training = _make(rows, context)
         if _is_network(model):
             from models.learners import networks
 
             made = _checked_network(model, settings, training, rows, context)
             probabilities = networks.predictor(made.train(rows.for_network, y, context), context.device)
-            return Trained(_explaining(probabilities, context.factory), made.export)
+            return Trained(_guarded(probabilities, model, context.factory), made.export)
         if training:
             raise UserError(
                 f"{context.factory}() has no parameter {next(iter(training))!r}. Check the parameters given."
@@ -49,42 +49,42 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
         _fit_estimator(model, rows.features, renumbered, context)
 
     def export() -> Exported:
-        with _explained(context.factory):
+        with explained(context.factory):
             files = {SOURCE_FILE: context.source, PICKLE_FILE: pickle.dumps(model, protocol=5)}
         return Exported("own-file", {"present": present}, settings, files)
 
     return Trained(
-        _explaining(_estimator_predictor(model, present, context.nb_classes), context.factory), export
+        _guarded(_estimator_predictor(model, present, context.nb_classes), model, context.factory), export
     )
 
 
 def restore(exported: Exported, device: str = "auto") -> Probabilities:
     """Runs the release's code. The caller has the user's consent."""
     settings = exported.settings
-    with _explained(settings["factory"]):
+    with explained(settings["factory"]):
         factory = _load_factory(exported.files[SOURCE_FILE], settings["factory"])
         if PICKLE_FILE in exported.files:
             model = pickle.loads(exported.files[PICKLE_FILE])
             probabilities = _estimator_predictor(model, exported.tensors["present"], settings["nb_classes"])
         else:
             from models.learners import networks
+            from models.learners.probing import Scores
 
-            probabilities = networks.predictor(
-                networks.load_weights(factory(**settings["arguments"]), exported.tensors), device
-            )
-    return _explaining(probabilities, settings["factory"])
+            model = networks.load_weights(factory(**settings["arguments"]), exported.tensors)
+            probabilities = networks.predictor(Scores(model, settings.get("output", "scores")), device)
+    return _guarded(probabilities, model, settings["factory"])
 
 
 def run_file(source: bytes, factory: str) -> None:
-    with _explained(factory):
+    with explained(factory):
         _load_factory(source, factory)
 
 
 def _make(rows: Rows, context: Context) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """A fresh model, what would make it again, and the parameters left for a training loop."""
-    _seed_globals(context.seed())
+    seed_globals(context.seed())
     factory = _load_factory(context.source, context.factory)
-    _seed_globals(context.seed())  # again, since the file may have imported torch or set a seed
+    seed_globals(context.seed())  # again, since the file may have imported torch or set a seed
     arguments, training = _split_arguments(factory, rows, context)
     settings = {"factory": context.factory, "arguments": arguments, "nb_classes": context.nb_classes}
     return factory(**arguments), settings, training
@@ -93,18 +93,21 @@ def _make(rows: Rows, context: Context) -> tuple[Any, dict[str, Any], dict[str, 
 def _checked_network(
     model: Any, settings: dict[str, Any], training: dict[str, Any], rows: Rows, context: Context
 ) -> "Untrained":
-    from models.learners.networks import Untrained, weights_of
+    from models.learners.networks import Untrained, checked_scores, weights_of
+
+    scores = checked_scores(model, rows[:2].for_network, context.nb_classes)
 
     def export() -> Exported:
-        return Exported("own-file", weights_of(model), settings, {SOURCE_FILE: context.source})
+        with explained(context.factory):
+            how = {**settings, "output": scores.output}
+            return Exported("own-file", weights_of(model), how, {SOURCE_FILE: context.source})
 
-    made = Untrained(model, {**NETWORK_TRAINING, **training}, export)
-    return made.checked(rows[:2].for_network, context.nb_classes)
+    return Untrained(scores, {**NETWORK_TRAINING, **training}, export)
 
 
 def _load_factory(source: bytes, name: str) -> Any:
     """Runs the file afresh for each model, so that nothing at its top level carries over between teachers."""
-    module = sys.modules[MODULE] = types.ModuleType(MODULE)
+    module = sys.modules[USER_MODULE] = types.ModuleType(USER_MODULE)
     exec(compile(source, SOURCE_FILE, "exec"), vars(module))
     if not callable(getattr(module, name, None)):
         raise UserError(
@@ -172,7 +175,7 @@ def _estimator_predictor(model: Any, present: np.ndarray, nb_classes: int) -> Pr
     return probabilities
 
 
-def _seed_globals(seed: int) -> None:
+def seed_globals(seed: int) -> None:
     """The global generators, which an estimator with no seed of its own draws on."""
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
@@ -180,12 +183,18 @@ def _seed_globals(seed: int) -> None:
         sys.modules["torch"].manual_seed(seed)
 
 
-def _explaining(probabilities: Probabilities, factory: str) -> Probabilities:
-    return _explained(factory)(probabilities)
+def _guarded(probabilities: Probabilities, model: Any, factory: str) -> Probabilities:
+    """The model is left as it was, so that the rows of one call change no other's."""
+
+    def guarded(rows: Rows) -> np.ndarray:
+        with explained(factory), unchanged(model):
+            return probabilities(rows)
+
+    return guarded
 
 
 @contextlib.contextmanager
-def _explained(factory: str) -> Iterator[None]:
+def explained(factory: str) -> Iterator[None]:
     try:
         yield
     except UserError:

@@ -1,6 +1,9 @@
 """The Adult census table, from UCI's two files. It goes through the same reader as a user's table."""
 
+import hashlib
 import itertools
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +27,11 @@ HEADER = (
     *("race", "sex", "capital-gain", "capital-loss", "hours-per-week", "native-country", "income"),
 )
 ROLES = Roles(label="income")
+SHA256 = {
+    "adult.data": "5b00264637dbfec36bdeaab5676b0b309ff9eb788d63554ca0a249491c86603d",
+    "adult.test": "a2a9044bc167a35b2361efbabec64e89d69ce82d9790d2980119aac5fd7e9c05",
+}
+MAX_FILE_BYTES = 10_000_000
 
 
 class Adult(Official):
@@ -31,7 +39,7 @@ class Adult(Official):
     classes = ("<=50K", ">50K")
     default_pool_rows = 4999
     other_folders = ("",)
-    url = "https://archive.ics.uci.edu/ml/machine-learning-databases/adult/"
+    url = "https://archive.ics.uci.edu/static/public/2/adult.zip"
 
     @property
     def kind(self) -> Kind:
@@ -40,8 +48,16 @@ class Adult(Official):
     def download(self, scratch: str) -> None:
         from torchvision.datasets.utils import download_url
 
-        for name in self.private_files + self.public_files:
-            download_url(self.url + name, scratch)
+        download_url(self.url, scratch, "adult.zip")
+        for name, digest in SHA256.items():
+            try:
+                with zipfile.ZipFile(Path(scratch, "adult.zip")) as archive, archive.open(name) as file:
+                    content = file.read(MAX_FILE_BYTES)
+            except (zipfile.BadZipFile, zlib.error, KeyError) as error:
+                raise RuntimeError(f"the archive has no readable {name}") from error
+            if hashlib.sha256(content).hexdigest() != digest:
+                raise RuntimeError(f"{name} does not have the official file's checksum")
+            Path(scratch, name).write_bytes(content)
 
     def encoding(self, files: tuple[str, ...], pool_rows: int | None) -> Encoding:
         return _table(self.paths(files)[0], pool_rows).infer(ROLES)

@@ -1,5 +1,6 @@
 """The two sides of a data set, and what a source of data must provide."""
 
+import functools
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -10,17 +11,25 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from pipeline.datasets.settings import DataSettings
-from pipeline.digests import digest_array, digest_json
+from pipeline.digests import digest_array, digest_file, digest_json
 from pipeline.files import read_array, read_json, write_json
+from pipeline.ledger.people import People
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.options import fold_value
 
 Announce = Callable[[str], None]
+PRIVATE_ARRAYS, PEOPLE_FILE = ("x", "y", "row_hashes", "unit_hashes"), "people.safetensors"
 
 
 def hash_rows(x: np.ndarray, *more: Sequence[bytes]) -> np.ndarray:
     parts = zip((row.tobytes() for row in x), *more, strict=True)
     return np.fromiter((hashlib.sha256(b"".join(part)).digest() for part in parts), dtype="S32", count=len(x))
+
+
+@functools.lru_cache(maxsize=8)
+def _people_in(path: Path, _content: str) -> Callable[[], People]:
+    """One function for each file, so that what is learned of it can be cached."""
+    return lambda: People.from_bytes(path.read_bytes())
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +38,7 @@ class PrivateData:
     y: np.ndarray = field(repr=False)  # indices into the public class list
     row_hashes: np.ndarray = field(repr=False)
     unit_hashes: np.ndarray = field(repr=False)  # of each row's unit id or, with no ids, of the row
+    people: People | None = field(default=None, repr=False)  # of a user's file, until it is saved
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray, units: Sequence[str] | None = None) -> Self:
@@ -41,13 +51,21 @@ class PrivateData:
         return cls(x, labels, hash_rows(x, label_bytes, ids), hash_rows(x[:, :0], ids))
 
     def only(self, kept: np.ndarray) -> "PrivateData":
-        return self if kept.all() else PrivateData(*(array[kept] for array in vars(self).values()))
+        if kept.all():
+            return self
+        return PrivateData(self.x[kept], self.y[kept], self.row_hashes[kept], self.unit_hashes[kept])
+
+    def counts(self) -> tuple[int, int]:
+        """Rows and units. They are private: only the terminal may show them."""
+        return len(self.y), len(np.unique(self.unit_hashes))
 
     def save(self, folder: Path) -> None:
-        for name, array in vars(self).items():
-            np.save(folder / f"{name}.npy", array)
-        units = len(np.unique(self.unit_hashes))
-        write_json(folder / "private.json", {"digest": self.digest(), "rows": len(self.y), "units": units})
+        for name in PRIVATE_ARRAYS:
+            np.save(folder / f"{name}.npy", getattr(self, name))
+        if self.people:
+            (folder / PEOPLE_FILE).write_bytes(self.people.to_bytes())
+        rows, units = self.counts()
+        write_json(folder / "private.json", {"digest": self.digest(), "rows": rows, "units": units})
 
     def digest(self) -> str:
         """Identifies the rows, whatever their order and whatever file they came from."""
@@ -55,7 +73,13 @@ class PrivateData:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(*(read_array(folder / f"{name}.npy") for name in ("x", "y", "row_hashes", "unit_hashes")))
+        x, y, row_hashes, unit_hashes = (read_array(folder / f"{name}.npy") for name in PRIVATE_ARRAYS)
+        return cls(x, y, row_hashes, unit_hashes)
+
+    @staticmethod
+    def stored_people(folder: Path) -> Callable[[], People] | None:
+        path = folder / PEOPLE_FILE
+        return _people_in(path, digest_file(path)) if path.exists() else None
 
     @staticmethod
     def stored_digest(folder: Path) -> str:
@@ -63,7 +87,6 @@ class PrivateData:
 
     @staticmethod
     def stored_counts(folder: Path) -> tuple[int, int]:
-        """Rows and units. They are private: only the terminal may show them."""
         stored = read_json(folder / "private.json")
         return stored["rows"], stored["units"]
 
@@ -129,6 +152,11 @@ class Source(ABC):
     @property
     def name(self) -> str:
         return self.settings.dataset or "glyphs"
+
+    @property
+    def ledger_names(self) -> tuple[str, ...]:
+        """The name for its ledger, then any that format 1 gave to the same people."""
+        return (self.name,)
 
     @property
     def kind(self) -> Kind:

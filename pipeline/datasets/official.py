@@ -42,8 +42,11 @@ class Official(Source):
 
     @property
     def name(self) -> str:
-        """A split that publishes training rows must not share a ledger with one that protects them."""
         return super().name if self.settings.split == "paper" else f"{super().name}-{self.settings.split}"
+
+    @property
+    def ledger_names(self) -> tuple[str, ...]:
+        return super().name, f"{super().name}-hard", f"{super().name}-validation"
 
     def load_public(self, announce: Announce = print) -> PublicData:
         split, share = self.settings.split, self._pool_rows

@@ -5,14 +5,15 @@ import numpy as np
 from pipeline.datasets.base import hash_rows
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
-from pipeline.reading.options import fold_value
+from pipeline.reading.options import Roles
+from pipeline.reading.units import unit_id
 
 UNPROTECTED = "and its rows get no protection"
 
 
-def check_units_apart(flag: str, others: Loaded, private_ids: set[str]) -> None:
+def check_units_apart(flag: str, others: Loaded, private_ids: set[str], roles: Roles) -> None:
     for row, text in enumerate(others.units or ()):
-        if fold_value(text) in private_ids:
+        if unit_id(text, roles) in private_ids:
             raise UserError(
                 f"{flag} shares unit ids with the private data ({text.strip()!r} in {others.place(row)}), "
                 f"{UNPROTECTED}.\nRemove those people from one of the two files."

@@ -11,11 +11,13 @@ from pipeline.datasets.overlap import check_rows_apart, check_units_apart, sorte
 from pipeline.datasets.settings import MAX_POOL_ROWS, NO_CLASSES, DataSettings, OwnFiles
 from pipeline.digests import digest_file
 from pipeline.errors import UserError
+from pipeline.ledger.people import People
 from pipeline.reading.base import Input, Loaded
 from pipeline.reading.classes import UNKNOWN, class_list, classes_in, match_labels
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.inputs import fingerprint, kind_of, open_input
-from pipeline.reading.options import MISSING, fold_value
+from pipeline.reading.options import fold_value
+from pipeline.reading.units import unit_ids
 
 
 class Files(Source):
@@ -112,14 +114,15 @@ class Files(Source):
             rows = public.pool if flag == "--public" else public.test_x
             if units is not None:
                 others = self._open(path).read(public.encoding, files.roles, labelled=False)
-                check_units_apart(flag, others, private_ids)
+                check_units_apart(flag, others, private_ids, files.roles)
             check_rows_apart(f"{flag} {path}", sorted_hashes(rows), private_rows)
 
-        kept = y != UNKNOWN
-        if kept.all():
-            return PrivateData.of(loaded.x, y, units)
-        announce(f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is not among the classes.")
-        return PrivateData.of(loaded.x[kept], y[kept], units and [units[row] for row in np.flatnonzero(kept)])
+        if not (kept := y != UNKNOWN).all():
+            announce(
+                f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is not among the classes."
+            )
+        people = People.of(loaded.x, loaded.marks, files.roles.unit, units)
+        return dataclasses.replace(PrivateData.of(loaded.x, y, units).only(kept), people=people)
 
     def test_cells(self, column: str, public: PublicData) -> list[str] | None:
         files = self.files
@@ -152,7 +155,6 @@ class Files(Source):
         return loaded
 
     def _unit_ids(self, loaded: Loaded) -> list[str] | None:
-        """As text, never as an inferred type. Folding can only join ids, which is the safe side."""
         unit = self.files.roles.unit
         if unit is None:
             return None
@@ -160,10 +162,8 @@ class Files(Source):
             raise UserError(
                 f"{self.files.private} has no column or array {unit!r} to identify units. Check --unit."
             )
-        ids = [fold_value(text) for text in loaded.units]
-        if (blank := next((row for row, text in enumerate(ids) if text in MISSING), None)) is not None:
-            raise UserError(f"The {unit} in {loaded.place(blank)} is blank. Fill it in, or remove the row.")
-        return ids
+        roles = self.files.roles
+        return unit_ids(loaded, roles, may_merge=roles.unit_case is not None or self.files.options.former)
 
     def _check_ignored(self, encoding: Encoding) -> None:
         """A misspelt name would leave the column in use."""

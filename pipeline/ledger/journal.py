@@ -1,5 +1,6 @@
 """A ledger on disk: numbered, write-once JSON records, each chained to the one before by a checksum."""
 
+import contextlib
 import datetime
 import functools
 import json
@@ -13,7 +14,7 @@ from pipeline.errors import UserError
 from pipeline.files import read_json, sync_folder, write_durably
 
 LEDGER_FORMAT = 2
-HEAD = "head.json"
+HEAD, RECORDS = "head.json", "[0-9]" * 6 + ".json"
 
 Record = dict[str, Any]
 
@@ -39,13 +40,21 @@ class Journal:
             return []
         # The head shows that the newest records were not lost. After a crash it may lag by one.
         vouched = self._read(self.folder / HEAD)["records"]
-        present = max((int(path.stem) + 1 for path in self.folder.glob("[0-9]" * 6 + ".json")), default=0)
+        present = max((int(path.stem) + 1 for path in self.folder.glob(RECORDS)), default=0)
         records: list[Record] = []
         for number in range(max(vouched, present)):
             record = self._read(self._path(number))
             if record.get("previous") != (records[-1]["checksum"] if records else None):
                 raise DamagedLedger(self._path(number), "does not follow from the record before it")
             records.append(record)
+        return records
+
+    def salvage(self) -> list[Record]:
+        """The records of a damaged journal that can still be read."""
+        records = []
+        for path in sorted(self.folder.glob(RECORDS)):
+            with contextlib.suppress(UserError):
+                records.append(self._read(path))
         return records
 
     def create(self, opening: Record) -> None:
@@ -77,7 +86,7 @@ class Journal:
             return _unsealed(path, digest_file(path))
         except FileNotFoundError:
             raise DamagedLedger(path, "is missing") from None
-        except (OSError, ValueError, TypeError, KeyError):
+        except (OSError, ValueError, TypeError, KeyError, AttributeError):
             raise DamagedLedger(path, "cannot be read") from None
 
 

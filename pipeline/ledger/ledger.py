@@ -58,6 +58,10 @@ class Ledger:
         return budget is not None
 
     def set_budget(self, budget: Budget) -> None:
+        self._check_can_keep(budget)
+        self.journal.append({"kind": "budget", "budget": dataclasses.asdict(budget)})
+
+    def _check_can_keep(self, budget: Budget) -> None:
         if self.is_void():
             raise UserError(
                 f"The ledger {self.folder} holds a run with seeded noise, so no budget can be kept."
@@ -68,11 +72,12 @@ class Ledger:
                 f"Earlier runs in the ledger {self.folder} already count as {counted} against --budget "
                 f"{budget.epsilon:g}. Nothing is left, so it was not set. Choose a larger one."
             )
-        self.journal.append({"kind": "budget", "budget": dataclasses.asdict(budget)})
 
-    def check_room(self, costs: Sequence[Cost], *, insecure: bool) -> None:
+    def check_room(self, costs: Sequence[Cost], *, insecure: bool, wanted: Budget | None = None) -> None:
         """Refuse what could overrun the budget. Only worst cases count, so a refusal reveals nothing."""
-        budget = self.budget()
+        if wanted and not self.has_budget(wanted):
+            self._check_can_keep(wanted)
+        budget = (self.budget() or wanted) if costs else None
         if budget and insecure:
             raise UserError(f"{SEEDED_UNDER_BUDGET} Leave out --insecure-noise-seed.")
         if budget and not budget.admits([*self.costs(), *costs]):

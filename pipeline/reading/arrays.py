@@ -12,15 +12,16 @@ import numpy as np
 from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded, check_size
 from pipeline.reading.encodings import Encoding, Kind
-from pipeline.reading.options import Roles, fold_name
+from pipeline.reading.marks import picture_mark
+from pipeline.reading.options import ReadOptions, Roles, fold_name
 
 MAX_STORED_BYTES = 8_000_000_000
 CHANNEL_COUNTS = (1, 3, 4)
 
 
 class ArrayInput(Input):
-    def __init__(self, source: Path | np.ndarray) -> None:
-        self._source = source
+    def __init__(self, source: Path | np.ndarray, options: ReadOptions) -> None:
+        self._source, self._is_former = source, options.former
         self.name = str(source) if isinstance(source, Path) else "the array"
 
     @functools.cached_property
@@ -45,8 +46,8 @@ class ArrayInput(Input):
         if self.kind == "vectors":
             return self.infer(roles)
         stored = self._x()
-        stand_in = np.zeros(stored.shape[1:], stored.dtype)
-        stand_in[..., 0] = 1  # in colour if the array has channels, and from 0 to 1 if it is not 8-bit
+        stand_in = np.zeros(stored.shape[1:], stored.dtype if self._is_former else np.float32)
+        stand_in[..., 0] = 1  # in colour if the array has channels, and from 0 to 1 where it is not 8-bit
         return infer_pictures([stand_in], roles.image_size)
 
     def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded:
@@ -54,12 +55,16 @@ class ArrayInput(Input):
         from pipeline.reading.pictures import convert_picture
 
         check_size(self.name, self._shape()[0], encoding)
-        stored = self._x()
+        stored, marks = self._x(), None
         if self.kind == "images":
-            _check_scale(stored, encoding, self.name)
+            # One row can change the array's type, so where both scales are read, each image shows its own.
+            by_values = encoding.value_range == (0, 1) and not self._is_former
+            pictures = [_at_its_own_depth(picture) for picture in stored] if by_values else list(stored)
+            _check_scale(pictures, encoding, self.name)
             x = np.empty((len(stored), *encoding.shape), dtype=np.uint8)
-            for row, picture in enumerate(stored):
+            for row, picture in enumerate(pictures):
                 x[row] = convert_picture(picture, encoding, self.name)
+            marks = np.array([picture_mark(picture) for picture in pictures]) if labelled else None
         elif stored.shape[1:] == encoding.shape:
             x = as_finite_float32(stored)
         else:
@@ -74,7 +79,7 @@ class ArrayInput(Input):
                 "Save it with numpy.savez(path, x=x, y=y)."
             )
         units = self._texts(roles.unit, len(x)) if roles.unit else None
-        return Loaded(x, lambda row: f"row {row} (from 0) of {self.name}", labels, units)
+        return Loaded(x, lambda row: f"row {row} (from 0) of {self.name}", labels, units, marks=marks)
 
     def _x(self) -> np.ndarray:
         """With any images as height x width, or with 3 channels last."""
@@ -102,6 +107,10 @@ class ArrayInput(Input):
         if values.shape not in ((rows,), (rows, 1)):
             raise UserError(
                 f"{name} in {self.name} has shape {values.shape}. Give one value for each of {rows:,} rows."
+            )
+        if values.dtype.kind == "f" and not self._is_former and (np.abs(values) >= np.float64(2**53)).any():
+            raise UserError(
+                f"{name} in {self.name} holds floats too long to keep their digits. Save it as text."
             )
         return [
             cell_text(value)
@@ -151,12 +160,20 @@ class ArrayInput(Input):
             ) from error
 
 
-def _check_scale(pictures: np.ndarray, encoding: Encoding, name: str) -> None:
+def _at_its_own_depth(picture: np.ndarray) -> np.ndarray:
+    """Whole numbers that go past 1 and no further than 255 are 8-bit pixels."""
+    if 1 < picture.max() <= 255 and picture.min() >= 0 and (picture == picture.astype(np.uint8)).all():
+        return picture.astype(np.uint8, copy=False)
+    return picture.astype(np.float32) if picture.dtype == np.uint8 else picture
+
+
+def _check_scale(pictures: list[np.ndarray], encoding: Encoding, name: str) -> None:
     """Pixels up to 1 beside public ones up to 255, or the reverse, would all come out black or white."""
-    if pictures.dtype == np.uint8 or encoding.value_range is None:
+    scaled = [picture for picture in pictures if picture.dtype != np.uint8]
+    if not scaled or encoding.value_range is None:
         return
     black, white = encoding.value_range
-    brightest = np.median(np.nan_to_num(np.fmax.reduce(pictures.reshape(len(pictures), -1), axis=1)))
+    brightest = np.median(np.nan_to_num([float(np.fmax.reduce(each, axis=None)) for each in scaled]))
     if brightest > black + 4 * (white - black) or (white == 255 and 0 < brightest <= 1):
         raise UserError(
             f"The pixels in {name} typically reach {brightest:g}, but the public ones run from {black:g} to "

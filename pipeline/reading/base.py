@@ -22,6 +22,7 @@ class Loaded:
     units: Sequence[str] | None = field(default=None, repr=False)
     files: Sequence[str] | None = field(default=None, repr=False)
     notes: Sequence[str] = ()
+    marks: np.ndarray | None = field(default=None, repr=False)  # of labelled rows, as they were written
 
 
 class Input(ABC):

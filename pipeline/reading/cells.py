@@ -18,6 +18,7 @@ from pipeline.reading.options import MISSING
 TRUE, FALSE = ("true", "yes", "y"), ("false", "no", "n")
 NO_VALUE = pa.array(sorted(MISSING | {"none", "inf", "+inf", "-inf", "infinity", "-infinity"}))
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+LONG_FLOAT = r"^-?\d(\.\d+)?e\+(1[5-9]|[2-9]\d)$"
 DECORATION = "^[$€£¥] ?| ?[%$€£¥]$"
 GROUP_MARKS = " '\u2019"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -62,6 +63,21 @@ def read_dates(cells: pa.Array) -> Readings:
     """Days since 1970: with the day first, and with the month first."""
     days = for_each_distinct(cells, _days).reshape(-1, 2)
     return days[:, 0], days[:, 1]
+
+
+def has_lost_digits(cells: pa.Array) -> np.ndarray:
+    """A whole number too long for a float, as one blank in its column makes pandas save it."""
+    return _mask(pc.match_substring_regex(cells, LONG_FLOAT))
+
+
+def row_texts(columns: list[pa.Array]) -> list[bytes]:
+    """Each row's cells together, less what saving a file again tends to change."""
+    rows = pc.utf8_lower(pc.binary_join_element_wise(*columns, "", "\x1f"))
+    return (
+        pc.replace_substring(pc.replace_substring(rows, " ", ""), ".0\x1f", "\x1f")
+        .cast(pa.binary())
+        .to_pylist()
+    )
 
 
 def looks_like_a_date(text: str) -> bool:

@@ -9,6 +9,7 @@ from pipeline.digests import digest_json
 from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded, check_size
 from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.marks import picture_mark
 from pipeline.reading.options import Roles
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
@@ -41,13 +42,17 @@ class FolderInput(Input):
                 f"{self._folder / loose} has no class. Put each image in a subfolder named for its class."
             )
         x = np.empty((len(files), *encoding.shape), dtype=np.uint8)
+        marks = np.empty(len(files), np.uint64)
         for row, file in enumerate(files):
-            x[row] = convert_picture(self._open(file), encoding, str(self._folder / file))
+            picture = self._open(file)
+            x[row] = convert_picture(picture, encoding, str(self._folder / file))
+            marks[row] = picture_mark(picture)
         return Loaded(
             x,
             lambda row: str(self._folder / files[row]),
             labels=[file.split("/")[0] for file in files] if labelled else None,
             files=files,
+            marks=marks,
             notes=[f"Skipped {len(others):,} files that are not images, such as {self._folder / others[0]}."]
             if others
             else [],

@@ -22,9 +22,9 @@ def open_input(source: Any, options: ReadOptions) -> Input:
     """`source` is a path, a DataFrame or an array."""
     if not isinstance(source, str | os.PathLike):
         if not hasattr(source, "columns"):
-            return ArrayInput(np.asarray(source))
+            return ArrayInput(np.asarray(source), options)
     elif not _is_table(path := Path(source)):
-        return FolderInput(path) if path.is_dir() else ArrayInput(path)
+        return FolderInput(path) if path.is_dir() else ArrayInput(path, options)
 
     from pipeline.reading.sheets import open_sheet, sheet_of_frame
     from pipeline.reading.table import TableInput

@@ -9,6 +9,7 @@ from pipeline.errors import UserError, check_between, check_choice
 
 DECIMALS = ("point", "comma")
 DATE_ORDERS = ("dmy", "mdy")
+UNIT_CASES = ("sensitive", "insensitive")
 MISSING = frozenset(
     {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "missing"}
 )
@@ -21,6 +22,8 @@ class ReadOptions:
     decimal: str | None = None
     date_order: str | None = None
     sheet: str | None = None
+    multiline_cells: bool = False  # even those whose lines look like rows
+    former: bool = False  # as ledger format 1 read files, for what it paid for or released
 
     def __post_init__(self) -> None:
         for flag, value, choices in (
@@ -46,8 +49,13 @@ class Roles:
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     image_size: int = 64  # the longest side that is kept
+    unit_case: str | None = None  # whether letter case tells ids apart
 
     def __post_init__(self) -> None:
+        if self.unit_case is not None:
+            check_choice("--unit-case", self.unit_case, UNIT_CASES)
+            if self.unit is None:
+                raise UserError("--unit-case applies to the ids in --unit. Give that too, or leave it out.")
         check_between("--image-size", self.image_size, 8, 512)
         if self.label is not None and self.label == self.unit:
             raise UserError("--label and --unit name the same column. Give two different ones.")

@@ -3,7 +3,9 @@
 import contextlib
 import csv
 import datetime
+import functools
 import itertools
+import re
 import statistics
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -16,11 +18,13 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.reading.options import ReadOptions, fold_name
+from pipeline.reading.parquet import column_text, is_plain
 
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SEPARATORS = ("\t", ";", "|", ",")  # on a tie the earlier wins, so a decimal comma splits nothing
 TOTALS = ("total", "totals", "total:", "grand_total", "sum")
+LINE_BREAK = re.compile(r"\r\n?|\n")
 SAMPLE_ROWS = 100
 CHUNK_CELLS = 1_000_000
 
@@ -35,6 +39,7 @@ class Sheet:
     chunks: Callable[[Sequence[int]], Iterator[Chunk]]
     uses_decimal_point: bool = True  # as comma-separated and typed formats do; others may go either way
     row_word: str = "line"
+    opaque: Collection[int] = ()  # columns that cannot be had as text
 
     def place(self, line: int) -> str:
         return f"{self.row_word} {line} of {self.name}"
@@ -43,7 +48,7 @@ class Sheet:
 def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> Sheet:
     """`expected` names columns that the header should have, which tells it from any titles above."""
     if path.suffix.lower() in PARQUET_SUFFIXES:
-        return _parquet(path)
+        return _parquet(path, options)
     if path.suffix.lower() in EXCEL_SUFFIXES:
         rows = _excel_rows(path, options.sheet)
         return sheet_of_rows(str(path), lambda: iter(rows), expected, row_word="row")
@@ -51,12 +56,12 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
     with _text(path, options) as lines:
         sample = list(itertools.islice(filter(str.strip, lines), SAMPLE_ROWS))
     separator = max(SEPARATORS, key=lambda candidate: _evenly_split_rows(sample, candidate))
-    return sheet_of_rows(
-        str(path),
-        lambda: delimited_rows(path, options, separator),
-        expected,
-        uses_decimal_point=separator == ",",
-    )
+
+    def split(width: int) -> Sheet:
+        rows = functools.partial(delimited_rows, path, options, separator, width)
+        return sheet_of_rows(str(path), rows, expected, uses_decimal_point=separator == ",")
+
+    return split(0) if options.multiline_cells or options.former else split(len(split(0).header))
 
 
 def sheet_of_frame(frame: Any) -> Sheet:
@@ -107,19 +112,38 @@ def sheet_of_rows(
     return sheet
 
 
-def delimited_rows(path: Path, options: ReadOptions, separator: str) -> Iterator[Row]:
+def delimited_rows(path: Path, options: ReadOptions, separator: str, width: int = 0) -> Iterator[Row]:
+    """Given the header's `width`, it refuses a cell that seems to have swallowed rows."""
     with _text(path, options) as lines:
         # Strict, because a quote that is never closed would swallow the rows after it.
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         line = 1
         try:
             for cells in reader:
+                if reader.line_num > line and width and _holds_rows(cells, separator, width):
+                    raise UserError(
+                        f"One quoted cell covers lines {line} to {reader.line_num} of {path}, which look "
+                        "like separate rows.\nRemove its stray quotation mark or, if it really holds those "
+                        "lines, add --multiline-cells."
+                    )
                 yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
             raise UserError(
                 f"Cannot read line {line} of {path}: {error}. Check its quotation marks."
             ) from error
+
+
+def _holds_rows(cells: list[str], separator: str, width: int) -> bool:
+    """Two stray quotation marks make one cell of all that lies between them."""
+    for index, cell in enumerate(cells):
+        first, *inside = (part.count(separator) + 1 for part in LINE_BREAK.split(cell))
+        if inside:
+            *middle, last = inside
+            ends = index + first, last + len(cells) - index - 1
+            if min(ends) >= width or max(middle, default=0) >= width:
+                return True
+    return False
 
 
 def cell_text(value: Any) -> str:
@@ -181,8 +205,10 @@ def _excel_rows(path: Path, wanted: str | None) -> list[Row]:
     return [(number, [cell_text(cell) for cell in row]) for number, row in enumerate(values, 1)]
 
 
-def _parquet(path: Path) -> Sheet:
+def _parquet(path: Path, options: ReadOptions) -> Sheet:
     import pyarrow.parquet
+
+    as_text = (lambda column: column.cast(pa.string())) if options.former else column_text
 
     @contextlib.contextmanager
     def explained() -> Iterator[None]:
@@ -201,8 +227,9 @@ def _parquet(path: Path) -> Sheet:
             for batch in file.iter_batches(
                 max(1, CHUNK_CELLS // len(names)), columns=[names[i] for i in wanted]
             ):
-                columns = [batch[names[index]].cast(pa.string()).fill_null("") for index in wanted]
+                columns = [as_text(batch[names[index]]).fill_null("") for index in wanted]
                 yield np.arange(first, first + len(batch)), columns
                 first += len(batch)
 
-    return Sheet(str(path), [fold_name(name) for name in names], chunks, row_word="row")
+    opaque = [index for index, kind in enumerate(file.schema_arrow.types) if not is_plain(kind)]
+    return Sheet(str(path), [fold_name(name) for name in names], chunks, row_word="row", opaque=opaque)

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -9,8 +10,10 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded, check_size
+from pipeline.reading.cells import has_lost_digits, row_texts
 from pipeline.reading.columns import WANTED, ColumnReader, column_readers, infer_column
 from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.marks import marks_of
 from pipeline.reading.options import ReadOptions, Roles
 from pipeline.reading.sheets import Sheet
 
@@ -83,14 +86,21 @@ class TableInput(Input):
 
         readers = column_readers(encoding.columns, sheet, self._options)
         texts: dict[str, list[str]] = {role: [] for role in text_columns}
-        chunk_lines, rows = [], 0
-        for lines, chunk in sheet.chunks([*positions, *text_columns.values()]):
+        codes = [at for at, each in zip(positions, encoding.columns, strict=True) if each.type == "category"]
+        marked = _marked_positions(sheet) if labelled else []
+        wanted = sorted({*positions, *text_columns.values(), *marked})
+        chunk_lines, marks, rows = [], [], 0
+        for lines, chunk in sheet.chunks(wanted):
             check_size(self.name, rows := rows + len(lines), encoding)
             chunk_lines.append(lines)
-            for reader, text in zip(readers, chunk, strict=False):
-                reader.add(lines, text)
-            for collected, text in zip(texts.values(), chunk[len(readers) :], strict=True):
-                collected += text.to_pylist()
+            found = dict(zip(wanted, chunk, strict=True))
+            for position in (*codes, *text_columns.values()) if labelled and not self._options.former else ():
+                _check_digits(sheet, position, lines, found[position])
+            for reader, position in zip(readers, positions, strict=True):
+                reader.add(lines, found[position])
+            for role, position in text_columns.items():
+                texts[role] += found[position].to_pylist()
+            marks += [marks_of(row_texts([found[position] for position in marked]))] if marked else []
         if not rows:
             return Loaded(np.empty((0, len(names))), str)
 
@@ -108,7 +118,12 @@ class TableInput(Input):
                 f"so are unused: {', '.join(unused)}."
             )
         return Loaded(
-            x, lambda row: sheet.place(all_lines[row]), texts.get("labels"), texts.get("units"), notes=notes
+            x,
+            lambda row: sheet.place(all_lines[row]),
+            texts.get("labels"),
+            texts.get("units"),
+            notes=notes,
+            marks=np.concatenate(marks) if marks else None,
         )
 
 
@@ -125,6 +140,25 @@ def _positions(sheet: Sheet, names: Collection[str], remedy: str) -> list[int]:
                 f"The header of {sheet.name} has two columns named {name!r}. Rename or remove one."
             )
     return [sheet.header.index(name) for name in names]
+
+
+def _marked_positions(sheet: Sheet) -> list[int]:
+    """Unused columns too, so that no flag changes a row's mark."""
+    counts = Counter(sheet.header)
+    return [
+        index
+        for name, index in sorted((name, index) for index, name in enumerate(sheet.header))
+        if counts[name] == 1 and not ROW_NUMBERS.fullmatch(name) and index not in sheet.opaque
+    ]
+
+
+def _check_digits(sheet: Sheet, position: int, lines: np.ndarray, text: pa.Array) -> None:
+    if (lost := has_lost_digits(text)).any():
+        row = int(lost.argmax())
+        raise UserError(
+            f"Column {sheet.header[position]!r} in {sheet.place(lines[row])} has {text[row].as_py()}, a code "
+            "that lost digits when it was saved as a number. Export that column as text."
+        )
 
 
 def _note(reader: ColumnReader) -> str:

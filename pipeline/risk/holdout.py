@@ -10,7 +10,8 @@ import numpy as np
 
 from pipeline.accounting.costs import RunCost, cost_from_json
 from pipeline.ledger.journal import Record
-from pipeline.ledger.shelf import DataIdentity, Shelf
+from pipeline.ledger.recognition import DataIdentity
+from pipeline.ledger.shelf import Shelf
 from pipeline.noise import NoiseSource
 from pipeline.noisy_sum import NoisySums, Vectors
 from pipeline.risk.census import Census, Cohort, row_weights

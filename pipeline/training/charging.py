@@ -11,20 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from pipeline.accounting.budget import Budget
 from pipeline.accounting.costs import Cost, RunCost, SampledGaussianCost, cost_from_json
 from pipeline.accounting.extras import Extras
 from pipeline.digests import digest_file, digest_json
-from pipeline.errors import UserError
-from pipeline.files import sync_folder, write_durably
+from pipeline.files import held_lock, sync_folder, write_durably
 from pipeline.ledger.journal import Record
 from pipeline.ledger.ledger import Ledger
-from pipeline.ledger.shelf import DataIdentity, Shelf
+from pipeline.ledger.recognition import DataIdentity
+from pipeline.ledger.shelf import Shelf
 from pipeline.noise import NoiseSource
 from pipeline.training.calibration import StepsRequest, calibrate
-from pipeline.training.checkpoints import Checkpoint, Progress, Stepper
+from pipeline.training.checkpoints import Checkpoint, LostRun, Progress, Stepper
 
 CHECKPOINT = "checkpoint"
 REUSED = "Reusing the model already in the ledger: no new noise and no new charge."
@@ -46,6 +44,7 @@ class Training:
     request: StepsRequest
     budget: Budget | None = None  # one that the user asks the ledger to keep
     insecure_noise_seed: int | None = None
+    dealt_from: tuple[Shelf, DataIdentity] | None = None  # a user's rows, where the clients are made up
 
     @property
     def ledger(self) -> Ledger:
@@ -80,10 +79,15 @@ class Training:
         return [] if self.stored_entry() else [self.cost]
 
     def approve(self, announce: Announce) -> None:
-        owed = self.owed()
+        self.owed()  # so that a plan which cannot be met sets no budget
         self.shelf.keep_budget(self.data, self.budget, announce)
-        if owed:
-            self.ledger.check_room(owed, insecure=self._is_insecure)
+        self.check()
+
+    def check(self) -> None:
+        """Refuse what the ledger would, and write nothing."""
+        if (owed := self.owed()) and self.dealt_from:
+            self.dealt_from[0].check_no_budget(self.dealt_from[1])
+        self.ledger.check_room(owed, insecure=self._is_insecure, wanted=self.budget)
 
     def train_once(
         self, files: list[Path], stepper_for: StepperFactory, announce: Announce, progress: Progress
@@ -101,7 +105,7 @@ class Training:
         assert entry is not None
 
         # Never broken, or two processes would each take the steps that were paid for once.
-        with FileLock(ledger.folder / f".{entry['keys'][0]}.lock"):
+        with held_lock(ledger.folder / f".{entry['keys'][0]}.lock"):
             if self.result():
                 announce(REUSED)
                 return
@@ -117,19 +121,17 @@ class Training:
                 ledger.journal.append({"kind": "result", **result})
 
     def checked_folder(self) -> Path:
-        """A lost checkpoint is never started again, since its steps have been taken."""
         entry, result = self.stored_entry(), self.result()
         assert entry is not None
         folder = self._folder(self.ledger, entry["keys"][0])
         for name, digest in {**entry["files"], **(result["files"] if result else {})}.items():
             if not (folder / name).is_file() or digest_file(folder / name) != digest:
                 raise LostRun(folder / name)
-        if Checkpoint(folder / CHECKPOINT).load() is None:
-            raise LostRun(folder / CHECKPOINT)
+        Checkpoint(folder / CHECKPOINT).kept()
         return folder
 
     def _reserve(self, ledger: Ledger, files: list[Path], stepper: Stepper) -> Record:
-        ledger.check_room([self.cost], insecure=self._is_insecure)
+        self.check()
         keys = self.keys()
         folder = self._folder(ledger, keys[0])
         shutil.rmtree(folder, ignore_errors=True)  # from a crash before the charge, so it holds no step
@@ -171,11 +173,3 @@ class Training:
             "noise_seed": self.insecure_noise_seed,
         }
         return digest_json({**parts, **noise, "method": self.method, "settings": self.settings})
-
-
-class LostRun(UserError):
-    def __init__(self, path: Path) -> None:
-        super().__init__(
-            f"{path.absolute()} is missing or damaged, and its steps cannot be taken twice for one charge.\n"
-            "Restore it from a backup, or pay for a new run with another --draw."
-        )

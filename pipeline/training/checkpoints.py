@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 import safetensors.numpy
 
+from pipeline.errors import UserError
 from pipeline.files import write_durably
 from pipeline.noise import NoiseSource
 
@@ -18,6 +19,14 @@ DIGEST_BYTES = 32
 
 State = dict[str, np.ndarray]
 Progress = Callable[[int, int], None]
+
+
+class LostRun(UserError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path.absolute()} is missing or damaged, and its steps cannot be taken twice for one charge.\n"
+            "Restore it from a backup, or pay for a new run with another --draw."
+        )
 
 
 class Stepper(Protocol):
@@ -39,23 +48,26 @@ class Checkpoint:
 
     def load(self) -> tuple[int, State] | None:
         """None if it is missing or damaged."""
-        stored = self.path.read_bytes() if self.path.exists() else b""
+        try:
+            stored = self.path.read_bytes()
+        except FileNotFoundError:
+            return None
         if hashlib.sha256(stored[DIGEST_BYTES:]).digest() != stored[:DIGEST_BYTES]:
             return None
         state = safetensors.numpy.load(stored[DIGEST_BYTES:])
         return int(state.pop("steps_done")[0]), state
 
-    def state(self) -> State:
-        stored = self.load()
-        if stored is None:
-            raise FileNotFoundError(f"{self.path} is missing or damaged.")
-        return stored[1]
+    def kept(self) -> tuple[int, State]:
+        """A lost checkpoint is never started again, since its steps have been taken."""
+        if (stored := self.load()) is None:
+            raise LostRun(self.path)
+        return stored
 
     def run(
         self, stepper: Stepper, steps: int, noise: Callable[[int], NoiseSource], progress: Progress
     ) -> None:
         """Steps lost to a kill were never stored or shown, so taking them again reveals nothing more."""
-        done, state = self.load() or (0, stepper.state())
+        done, state = self.kept()
         stepper.restore(state)
         progress(done, steps)
         saved = time.monotonic()

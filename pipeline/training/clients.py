@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from pipeline.datasets import PrivateData
-from pipeline.digests import digest_json
 from pipeline.errors import UserError, check_between, check_choice
-from pipeline.ledger.shelf import DataIdentity, Shelf
+from pipeline.ledger.recognition import DataIdentity
+from pipeline.ledger.shelf import Shelf
 from pipeline.partition import Partition, grouped, partition, seeded_numbers
 
 PARTITIONS = ("iid", "label-skew")
@@ -54,12 +54,7 @@ class MadeUpClients:
         """Each split is another unit of privacy, so it must never share the rows' ledger."""
         split = f"{self.count}-clients-{self.partition}-seed-{self.seed}"
         name = shelf.name and f"{shelf.name[:50]}-{split}"
-        return dataclasses.replace(shelf, name=name), DataIdentity(
-            digest=digest_json([data.digest, split]),
-            name=f"{data.name}-{split}",
-            file_digest=data.file_digest and digest_json([data.file_digest, split]),
-            unit=split,
-        )
+        return dataclasses.replace(shelf, name=name), data.dealt(split)
 
 
 @dataclass(frozen=True, eq=False)

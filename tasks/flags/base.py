@@ -11,6 +11,10 @@ class Flags:
     def keeps_former_defaults(self) -> bool:
         return False
 
+    def is_former_command(self) -> bool:
+        """Whether ledger format 1 paid for it."""
+        return False
+
 
 class ArtifactFlags(Flags):
     artifacts_dir = path("artifacts", "Folder for every stage's output")

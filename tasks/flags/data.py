@@ -1,5 +1,6 @@
 """Flags that say which data to use, and how to read it."""
 
+import dataclasses
 from pathlib import Path
 from typing import ClassVar
 
@@ -18,11 +19,16 @@ class ReadFlags(Flags):
     decimal = choice(None, "point or comma, where a file leaves it in doubt")
     date_order = choice(None, "dmy or mdy, where a file leaves it in doubt")
     sheet = text(None, "The sheet to read, in a workbook that has several")
+    multiline_cells = switch("Accept a quoted cell whose lines look like separate rows")
 
     def read_options(self) -> ReadOptions:
         decimal = {".": "point", ",": "comma"}.get(self.decimal or "", self.decimal)
         return ReadOptions(
-            encoding=self.encoding, decimal=decimal, date_order=self.date_order, sheet=self.sheet
+            encoding=self.encoding,
+            decimal=decimal,
+            date_order=self.date_order,
+            sheet=self.sheet,
+            multiline_cells=self.multiline_cells,
         )
 
     def check_flags(self) -> None:
@@ -42,6 +48,7 @@ class OwnFileFlags(ReadFlags):
     label = text(None, "The column that holds the class")
     classes = text(None, "All the classes, such as yes,no (default: those in --test)")
     unit = text(None, "The column that identifies a person, whose rows are then protected together")
+    unit_case = choice(None, "sensitive or insensitive, where some --unit ids differ only by letter case")
     ignore = text(None, "Columns to leave out, such as name,notes")
     categorical = text(None, "Columns of numbers that are really codes")
     drop_unknown_labels = switch("Leave out rows whose label is not among the classes")
@@ -49,7 +56,7 @@ class OwnFileFlags(ReadFlags):
         None, "Longest side to which images are shrunk (default: 64, or 224 with a backbone)"
     )
 
-    def own_files(self, usual_image_size: int) -> OwnFiles | None:
+    def own_files(self, usual_image_size: int, former_reader: bool) -> OwnFiles | None:
         if self.private is None:
             if stray := next((name for name in declared(OwnFileFlags) if getattr(self, name)), None):
                 raise UserError(
@@ -67,6 +74,7 @@ class OwnFileFlags(ReadFlags):
             unit=self.unit and fold_name(self.unit),
             ignore=tuple(sorted(set(map(fold_name, listed(self.ignore))))),
             categorical=tuple(sorted(set(map(fold_name, listed(self.categorical))))),
+            unit_case=self.unit_case,
             image_size=usual_image_size if self.image_size is None else self.image_size,
         )
         return OwnFiles(
@@ -77,7 +85,7 @@ class OwnFileFlags(ReadFlags):
             classes=tuple(listed(self.classes)),
             drop_unknown_labels=self.drop_unknown_labels,
             roles=roles,
-            options=self.read_options(),
+            options=dataclasses.replace(self.read_options(), former=former_reader),
         )
 
 
@@ -92,7 +100,7 @@ class DataFlags(OwnFileFlags, DeviceFlags, ArtifactFlags):
     glyph_classes = integer(None, "Classes in the glyphs data set (default: 10)")
     features = text(None, f"One of {', '.join(FEATURES)}, or a timm backbone (default: suits the data)")
 
-    def source(self) -> Source:
+    def source(self, *, former_reader: bool = False) -> Source:
         has_backbone = self.features is not None and self._stated_features() not in FEATURES
         settings = DataSettings(
             dataset=self.dataset,
@@ -101,7 +109,7 @@ class DataFlags(OwnFileFlags, DeviceFlags, ArtifactFlags):
             split=self.split,
             glyph_rows=self.glyph_rows,
             glyph_classes=self.glyph_classes,
-            files=self.own_files(usual_image_size=224 if has_backbone else 64),
+            files=self.own_files(224 if has_backbone else 64, former_reader),
         )
         return open_source(settings)
 

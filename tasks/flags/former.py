@@ -1,4 +1,4 @@
-"""Former defaults: a command that ledger format 1 paid for keeps the method that it paid for."""
+"""A command that ledger format 1 paid for keeps that version's defaults, reader and keys."""
 
 import functools
 from pathlib import Path
@@ -34,7 +34,7 @@ def was_paid_for(flags: "ReleaseFlags") -> bool:
         settings = former.charged_settings()
         if digest_json(settings) not in paid:
             return False
-        source = flags.source()
+        source = flags.source(former_reader=True)
         if not source.is_available():
             source.fetch()
         command = repr([settings, former.request(), source.settings, flags.name, flags.insecure_noise_seed])
@@ -42,7 +42,7 @@ def was_paid_for(flags: "ReleaseFlags") -> bool:
         state = None if CmdlineParser.get_instance() else (heads, digest_json(source.private_fingerprint()))
         if (command, state) not in _verdicts:
             public = source.load_public(_ignore)
-            data = flags.identity_of(source.load_private(public, _ignore).digest())
+            data = flags.identity_of(source.load_private(public, _ignore).digest(), None)
             entry = former.spending_on(data, public, public.pool_digest()).stored_entry()
             _verdicts[command, state] = entry is not None and entry["format"] == 1
     except UserError:

@@ -2,20 +2,23 @@
 
 from typing import Any
 
+import numpy as np
+
 from models.asker import uses_features
 from models.ensemble import GPU_BATCHES, MAX_BATCHES, USUAL_BATCHES, teacher_batches
-from models.features import features_identity
+from models.features import Featurizer, features_identity
 from models.gpu import uses_gpu
 from models.learner import Learner
 from models.learners import LEARNERS
 from models.selection import SELECTIONS
 from models.settings import Defaults, StudentSettings, TeacherSettings, check_suits
+from pipeline.aggregation.planning import outvoted_class, thin_shards
 from pipeline.aggregation.request import Sizes, flag
 from pipeline.aggregation.soft import SoftVotes
 from pipeline.datasets import PublicData
 from pipeline.drawing import Drawing
 from pipeline.errors import UserError, check_between, check_choice
-from pipeline.ledger.shelf import DataIdentity
+from pipeline.ledger.recognition import DataIdentity
 from pipeline.risk.split import Split
 from tasks.cluster import is_central
 from tasks.flags.base import Flags
@@ -24,6 +27,10 @@ from tasks.flags.release import CALIBRATION_SHARE, ReleaseFlags
 from tasks.parameters import choice, integer, listed, switch, text
 
 HARD_VOTE_FLAGS = ("select", "student_rows", "vote")
+SOFT_HINT = (
+    "on a table with two classes, --aggregator soft usually gives a better risk score for the same epsilon. "
+    "It has no data-dependent epsilon."
+)
 MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
 
 
@@ -136,6 +143,7 @@ class PateFlags(MechanismFlags, ReleaseFlags, PateModelFlags):
         return Split(nb_classes=nb_classes, has_unit=bool(self.unit), holdout=self.holdout, seed=self.seed)
 
     def spending_on(self, data: DataIdentity, public: PublicData, pool_digest: str) -> Drawing:
+        columns = () if self.is_former_command() else public.encoding.columns
         return Drawing(
             shelf=self.shelf(),
             data=data,
@@ -148,7 +156,32 @@ class PateFlags(MechanismFlags, ReleaseFlags, PateModelFlags):
             budget=self.wanted_budget(),
             sanitize=self.sanitize_epsilon,
             insecure_noise_seed=self.insecure_noise_seed,
+            column_types=[[each.type, len(each.categories), each.limits] for each in columns] or None,
         )
+
+    def doubts(self, spending: Drawing, counts: tuple[int, int], labels: np.ndarray) -> list[str]:
+        if spending.stored_entry():
+            return []
+        rows, units = (round(count * (1 - self.holdout)) for count in counts)
+        found = [*spending.warnings(), thin_shards(rows, units, spending.sizes)]
+        if spending.sizes.nb_classes == 2 and not self.is_soft:
+            found.append(None if "vote" in spending.settings else outvoted_class(float(labels.mean())))
+        return list(filter(None, found))
+
+    def hints(self, spending: Drawing) -> list[str]:
+        suits_soft = spending.sizes.nb_classes == 2 and self.source().kind != "images"
+        return [SOFT_HINT] if suits_soft and not self.is_soft and not spending.stored_entry() else []
+
+    def rehearse(self, spending: Drawing, public: PublicData, featurizer: Featurizer, *, fully: bool) -> None:
+        from models.rehearsal import rehearse_learner
+
+        student, teacher = self.student_settings(), self.teacher_settings().learner
+        usual = StudentSettings.parse(None, None, None, self.source().kind, self.features_name())
+        if student.learner != usual.learner:
+            answers = getattr(spending.mechanism, "max_answers", None) if student.rows == "answered" else None
+            rehearse_learner(student.learner, public, featurizer, answers, is_released=True)
+        if fully:
+            rehearse_learner(teacher, public, featurizer, None, is_released=False)
 
     def check_flags(self) -> None:
         super().check_flags()

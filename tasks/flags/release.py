@@ -1,14 +1,19 @@
 """Flags of any run that spends privacy, whatever its method."""
 
 import copy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
+from models.features import Featurizer
 from pipeline.accounting.budget import Budget
 from pipeline.aggregation.request import check_delta
 from pipeline.datasets import PrivateData, PublicData
 from pipeline.errors import check_between
-from pipeline.ledger.shelf import DataIdentity
+from pipeline.ledger.people import People
+from pipeline.ledger.recognition import DataIdentity
 from pipeline.reading.options import fold_name
 from tasks.flags.former import NOTE, was_paid_for
 from tasks.flags.privacy import DeltaFlag, LedgerFlags
@@ -30,9 +35,10 @@ class ReleaseFlags(ReportFlags, LedgerFlags, DeltaFlag):
 
     def clone(self, cls: Any = None, **flags: Any) -> Any:
         """A stage that knows only the data flags cannot tell which defaults this command keeps."""
-        is_data_stage = cls is not None and not issubclass(cls, ReleaseFlags)
-        if is_data_stage and self.source().kind == "table" and self.keeps_former_defaults():
-            flags = {"features": self.features_name(), **flags}
+        if hasattr(cls, "former_reader"):
+            flags = {"former_reader": self.keeps_former_reader(), **flags}
+            if self.source().kind == "table" and self.keeps_former_defaults():
+                flags = {"features": self.features_name(), **flags}
         return super().clone(cls, **flags)  # type: ignore[misc]
 
     def share_for_calibration(self, usual: float) -> float:
@@ -44,9 +50,16 @@ class ReleaseFlags(ReportFlags, LedgerFlags, DeltaFlag):
         return fold_name(self.unit) if self.unit else None
 
     def keeps_former_defaults(self) -> bool:
-        if self.states_mechanism() or self.assumes_former_defaults is not None:
-            return self.states_mechanism() or bool(self.assumes_former_defaults)
-        return was_paid_for(self)
+        return self.states_mechanism() or self.is_former_command()
+
+    def keeps_former_reader(self) -> bool:
+        return bool(self.private) and self.is_former_command()
+
+    def is_former_command(self) -> bool:
+        return was_paid_for(self) if self.assumes_former_defaults is None else self.assumes_former_defaults
+
+    def report_key(self) -> list[Any]:
+        return [*super().report_key(), self.keeps_former_reader()]
 
     def assuming(self, *, former_defaults: bool) -> Self:
         other = copy.copy(self)
@@ -55,7 +68,7 @@ class ReleaseFlags(ReportFlags, LedgerFlags, DeltaFlag):
 
     def former_note(self, nb_classes: int) -> str | None:
         newest = self.assuming(former_defaults=False).charged_settings(nb_classes)
-        return None if self.charged_settings(nb_classes) == newest else NOTE
+        return NOTE if self.charged_settings(nb_classes) != newest or self.keeps_former_reader() else None
 
     def states_mechanism(self) -> bool:
         """Whoever gives the mechanism's own parameters gets that mechanism, with nothing added."""
@@ -72,17 +85,32 @@ class ReleaseFlags(ReportFlags, LedgerFlags, DeltaFlag):
         """The Drawing or Training that these flags describe."""
         raise NotImplementedError
 
+    def doubts(self, spending: Any, counts: tuple[int, int], labels: np.ndarray) -> list[str]:
+        """What to know before paying, given the private rows and units. They never change the plan."""
+        return []
+
+    def hints(self, spending: Any) -> list[str]:
+        """What might do better."""
+        return []
+
+    def rehearse(self, spending: Any, public: PublicData, featurizer: Featurizer, *, fully: bool) -> None:
+        """Try the user's models, on no private row. `fully` adds those that a real run tries anyway."""
+        raise NotImplementedError
+
     def stored_spending(self, private: Path, public: Path) -> Any:
-        data = self.identity_of(PrivateData.stored_digest(private))
+        data = self.identity_of(PrivateData.stored_digest(private), PrivateData.stored_people(private))
         return self.spending_on(data, PublicData.load(public), PublicData.stored_pool_digest(public))
 
-    def identity_of(self, digest: str) -> DataIdentity:
+    def identity_of(self, digest: str, people: Callable[[], People] | None) -> DataIdentity:
         source = self.source()
+        name, *aliases = source.ledger_names
         return DataIdentity(
             digest=digest,
-            name=source.name,
+            name=name,
             file_digest=source.file_digest(),
             unit=self.unit_column(),
+            aliases=tuple(aliases),
+            people=people,
         )
 
     def wanted_budget(self) -> Budget | None:

@@ -2,19 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+
 from models.descent import NETWORKS
 from models.descent.settings import AUTO, OPTIMIZERS, Descent, Dpsgd, Federated, Newton
-from models.features import features_identity
+from models.features import Featurizer, features_identity
 from models.learner import Learner
 from models.settings import check_suits
 from pipeline.aggregation.request import DEFAULT_EPSILON, flag
 from pipeline.datasets import PublicData
 from pipeline.digests import digest_json
 from pipeline.errors import UserError, check_between
-from pipeline.ledger.shelf import DataIdentity
+from pipeline.ledger.recognition import DataIdentity
 from pipeline.training.calibration import FullBatchRequest, StepsRequest
 from pipeline.training.charging import Training
-from pipeline.training.clients import PARTITIONS, MadeUpClients
+from pipeline.training.clients import PARTITIONS, MadeUpClients, misstated_clients
 from tasks.flags.base import Flags
 from tasks.flags.release import CALIBRATION_SHARE, IMAGE_CALIBRATION_SHARE, ReleaseFlags
 from tasks.parameters import choice, integer, number, number_or_auto, switch, text
@@ -83,8 +85,9 @@ class TrainingFlags(ReleaseFlags, NetworkFlags):
         return self.clip != AUTO and (self.clip is not None or self.noise_multiplier is not None)
 
     def spending_on(self, data: DataIdentity, public: PublicData, pool_digest: str) -> Training:
-        shelf, descent = self.shelf(), self.descent()
+        shelf, descent, dealt_from = self.shelf(), self.descent(), None
         if isinstance(descent, Federated) and descent.made_up:
+            dealt_from = (shelf, data) if self.private else None
             shelf, data = descent.made_up.own_ledger(shelf, data)
         return Training(
             shelf=shelf,
@@ -95,7 +98,16 @@ class TrainingFlags(ReleaseFlags, NetworkFlags):
             request=self.request(),
             budget=self.wanted_budget(),
             insecure_noise_seed=self.insecure_noise_seed,
+            dealt_from=dealt_from,
         )
+
+    def rehearse(
+        self, spending: Training, public: PublicData, featurizer: Featurizer, *, fully: bool
+    ) -> None:
+        from models.rehearsal import rehearse_training
+
+        if self.learner().file or (fully and not isinstance(self.descent(), Newton)):
+            rehearse_training(self.descent(), public, featurizer)
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -214,6 +226,11 @@ class FederatedFlags(TrainingFlags, ClientFlags):
         if self.no_privacy:
             private_only = ("epsilon", "noise_multiplier", "budget", "clip", "row_cap", "calibration_share")
             self._refuse((*private_only, *["holdout"] * bool(self.holdout)), "with --no-privacy")
+
+    def doubts(self, spending: Training, counts: tuple[int, int], labels: np.ndarray) -> list[str]:
+        if self.descent().made_up:
+            return ["made-up clients have their own ledger. No other total counts this run."]
+        return list(filter(None, [misstated_clients(counts[1], self.descent().expected_clients)]))
 
     def _made_up_clients(self) -> MadeUpClients | None:
         if self.unit:

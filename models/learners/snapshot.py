@@ -1,0 +1,127 @@
+"""A snapshot of all that a user's model can remember, so that one row leaves no trace for the next."""
+
+import collections
+import contextlib
+import functools
+import random
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+# A fixed name: the user's may clash with a package (models.py), and a path must not reach a release.
+USER_MODULE = "pate_user_model"
+
+
+class Snapshot:
+    """Weights, buffers, attributes, random generators, and the variables of the model's own file."""
+
+    def __init__(self, model: object) -> None:
+        self._undo: list[Callable[[], object]] = []
+        self._torch = sys.modules.get("torch")
+        seen, waiting = {}, [model, random, np.random]
+        while waiting:
+            if id(item := waiting.pop()) not in seen:
+                seen[id(item)] = item
+                waiting += self._keep(item)
+
+    def restore(self) -> None:
+        for undo in self._undo:
+            undo()
+
+    def _keep(self, item: Any) -> Iterable[Any]:
+        """Remembers one object, and gives those that it holds."""
+        if self._torch and isinstance(item, self._torch.Tensor):
+            return self._keep_tensor(item)
+        if isinstance(item, np.ndarray):
+            if item.flags.writeable:
+                self._undo.append(functools.partial(np.copyto, item, item.copy()))
+            return ()
+        if isinstance(item, dict | list | set | collections.deque):
+            return self._keep_container(item)
+        if isinstance(item, tuple):
+            return item
+        if isinstance(item, types.CellType):
+            with contextlib.suppress(ValueError):  # which an empty one raises
+                return self._keep_attribute(item, "cell_contents")
+        if isinstance(item, np.random.Generator):
+            return self._keep_attribute(item.bit_generator, "state")
+        generators: Any = (np.random.RandomState, *([self._torch.Generator] if self._torch else []))
+        if item is random or isinstance(item, random.Random):
+            self._undo.append(functools.partial(item.setstate, item.getstate()))
+        elif item is np.random or isinstance(item, generators):
+            self._undo.append(functools.partial(item.set_state, item.get_state()))
+        return self._keep_object(item)
+
+    def _keep_object(self, item: Any) -> Iterable[Any]:
+        if isinstance(item, types.MethodType):
+            return item.__self__, item.__func__
+        is_users = getattr(item, "__module__", None) == USER_MODULE
+        if isinstance(item, types.FunctionType):
+            held = item.__globals__, vars(item), item.__closure__, item.__defaults__, item.__kwdefaults__
+            return held if is_users else ()
+        if isinstance(item, type):
+            return self._keep_class(item) if is_users else ()
+        # Never other libraries' objects, such as loggers, which lead to the whole program.
+        is_model = any(hasattr(type(item), method) for method in ("fit", "forward"))
+        if is_users or is_model or isinstance(item, types.SimpleNamespace):
+            kind = type(item)  # which a lazy layer changes
+            self._undo.append(lambda: type(item) is kind or setattr(item, "__class__", kind))
+            return getattr(item, "__dict__", None), kind
+        return ()
+
+    def _keep_tensor(self, tensor: Any) -> Iterable[Any]:
+        if str(tensor.layout) != "torch.strided" or tensor.is_inference():
+            return ()
+        storage, values = tensor.data, tensor.data.clone()
+
+        def undo() -> None:
+            tensor.data = storage  # a forward pass may have pointed it elsewhere
+            if not storage.equal(values):
+                storage.copy_(values)
+
+        self._undo.append(undo)
+        return ()
+
+    def _keep_container(self, container: Any) -> Iterable[Any]:
+        if not container:
+            self._undo.append(container.clear)
+            return ()
+        is_dict = isinstance(container, dict)
+        content = dict(container) if is_dict else list(container)
+
+        def undo() -> None:
+            container.clear()
+            (container.update if isinstance(container, dict | set) else container.extend)(content)
+
+        self._undo.append(undo)
+        return [value for key, value in container.items() if key != "__builtins__"] if is_dict else content
+
+    def _keep_attribute(self, owner: object, name: str) -> Iterable[Any]:
+        value = getattr(owner, name)
+        self._undo.append(lambda: setattr(owner, name, value))
+        return (value,)
+
+    def _keep_class(self, kind: type) -> Iterable[Any]:
+        before = dict(vars(kind))
+
+        def undo() -> None:
+            for name, value in list(vars(kind).items()):
+                if name not in before:
+                    delattr(kind, name)
+                elif value is not before[name]:
+                    setattr(kind, name, before[name])
+
+        self._undo.append(undo)
+        return *before.values(), *kind.__bases__
+
+
+@contextlib.contextmanager
+def unchanged(model: object) -> Iterator[Snapshot]:
+    snapshot = Snapshot(model)
+    try:
+        yield snapshot
+    finally:
+        snapshot.restore()

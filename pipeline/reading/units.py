@@ -1,0 +1,38 @@
+"""Unit ids: which spellings are one person."""
+
+import unicodedata
+
+from pipeline.errors import UserError
+from pipeline.reading.base import Loaded
+from pipeline.reading.options import MISSING, Roles, fold_value, tidy_value
+
+
+def unit_id(text: str, roles: Roles) -> str:
+    """As text, never as an inferred type."""
+    return _as_written(text) if roles.unit_case == "sensitive" else fold_value(text)
+
+
+def unit_ids(loaded: Loaded, roles: Roles, *, may_merge: bool) -> list[str]:
+    """Two people under one id would move a sum twice as far as one, and one under two ids likewise."""
+    texts, ids = loaded.units or (), {}
+    first_spellings: dict[str, str] = {}
+    for row, text in enumerate(texts):
+        if text in ids:
+            continue
+        ids[text] = found = unit_id(text, roles)
+        if found.casefold() in MISSING:
+            raise UserError(
+                f"The {roles.unit} in {loaded.place(row)} is blank. Fill it in, or remove the row."
+            )
+        first = first_spellings.setdefault(found, text)
+        if first != text and not may_merge and _as_written(first) != _as_written(text):
+            raise UserError(
+                f"The {roles.unit} {text.strip()!r} in {loaded.place(row)} differs from {first.strip()!r} "
+                "only by the case or form of its letters.\nGive --unit-case sensitive if such ids are "
+                "different people, or --unit-case insensitive if they are the same."
+            )
+    return [ids[text] for text in texts]
+
+
+def _as_written(text: str) -> str:
+    return unicodedata.normalize("NFC", tidy_value(text))
