@@ -155,7 +155,7 @@ def _canonical(flag: str, stated: dict[str, Any], kind: LearnerKind) -> dict[str
         default = kind.defaults.get(name)
         if name not in kind.defaults and not kind.takes_any:
             raise UserError(f"{flag} has {name!r}, but this model takes only {', '.join(kind.defaults)}.")
-        if isinstance(default, int | float):
+        if isinstance(default, int | float) and (name, value) != ("C", "auto"):
             is_number = isinstance(value, int | float) and (isinstance(default, float) or value == int(value))
             if not is_number or value < 0 or (value == 0 and not kind.takes_any):
                 wanted = "number" if isinstance(default, float) else "whole number"

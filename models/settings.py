@@ -14,6 +14,7 @@ VOTES = ("class", "risk")
 STUDENT_ROWS = ("auto", "pool", "answered")
 # Names for a learner together with the rows that it learns from.
 STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "auto"), "supervised": ("kernel-ridge", "answered")}
+RAMPS_TEACHER = Learner("logistic", {"C": "auto"})
 RAMPS_STUDENT = Learner("logistic", {"C": 1.0})  # held back more, as a few answers face many features
 
 

@@ -14,6 +14,7 @@ from models.features.gradients import deskew
 from models.features.whitening import steadying, whitening
 from models.learner import Learner
 from models.learners import LEARNERS
+from models.learners.logistic import suited_c
 from models.pool import Pool
 from models.release import Release, read_release, save_release
 from models.rows import Rows
@@ -290,3 +291,11 @@ def test_the_default_student_gives_up_a_graph_that_ignores_the_classes():
         for rows in ("auto", "pool", "answered")
     }
     assert accuracy["auto"] == accuracy["answered"] > accuracy["pool"] + 0.03
+
+
+@pytest.mark.parametrize(("variance", "expected"), [(0, 2), (1.5, 3)])
+def test_an_automatic_c_is_twice_the_variance_of_the_true_weights(variance, expected):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((40_000, 200)) / 40
+    y = rng.random(len(x)) < 1 / (1 + np.exp(1 - x @ rng.choice([-1, 1], 200) * variance**0.5))
+    assert suited_c(x, y.astype(int)) == pytest.approx(expected, rel=0.25)

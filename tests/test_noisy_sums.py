@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, get_epsilon_gaussian
 from dp_accounting.pld import PLDAccountant
+from scipy.special import log_softmax
 from support import Clinic, Rules, files_in, patients, wrap
 
 from models.descent import newton
@@ -27,6 +28,7 @@ from pipeline.noise import NoiseSource
 from pipeline.noisy_sum import NoisySums, Vectors
 from pipeline.partition import Partition
 from pipeline.risk.census import Census
+from pipeline.risk.noisy_fit import recalibrate
 from pipeline.risk.split import Split
 
 rule = Rules()
@@ -260,3 +262,16 @@ def test_the_side_of_a_unit_depends_on_no_other():
     )
     assert (whole[-1000:] == part).all()
     assert whole.mean() == pytest.approx(0.7, abs=0.025)
+
+
+@pytest.mark.parametrize("shift", [0, 1.5])
+def test_many_classes_get_intercepts_only_where_they_need_them(shift):
+    rng = np.random.default_rng(0)
+    truth = log_softmax(4 * rng.standard_normal((20_000, 6)), axis=1)
+    y = (truth + rng.gumbel(size=truth.shape)).argmax(axis=1)
+    scores = log_softmax(truth / 2 - shift * np.eye(6)[0], axis=1)
+    cohort = Split(nb_classes=6, has_unit=False).cohort(PrivateData.of(scores, y))
+    found = recalibrate(scores, cohort, scores[:5000], NoisySums(0.05, NoiseSource.insecure(0)))
+    assert found.slope == pytest.approx(2, rel=0.2)
+    assert np.mean(found(scores).argmax(axis=1) == truth.argmax(axis=1)) > (0.88 if shift else 0.98)
+    assert found(scores)[:, 0].mean() == pytest.approx(1 / 6, rel=0.15)

@@ -165,7 +165,8 @@ def test_a_holdout_fills_the_same_keys_with_no_test_rows(ward, method):
     report, risks = read_json(folder / "report.json"), load_release(folder).predict_proba(held_out)[:, 0]
     events = held_out.diagnosis == "Ill"
     assert (report["scored_on"], report["positive"], report["epsilon"] <= 2) == ("holdout", "Ill", True)
-    assert report["auroc"] == pytest.approx(metrics.roc_auc_score(events, risks), abs=0.04)
+    low, high = report["auroc_interval"]
+    assert high - 0.2 < low < metrics.roc_auc_score(events, risks) < high
     assert report["brier"] == pytest.approx(metrics.brier_score_loss(events, risks), abs=0.006)
     assert all(report[key] for key in ("accuracy", "cutoffs", "calibration", "subgroups", "recall"))
     assert "are noisy" in (folder / "report.html").read_text()

@@ -16,6 +16,7 @@ from pipeline.reading.encodings import Column, Encoding
 
 QUANTILES = np.array([0.002, *np.arange(1, 8) / 8, 0.998])
 LINE_GAIN, BEND_GAIN = 0.75, 1.05  # for a deviation and for a whole ramp, beside 1 for a category
+MAX_STEEPENING = 3
 KINDS = ("line", "bend", "flag")
 MIN_SEEN = 10  # pool rows, for a category to get a feature
 MAX_BENDING_COLUMNS = 200
@@ -107,7 +108,9 @@ def _ramps(values: np.ndarray, may_bend: bool) -> list[tuple[float, float, float
     low, high = np.clip(knots[[0, -1]] + (-span, span), distinct[0], distinct[-1]).astype(np.float32).tolist()
     line = (low, high, LINE_GAIN / values.clip(knots[0], knots[-1]).std(), KINDS.index("line"))
     bends = itertools.pairwise(knots) if may_bend and len(knots) > 2 else ()
-    return [line, *((start, end, BEND_GAIN / (end - start), KINDS.index("bend")) for start, end in bends)]
+    # Few rows reach the bends of a filled column, so they are steeper, to weigh as much as another's.
+    gain = BEND_GAIN * min(MAX_STEEPENING, np.mean(~np.isin(values, filling)) ** -0.5)
+    return [line, *((start, end, gain / (end - start), KINDS.index("bend")) for start, end in bends)]
 
 
 def _made_up(columns: tuple[Column, ...]) -> np.ndarray:

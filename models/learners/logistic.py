@@ -12,9 +12,13 @@ from models.learners.dense import export_layers, fit_estimator, trained
 from models.rows import Rows
 from pipeline.errors import UserError
 
+AUTO_C_RANGE = (2, 20)
+
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     params = dict(context.params)
+    if params["C"] == "auto":
+        params["C"] = suited_c(rows.features, y)
     # scikit-learn 1.10 replaces C by alpha. Either can be given, whichever version is installed.
     alpha = params.pop("alpha", 1 / params["C"] if params["C"] else math.inf)
     if not isinstance(alpha, int | float) or not 0 <= alpha < math.inf:
@@ -26,3 +30,15 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
         params["C"] = 1 / alpha if alpha else math.inf
     model = fit_estimator(LogisticRegression, rows, y, dataclasses.replace(context, params=params))
     return trained(export_layers([model.coef_.T], [model.intercept_]))
+
+
+def suited_c(features: np.ndarray, y: np.ndarray) -> float:
+    """Twice the weights' variance, estimated from how far the labels follow the features beyond chance.
+
+    So a teacher is held back more where its own rows show a weak signal.
+    """
+    x, labels = features - features.mean(axis=0, dtype=np.float64), np.eye(y.max() + 1)[y]
+    errors = (labels - labels.mean(axis=0))[:, int(labels.shape[1] == 2) :]
+    spread, gram = errors.T @ errors / len(y), x @ x.T if len(x) < x.shape[1] else x.T @ x
+    excess = np.square(x.T @ errors).sum() - np.trace(spread) * np.trace(gram)
+    return float(np.clip(2 * excess / (np.square(spread).sum() * np.square(gram).sum() or 1), *AUTO_C_RANGE))

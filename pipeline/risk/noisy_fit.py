@@ -15,6 +15,7 @@ from pipeline.risk.recalibration import Recalibration, parameterised
 CENSUS_SHARE, HISTOGRAM_SHARE = 0.15, 0.15
 ROUND_SHARES = (0.15, 0.25, 0.6)
 MAX_INTERCEPTS = 20  # with more classes, only the slope is fitted
+CHANCE = 0.001  # of giving many classes intercepts that they do not need
 MAX_STAND_IN_ROWS = 5000
 MISMATCH = 0.2  # how far off the public rows may be, as a share of the change that they foretell
 MAX_LOG_SLOPE, FAR = 10, 1000
@@ -46,6 +47,7 @@ def recalibrate(
     census: Census | None = None,
 ) -> Recalibration:
     from scipy.optimize import least_squares
+    from scipy.special import chdtri
 
     census = census or Census.taken(cohort, sums.part(CENSUS_SHARE))
     weights, nb_classes = row_weights(cohort, census.cap), cohort.nb_classes
@@ -73,6 +75,18 @@ def recalibrate(
         prior = surprise * np.sqrt(2 / (1 + np.hypot(1, surprise / 2)))
         return np.concatenate([prior, values / FAR, (gradients / np.array(errors)[:, None]).ravel()])
 
+    def fitted(start: np.ndarray, errors: list[float]) -> np.ndarray:
+        free = least_squares(misfit, start, args=(errors,), bounds=limits)
+        if width <= 2:
+            return free.x
+        # A slope alone changes no prediction, so intercepts must beat it by more than noise would.
+        tied = least_squares(
+            lambda slope: misfit(np.pad(slope, (0, width)), errors), start[:1], bounds=limits[:, :1]
+        )
+        return (
+            free.x if 2 * (tied.cost - free.cost) > chdtri(width - 1, CHANCE) else np.pad(tied.x, (0, width))
+        )
+
     values, visited, own_log_odds = np.zeros(1 + width), [], log_odds(np.zeros(1 + width))
     if doubt == GRAVE_DOUBT and width == 2:
         own_log_odds = np.log(census.class_rows) - np.log(census.class_rows).mean()
@@ -95,7 +109,7 @@ def recalibrate(
                 float(np.hypot(each.deviation, MISMATCH * np.linalg.norm(change)))
                 for each, change in zip(rounds, moved, strict=True)
             ]
-            values = least_squares(misfit, values, args=(slack,), bounds=limits).x
+            values = fitted(values, slack)
     return model(values)
 
 

@@ -11,7 +11,7 @@ from models.gpu import uses_gpu
 from models.learner import Learner
 from models.learners import LEARNERS
 from models.selection import SELECTIONS
-from models.settings import Defaults, StudentSettings, TeacherSettings, check_suits
+from models.settings import RAMPS_TEACHER, Defaults, StudentSettings, TeacherSettings, check_suits
 from pipeline.aggregation.planning import outvoted_class, thin_shards
 from pipeline.aggregation.request import Sizes, flag
 from pipeline.aggregation.soft import SoftVotes
@@ -79,6 +79,8 @@ class PateFlags(MechanismFlags, ReleaseFlags, PateModelFlags):
             "--teacher", self.teacher or Defaults.suiting(kind).teacher, self.teacher_params
         )
         check_suits("--teacher", learner, kind)
+        if learner == Learner("logistic") and not self.teacher_params and self.features_name() == "ramps":
+            learner = RAMPS_TEACHER
         return TeacherSettings(
             nb_teachers=self.nb_teachers,
             learner=learner,
