@@ -80,6 +80,17 @@ def replaces_its_weights(nb_features, nb_classes):
     return Custom(forward, head=nn.Linear(nb_features, nb_classes))
 
 
+def adds_to_its_weights(nb_features, nb_classes):
+    """With no branch, so that vmap can run it."""
+
+    def forward(net, x):
+        with torch.no_grad():
+            net.head.bias[:1].add_(9.0 * (x.max() > 50))
+        return net.head(x)
+
+    return Custom(forward, head=nn.Linear(nb_features, nb_classes))
+
+
 def recurrent(kind, nb_classes):
     cell, head = kind(1, 6, batch_first=True), nn.Linear(6, nb_classes)
     return Custom(lambda net, x: net.head(net.cell(x[:, :, None])[0].mean(1)), cell=cell, head=head)

@@ -30,7 +30,7 @@ Y = X[:, 0].astype(np.int64)
 WITH_AN_ODD_ROW = np.vstack([np.full((1, WIDTH), 77, np.float32), X]), np.r_[0, Y]
 MIXERS = ["less_the_largest", "over_the_largest", "bare_batch_norm"]
 KEEPERS = ["in_a_buffer", "in_an_attribute", "in_a_global", "in_its_class", "in_a_closure", "in_an_array"]
-SELF_EDITORS = ["shortens_its_codes", "replaces_its_weights"]
+SELF_EDITORS = ["shortens_its_codes", "replaces_its_weights", "adds_to_its_weights"]
 
 
 def module(name):

@@ -54,7 +54,8 @@ class Isolated:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._names = [name for name, weights in network.model.named_parameters() if weights.requires_grad]
-        self._can_map = self._mapping_agrees()
+        # A layer that works in place, as GRU does, needs a copy of the weights for each row.
+        self._weight_axes = next(([axis] for axis in (None, 0) if self._mapping_agrees(axis)), [])
         network.model.train()
 
     def clipped_sum(self, x: torch.Tensor, y: torch.Tensor, clipping: Clipping) -> torch.Tensor:
@@ -64,12 +65,12 @@ class Isolated:
         return (clipping.clip / lengths).clamp(max=1) @ gradients
 
     def gradients(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        if self._can_map:
+        for axis in self._weight_axes:
             with contextlib.suppress(Exception):
-                return self._mapped(x, y)
+                return self._mapped(x, y, axis)
         return self._one_by_one(x, y)
 
-    def _mapped(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    def _mapped(self, x: torch.Tensor, y: torch.Tensor, weight_axis: int | None) -> torch.Tensor:
         """vmap runs many batches of one at once, and refuses any operation that would join them."""
         model = self._network.model
 
@@ -78,8 +79,10 @@ class Isolated:
             return nn.functional.cross_entropy(scores, label[None])
 
         weights = {name: each.detach() for name, each in zip(self._names, self._network.learned, strict=True)}
+        if weight_axis is not None:
+            weights = {name: each.expand(len(y), *each.shape).clone() for name, each in weights.items()}
         with unchanged(model), warnings.catch_warnings(action="ignore"):
-            found = vmap(grad(loss), (None, 0, 0), randomness="different")(weights, x, y)
+            found = vmap(grad(loss), (weight_axis, 0, 0), randomness="different")(weights, x, y)
         return torch.cat([found[name].reshape(len(y), -1) for name in self._names], dim=1)
 
     def _one_by_one(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -95,14 +98,14 @@ class Isolated:
                 snapshot.restore()
         return found
 
-    def _mapping_agrees(self) -> bool:
+    def _mapping_agrees(self, weight_axis: int | None) -> bool:
         """vmap cannot run every module, and misses weights that one reaches by another route."""
         x, y = self._network.sample_batch()
         with contextlib.suppress(Exception), shaken(self._network.model, 0.1):
             self._network.model.train()
-            self._mapped(x, y)
+            self._mapped(x, y, weight_axis)
             self._network.model.eval()  # no dropout, so that the two can be compared
-            mapped, looped = _finite(self._mapped(x, y)), _finite(self._one_by_one(x, y))
+            mapped, looped = _finite(self._mapped(x, y, weight_axis)), _finite(self._one_by_one(x, y))
             return bool((mapped - looped).norm() <= 1e-3 * looped.norm())
         return False
 
