@@ -64,7 +64,9 @@ class DryRun:
                 )
             data = run.identity_of(private.digest(), private.people and (lambda found=private.people: found))
             spending = run.spending_on(data, public, public.pool_digest())
-            run.rehearse(spending, public, features[reader, name].featurizer, fully=True)
+            featurizer = features[reader, name].featurizer
+            run.rehearse(spending, public, featurizer, fully=True)
+            run.check_can_read(private, public, featurizer)
             if not run.spends():
                 say_fields(
                     f"Plan of {run.task_family}",

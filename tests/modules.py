@@ -91,6 +91,11 @@ def adds_to_its_weights(nb_features, nb_classes):
     return Custom(forward, head=nn.Linear(nb_features, nb_classes))
 
 
+def always_random(nb_features, nb_classes):
+    head = nn.Linear(nb_features, nb_classes)
+    return Custom(lambda net, x: net.head(nn.functional.dropout(x, training=True)), head=head)
+
+
 def recurrent(kind, nb_classes):
     cell, head = kind(1, 6, batch_first=True), nn.Linear(6, nb_classes)
     return Custom(lambda net, x: net.head(net.cell(x[:, :, None])[0].mean(1)), cell=cell, head=head)

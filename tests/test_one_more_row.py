@@ -109,7 +109,7 @@ TYPED = {
     "code": [[12345678901, 12345678902], [2**53 + 1, 7], [np.float32(0.1)], [decimal.Decimal("1.5")]],
     "day": [[pd.Timestamp("2024-01-02")], [datetime.date(2024, 1, 2)]],
     "n": [[1, 2**40 + 1], [np.float32(0.1)], [decimal.Decimal("0"), decimal.Decimal("1.234")], [True]],
-    "t": [[pd.Timedelta(90, "s").as_unit("s")], [3]],
+    "t": [[np.timedelta64(90, "s")], [3]],
 }
 TYPED["code"] += TYPED["day"]
 ODD = [
@@ -117,7 +117,7 @@ ODD = [
     0.25,
     10**17,
     decimal.Decimal("1e-9"),
-    pd.Timedelta(1500, "ms"),
+    np.timedelta64(1500, "ms"),
     pd.Timestamp("2024-01-02 03:04:05.000000006"),
 ]
 FRAMES = {
@@ -134,6 +134,13 @@ def check_frame(columns, name, odd, suffix, **options):
     def read(count):
         cells = {key: [values[row % len(values)] for row in range(count)] for key, values in columns.items()}
         cells[name][2:] = [odd] * (count - 2)
+        if isinstance(cells["t"][0], np.timedelta64):  # as objects, pandas would save other values
+            cells["t"] = np.array(
+                [
+                    each if isinstance(each, np.timedelta64) else np.timedelta64("NaT", "s")
+                    for each in cells["t"]
+                ]
+            )
         frame = pd.DataFrame(cells).assign(id=[12345678901, 12345678902, 3][:count], y="yes")
         content = io.BytesIO()
         try:

@@ -101,8 +101,9 @@ def test_scoring_held_out_clients_changes_no_weight(is_guarded, monkeypatch):
     assert np.array_equal(before, made.stored_weights()) == is_guarded
 
 
-def test_one_private_row_changes_no_other_rows_score():
-    setup = setup_of("RunDPSGD", "replaces_its_weights")
+@pytest.mark.parametrize("name", ["replaces_its_weights", "always_random"])
+def test_one_private_row_changes_no_other_rows_score(name):
+    setup = setup_of("RunDPSGD", name)
     model = setup.model({"weights": setup.network().stored_weights()})
     alone, after = (probabilities_apart(model, Rows(x, setup.featurizer)) for x in (X, WITH_AN_ODD_ROW[0]))
     np.testing.assert_array_equal(alone, after[1:])
@@ -199,10 +200,13 @@ def test_compare_tries_every_model_before_its_first_charge(vectors):
     assert not vectors.entries()
 
 
-def test_a_private_row_that_the_module_cannot_read_costs_nothing(vectors, capsys):
-    np.savez("private.npz", x=np.vstack([X, [[100] * WIDTH]]), y=np.r_[Y, 0])
-    vectors.defaults = {"private": "private.npz", "classes": "0,1"}
-    assert not vectors.succeeds("RunDPSGD", model=module("shortens_its_codes"))
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize("side", ["private", "test"])
+def test_a_row_that_the_module_cannot_read_costs_nothing(vectors, capsys, side, dry_run):
+    np.savez(f"{side}.npz", x=np.vstack([X, [[100] * WIDTH]]) + 0.5, y=np.r_[Y, 0])
+    assert not vectors.succeeds(
+        "RunDPSGD", model=module("shortens_its_codes"), features="none", dry_run=dry_run
+    )
     assert ("IndexError" in capsys.readouterr().err, vectors.entries()) == (True, [])
 
 

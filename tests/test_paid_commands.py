@@ -7,6 +7,7 @@ import pytest
 from support import TESTS, Clinic, read_csv
 
 import tasks
+from pipeline.ledger import journal
 from pipeline.ledger.ledger import Ledger
 from tasks.flags import release
 
@@ -151,3 +152,14 @@ def test_what_was_not_paid_for_uses_the_new_method_beside_what_was(project, chan
 def test_compare_reuses_what_was_paid_for(project):
     project.run("Compare", test="holdout.csv", methods="pate,dpsgd,federated", epsilons="1")
     assert len(project.entries()) == 3
+
+
+def test_a_paid_command_keeps_the_reader_that_it_was_paid_with(clinic, monkeypatch, capsys):
+    clinic.table.assign(patient_id=["a", "A", *range(5000, 6198)]).to_csv("patients.csv", index=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(release, "was_paid_for", lambda flags: True)
+        patch.setattr(journal, "LEDGER_FORMAT", 1)
+        clinic.run("LabelPublicData")
+    shutil.rmtree("artifacts")
+    assert (clinic.succeeds(), clinic.succeeds(draw=1), len(clinic.entries())) == (True, False, 1)
+    assert "--unit-case" in capsys.readouterr().err

@@ -62,3 +62,19 @@ def test_a_stored_ledger_still_gives_its_trained_models_for_free(stored, tmp_pat
     assert build(run)
     assert len(Ledger(tmp_path / "ledgers/patients").entries()) == 2
     assert read_csv(run.folder() / "weights.csv") == read_csv(stored / f"{task}-weights.csv")
+
+
+@pytest.mark.parametrize(
+    ("task", "flags"), [("RunPATE", {}), ("RunPATE", {"aggregator": "soft"}), ("RunDPSGD", {"holdout": 0.2})]
+)
+def test_the_default_commands_of_format_2_stay_free(tmp_path, task, flags):
+    stored = TESTS / "stored/format-2"
+    ledgers = shutil.copytree(stored / "default-ledgers", tmp_path / "ledgers")
+    files = {"private": stored / "patients.csv", "public": stored / "unlabelled.csv"}
+    roles = {"label": "diagnosis", "classes": "Sick,Well", "unit": "patient_id"}
+    folders = {"artifacts_dir": tmp_path / "artifacts", "ledger_dir": ledgers}
+    assert build(getattr(tasks, task)(**flags, **files, **roles, **folders))
+    assert (
+        Ledger(ledgers / "patients").journal.read()
+        == Ledger(stored / "default-ledgers/patients").journal.read()
+    )

@@ -76,7 +76,7 @@ class Network:
         return self.batch(np.array(self.inputs(self.sample)), np.arange(len(self.sample)) % 2)
 
     def check_can_read(self, x: np.ndarray) -> None:
-        """So that a private row which a user's module fails on stops the run before its charge."""
+        """So that a row which a user's module fails on stops the run before its charge."""
         with explained(self.learner.name):
             self.accuracy(x, np.zeros(len(x), np.int64))
 

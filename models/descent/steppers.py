@@ -85,6 +85,8 @@ class Setup:
         settings, network = self.settings, self.network()
         x, y = network.inputs(Rows(private.x, self.featurizer, features)), private.y
         if settings.model.file:
+            for rows in (self.public.pool, self.public.test_x):
+                network.check_can_read(network.inputs(Rows(rows, self.featurizer)))
             network.check_can_read(x)
         if isinstance(settings, Dpsgd):
             from models.descent.dpsgd import DpsgdStepper

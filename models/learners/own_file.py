@@ -187,7 +187,8 @@ def _guarded(probabilities: Probabilities, model: Any, factory: str) -> Probabil
     """The model is left as it was, so that the rows of one call change no other's."""
 
     def guarded(rows: Rows) -> np.ndarray:
-        with explained(factory), unchanged(model):
+        generator = sys.modules["torch"].default_generator if _is_network(model) else None
+        with explained(factory), unchanged((model, generator)):
             return probabilities(rows)
 
     return guarded

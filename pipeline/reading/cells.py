@@ -51,7 +51,7 @@ def read_numbers(cells: pa.Array, *, uses_decimal_point: bool) -> Readings:
         rest |= _mask(pc.match_substring(cells, "."))
     if rest.any():
         text = pc.replace_substring_regex(
-            pc.replace_substring(cells.filter(rest), "\u2212", "-"), DECORATION, ""
+            pc.replace_substring(cells.filter(pa.array(rest)), "\u2212", "-"), DECORATION, ""
         )
         for words, digit in ((TRUE, "1"), (FALSE, "0")):
             text = pc.if_else(pc.is_in(text, pa.array(words)), digit, text)

@@ -25,7 +25,7 @@ WANTED = {
 
 def infer_column(name: str, text: pa.Array, *, as_category: bool) -> Column:
     clean = cells.cleaned(text)
-    present = clean.filter(~cells.has_no_value(clean))
+    present = clean.filter(pa.array(~cells.has_no_value(clean)))
     if len(present) and not as_category:
         numbers = np.count_nonzero(~np.isnan(np.fmax(*cells.read_numbers(present, uses_decimal_point=False))))
         nearly_all = len(present) - numbers <= max(len(present) > 3, ODD_SHARE * len(present))

@@ -97,6 +97,9 @@ class ReleaseFlags(ReportFlags, LedgerFlags, DeltaFlag):
         """Try the user's models, on no private row. `fully` adds those that a real run tries anyway."""
         raise NotImplementedError
 
+    def check_can_read(self, private: PrivateData, public: PublicData, featurizer: Featurizer) -> None:
+        """Refuse rows that a user's module fails on, as the real run does before its charge."""
+
     def stored_spending(self, private: Path, public: Path) -> Any:
         data = self.identity_of(PrivateData.stored_digest(private), PrivateData.stored_people(private))
         return self.spending_on(data, PublicData.load(public), PublicData.stored_pool_digest(public))

@@ -6,11 +6,12 @@ import numpy as np
 
 from models.descent import NETWORKS
 from models.descent.settings import AUTO, OPTIMIZERS, Descent, Dpsgd, Federated, Newton
+from models.descent.steppers import Setup
 from models.features import Featurizer, features_identity
 from models.learner import Learner
 from models.settings import check_suits
 from pipeline.aggregation.request import DEFAULT_EPSILON, flag
-from pipeline.datasets import PublicData
+from pipeline.datasets import PrivateData, PublicData
 from pipeline.digests import digest_json
 from pipeline.errors import UserError, check_between
 from pipeline.ledger.recognition import DataIdentity
@@ -108,6 +109,10 @@ class TrainingFlags(ReleaseFlags, NetworkFlags):
 
         if self.learner().file or (fully and not isinstance(self.descent(), Newton)):
             rehearse_training(self.descent(), public, featurizer)
+
+    def check_can_read(self, private: PrivateData, public: PublicData, featurizer: Featurizer) -> None:
+        if self.learner().file:
+            Setup(self.descent(), public, featurizer, self.unit_column()).stepper(private, None, 1)
 
     def check_flags(self) -> None:
         super().check_flags()
