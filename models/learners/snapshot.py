@@ -68,7 +68,7 @@ class Snapshot:
         is_model = any(hasattr(type(item), method) for method in ("fit", "forward"))
         if is_users or is_model or isinstance(item, types.SimpleNamespace):
             kind = type(item)  # which a lazy layer changes
-            self._undo.append(lambda: type(item) is kind or setattr(item, "__class__", kind))
+            self._undo.append(lambda: None if type(item) is kind else setattr(item, "__class__", kind))
             return getattr(item, "__dict__", None), kind
         return ()
 

@@ -75,7 +75,7 @@ class People:
 def _is_telling(column: np.ndarray) -> bool:
     """It has many values, and does not just count its rows."""
     steps = np.diff(column[~np.isnan(column)])
-    return np.count_nonzero(steps) >= MIN_COLUMN_VALUES and len(np.unique(steps[steps > 0])) > 1
+    return int(np.count_nonzero(steps)) >= MIN_COLUMN_VALUES and len(np.unique(steps[steps > 0])) > 1
 
 
 def _matches(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ class Memory:
 
     def has_recorded(self, data: DataIdentity) -> bool:
         has_people = data.people is None or any(
-            record["digest"] == data.digest and PEOPLE in record and self._path(record[PEOPLE]).exists()
+            record["digest"] == data.digest and PEOPLE in record and _is_intact(self._path(record[PEOPLE]))
             for record in self.records
         )
         return has_people and all(self.knows(*fact) for fact in data.facts().items())
@@ -100,10 +100,14 @@ class Memory:
 
     def _intact_people(self) -> list[Path]:
         paths = sorted((self.ledger.folder / PEOPLE).glob("[!.]*"))
-        return [path for path in paths if path.is_file() and digest_file(path) == path.name]
+        return [path for path in paths if _is_intact(path)]
 
     def _path(self, digest: str) -> Path:
         return self.ledger.folder / PEOPLE / digest
+
+
+def _is_intact(path: Path) -> bool:
+    return path.is_file() and digest_file(path) == path.name
 
 
 @functools.lru_cache(maxsize=256)
