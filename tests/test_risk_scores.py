@@ -120,7 +120,6 @@ def test_votes_on_the_likelier_class_are_warned_of_and_learn_little(ward, capsys
 @pytest.mark.parametrize(("teacher", "student"), [("random-forest", "gradient-boosting"), ("ridge", "mlp")])
 def test_soft_votes_take_any_teacher_and_a_new_student_is_free(ward, teacher, student):
     flags = {"aggregator": "soft", "nb_teachers": 40, "teacher": teacher, "epsilon": 5}
-    flags |= {"teacher_params": "n_estimators=10"} if "forest" in teacher else {}
     linear, other = ward.report(**flags), ward.report(**flags, student=student)
     assert other["auroc"] > linear["auroc"] - 0.02 > 0.68
     assert other["predicted_rate"] == pytest.approx(other["observed_rate"], rel=0.15)
