@@ -45,6 +45,8 @@ def configure_luigi() -> None:
     if is_command_line():
         defaults["core", "workers"] = str(_usable_cores())
         keep_freed_memory()
+        # From Python 3.12, every task that Luigi forks beside its own keep-alive thread would say so.
+        warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
         workers = luigi.interface.core.workers
         workers.always_in_help, workers.description = True, "Tasks to run at once (default: all cores)"
 
