@@ -72,6 +72,11 @@ def test_one_shared_person_with_new_visits_is_enough(spent, capsys):
     assert SPENT in capsys.readouterr().err
 
 
+def test_a_run_says_when_its_ids_alone_put_it_in_a_ledger(spent, capsys):
+    assert spend(spent) and spend(spent, private=saved(patients(0, 600, seed=1), "elsewhere/patients.csv"))
+    assert "If they are other people, give --name" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("unit", ["patient_id", None])
 def test_unrelated_files_of_one_name_get_a_ledger_each_and_keep_it(spent, capsys, unit):
     assert spend(spent, budget=1, unit=unit)

@@ -59,9 +59,10 @@ class Shelf:
             for other in covering
             if other != ledger
         ]
-        if ledger in covering and ledger != self.named(self.name or data.name):
+        if ledger in covering and data.people and not self.name:
             doubts.append(
-                f"This data shares units or rows with the ledger {ledger.folder}, so it goes there."
+                f"This data seems to share people with the ledger {ledger.folder}, so it goes there. "
+                "If they are other people, give --name."
             )
         for other in [] if covering or self.name else self.ledgers():
             if Memory.of(other).has_forgotten():
