@@ -1,6 +1,7 @@
 """The whole job, by DP-SGD or by federated averaging."""
 
 import csv
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,7 @@ class TrainedRelease(Spender, TrainingFlags, Stage):
         trained = inputs["model"].folder
         setup = self.trainer().setup(trained, inputs["public"].folder)
         public, release = setup.public, setup.release(read_tensors(trained / WEIGHTS))
+        release = dataclasses.replace(release, _former_reader=self.keeps_former_reader())
         pool, test = (Rows(x, setup.featurizer) for x in (public.pool, public.test_x))
         evidence = publish(folder, release, public, pool, test, self.scoring(public, trained))
         describe(folder, Claim(**read_json(trained / CLAIM)), public, evidence)

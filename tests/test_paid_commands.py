@@ -7,6 +7,7 @@ import pytest
 from support import TESTS, Clinic, read_csv
 
 import tasks
+from models import load_release
 from pipeline.ledger import journal
 from pipeline.ledger.ledger import Ledger
 from tasks.flags import release
@@ -163,3 +164,8 @@ def test_a_paid_command_keeps_the_reader_that_it_was_paid_with(clinic, monkeypat
     shutil.rmtree("artifacts")
     assert (clinic.succeeds(), clinic.succeeds(draw=1), len(clinic.entries())) == (True, False, 1)
     assert "--unit-case" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("task", ["RunPATE", "RunDPSGD", "RunFederated"])
+def test_a_paid_commands_release_reads_new_rows_as_it_was_trained_to(project, task):
+    assert load_release(project.run(task))._former_reader
