@@ -93,8 +93,9 @@ class Memory:
 
     def _covered_names(self, data: DataIdentity) -> set[str]:
         """A name is all there is to go by for built-in data, in format 1, and where the marks are lost."""
-        if self.has_forgotten() or any(record["format"] == 1 for record in self.records):
-            named = [record for record in self.records if record["format"] == 1 or self.has_forgotten()]
+        has_forgotten = self.has_forgotten()
+        named = [record for record in self.records if has_forgotten or record["format"] == 1]
+        if has_forgotten or named:
             return {self.ledger.folder.name, *(record["name"] for record in named)}
         return {record["name"] for record in self.records if not data.people and PEOPLE not in record}
 

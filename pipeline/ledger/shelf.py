@@ -51,9 +51,10 @@ class Shelf:
 
     def doubts(self, data: DataIdentity) -> list[str]:
         """What to know before these rows first go into their ledger."""
-        ledger, covering = self.ledger_for(data), self.covering(data)
+        ledger = self.ledger_for(data)
         if Memory.of(ledger).knows("digest", data.digest):
             return []
+        covering = self.covering(data)
         doubts = [
             f"The ledger {other.folder} covers some of this data too, and will not count this run."
             for other in covering
@@ -131,11 +132,11 @@ class Shelf:
         if len(found) > 1:
             names = ", ".join(ledger.folder.name for ledger in found)
             raise UserError(f"Several ledgers cover this data: {names}. Choose one with --name.")
+        if found:
+            return found[0]
         taken = {memory.ledger for memory in memories if memory.records or memory.is_damaged}
         others = (self.named(f"{data.name}-{number}") for number in itertools.count(2))
-        return next(
-            ledger for ledger in itertools.chain(found, [usual], others) if found or ledger not in taken
-        )
+        return next(ledger for ledger in itertools.chain([usual], others) if ledger not in taken)
 
     def _dealt_from(self, data: DataIdentity) -> list[Ledger]:
         memories = [Memory.of(ledger) for ledger in self.ledgers()] if data.people else []

@@ -23,11 +23,12 @@ def column_text(column: pa.Array) -> pa.Array:
         return _numbers(pa.array(seconds, mask=column.is_null().to_numpy(zero_copy_only=False)))
     if pa.types.is_floating(column.type):
         return _numbers(column.cast(pa.float64()))
-    text = column.cast(pa.string())
     if pa.types.is_decimal(column.type):  # a zero at a fine scale is written 0E-9
         text = pa.array(
             [None if value is None else f"{value:f}" for value in column.to_pylist()], pa.string()
         )
+    else:
+        text = column.cast(pa.string())
     if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type):
         text = pc.replace_substring_regex(text, r"(?:\.0+|(\.\d*[1-9])0+)(\D.*)?$", r"\1\2")
         text = pc.replace_substring_regex(text, " 00:00:00$", "")

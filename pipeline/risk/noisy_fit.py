@@ -79,7 +79,7 @@ def recalibrate(
         free = least_squares(misfit, start, args=(errors,), bounds=limits)
         if width <= 2:
             return free.x
-        # A slope alone changes no prediction, so intercepts must beat it by more than noise would.
+        # A slope alone barely changes a prediction, so intercepts must beat it by more than noise would.
         tied = least_squares(
             lambda slope: misfit(np.pad(slope, (0, width)), errors), start[:1], bounds=limits[:, :1]
         )
