@@ -9,10 +9,11 @@ from pathlib import Path
 import luigi
 import numpy as np
 
-from pipeline.aggregation.request import Sizes
-from pipeline.datasets import DataSettings, open_source
-from pipeline.files import read_json
-from pipeline.forecast import simulate
+from pipeline.datasets.registry import open_source
+from pipeline.datasets.settings import DataSettings
+from pipeline.pate.aggregators.request import Sizes
+from pipeline.pate.forecast import simulate
+from pipeline.storage.files import read_json
 from tasks import CountVotes, LabelPublicData
 
 SETTINGS = [("mnist", 250, 1), ("mnist", 250, 0.25), ("mnist", 60, 1), ("adult", 250, 1), ("adult", 250, 0.1)]

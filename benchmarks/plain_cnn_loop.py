@@ -10,10 +10,10 @@ import torch
 from plain_pate import POOL, TEACHERS, read
 from torch import nn
 
-from models.device import as_input, resolve_device
+from models.devices.torch_device import as_input, resolve_device
 from models.learners import NETWORK_TRAINING
+from models.learners.batch_plan import BatchPlan, picked
 from models.learners.cnn import network
-from models.learners.course import Course, picked
 
 
 def main(paths: list[str]) -> None:
@@ -22,7 +22,7 @@ def main(paths: list[str]) -> None:
     owners, queries, accuracies = rng.integers(TEACHERS, size=len(train)), as_input(test, device), []
     for teacher in range(TEACHERS):
         x, y = (torch.tensor(values[owners == teacher], device=device) for values in (train, labels))
-        course = Course.drawn(len(y), NETWORK_TRAINING, rng)
+        course = BatchPlan.drawn(len(y), NETWORK_TRAINING, rng)
         model = network((1, 28, 28), 10).to(device, memory_format=torch.contiguous_format)
         optimiser = torch.optim.Adam(model.parameters())
         for batch, rate in zip(torch.tensor(course.picks, device=device), course.rates, strict=True):

@@ -10,9 +10,9 @@ from typing import Any
 
 from commands import HERE, fresh_folder, luigi, measure, print_header, print_row
 
-from models.baseline import non_private_scores
 from models.features import PublicFeatures
-from models.learner import Learner
+from models.learners.learner import Learner
+from models.runs.comparison import non_private_scores
 from tasks import RunPATE
 
 CODES = "admission_type_id,discharge_disposition_id,admission_source_id,diag_1,diag_2,diag_3"
@@ -68,9 +68,9 @@ def peer(python: Path, name: str, words: list[str]) -> Scores:
 
 def no_privacy(flags: dict[str, Any]) -> Scores:
     run = RunPATE(**flags)
-    public = run.source().load_public(lambda note: None)
+    public = run.settings.source().load_public(lambda note: None)
     features = PublicFeatures.of("ramps", public.encoding, public.pool, public.test_x)
-    private = run.source().load_private(public, lambda note: None)
+    private = run.settings.source().load_private(public, lambda note: None)
     return non_private_scores(Learner("logistic"), private, public, features)
 
 

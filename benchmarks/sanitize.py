@@ -5,10 +5,10 @@ import time
 import numpy as np
 
 from pipeline.accounting.smooth_sensitivity import gnmax_sensitivities
-from pipeline.aggregation.confident import ConfidentGNMax
-from pipeline.aggregation.sanitizer import Sanitizer
-from pipeline.noise import NoiseSource
-from pipeline.votes import VoteCounts
+from pipeline.noise.source import NoiseSource
+from pipeline.pate.aggregators.confident import ConfidentGNMax
+from pipeline.pate.aggregators.sanitizer import Sanitizer
+from pipeline.pate.votes import VoteCounts
 
 QUERIES, LOOPED = 9000, 300
 

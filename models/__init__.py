@@ -1,5 +1,5 @@
 """Features, teachers and students."""
 
-from models.release import Release, load_release
+from models.release.predictor import Release, load_release
 
 __all__ = ["Release", "load_release"]

@@ -1,1 +1,1 @@
-"""Data sets, mechanisms, accounting and the ledger, as plain functions and frozen dataclasses."""
+"""The library below the models: data, noise, accounting, the ledger and reports. No Luigi, and no torch."""

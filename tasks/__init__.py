@@ -1,20 +1,19 @@
 """The Luigi tasks behind `luigi --module tasks <Task>`."""
 
-from tasks.analyze_votes import AnalyzeVotes
-from tasks.audit import AuditPrivacy
-from tasks.compare import Compare
-from tasks.configure import configure_luigi
-from tasks.inspect_votes import InspectVotes, vote_counts
-from tasks.labels import LabelPublicData
-from tasks.plan import PlanPATE
-from tasks.predict import Predict
-from tasks.privacy import AnalyzePrivacy
-from tasks.run_pate import RunPATE
-from tasks.run_training import RunDPSGD, RunFederated
-from tasks.show_ledger import ShowLedger
-from tasks.status import FreeSpace, Status
-from tasks.student import TrainStudent
-from tasks.teachers import CountVotes, PartitionData, TrainTeachers
+from tasks.commands.analyze_votes import AnalyzeVotes
+from tasks.commands.audit import AuditPrivacy
+from tasks.commands.compare import Compare
+from tasks.commands.inspect_votes import InspectVotes, vote_counts
+from tasks.commands.plan import PlanPATE
+from tasks.commands.predict import Predict
+from tasks.commands.show_ledger import ShowLedger
+from tasks.commands.status import FreeSpace, Status
+from tasks.gradient.run import RunDPSGD, RunFederated
+from tasks.pate.analysis import AnalyzePrivacy
+from tasks.pate.labels import LabelPublicData
+from tasks.pate.run import RunPATE
+from tasks.pate.student import TrainStudent
+from tasks.pate.teachers import CountVotes, PartitionData, TrainTeachers
 
 __all__ = [
     "AnalyzePrivacy",
@@ -37,5 +36,3 @@ __all__ = [
     "TrainTeachers",
     "vote_counts",
 ]
-
-configure_luigi()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipeline.figures import epsilon_text
+from pipeline.accounting.epsilon_text import epsilon_text
 
 
 def quality_fields(report: dict[str, Any], noun: str) -> list[tuple[str, str]]:

@@ -1,14 +1,13 @@
 """Results go to standard output; progress and errors go to standard error."""
 
-import re
 import sys
 from collections.abc import Sequence
 from typing import TextIO
 
+from pipeline.messages import visible
+
 BAR_WIDTH = 30
 CLEAR_LINE = "\r\x1b[K"
-# All that moves the cursor, starts an escape sequence or reorders the line, except a line feed.
-CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def say(text: str) -> None:
@@ -48,20 +47,15 @@ def say_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object
     from rich.table import Column, Table
     from rich.text import Text
 
-    columns = (Column(Text(_visible(header)), justify="right", overflow="fold") for header in headers)
+    columns = (Column(Text(visible(header)), justify="right", overflow="fold") for header in headers)
     table = Table(*columns, box=SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False)
     for row in rows:
-        table.add_row(*(Text(_visible(str(cell))) for cell in row))
+        table.add_row(*(Text(visible(str(cell))) for cell in row))
     say(f"\n{title}")
     Console(width=None if sys.stdout.isatty() else 500).print(table)
 
 
-def _visible(text: str) -> str:
-    """Messages quote names and cells from users' files."""
-    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
 def _write(stream: TextIO, text: str) -> None:
     # One write for each message, so that workers' lines do not interleave.
-    stream.write(CLEAR_LINE * stream.isatty() + _visible(text))
+    stream.write(CLEAR_LINE * stream.isatty() + visible(text))
     stream.flush()

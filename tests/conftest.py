@@ -4,16 +4,25 @@ import os
 # The suite runs in several processes, whose thread pools would otherwise fight for the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import itertools
+
+import fixed_noise
 import pytest
 from hypothesis import settings
-from support import Clinic, Workspace
+from workspace import Clinic, Workspace
 
-from tasks.configure import keep_freed_memory
+from tasks.runtime.configure import keep_freed_memory
 
 keep_freed_memory()
 gc.set_threshold(50_000)  # with torch imported, full collections are slow
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def repeatable_noise(monkeypatch):
+    fixed_noise.install(monkeypatch.setattr, 0)
+    monkeypatch.setattr(fixed_noise, "seeds", itertools.count(1))
 
 
 @pytest.fixture

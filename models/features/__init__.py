@@ -13,11 +13,17 @@ import numpy as np
 
 from models.features.made_up import how_many, nudged, random_shapes
 from models.features.whitening import steadying, whitening
-from pipeline.digests import digest_file, digest_json
+from pipeline.datasets.image_geometry import Array, library
 from pipeline.errors import UserError
-from pipeline.files import read_array, read_json, read_tensors, write_json, write_tensors
-from pipeline.images import Array, library
 from pipeline.reading.encodings import Column, Encoding, Kind
+from pipeline.storage.digests import digest_file, digest_json
+from pipeline.storage.files import (
+    json_bytes,
+    read_array,
+    read_json,
+    read_tensors,
+    tensor_bytes,
+)
 
 # Each module has `fit(name, pool, encoding)`, giving settings and tensors, and `transformer(featurizer)`.
 # One for tables also has `meanings(featurizer)`.
@@ -108,10 +114,13 @@ class Featurizer:
         """Only a table's features have any."""
         return self.module.meanings(self) if self.encoding.kind == "table" else []
 
-    def save(self, folder: Path) -> None:
+    def files(self) -> dict[str, bytes]:
         description = {"name": self.name, "encoding": self.encoding.to_json(), "settings": self.settings}
-        write_json(folder / "features.json", description)
-        write_tensors(folder / "features.safetensors", self.tensors)
+        return dict(zip(FEATURE_FILES, (json_bytes(description), tensor_bytes(self.tensors)), strict=True))
+
+    def save(self, folder: Path) -> None:
+        for name, content in self.files().items():
+            (folder / name).write_bytes(content)
 
     @classmethod
     def load(cls, folder: Path, device: str = "auto") -> Self:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from models.device import as_input, resolve_device
+from models.devices.torch_device import as_input, resolve_device
 from models.features import Featurizer, in_chunks, unit_rows
 from pipeline.errors import UserError
-from pipeline.files import read_json
 from pipeline.reading.encodings import Encoding
+from pipeline.storage.files import read_json
 
 CHUNK_ROWS = 32
 ENLARGEMENT = 4  # small images are enlarged only this much, which is far quicker than to the native size

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from models.gpu import beside
-from pipeline.images import Array, framed, library, sample_bilinear
+from models.devices.gpu_arrays import beside
+from pipeline.datasets.image_geometry import Array, framed, library, sample_bilinear
 
 ORIENTATIONS = 12
 FAINT_CELL = 0.3  # of an image's mean, below which a cell's edges are not raised much

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.images import sample_bilinear
+from pipeline.datasets.image_geometry import sample_bilinear
 
 MAX_IMAGES, MAX_PIXELS = 3000, 25_000_000
 TURN, STRETCH, SHIFT = 0.25, 0.18, 0.035  # at most: radians, log scale, and share of the side

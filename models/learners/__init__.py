@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from models.rows import Rows
+from models.features.rows import Rows
 
 Probabilities = Callable[[Rows], np.ndarray]
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from models.features.rows import Rows
 from models.learners import Context, Exported, Probabilities, Trained, networks
-from models.rows import Rows
 
 MAX_GRID = 8  # of the last layer, whatever the images' size
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
+from models.features.rows import Rows
 from models.learners import Context, Exported, Probabilities, Trained
-from models.rows import Rows
 from pipeline.errors import UserError
 
 ACTIVATIONS = {"relu": lambda x: np.maximum(x, 0), "tanh": np.tanh, "logistic": expit, "identity": np.asarray}

@@ -3,10 +3,10 @@
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
+from models.features.rows import Rows
 from models.learners import Context, Exported, Trained
 from models.learners.dense import fit_estimator
 from models.learners.trees import export_trees
-from models.rows import Rows
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:

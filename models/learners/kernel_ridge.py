@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from models.devices.gpu_arrays import beside, fetched, placed
 from models.features import in_chunks
-from models.gpu import beside, fetched, placed
+from models.features.rows import Rows
 from models.learners import Context, Exported, Probabilities, Trained
 from models.learners.dense import from_scores, sharpness
-from models.rows import Rows
-from pipeline.images import Array, library
+from pipeline.datasets.image_geometry import Array, library
 
 CHUNK_ROWS = 2048
 

@@ -7,9 +7,9 @@ import math
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from models.features.rows import Rows
 from models.learners import Context, Trained
 from models.learners.dense import export_layers, fit_estimator, trained
-from models.rows import Rows
 from pipeline.errors import UserError
 
 AUTO_C_RANGE = (2, 20)

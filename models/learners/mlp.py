@@ -3,9 +3,9 @@
 import numpy as np
 from sklearn.neural_network import MLPClassifier
 
+from models.features.rows import Rows
 from models.learners import Context, Trained
 from models.learners.dense import export_layers, fit_estimator, restore
-from models.rows import Rows
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from models.device import as_input, resolve_device
+from models.devices.torch_device import as_input, resolve_device
 from models.features import in_chunks
 from models.learners import Context, Exported, Probabilities
-from models.learners.course import Course, picked
+from models.learners.batch_plan import BatchPlan, picked
 from models.learners.dense import from_scores
 from models.learners.probing import Scores, output_kind
 from pipeline.errors import UserError
@@ -39,11 +39,11 @@ class Untrained:
     export: Callable[[], Exported]  # with whatever weights it has by then
 
     def train(self, x: np.ndarray, y: np.ndarray, context: Context) -> nn.Module:
-        device, course = resolve_device(context.device), Course.drawn(len(x), self.training, context.rng)
+        device, plan = resolve_device(context.device), BatchPlan.drawn(len(x), self.training, context.rng)
         model = self.model.to(device).train()
-        rows, labels, picks = (torch.tensor(values, device=device) for values in (x, y, course.picks))
+        rows, labels, picks = (torch.tensor(values, device=device) for values in (x, y, plan.picks))
         optimiser = torch.optim.Adam(model.parameters(), fused=device.type != "mps")
-        for batch, rate in zip(picks, course.rates.tolist(), strict=True):
+        for batch, rate in zip(picks, plan.rates.tolist(), strict=True):
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
             scores = class_scores(model(picked(rows, batch)))

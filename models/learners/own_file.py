@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from models.features.rows import Rows
 from models.learners import NETWORK_TRAINING, Context, Exported, Probabilities, Trained
 from models.learners.dense import from_scores
 from models.learners.snapshot import USER_MODULE, unchanged
-from models.rows import Rows
 from pipeline.errors import UserError
 
 if TYPE_CHECKING:

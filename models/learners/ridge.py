@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from models.gpu import beside, fetched
+from models.devices.gpu_arrays import beside, fetched
+from models.features.rows import Rows
 from models.learners import Context, Trained
 from models.learners.dense import export_layers, restore, sharpness
-from models.rows import Rows
-from pipeline.images import library
+from pipeline.datasets.image_geometry import library
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:

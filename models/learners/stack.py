@@ -1,7 +1,7 @@
 """Many networks of one shape, trained at once as a single batched model. It pays on a GPU.
 
 No network's rows may move another's weights, even by a rounding error. So every tensor's shape comes from
-the settings alone, and a network whose course has ended is left untouched while the others go on.
+the settings alone, and a network whose plan has ended is left untouched while the others go on.
 """
 
 import copy
@@ -12,9 +12,9 @@ import torch
 from torch import nn
 from torch.func import functional_call, stack_module_state
 
-from models.device import as_input
+from models.devices.torch_device import as_input
 from models.features import in_chunks
-from models.learners.course import Course, picked
+from models.learners.batch_plan import BatchPlan, picked
 from models.learners.networks import class_scores
 
 BETAS, TINY = (0.9, 0.999), 1e-8  # Adam's, as in torch
@@ -27,11 +27,11 @@ class Stack:
         self.weights, self.buffers = stack_module_state([model.to(device).train() for model in models])
         self._skeleton = copy.deepcopy(models[0])
 
-    def train(self, x: np.ndarray, y: np.ndarray, courses: Sequence[Course]) -> None:
-        """Each course picks only its own network's rows of `x`."""
-        steps = max(len(course.rates) for course in courses)
-        padded_picks = [np.resize(course.picks, (steps, *course.picks.shape[1:])) for course in courses]
-        padded_rates = [np.pad(course.rates, (0, steps - len(course.rates))) for course in courses]
+    def train(self, x: np.ndarray, y: np.ndarray, plans: Sequence[BatchPlan]) -> None:
+        """Each plan picks only its own network's rows of `x`."""
+        steps = max(len(plan.rates) for plan in plans)
+        padded_picks = [np.resize(plan.picks, (steps, *plan.picks.shape[1:])) for plan in plans]
+        padded_rates = [np.pad(plan.rates, (0, steps - len(plan.rates))) for plan in plans]
         rows, labels, picks, rates = (
             torch.tensor(values, device=self.device)
             for values in (

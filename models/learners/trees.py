@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from models.features.rows import Rows
 from models.learners import Exported, Probabilities
 from models.learners.dense import from_scores
-from models.rows import Rows
 
 LEAF = -1
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.datasets.base import hash_rows
+from pipeline.datasets.private_rows import hash_rows
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
 from pipeline.reading.options import Roles

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.datasets.base import Announce, PrivateData, PublicData, Source
 from pipeline.datasets.overlap import check_rows_apart, check_units_apart, sorted_hashes
+from pipeline.datasets.people import People
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.settings import MAX_POOL_ROWS, NO_CLASSES, DataSettings, OwnFiles
-from pipeline.digests import digest_file
+from pipeline.datasets.source import Source
 from pipeline.errors import UserError
-from pipeline.ledger.people import People
+from pipeline.messages import Announce
 from pipeline.reading.base import Input, Loaded
 from pipeline.reading.classes import UNKNOWN, class_list, classes_in, match_labels
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.inputs import fingerprint, kind_of, open_input
 from pipeline.reading.options import fold_value
 from pipeline.reading.units import unit_ids
+from pipeline.storage.digests import digest_file
 
 
 class Files(Source):
@@ -122,7 +125,7 @@ class Files(Source):
                 f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is not among the classes."
             )
         people = People.of(loaded.x, loaded.marks, files.roles.unit, units)
-        return dataclasses.replace(PrivateData.of(loaded.x, y, units).only(kept), people=people)
+        return dataclasses.replace(PrivateData.of(loaded.x, y, units).only(kept), people=lambda: people)
 
     def test_cells(self, column: str, public: PublicData) -> list[str] | None:
         files = self.files

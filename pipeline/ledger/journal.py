@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.digests import digest_file, digest_json
 from pipeline.errors import UserError
-from pipeline.files import read_json, sync_folder, write_durably
+from pipeline.storage.digests import digest_file, digest_json
+from pipeline.storage.files import read_json, sync_folder, write_durably
 
 LEDGER_FORMAT = 2
 HEAD, RECORDS = "head.json", "[0-9]" * 6 + ".json"

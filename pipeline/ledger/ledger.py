@@ -8,8 +8,8 @@ from pathlib import Path
 from pipeline.accounting.budget import Budget
 from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.costs import Cost, cost_from_json
+from pipeline.accounting.epsilon_text import allowance_text, epsilon_text
 from pipeline.errors import UserError
-from pipeline.figures import allowance_text, epsilon_text
 from pipeline.ledger.journal import Journal, Record
 
 SEEDED_UNDER_BUDGET = "Seeded noise has no guarantee, so it is refused under a budget."
@@ -17,7 +17,7 @@ SEEDED_UNDER_BUDGET = "Seeded noise has no guarantee, so it is refused under a b
 
 @dataclass(frozen=True)
 class Ledger:
-    """Whoever calls a method that writes holds the shelf's lock."""
+    """Whoever calls a method that writes holds the lock of the folder of ledgers."""
 
     folder: Path
 

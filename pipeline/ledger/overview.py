@@ -1,11 +1,13 @@
 """A ledger as the operator reads it. It is private."""
 
+from collections.abc import Sequence
+
 from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.costs import cost_from_json
-from pipeline.answers import Answers
-from pipeline.figures import epsilon_text
+from pipeline.accounting.costs import Cost, cost_from_json
+from pipeline.accounting.epsilon_text import epsilon_text
 from pipeline.ledger.journal import Record
 from pipeline.ledger.ledger import Ledger
+from pipeline.pate.answers import Answers
 
 HEADERS = ("Time (UTC)", "Release", "Teachers", "Draw", "Asked", "Answered", "Epsilon", "Delta")
 
@@ -35,3 +37,13 @@ def total_fields(ledger: Ledger, delta: float) -> list[tuple[str, str]]:
     if budget is None:
         return [("Ledger total", f"{spent} (informative: no --budget is set)")]
     return [("Ledger total", spent), ("Budget", f"{budget.epsilon:g}, with {ledger.what_is_left(budget)}")]
+
+
+def cost_text(ledger: Ledger, costs: Sequence[Cost], delta: float) -> str:
+    alone, after = (
+        epsilon_text(worst_case_epsilon(each, delta)) for each in (costs, [*ledger.costs(), *costs])
+    )
+    return (
+        f"Total cost: epsilon {alone} at delta {delta:g}, in {len(costs)} new "
+        f"{'run' if len(costs) == 1 else 'runs'}. That takes the ledger {ledger.folder} to {after}."
+    )

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.digests import digest_file, digest_json
+from pipeline.datasets.people import People
 from pipeline.errors import UserError
-from pipeline.files import write_durably
 from pipeline.ledger.journal import Record
 from pipeline.ledger.ledger import Ledger
-from pipeline.ledger.people import People
+from pipeline.storage.digests import digest_file, digest_json
+from pipeline.storage.files import write_durably
 
 PEOPLE = "people"
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.digests import digest_json
 from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded, check_size
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.marks import picture_mark
 from pipeline.reading.options import Roles
+from pipeline.storage.digests import digest_json
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.digests import digest_file
 from pipeline.errors import UserError
 from pipeline.reading.arrays import ArrayInput
 from pipeline.reading.base import Input
 from pipeline.reading.encodings import Kind
 from pipeline.reading.folders import FolderInput, folder_fingerprint
 from pipeline.reading.options import ReadOptions
+from pipeline.storage.digests import digest_file
 
 OTHER_FORMATS = (".npy", ".json", ".jsonl", ".zip", ".gz", ".pkl", ".pt", ".png", ".jpg", ".jpeg", ".pdf")
 

@@ -1,0 +1,1 @@
+"""Running on a GPU, or on the CPU where there is none."""

@@ -1,0 +1,146 @@
+"""A network whose learned weights are one flat vector, which is all that training may change."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from models.devices.torch_device import as_input, resolve_device, scaled
+from models.features import in_chunks
+from models.features.rows import Rows
+from models.learners import NETWORK_TRAINING, Exported
+from models.learners.learner import Learner
+from models.learners.networks import PREDICT_ROWS, Untrained, class_scores, seeded
+from models.learners.own_file import explained
+from models.learners.probing import changes_weights, mixes_rows
+from models.learners.snapshot import unchanged
+from pipeline.errors import UserError
+from pipeline.noise.source import NoiseSource
+
+FEW_WEIGHTS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    made: Untrained
+    learner: Learner
+    weights: torch.Tensor  # the model's parameters are views of it
+    sample: Rows
+
+    @classmethod
+    def of(cls, learner: Learner, sample: Rows, nb_classes: int, seed: int, device: str) -> Self:
+        """Made and checked on `sample`, a few rows that are not private."""
+        rng = np.random.default_rng(seed)
+        rng.integers(256, size=(4, *sample.x.shape[1:]))  # stored runs' frozen weights come from what follows
+        made = learner.load().untrained(sample, learner.context(nb_classes, rng, device))
+        if made is None:
+            raise UserError(
+                f"--model {learner.name}() must return a torch module, which has gradients to clip."
+            )
+        if learner.file and made.training != NETWORK_TRAINING:
+            raise UserError(
+                "--model-params is for the model itself. Training has flags of its own; see --help."
+            )
+        model = made.model.to(resolve_device(device), memory_format=torch.contiguous_format)
+        for layer in model.modules():
+            if hasattr(layer, "inplace"):  # Opacus needs each layer's output as it was
+                layer.inplace = False
+        learned = [weights for weights in model.parameters() if weights.requires_grad]
+        if not learned:
+            raise UserError(f"--model {learner.name}() has no weights to learn.")
+        flat = parameters_to_vector(learned).detach()
+        vector_to_parameters(flat, learned)
+        network = cls(made, learner, flat, sample)
+        if learner.file:
+            network._try_out()
+        return network
+
+    @property
+    def model(self) -> nn.Module:
+        return self.made.model
+
+    @property
+    def learned(self) -> list[nn.Parameter]:
+        return [weights for weights in self.model.parameters() if weights.requires_grad]
+
+    @property
+    def changes_its_weights(self) -> bool:
+        return changes_weights(self.model, scaled(self.sample_batch()[0]))
+
+    def sample_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.batch(np.array(self.inputs(self.sample)), np.arange(len(self.sample)) % 2)
+
+    def check_can_read(self, x: np.ndarray) -> None:
+        """So that a row which a user's module fails on stops the run before its charge."""
+        with explained(self.learner.name):
+            self.accuracy(x, np.zeros(len(x), np.int64))
+
+    @contextlib.contextmanager
+    def stepping(self, rng: np.random.Generator) -> Iterator[None]:
+        """`rng` must be secret: with known dropout masks, one more row would hand every later row another."""
+        threads = torch.get_num_threads()
+        # A small model's threads mostly wait for each other, and for very long on a busy machine.
+        torch.set_num_threads(1 if len(self.weights) < FEW_WEIGHTS else threads)
+        try:
+            with seeded(int(rng.integers(2**63))):
+                yield
+        finally:
+            torch.set_num_threads(threads)
+
+    def inputs(self, rows: Rows) -> np.ndarray:
+        if self.learner.file:
+            return rows.for_network
+        return rows.features if self.learner.kind.uses_features else rows.x
+
+    def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        """Summed over the rows."""
+        return nn.functional.cross_entropy(class_scores(self.model(scaled(x))), y, reduction="sum")
+
+    def batch(self, x: np.ndarray, y: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        return torch.as_tensor(x, device=self.weights.device), torch.as_tensor(y, device=self.weights.device)
+
+    def noisy(self, total: torch.Tensor, deviation: float, noise: NoiseSource) -> torch.Tensor:
+        """The noise comes from the operating system in 64 bits, and never from torch's generator."""
+        values = total.cpu().double() + torch.from_numpy(noise.gaussian(deviation, tuple(total.shape)))
+        return values.to(self.weights)
+
+    @torch.no_grad()
+    def accuracy(self, x: np.ndarray, y: np.ndarray) -> float:
+        if len(y) == 0:
+            return float("nan")
+        self.model.eval()
+
+        def best(chunk: np.ndarray) -> np.ndarray:
+            return class_scores(self.model(as_input(chunk, self.weights.device))).argmax(dim=1).cpu().numpy()
+
+        with unchanged(self.model):
+            return float(np.mean(in_chunks(best, x, PREDICT_ROWS) == y))
+
+    def stored_weights(self) -> np.ndarray:
+        return self.weights.cpu().numpy().copy()
+
+    def set_weights(self, stored: np.ndarray) -> None:
+        self.weights.copy_(torch.tensor(stored))
+
+    def exported(self, stored: np.ndarray) -> Exported:
+        self.set_weights(stored)
+        return self.made.export()
+
+    def _try_out(self) -> None:
+        x, y = self.sample_batch()
+        with explained(self.learner.name):
+            if mixes_rows(self.model, scaled(x)):
+                raise UserError(
+                    f"--model {self.learner.name}() mixes the rows of a batch or keeps statistics of them, "
+                    "as BatchNorm does, but private training shows it each unit alone.\nUse GroupNorm or "
+                    "LayerNorm instead, and batch_first=True in a recurrent or attention layer."
+                )
+            for count in (1, len(y)):
+                with unchanged(self.model), seeded(0):
+                    self.model.train()
+                    torch.autograd.grad(self.loss(x[:count], y[:count]), self.learned, allow_unused=True)

@@ -1,0 +1,175 @@
+"""Noisy Newton steps for a linear model. The private rows give gradients, and public rows the curvature.
+
+Each round's gradient is a noisy, linear view of the best weights. The weights are the posterior mean given
+all the rounds so far, under a prior whose width for each column is learned from those same rounds.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.linalg import block_diag, cho_factor, cho_solve
+from scipy.special import softmax
+
+from models.features import Featurizer, in_chunks
+from models.features.directions import Directions
+from models.gradient.stand_in import bought_rows
+from pipeline.noise.census import Census, Cohort, row_weights
+from pipeline.noise.sums import NoisySums, Vectors
+
+CENSUS_SHARE, STAND_IN_SHARE = 0.03, 0.2
+MAX_DIRECTIONS, MAX_WEIGHTS, MIN_DIRECTIONS = 600, 3000, 30
+MAX_STAND_IN_ROWS = 10_000
+KIND_SCALES = {"line": 0.73, "bend": 0.4, "flag": 1.0}  # a bend must earn its place against the straight line
+WHITENING = 0.4  # short of a half, so that weak directions take less of the clipped length
+INTERCEPT_LENGTH, INTERCEPT_VARIANCE = 0.3, 100.0
+FORGETTING = 0.7  # a round counts for less once the weights have moved on
+CAUTION = 1.3  # overstates the curvature, since a step too long costs more than one too short
+PRIOR_ROUNDS, PRIOR_WEIGHT = 3, 3.0
+CHUNK_UNITS = 20_000
+
+
+def newton_weights(
+    featurizer: Featurizer,
+    features: np.ndarray,
+    cohort: Cohort,
+    public: np.ndarray,
+    *,
+    rounds: int,
+    clip: float,
+    sums: NoisySums,
+) -> tuple[np.ndarray, Census]:
+    """Features, then the intercept, x classes. `public` holds public rows' features, and may be empty."""
+    census = Census.taken(cohort, sums.part(CENSUS_SHARE * (2 if cohort.has_groups else 1)))
+    counted = row_weights(cohort, census.cap)
+    if len(public) < 2:
+        public = bought_rows(features, cohort, counted, census, sums.part(STAND_IN_SHARE))
+    space = _Space(featurizer, public[:: -(-len(public) // MAX_STAND_IN_ROWS)], cohort.nb_classes)
+    placed = in_chunks(space.placed, features, CHUNK_UNITS) if len(features) else space.placed(features)
+    bound = clip * census.rows_per_unit**0.75  # between rows that err independently and rows that repeat
+
+    weights = np.zeros((features.shape[1] + 1, cohort.nb_classes))
+    weights[-1] = np.log(census.class_rows / census.class_rows[0])
+    fitted = range(1, 2) if cohort.nb_classes == 2 else range(cohort.nb_classes)
+    weights[-1] -= weights[-1].mean() * (len(fitted) > 1)
+    evidence = [_Evidence(space) for _ in fitted]
+    shares = np.arange(rounds).clip(min=1) / np.arange(rounds).clip(min=1).sum() * (1 - sums.spent)
+    for share in shares:
+        errors = -softmax(space.scores(features, weights), axis=1)
+        errors[np.arange(len(errors)), cohort.y] += 1
+        vectors = _gradients(placed, (counted[:, None] * np.nan_to_num(errors))[:, fitted], cohort)
+        gradients, deviation = sums.take(vectors, bound=bound, share=share)
+        curvatures = space.curvatures(weights, fitted, clip) * census.rows
+        for index, each, gradient, curvature in zip(fitted, evidence, gradients.T, curvatures.T, strict=True):
+            each.add(gradient, curvature, weights[:, index], deviation, share)
+            weights[:, index] = each.posterior_mean()
+    return space.unscaled(weights), census
+
+
+class _Space:
+    """The inputs (centred, scaled by the prior, then 1), and the coordinates in which they are clipped."""
+
+    def __init__(self, featurizer: Featurizer, public: np.ndarray, nb_classes: int) -> None:
+        meanings = featurizer.meanings()
+        kinds = np.array([list(KIND_SCALES).index(each.kind) for each in meanings] or [0] * public.shape[1])
+        columns = np.array([each.column for each in meanings] or [0] * public.shape[1])
+        self.kinds, self.groups = kinds, columns * len(KIND_SCALES) + kinds
+        self._scales = np.array(list(KIND_SCALES.values()))[kinds]
+        most = int(np.clip(MAX_WEIGHTS // (nb_classes - 1), MIN_DIRECTIONS, MAX_DIRECTIONS))
+        directions = Directions.of(public * self._scales, most)
+        variances, self._centre = directions.spreads**2, directions.centre
+        stretch = (variances + 0.01 * variances.mean()) ** -WHITENING
+        stretch *= np.sqrt((1 - INTERCEPT_LENGTH**2) / (variances @ stretch**2))
+        self.metric = block_diag(directions.axes * stretch, INTERCEPT_LENGTH)
+        self.usual_variance = 1 / variances.sum()  # of a weight, for log-odds that vary by about 1
+        self._public = public
+        self.inputs = np.column_stack([public * self._scales - self._centre, np.ones(len(public))])
+        self.public_placed = self.inputs @ self.metric
+
+    def placed(self, features: np.ndarray) -> np.ndarray:
+        matrix = self.unscaled(self.metric).astype(np.float32)
+        # A row that overflows is left out, by what that row holds alone.
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.nan_to_num(features @ matrix[:-1] + matrix[-1], posinf=0, neginf=0).clip(-1e6, 1e6)
+
+    def scores(self, features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        plain = self.unscaled(weights).astype(np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.nan_to_num(features @ plain[:-1] + plain[-1]).astype(np.float64)
+
+    def unscaled(self, weights: np.ndarray) -> np.ndarray:
+        """The same linear map, of the features as they are."""
+        return np.vstack([weights[:-1] * self._scales[:, None], weights[-1] - self._centre @ weights[:-1]])
+
+    def curvatures(self, weights: np.ndarray, fitted: range, clip: float) -> np.ndarray:
+        """Each public row's part in each class's curvature, allowing for the clip."""
+        chances = softmax(self.inputs @ weights, axis=1)
+        squares = (chances[:, fitted] ** 2).sum(axis=1, keepdims=True)
+        errors = squares + np.where(np.isin(np.arange(chances.shape[1]), fitted), 1 - 2 * chances, 0)
+        lengths = np.sqrt(errors.clip(min=1e-12)) * np.linalg.norm(self.public_placed, axis=1, keepdims=True)
+        kept = np.minimum(1, clip / lengths)
+        rivals = ((chances * kept).sum(axis=1, keepdims=True) - chances * kept) / (1 - chances).clip(min=1e-9)
+        parts = chances * (1 - chances) * ((1 - chances) * kept + chances * rivals)
+        return CAUTION * parts[:, fitted].clip(min=1e-5) / len(chances)
+
+
+@dataclass(eq=False)
+class _Evidence:
+    """One class's rounds so far, as: observed = slopes @ best weights + sampling error + noise."""
+
+    space: _Space
+    slopes: np.ndarray | float = 0.0
+    observed: np.ndarray | float = 0.0
+    noise_variance: float = 0.0
+    weight: float = 0.0
+    prior: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.prior = np.append(np.full(len(self.space.kinds), self.space.usual_variance), INTERCEPT_VARIANCE)
+
+    def add(
+        self, gradient: np.ndarray, curvature: np.ndarray, at: np.ndarray, deviation: float, share: float
+    ) -> None:
+        slopes = (self.space.public_placed.T * curvature) @ self.space.inputs
+        self.slopes = FORGETTING * self.slopes + share * slopes
+        self.observed = FORGETTING * self.observed + share * (gradient + slopes @ at)
+        self.noise_variance = FORGETTING**2 * self.noise_variance + (share * deviation) ** 2
+        self.weight = FORGETTING * self.weight + share
+
+    def posterior_mean(self) -> np.ndarray:
+        space, slopes = self.space, np.asarray(self.slopes) / self.weight
+        errors = slopes @ space.metric + self.noise_variance / self.weight**2 * np.eye(len(slopes))
+        for _ in range(PRIOR_ROUNDS):
+            solved = cho_solve(cho_factor((slopes * self.prior) @ slopes.T + errors), slopes)
+            mean = self.prior * (self.observed / self.weight @ solved)
+            # MacKay's update, with each column leaning on the others of its kind.
+            determined, squares = (self.prior * (slopes * solved).sum(axis=0))[:-1], mean[:-1] ** 2
+            variance = np.full(len(squares), space.usual_variance)
+            for sets in (space.kinds, space.groups):
+                size, count = (np.bincount(sets, values)[sets] for values in (squares, determined))
+                variance = (size + PRIOR_WEIGHT * variance) / (count + PRIOR_WEIGHT)
+            self.prior[:-1] = variance
+        return mean
+
+
+def _gradients(placed: np.ndarray, errors: np.ndarray, cohort: Cohort) -> Vectors:
+    """Each unit's, over all its rows."""
+    units = cohort.units
+    summing, several = units.summing(np.ones(len(errors))), np.flatnonzero(units.sizes > 1)
+    squares = summing @ (np.einsum("ij,ij->i", placed, placed, dtype=np.float64) * (errors**2).sum(axis=1))
+    squares[several] = 0
+    for column in errors.T if len(several) else ():
+        weighted = units.summing(column.astype(np.float32))
+        for chunk in np.split(several, range(CHUNK_UNITS, len(several), CHUNK_UNITS)):
+            totals = weighted[chunk] @ placed
+            squares[chunk] += np.einsum("ij,ij->i", totals, totals, dtype=np.float64)
+
+    def weighted_sum(weights: np.ndarray) -> np.ndarray:
+        # In 64 bits and in the units' own order, so that rounding neither adds to a unit's reach nor
+        # depends on the order of the file.
+        scaled, total = errors * (weights @ summing)[:, None], np.zeros((placed.shape[1], errors.shape[1]))
+        for rows in np.split(units.rows, range(2000, len(units.rows), 2000)):
+            total += placed[rows].T.astype(np.float64) @ scaled[rows]
+        return total
+
+    # The margin covers the rounding of a unit's own sum in 32 bits.
+    return Vectors(np.sqrt(squares) * (1 + 1e-4), weighted_sum)

@@ -1,0 +1,163 @@
+"""The settings of DP-SGD and of federated averaging. All are stated: none comes from the private rows."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from models.learners.learner import Learner
+from pipeline.errors import UserError, check_between, check_choice
+from pipeline.reading.encodings import Kind
+from pipeline.units.clients import MadeUpClients
+
+MAX_STEPS = 100_000
+SIZE_RANGE = (1e-6, 1e6)
+OPTIMIZERS = ("newton", "adam", "sgd")
+AUTO = "auto"
+MAX_NEWTON_STEPS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Descent:
+    steps_flag: ClassVar[str]
+    not_in_key: ClassVar[tuple[str, ...]] = ("model",)  # they change nothing that is released
+
+    model: Learner
+    steps: int
+    sample_rate: float
+    clip: float | str  # or AUTO
+    learning_rate: float
+    seed: int
+    clip_quantile: float = 0.0  # the share of the lengths that an automatic clip leaves whole
+    calibration_share: float = 0.0
+    holdout: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_between(self.steps_flag, self.steps, 1, MAX_STEPS)
+        check_between("--sample-rate", self.sample_rate, 1e-6, 1)
+        check_between("--clip", None if isinstance(self.clip, str) else self.clip, *SIZE_RANGE)
+        check_between("--learning-rate", self.learning_rate, *SIZE_RANGE)
+        check_between("--seed", self.seed, 0, 2**32 - 1)
+
+    def to_json(self) -> dict[str, Any]:
+        """A setting that has a default is left out while it has it, as stored keys lack it."""
+        names = (
+            field.name
+            for field in dataclasses.fields(self)
+            if field.name not in self.not_in_key and getattr(self, field.name) != field.default
+        )
+        return {**self.model.to_json("model"), **{name: getattr(self, name) for name in names}}
+
+    def fading(self, step: int) -> float:
+        """The steps shrink to nothing, so that the last ones' noise does not decide the model."""
+        return 1 - step / self.steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dpsgd(Descent):
+    steps_flag = "--steps"
+
+    optimizer: str
+    expected_units: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("--optimizer", self.optimizer, OPTIMIZERS)
+        check_between("--expected-units", self.expected_units, 1)
+
+    @property
+    def divisor(self) -> float:
+        return self.sample_rate * self.expected_units * (1 - self.holdout)
+
+    @staticmethod
+    def usual_learning_rate(model: Learner, kind: Kind, features: str) -> float:
+        if _is_linear_on_unit_rows(model, kind, features):
+            return 0.22
+        return 0.07 if model.name == "linear" and kind != "images" else 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Newton(Descent):
+    steps_flag = "--steps"
+    not_in_key = ("model", "learning_rate")
+
+    def __post_init__(self) -> None:
+        check_between("--steps", self.steps, 1, MAX_NEWTON_STEPS)
+        super().__post_init__()
+        if self.model.name != "linear" or self.model.file:
+            raise UserError("--optimizer newton trains only --model linear. Use --optimizer adam.")
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "optimizer": "newton"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Federated(Descent):
+    steps_flag = "--rounds"
+    not_in_key = ("model", "made_up", "min_clients", "evaluate_every")
+
+    made_up: MadeUpClients | None  # None where the clients are the units
+    expected_clients: int
+    local_epochs: int
+    local_batch: int  # 0 for all of a client's rows
+    server_learning_rate: float
+    row_cap: int
+    availability: float
+    dropout: float
+    held_out_share: float
+    min_clients: int
+    evaluate_every: int
+    is_private: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for flag, value, low, high in (
+            ("--expected-clients", self.expected_clients, 1, 10**10),
+            ("--local-epochs", self.local_epochs, 1, 1000),
+            ("--local-batch", self.local_batch, 0, 10**9),
+            ("--server-learning-rate", self.server_learning_rate, *SIZE_RANGE),
+            ("--row-cap", self.row_cap, 1, 10**9),
+            ("--availability", self.availability, 0.001, 1),
+            ("--dropout", self.dropout, 0, 0.999),
+            ("--held-out-share", self.held_out_share, 0, 0.9),
+            ("--min-clients", self.min_clients, 1, 10**9),
+            ("--evaluate-every", self.evaluate_every, 1, MAX_STEPS),
+        ):
+            check_between(flag, value, low, high)
+        # Never the drawn count: skipping a thin round would reveal how many were drawn.
+        if self.is_private and self.divisor < self.min_clients * (1 - 1e-9):
+            raise UserError(
+                f"A round is expected to hear from {self.divisor:.3g} of {self.expected_clients:,} clients, "
+                f"under --min-clients {self.min_clients}.\nRaise --sample-rate, or use more clients."
+            )
+
+    @property
+    def divisor(self) -> float:
+        """The clients that a round is expected to hear from."""
+        taking_part = (1 - self.held_out_share) * (1 - self.holdout) * self.availability * (1 - self.dropout)
+        return self.expected_clients * taking_part * self.sample_rate
+
+    def to_json(self) -> dict[str, Any]:
+        clients = {"clients": self.made_up.count, "partition": self.made_up.partition} if self.made_up else {}
+        settings = {**super().to_json(), **clients}
+        if self.is_private:
+            return settings
+        unused = ("clip", "row_cap", "expected_clients")
+        return {name: value for name, value in settings.items() if name not in unused} | {
+            "min_clients": self.min_clients
+        }
+
+    @staticmethod
+    def usual_learning_rate(model: Learner, kind: Kind, features: str) -> float:
+        if _is_linear_on_unit_rows(model, kind, features):
+            return 18.0
+        return 0.5 if model.name == "linear" and kind != "images" else 0.1
+
+    @staticmethod
+    def usual_clip(model: Learner, kind: Kind, features: str) -> float:
+        return 4.0 if _is_linear_on_unit_rows(model, kind, features) else 0.4
+
+
+def _is_linear_on_unit_rows(model: Learner, kind: Kind, features: str) -> bool:
+    """Ramps and an image's features have length 1 in all, so their weights must grow far larger."""
+    has_unit_rows = features == "ramps" or (kind == "images" and features != "none")
+    return model.name == "linear" and not model.file and has_unit_rows

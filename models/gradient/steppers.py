@@ -1,0 +1,194 @@
+"""From the data and the settings to something that takes steps, and from its weights to a model."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from models.features import Featurizer
+from models.features.rows import Rows
+from models.features.sample_rows import sample_rows
+from models.gradient.settings import Descent, Dpsgd, Federated, Newton
+from models.learners.dense import export_layers
+from models.learners.learner import Fitted
+from models.learners.recalibrating import raw_scores, recalibrated
+from models.release.model import ReleasedModel, restored
+from pipeline.accounting.costs import GaussianCost, RunCost, SampledGaussianCost
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.gradient.checkpoints import State, Stepper
+from pipeline.noise.census import Census, Cohort
+from pipeline.noise.recalibration_fit import GRAVE_DOUBT, SLIGHT_DOUBT, recalibrate
+from pipeline.noise.source import NoiseSource
+from pipeline.noise.sums import NoisySums
+from pipeline.recalibration import Recalibration
+from pipeline.units.clients import Clients, rows_by_unit
+from pipeline.units.split import Split
+
+if TYPE_CHECKING:
+    from models.gradient.network import Network
+
+RELEASED = ("weights", "recalibration")  # all of a run's state that may leave the private side
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """The public side of a run."""
+
+    settings: Descent
+    public: PublicData
+    featurizer: Featurizer
+    unit: str | None
+
+    @property
+    def split(self) -> Split:
+        settings = self.settings
+        return Split(
+            nb_classes=len(self.public.classes),
+            has_unit=self.unit is not None,
+            made_up=settings.made_up if isinstance(settings, Federated) else None,
+            holdout=settings.holdout,
+            seed=settings.seed,
+        )
+
+    def whole_run(self, private: PrivateData, features: np.ndarray | None, cost: RunCost) -> Stepper:
+        """The steps on the units that are not held out, with recalibration as part of the last."""
+        kept = self.split.training_rows(private)
+        private, features = private.only(kept), features if features is None or kept.all() else features[kept]
+        rows, settings = Rows(private.x, self.featurizer, features), self.settings
+        steps: Stepper
+        if isinstance(settings, Newton):
+            assert isinstance(cost.main, GaussianCost)
+            steps, last = NewtonStepper(self, rows, self.split.cohort(private), cost.main.mu), 0
+        else:
+            assert isinstance(cost.main, SampledGaussianCost)
+            steps, last = self.stepper(private, features, cost.main.noise_multiplier), settings.steps - 1
+        if not cost.calibration_mu:
+            return steps
+
+        def fit(noise: NoiseSource) -> Recalibration:
+            model, sums = self.model(steps.state()), NoisySums(cost.calibration_mu, noise)
+            scores, public_scores = raw_scores(model, rows), raw_scores(model, self.public_rows)
+            if isinstance(steps, NewtonStepper):
+                return recalibrate(scores, steps.cohort, public_scores, sums, SLIGHT_DOUBT, steps.census)
+            trained_on = np.ones(len(private.y), dtype=bool)
+            if isinstance(settings, Federated):
+                trained_on[self._clients(private, settings).held_out_rows()] = False
+            return recalibrate(
+                scores, self.split.cohort(private, trained_on), public_scores, sums, GRAVE_DOUBT
+            )
+
+        return Recalibrating(steps, last, fit)
+
+    def stepper(self, private: PrivateData, features: np.ndarray | None, noise_multiplier: float) -> Stepper:
+        settings, network = self.settings, self.network()
+        x, y = network.inputs(Rows(private.x, self.featurizer, features)), private.y
+        if settings.model.file:
+            for rows in (self.public.pool, self.public.test_x):
+                network.check_can_read(network.inputs(Rows(rows, self.featurizer)))
+            network.check_can_read(x)
+        if isinstance(settings, Dpsgd):
+            from models.gradient.dpsgd import DpsgdStepper
+
+            return DpsgdStepper(
+                settings, network, noise_multiplier, x, y, rows_by_unit(private)[0] if self.unit else None
+            )
+        from models.gradient.federated import FederatedStepper
+
+        assert isinstance(settings, Federated)
+        test = network.inputs(Rows(self.public.test_x, self.featurizer)), self.public.test_y
+        return FederatedStepper(
+            settings, network, noise_multiplier, x, y, self._clients(private, settings), test
+        )
+
+    def model(self, state: State) -> Fitted:
+        """The network is made afresh, so that nothing but this state can come from the private rows."""
+        weights, size = state["weights"], len(self.public.classes)
+        if isinstance(self.settings, Newton):
+            exported = export_layers([weights[:-1]], [weights[-1]])
+        else:
+            exported = self.network().exported(weights)
+        model = Fitted(restored(exported, self.featurizer.device), np.arange(size), size)
+        if "recalibration" not in state:
+            return model
+        slope, *intercepts = state["recalibration"].tolist()
+        return recalibrated(model, Recalibration(slope, tuple(intercepts)))
+
+    def release(self, state: State) -> ReleasedModel:
+        return ReleasedModel(self.public.classes, self.featurizer, self.model(state), self.unit)
+
+    @functools.cached_property
+    def public_rows(self) -> Rows:
+        """The pool or, with none, the test rows, whose labels are not used."""
+        return Rows(self.public.pool if len(self.public.pool) else self.public.test_x, self.featurizer)
+
+    def _clients(self, private: PrivateData, settings: Federated) -> Clients:
+        return Clients.of(
+            private, settings.made_up, len(self.public.classes), settings.held_out_share, settings.seed
+        )
+
+    def network(self) -> "Network":
+        from models.gradient.network import Network
+
+        settings, featurizer = self.settings, self.featurizer
+        sample = Rows(sample_rows(self.public, 4), featurizer)
+        return Network.of(settings.model, sample, len(self.public.classes), settings.seed, featurizer.device)
+
+
+@dataclass(eq=False)
+class NewtonStepper:
+    """All its rounds are one step."""
+
+    setup: Setup
+    rows: Rows
+    cohort: Cohort
+    mu: float
+
+    def __post_init__(self) -> None:
+        self._weights = np.zeros((self.rows.features.shape[1] + 1, self.cohort.nb_classes))
+        self.census: Census | None = None
+
+    def step(self, number: int, noise: NoiseSource) -> None:
+        from models.gradient.newton import newton_weights
+
+        setup = self.setup
+        self._weights, self.census = newton_weights(
+            setup.featurizer,
+            self.rows.features,
+            self.cohort,
+            setup.public_rows.features,
+            rounds=setup.settings.steps,
+            clip=float(setup.settings.clip),
+            sums=NoisySums(self.mu, noise),
+        )
+
+    def state(self) -> State:
+        return {"weights": np.ascontiguousarray(self._weights)}
+
+    def restore(self, state: State) -> None:
+        self._weights = state["weights"]
+
+
+@dataclass(eq=False)
+class Recalibrating:
+    steps: Stepper
+    last: int
+    fit: Callable[[NoiseSource], Recalibration]
+
+    def __post_init__(self) -> None:
+        self._found: State = {}
+
+    def step(self, number: int, noise: NoiseSource) -> None:
+        self.steps.step(number, noise)
+        if number == self.last:
+            found = self.fit(noise)
+            self._found = {"recalibration": np.array([found.slope, *found.intercepts])}
+
+    def state(self) -> State:
+        return self.steps.state() | self._found
+
+    def restore(self, state: State) -> None:
+        self.steps.restore(state)
+        self._found = {name: values for name, values in state.items() if name == "recalibration"}

@@ -1,0 +1,173 @@
+"""One model, as `--teacher` or `--student` names it with its hyperparameters."""
+
+import ast
+import importlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from models.features.rows import Rows
+from models.learners import LEARNERS, OWN_FILE, Context, LearnerKind, Trained
+from pipeline.errors import UserError
+from pipeline.reading.encodings import Kind
+from pipeline.recalibration import Recalibration
+from pipeline.storage.digests import digest_file
+
+ALIASES = {
+    "logistic-regression": ("logistic", "linear"),
+    "logistic": ("linear",),
+    "forest": ("random-forest",),
+    "boosting": ("gradient-boosting",),
+}
+WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+@dataclass(frozen=True)
+class Learner:
+    name: str  # a built-in's, or the factory's
+    params: dict[str, Any] = field(default_factory=dict)  # only those that differ from the defaults
+    file: Path | None = None
+    choices: Mapping[str, LearnerKind] = field(default_factory=lambda: LEARNERS, repr=False)
+
+    @classmethod
+    def parse(
+        cls, flag: str, name: str, params: str | None = None, choices: Mapping[str, LearnerKind] = LEARNERS
+    ) -> Self:
+        stated = _parse_params(f"{flag}-params", params or "")
+        path, _, factory = name.rpartition(":")
+        if path.endswith(".py") and factory.isidentifier():
+            file = Path(path).expanduser()
+            if not file.is_file():
+                raise UserError(f"{flag}: the file {path} does not exist. Check the path.")
+            return cls(factory, stated, file)
+        built_in = re.sub(r"[ _]", "-", name.strip().lower())
+        built_in = next((known for known in (built_in, *ALIASES.get(built_in, ())) if known in choices), "")
+        if not built_in:
+            raise UserError(f"{flag} must be one of {', '.join(choices)}, or file.py:factory; not {name!r}.")
+        return cls(built_in, _canonical(f"{flag}-params", stated, choices[built_in]), None, choices)
+
+    @property
+    def kind(self) -> LearnerKind:
+        return OWN_FILE if self.file else self.choices[self.name]
+
+    def check_suits(self, flag: str, kind: Kind) -> None:
+        if not self.kind.uses_features and kind != "images":
+            raise UserError(f"{flag} {self.name} needs images, but this is {kind} data. Try mlp.")
+
+    def to_json(self, role: str) -> dict[str, Any]:
+        """For keys and releases: a file goes by its content, never by its path."""
+        source = {f"{role}_source": digest_file(self.file)} if self.file else {}
+        return {role: self.name, **source, **({f"{role}_params": self.params} if self.params else {})}
+
+    def load(self) -> Any:
+        return importlib.import_module(self.kind.module)
+
+    def preload(self) -> None:
+        """In a process that will fork, so that its children need not each import the same libraries."""
+        self.load()
+        if self.kind.may_be_network and not self.file:
+            importlib.import_module("torch._dynamo")  # which every optimiser imports, in over a second
+
+    def load_libraries(self) -> None:
+        """Also those of a user's file, which it runs. So never call it in a process that will fork."""
+        module = self.load()
+        if self.file:
+            module.run_file(self.file.read_bytes(), self.name)
+
+    def fit(
+        self, rows: Rows, y: np.ndarray, nb_classes: int, rng: np.random.Generator, device: str = "auto"
+    ) -> "Fitted":
+        present, renumbered = np.unique(y, return_inverse=True)
+        if len(present) == 1:
+            return Fitted(None, present, nb_classes)
+        if self.kind.may_be_network:  # whose shape may be fixed, by its author or by a stack
+            present, renumbered = np.arange(nb_classes), y
+        return Fitted(
+            self.load().fit(rows, renumbered, self.context(len(present), rng, device)), present, nb_classes
+        )
+
+    def context(self, nb_classes: int, rng: np.random.Generator, device: str) -> Context:
+        return Context(
+            nb_classes=nb_classes,
+            params={**self.kind.defaults, **self.params},
+            rng=rng,
+            device=device,
+            source=self.file.read_bytes() if self.file else b"",
+            factory=self.name,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A model of the classes that its rows had. Until it is recalibrated, it gives the others no chance."""
+
+    model: Trained | None  # None if they had only one
+    present: np.ndarray
+    nb_classes: int
+    recalibration: Recalibration | None = None
+    smoothing: float = 0.0  # added to each probability before it is recalibrated
+
+    def probabilities(self, rows: Rows) -> np.ndarray:
+        result = np.zeros((len(rows), self.nb_classes))
+        if len(rows):
+            result[:, self.present] = self.model.probabilities(rows) if self.model else 1
+        return self.recalibration(np.log(result + self.smoothing)) if self.recalibration else result
+
+    def classes(self, rows: Rows) -> np.ndarray:
+        if self.recalibration:
+            return self.probabilities(rows).argmax(axis=1)
+        if self.model is None or len(rows) == 0:
+            return np.full(len(rows), self.present[0])
+        if self.model.best_classes:
+            return self.present[self.model.best_classes(rows)]
+        return self.present[self.model.probabilities(rows).argmax(axis=1)]
+
+
+def _parse_params(flag: str, text: str) -> dict[str, Any]:
+    """`C=5,class_weight=balanced`, or a JSON object."""
+    try:
+        if text.lstrip().startswith("{"):
+            stated = json.loads(text)
+        else:
+            pairs = (
+                pair.split("=", 1) for pair in re.split(r"[,;\s]\s*(?=\w+\s*=)", text.strip(" ,")) if pair
+            )
+            stated = {name.strip(): _parse_value(value.strip(" ,")) for name, value in pairs}
+        json.dumps(stated, allow_nan=False)
+    except (ValueError, TypeError):
+        raise UserError(
+            f"{flag} must look like C=5,max_iter=200, or be a JSON object; not {text!r}."
+        ) from None
+    return dict(sorted(stated.items()))
+
+
+def _parse_value(text: str) -> Any:
+    try:
+        return WORDS[text.lower()] if text.lower() in WORDS else ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _canonical(flag: str, stated: dict[str, Any], kind: LearnerKind) -> dict[str, Any]:
+    """So that C=5 and C=5.0, or a default spelt out, are the same draw."""
+    params = {}
+    for name, value in stated.items():
+        default = kind.defaults.get(name)
+        if name not in kind.defaults and not kind.takes_any:
+            raise UserError(f"{flag} has {name!r}, but this model takes only {', '.join(kind.defaults)}.")
+        if isinstance(default, int | float) and (name, value) != ("C", "auto"):
+            is_number = isinstance(value, int | float) and (isinstance(default, float) or value == int(value))
+            if not is_number or value < 0 or (value == 0 and not kind.takes_any):
+                wanted = "number" if isinstance(default, float) else "whole number"
+                raise UserError(f"{flag}: {name} must be a positive {wanted}, not {value!r}.")
+            value = type(default)(value)
+        elif isinstance(default, list):
+            value = list(value) if isinstance(value, list | tuple) else [value]
+        if name not in kind.defaults or value != default:
+            params[name] = value
+    return params

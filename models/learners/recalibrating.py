@@ -1,0 +1,49 @@
+"""A model's scores as recalibration reads them, and the model with its recalibration applied."""
+
+import dataclasses
+
+import numpy as np
+
+from models.features import in_chunks
+from models.features.rows import Rows
+from models.learners.dense import trained
+from models.learners.learner import Fitted
+from pipeline.recalibration import Recalibration
+
+CHUNK_ROWS = 20_000
+# Added to each probability before its logarithm is taken, since some models give an exact 0.
+SMOOTHING, USUAL_SMOOTHING = {"dense": 1e-300, "trees": 0.01}, 1e-5
+
+
+def raw_scores(model: Fitted, rows: Rows) -> np.ndarray:
+    return np.log(probabilities_apart(model, rows) + SMOOTHING.get(_kind(model), USUAL_SMOOTHING))
+
+
+def probabilities_apart(model: Fitted, rows: Rows) -> np.ndarray:
+    """A user's own model sees one row at a time, so that no private row can change another's score."""
+    if len(rows) == 0:
+        return np.empty((0, model.nb_classes))
+    size = 1 if model.model and model.model.export().kind == "own-file" else CHUNK_ROWS
+    found = in_chunks(lambda chunk: model.probabilities(rows[chunk]), np.arange(len(rows)), size)
+    return np.nan_to_num(found, nan=1 / model.nb_classes).clip(0, 1)
+
+
+def recalibrated(model: Fitted, recalibration: Recalibration) -> Fitted:
+    """A network takes it into its last layer, so that a linear model stays one."""
+    if (kind := _kind(model)) != "dense":
+        smoothing = SMOOTHING.get(kind, USUAL_SMOOTHING)
+        return dataclasses.replace(model, recalibration=recalibration, smoothing=smoothing)
+    assert model.model is not None
+    exported, intercepts = model.model.export(), np.array(recalibration.intercepts)
+    weights, biases = (f"{name}_{exported.settings['layers'] - 1}" for name in ("weights", "biases"))
+    last = {
+        name: recalibration.slope * exported.tensors[name].astype(np.float64) for name in (weights, biases)
+    }
+    last[biases] += intercepts if len(last[biases]) > 1 else intercepts[1] - intercepts[0]
+    return dataclasses.replace(
+        model, model=trained(dataclasses.replace(exported, tensors=exported.tensors | last))
+    )
+
+
+def _kind(model: Fitted) -> str:
+    return model.model.export().kind if model.model and len(model.present) == model.nb_classes else "partial"

@@ -1,0 +1,1 @@
+"""Public side: a released model, its files, and applying it to new rows."""

@@ -1,0 +1,129 @@
+"""A released student with its preprocessing: all that is needed to predict, on any machine."""
+
+import dataclasses
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+
+from models.features import FEATURE_FILES, Featurizer, in_chunks
+from models.features.rows import Rows
+from models.learners import RESTORERS, Exported, Trained
+from models.learners.learner import Fitted
+from pipeline.errors import UserError
+from pipeline.reading.base import Input, Loaded
+from pipeline.reading.inputs import open_input
+from pipeline.reading.options import ReadOptions, Roles
+from pipeline.recalibration import Recalibration
+from pipeline.storage.artifacts import MANIFEST, is_intact
+from pipeline.storage.files import read_json, read_tensors, write_json, write_tensors
+
+STUDENT_FORMAT = 2
+DESCRIPTION, WEIGHTS = "student.json", "student.safetensors"
+STATEMENTS = ("report.json", "PRIVACY.md")
+CHUNK_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class ReleasedModel:
+    classes: tuple[str, ...]
+    featurizer: Featurizer
+    fitted: Fitted
+    unit: str | None = None
+    positive: int | None = None  # the event's class, where there are two
+    former_reader: bool = False  # its features were fitted to cells as format 1 read them
+
+    def read(self, data: Any, options: ReadOptions) -> Loaded:
+        return self.open(data, options).read(self.featurizer.encoding, Roles(unit=self.unit), labelled=False)
+
+    def open(self, data: Any, options: ReadOptions) -> Input:
+        return open_input(data, dataclasses.replace(options, former=self.former_reader))
+
+    def probabilities(self, x: np.ndarray) -> np.ndarray:
+        return in_chunks(lambda chunk: self.fitted.probabilities(Rows(chunk, self.featurizer)), x, CHUNK_ROWS)
+
+
+def save_release(folder: Path, release: ReleasedModel) -> None:
+    fitted = release.fitted
+    exported = fitted.model.export() if fitted.model else Exported("constant")
+    description = {
+        "format": STUDENT_FORMAT,
+        "classes": release.classes,
+        "unit": release.unit,
+        "model": exported.kind,
+        "settings": exported.settings,
+        "modelled_classes": fitted.present.tolist(),
+        "files": sorted(exported.files),
+        "positive": release.positive,
+        "recalibration": fitted.recalibration and fitted.recalibration.to_json(),
+        "smoothing": fitted.smoothing,
+        "former_reader": release.former_reader,
+    }
+    write_json(folder / DESCRIPTION, description)
+    write_tensors(folder / WEIGHTS, exported.tensors)
+    for name, content in exported.files.items():
+        (folder / name).write_bytes(content)
+    release.featurizer.save(folder)
+
+
+def edited_files_warning(path: Path) -> str | None:
+    names = sorted({*STATEMENTS, *read_json(path / MANIFEST)["files"]})
+    if not (edited := [name for name in names if not is_intact(path, [name])]):
+        return None
+    return (
+        f"{', '.join(map(repr, edited))} in {path} changed after the release was made, so the epsilon and "
+        "scores that it states may be false. Get a fresh copy."
+    )
+
+
+def read_release(path: Path, *, trust_code: bool, device: str) -> ReleasedModel:
+    """The model alone, tried on one row so that files which do not fit together show at once."""
+    try:
+        release, is_own = _assembled(path, trust_code, device)
+        encoding = release.featurizer.encoding
+        row = np.zeros((1, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
+        if not is_own:
+            release.probabilities(row)[0, release.positive or 0]
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, SafetensorError) as error:
+        raise UserError(
+            f"The model files in {path} do not fit together. Get a fresh copy of the whole folder."
+        ) from error
+    return release
+
+
+def _assembled(path: Path, trust_code: bool, device: str) -> tuple[ReleasedModel, bool]:
+    _check_intact(path, [DESCRIPTION])
+    stored = read_json(path / DESCRIPTION)
+    if stored["format"] > STUDENT_FORMAT or stored["model"] not in ("constant", *RESTORERS):
+        raise UserError(f"{path} was made by a newer pate-pipeline. Upgrade to load it.")
+    if stored["model"] == "own-file" and not trust_code:
+        raise UserError(
+            f"The student in {path} comes from its author's own file, so loading it runs their code.\n"
+            "If you trust them, add --trust-code (trust_code=True in Python)."
+        )
+    _check_intact(path, [WEIGHTS, *FEATURE_FILES, *stored["files"]])
+
+    files = {name: (path / name).read_bytes() for name in stored["files"]}
+    exported = Exported(stored["model"], read_tensors(path / WEIGHTS), stored["settings"], files)
+    model = None if exported.kind == "constant" else restored(exported, device)
+    recalibration = Recalibration.from_json(stored["recalibration"]) if stored.get("recalibration") else None
+    classes, present = tuple(stored["classes"]), np.array(stored["modelled_classes"])
+    fitted = Fitted(model, present, len(classes), recalibration, stored.get("smoothing", 0.0))
+    roles = stored["unit"], stored.get("positive"), stored.get("former_reader", True)
+    return ReleasedModel(classes, Featurizer.load(path, device), fitted, *roles), exported.kind == "own-file"
+
+
+def restored(exported: Exported, device: str) -> Trained:
+    return Trained(
+        importlib.import_module(RESTORERS[exported.kind]).restore(exported, device), lambda: exported
+    )
+
+
+def _check_intact(path: Path, names: list[str]) -> None:
+    if not is_intact(path, names):
+        raise UserError(
+            f"{path} is not a release folder, or is damaged. Give the whole of artifacts/release/<run>."
+        )

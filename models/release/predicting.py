@@ -1,0 +1,65 @@
+"""The table that Predict writes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from models.release.model import ReleasedModel
+from pipeline.errors import UserError
+from pipeline.reading.classes import event_class
+from pipeline.reading.options import ReadOptions, fold_name
+
+
+def prediction_table(
+    release: ReleasedModel,
+    data: Path,
+    options: ReadOptions,
+    *,
+    keep: Sequence[str] = (),
+    cutoff: float | None = None,
+    positive: str | None = None,
+) -> tuple[dict[str, Any], list[str]]:
+    """Its columns, and any notes on how the data was read."""
+    event = None if cutoff is None else _event(release, positive)
+    expected = [column.name for column in release.featurizer.encoding.columns]
+    kept = (
+        release.open(data, options).cells([fold_name(name) for name in keep], expected, "--keep")
+        if keep
+        else []
+    )
+    loaded = release.read(data, options)
+    probabilities = release.probabilities(loaded.x)
+    rounded, predicted = probabilities.round(6), probabilities.argmax(axis=1)
+    own: dict[str, Any] = {}
+    if event is not None:
+        own["flagged"] = (rounded[:, event] >= cutoff).astype(int)
+        predicted = np.where(own["flagged"], event, 1 - event)
+    own = {
+        "prediction": np.array(release.classes)[predicted],
+        **own,
+        **{f"probability_{name}": rounded[:, index] for index, name in enumerate(release.classes)},
+    }
+    columns: dict[str, Any] = {"row": np.arange(len(probabilities))}
+    if loaded.files:
+        columns["file"] = loaded.files
+    if loaded.units:
+        columns[release.unit if release.unit and release.unit not in ("row", *own) else "unit"] = [
+            unit.strip() for unit in loaded.units
+        ]
+    for name, cells in zip(keep, kept, strict=True):
+        if name != release.unit:
+            columns[f"data_{name}" if name in ("row", *own) else name] = cells
+    return columns | own, list(loaded.notes)
+
+
+def _event(release: ReleasedModel, positive: str | None) -> int:
+    if len(release.classes) != 2:
+        raise UserError(f"--cutoff is for a model of two classes, and this has {len(release.classes)}.")
+    event = event_class(positive, release.classes) if positive else release.positive
+    if event is None:
+        raise UserError(
+            f"This release does not name its event. Give --positive {' or '.join(release.classes)}."
+        )
+    return event

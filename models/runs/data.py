@@ -1,0 +1,173 @@
+"""Flags that say which data to use, and how to read it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, ClassVar
+
+from models.features import FEATURES, features_identity, features_module
+from models.runs.flags import (
+    DeviceFlags,
+    Flags,
+    Settings,
+    choice,
+    declared,
+    integer,
+    items,
+    listed,
+    path,
+    switch,
+    text,
+)
+from pipeline.datasets.registry import DATASETS, open_source
+from pipeline.datasets.settings import MAX_POOL_ROWS, DataSettings, OwnFiles
+from pipeline.datasets.source import Source
+from pipeline.errors import UserError, check_between
+from pipeline.messages import flag
+from pipeline.reading.options import ReadOptions, Roles, fold_name
+
+
+class ReadFlags(Flags):
+    encoding = choice(None, "Encoding of text files, such as cp1252 (default: UTF-8)")
+    decimal = choice(None, "point or comma, where a file leaves it in doubt")
+    date_order = choice(None, "dmy or mdy, where a file leaves it in doubt")
+    sheet = text(None, "The sheet to read, in a workbook that has several")
+    multiline_cells = switch("Accept a quoted cell whose lines look like separate rows")
+
+    def read_options(self) -> ReadOptions:
+        decimal = {".": "point", ",": "comma"}.get(self.decimal or "", self.decimal)
+        return ReadOptions(
+            encoding=self.encoding,
+            decimal=decimal,
+            date_order=self.date_order,
+            sheet=self.sheet,
+            multiline_cells=self.multiline_cells,
+        )
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        self.read_options()
+
+
+class OwnFileFlags(ReadFlags):
+    needs_pool: ClassVar[bool] = False
+
+    private = path(None, "Your private, labelled rows: a table, an .npz file or a folder of images")
+    public = path(None, "Unlabelled rows of the same kind. They get no protection")
+    test = path(None, "Labelled rows that score the student. They get no protection")
+    schema = path(
+        None, "A table of the columns' types, ranges and categories (default: from the public rows)"
+    )
+    label = text(None, "The column that holds the class")
+    classes = items(None, "All the classes, such as yes,no (default: those in --test)")
+    unit = text(None, "The column that identifies a person, whose rows are then protected together")
+    unit_case = choice(None, "sensitive or insensitive, where some --unit ids differ only by letter case")
+    ignore = items(None, "Columns to leave out, such as name,notes")
+    categorical = items(None, "Columns of numbers that are really codes")
+    drop_unknown_labels = switch("Leave out rows whose label is not among the classes")
+    image_size = integer(
+        None, "Longest side to which images are shrunk (default: 64, or 224 with a backbone)"
+    )
+
+    def own_files(self, usual_image_size: int, former_reader: bool) -> OwnFiles | None:
+        if self.private is None:
+            if stray := next((name for name in declared(OwnFileFlags) if getattr(self, name)), None):
+                raise UserError(
+                    f"{flag(stray)} applies to your own files. Give --private too, or leave it out."
+                )
+            return None
+        if self.public is None and self.needs_pool:
+            raise UserError(
+                "PATE needs --public: unlabelled rows, like the private ones, that need no protection.\n"
+                "The teachers' noisy votes label those, and the student that you publish never "
+                "sees any others. RunDPSGD needs no such rows."
+            )
+        roles = Roles(
+            label=self.label and fold_name(self.label),
+            unit=self.unit and fold_name(self.unit),
+            ignore=tuple(sorted(set(map(fold_name, listed(self.ignore))))),
+            categorical=tuple(sorted(set(map(fold_name, listed(self.categorical))))),
+            unit_case=self.unit_case,
+            image_size=usual_image_size if self.image_size is None else self.image_size,
+        )
+        return OwnFiles(
+            private=Path(self.private),
+            public=Path(self.public) if self.public else None,
+            schema=Path(self.schema) if self.schema else None,
+            test=Path(self.test) if self.test else None,
+            classes=tuple(listed(self.classes)),
+            drop_unknown_labels=self.drop_unknown_labels,
+            roles=roles,
+            options=dataclasses.replace(self.read_options(), former=former_reader),
+        )
+
+
+class DataFlags(OwnFileFlags, DeviceFlags, Settings):
+    looks_once = False  # True where the files cannot change while these settings are in use
+
+    dataset = choice(None, f"One of {', '.join(DATASETS)} (default: glyphs, unless --private is given)")
+    data_dir = path("data", "Folder that holds the data set's files, or receives the download")
+    stdnt_share = integer(None, "Rows that form the public pool (default: 9000; svhn 10000; adult 4999)")
+    split = choice(
+        "paper", "paper takes the pool from the test rows; hard and validation, from the training rows"
+    )
+    glyph_rows = integer(None, "Private images in the glyphs data set (default: 60000)")
+    glyph_classes = integer(None, "Classes in the glyphs data set (default: 10)")
+    features = text(None, f"One of {', '.join(FEATURES)}, or a timm backbone (default: suits the data)")
+
+    def source(self, *, former_reader: bool = False) -> Source:
+        has_backbone = self.features is not None and self._stated_features() not in FEATURES
+        settings = DataSettings(
+            dataset=self.dataset,
+            data_dir=Path(self.data_dir),
+            stdnt_share=self.stdnt_share,
+            split=self.split,
+            glyph_rows=self.glyph_rows,
+            glyph_classes=self.glyph_classes,
+            files=self.own_files(224 if has_backbone else 64, former_reader),
+        )
+        return open_source(settings)
+
+    def is_former_command(self) -> bool:
+        """Whether ledger format 1 paid for it."""
+        return False
+
+    def keeps_former_defaults(self) -> bool:
+        return False
+
+    def keeps_former_reader(self) -> bool:
+        return False
+
+    def features_name(self) -> str:
+        source = self.source()
+        if stated := self._stated_features():
+            return stated
+        if source.kind == "images":
+            return source.image_features
+        return "ramps" if source.kind == "table" and not self.keeps_former_defaults() else "standard"
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        if self.needs_pool or self.stdnt_share:
+            check_between("--stdnt-share", self.stdnt_share, 2, MAX_POOL_ROWS)
+        features_module(self.features_name(), self.source().kind)
+        features_identity(self.features_name())
+
+    def _stated_features(self) -> str | None:
+        built_in = (self.features or "").strip().lower().replace("_", "-")
+        return built_in if built_in in FEATURES else self.features
+
+
+class Preparation(DataFlags):
+    """Reading the data and computing its features, which runs of any method can share."""
+
+    former_reader = switch("Read the files as ledger format 1 did")
+
+    def keeps_former_reader(self) -> bool:
+        return self.former_reader
+
+    @staticmethod
+    def pinned_by(run: DataFlags) -> dict[str, Any]:
+        """The data flags alone cannot tell which defaults a run keeps."""
+        pins_features = run.keeps_former_defaults() and run.source().kind == "table"
+        features = {"features": run.features_name()} if pins_features else {}
+        return {"former_reader": run.keeps_former_reader(), **features}

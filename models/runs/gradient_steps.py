@@ -1,0 +1,146 @@
+"""The steps of a DP-SGD or federated run: the charge, the noisy training, and the release."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from models.features import FEATURE_FILES, Featurizer
+from models.features.rows import Rows
+from models.gradient.settings import Federated, Newton
+from models.gradient.steppers import RELEASED, Setup
+from models.release.model import ReleasedModel
+from models.runs.gradient import GradientRun
+from models.runs.rehearsal import rehearse_training
+from models.runs.steps import UNPROTECTED_ROWS, Steps
+from pipeline.accounting.costs import RunCost
+from pipeline.errors import UserError
+from pipeline.gradient.checkpoints import Checkpoint, State, Stepper
+from pipeline.gradient.statement import charged_statement, unprotected_statement
+from pipeline.gradient.training import CHECKPOINT, Training
+from pipeline.noise.source import NoiseSource
+from pipeline.reports.statement import Statement, write_statement
+from pipeline.storage.csv_files import write_csv
+from pipeline.storage.files import read_json, read_tensors, write_json, write_tensors
+from pipeline.units.clients import HISTORY, misstated_clients
+from pipeline.units.split import Split
+
+STATEMENT_FILE, WEIGHTS_FILE, HISTORY_FILE = "claim.json", "weights.safetensors", "history.csv"
+PUBLIC_FILES = (STATEMENT_FILE, WEIGHTS_FILE, *FEATURE_FILES)  # all that a release is made from
+LEAKED = (
+    "This module changes its own weights as it reads rows, and the earlier version that trained it kept "
+    "those changes. That model has no guarantee, so do not publish it.\n"
+    "Another --draw trains it safely, and is charged."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainedWeights:
+    featurizer: Featurizer
+    state: State
+    statement: Statement
+
+    def save(self, folder: Path) -> None:
+        self.featurizer.save(folder)
+        write_tensors(
+            folder / WEIGHTS_FILE, {name: self.state[name] for name in RELEASED if name in self.state}
+        )
+        write_json(folder / STATEMENT_FILE, dataclasses.asdict(self.statement))
+        if "history" in self.state:
+            history = dict(zip(HISTORY, self.state["history"].T.round(6), strict=True))
+            write_csv(folder / HISTORY_FILE, {**history, "round": history["round"].astype(int)})
+
+    @classmethod
+    def load(cls, folder: Path, device: str) -> Self:
+        statement = Statement(**read_json(folder / STATEMENT_FILE))
+        return cls(Featurizer.load(folder, device), read_tensors(folder / WEIGHTS_FILE), statement)
+
+
+class GradientSteps(Steps[GradientRun]):
+    @functools.cached_property
+    def charge(self) -> Training:
+        return self.run.charge(self.private, self.public)
+
+    def doubts(self) -> list[str]:
+        descent = self.run.descent()
+        if not isinstance(descent, Federated):
+            return []
+        if descent.made_up:
+            return ["made-up clients have their own ledger. No other total counts this run."]
+        return list(filter(None, [misstated_clients(self.private.counts()[1], descent.expected_clients)]))
+
+    def rehearse(self, *, fully: bool) -> None:
+        descent, featurizer = self.run.descent(), self.features.featurizer
+        if descent.model.file or (fully and not isinstance(descent, Newton)):
+            rehearse_training(descent, self.public, featurizer)
+        if descent.model.file and fully:
+            self._setup(featurizer).stepper(self.private, None, 1)  # which refuses rows that it fails on
+
+    def pay(self) -> None:
+        run, featurizer = self.run, self.features.featurizer
+        if self.charge.owed():
+            self.rehearse(fully=False)
+            if run.private and (run.public or run.test):
+                self.announce(UNPROTECTED_ROWS)
+            for doubt in self.doubts():
+                self.announce(f"Warning: {doubt}")
+
+        def stepper(resumed: Path | None, cost: RunCost) -> Stepper:
+            # A resumed run's preprocessing may differ from what this machine computes.
+            own = Featurizer.load(resumed, run.device) if resumed else featurizer
+            is_current = own is featurizer or own.files() == featurizer.files()
+            return self._setup(own).whole_run(self.private, self._inputs() if is_current else None, cost)
+
+        self.charge.train_once(
+            featurizer.files(), stepper, self.announce, functools.partial(self.progress, "Training")
+        )
+
+    @functools.cached_property
+    def weights(self) -> TrainedWeights:
+        if "model" in self.stored:
+            return TrainedWeights.load(self.stored["model"], self.run.device)
+        folder, entry = self.charge.checked_folder(), self.charge.paid_entry()
+        state, featurizer = (
+            Checkpoint(folder / CHECKPOINT).kept()[1],
+            Featurizer.load(folder, self.run.device),
+        )
+        if (
+            entry["format"] == 1
+            and self.run.learner().file
+            and self._setup(featurizer).network().changes_its_weights
+        ):
+            raise UserError(LEAKED)
+        return TrainedWeights(featurizer, state, charged_statement(entry, self.run.delta))
+
+    def unprotected_weights(self, checkpoint: Checkpoint) -> TrainedWeights:
+        """Plain federated averaging. It charges nothing, since its model is never released."""
+        run, featurizer = self.run, self.features.featurizer
+        stepper = self._setup(featurizer).stepper(self.private, self._inputs(), 0)
+        if checkpoint.load() is None:
+            checkpoint.save(0, stepper.state())
+        noise = functools.partial(NoiseSource.for_run, run.insecure_noise_seed, run.draw)
+        checkpoint.run(stepper, run.descent().steps, noise, functools.partial(self.progress, "Training"))
+        return TrainedWeights(
+            featurizer, checkpoint.kept()[1], unprotected_statement(run.method, run.charged_settings())
+        )
+
+    @functools.cached_property
+    def model(self) -> ReleasedModel:
+        model = self._setup(self.weights.featurizer).release(self.weights.state)
+        return dataclasses.replace(model, former_reader=self.run.keeps_former_reader())
+
+    def publish(self, folder: Path) -> None:
+        pool, test = (Rows(x, self.weights.featurizer) for x in (self.public.pool, self.public.test_x))
+        write_statement(folder, self.weights.statement, self.public, self._scored(folder, pool, test))
+
+    def _setup(self, featurizer: Featurizer) -> Setup:
+        return Setup(self.run.descent(), self.public, featurizer, self.run.unit_column())
+
+    def _inputs(self) -> np.ndarray | None:
+        return self.private_features if self.run.learner().kind.uses_features else None
+
+    def _split(self) -> Split:
+        return self._setup(self.weights.featurizer).split

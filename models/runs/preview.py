@@ -1,0 +1,99 @@
+"""What a dry run shows: the columns, the plan and the ledger. It is for the terminal, and private."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from models.runs.run import Run
+from models.runs.steps import Steps
+from pipeline.accounting.composition import worst_case_epsilon
+from pipeline.accounting.costs import RunCost
+from pipeline.accounting.epsilon_text import epsilon_text
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.ledger.charge import Charge, owed_by_ledger
+from pipeline.ledger.overview import total_fields
+from pipeline.pate.draw import LabelDraw
+
+Fields = list[tuple[str, str]]
+SHOWN_VALUES = 5
+
+
+def column_lines(public: PublicData, private: PrivateData) -> list[list[str]]:
+    lines = [["Column", "Read as", "Missing (private)", "Unknown (private)", "Public values"]]
+    known = public.pool if len(public.pool) else public.test_x
+    for index, column in enumerate(public.encoding.columns):
+        cells, seen = private.x[:, index], known[~np.isnan(known[:, index]), index]
+        if column.type == "category":
+            unknown, values = f"{np.mean(cells == len(column.categories)):.1%}", _some(column.categories)
+        else:
+            limits = column.limits or ((seen.min(), seen.max()) if len(seen) else ())
+            unknown, values = "", " to ".join(map(column.text, limits))
+        lines.append([column.name, column.type, f"{np.isnan(cells).mean():.1%}", unknown, values or "none"])
+    return lines
+
+
+def data_fields(public: PublicData, private: PrivateData, unit: str | None) -> Fields:
+    rows, units = private.counts()
+    sizes = np.bincount(private.y, minlength=len(public.classes))
+    return [
+        (
+            "Rows (private)",
+            f"{rows:,}" + (f", of {units:,} values of {unit}" if unit else ", each its own unit"),
+        ),
+        (
+            "Classes (private)",
+            _some([f"{name} {n / rows:.1%}" for name, n in zip(public.classes, sizes, strict=True)]),
+        ),
+        ("Unprotected rows", f"{len(public.pool):,} in the pool, and {len(public.test_y):,} to score on"),
+    ]
+
+
+def plan_fields(charge: Charge) -> Fields:
+    delta, fields = charge.delta, [("Settings", _pairs(charge.settings))]
+    if not (owed := charge.owed()):
+        return [*fields, ("Cost", "nothing: the ledger already holds this run")]
+    mechanism = charge.mechanism if isinstance(charge, LabelDraw) else RunCost.of(charge.cost).main
+    cost = f"epsilon {epsilon_text(worst_case_epsilon(owed, delta))} at delta {delta:g}"
+    if charge.insecure_noise_seed is not None:
+        cost = "the whole guarantee, since the noise is seeded"
+    return [*fields, ("Mechanism", _pairs(mechanism.to_json())), ("Cost", cost)]
+
+
+def ledger_fields(charges: Sequence[Charge]) -> Fields:
+    """Of runs that share one ledger."""
+    ledger, wanted, delta = charges[0].ledger, charges[0].budget, charges[0].delta
+    fields = [
+        ("Ledger", f"{ledger.folder.absolute()}{'' if ledger.folder.exists() else ' (would be opened)'}")
+    ]
+    fields += total_fields(ledger, delta) if ledger.folder.exists() else []
+    if wanted and not ledger.budget():
+        fields.append(("Budget", f"{wanted.epsilon:g} would be set, for good"))
+    if (owed := owed_by_ledger(charges).get(ledger)) and not ledger.is_void():
+        after = worst_case_epsilon([*ledger.costs(), *owed], delta)
+        fields.append(("Total afterwards", f"{epsilon_text(after)} at delta {delta:g}"))
+    return fields
+
+
+def rehearsed_doubts(steps: Steps[Run]) -> list[str]:
+    """Tries all that the real run does before its charge."""
+    run, charge = steps.run, steps.charge
+    run.scoring(steps.public)
+    steps.rehearse(fully=True)
+    doubts = [*steps.doubts(), *steps.hints()] if charge.owed() else []
+    note = run.former_note(len(steps.public.classes))
+    return [*doubts, *charge.ledgers.doubts(charge.data), *filter(None, [note])]
+
+
+def _pairs(values: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in values.items()
+        if not name.endswith("_source")
+    )
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - SHOWN_VALUES:,} more" if len(names) > SHOWN_VALUES else ""
+    return ", ".join(name[:30] for name in names[:SHOWN_VALUES]) + more

@@ -1,0 +1,78 @@
+"""Flags for the ledger and the mechanism."""
+
+from pathlib import Path
+from typing import Any
+
+from models.runs.flags import Flags, choice, integer, number, path, text
+from pipeline.errors import UserError, check_between
+from pipeline.ledger.folder import LedgerFolder
+from pipeline.ledger.ledger import SEEDED_UNDER_BUDGET
+from pipeline.pate.aggregators import AGGREGATORS
+from pipeline.pate.aggregators.planning import complete_request
+from pipeline.pate.aggregators.request import DEFAULT_DELTA, EPSILON_RANGE, MechanismRequest
+from pipeline.pate.aggregators.soft import SoftVotes
+
+
+class LedgerFlags(Flags):
+    ledger_dir = path("data/ledgers", "Folder of ledgers. It must outlive the artifacts")
+    name = text(None, "Ledger to charge (default: found from the data)")
+    budget = number(None, "Total epsilon allowed for this data. The ledger remembers it for good")
+    insecure_noise_seed = integer(None, "Seeds the noise, for tests. The release then has NO guarantee")
+
+    def ledgers(self) -> LedgerFolder:
+        return LedgerFolder(folder=Path(self.ledger_dir), name=self.name)
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        self.ledgers()
+        check_between("--budget", self.budget, *EPSILON_RANGE)
+        check_between("--insecure-noise-seed", self.insecure_noise_seed, 0)
+        if self.budget and self.insecure_noise_seed is not None:
+            raise UserError(f"{SEEDED_UNDER_BUDGET} Leave out --insecure-noise-seed or --budget.")
+
+
+class DeltaFlag(Flags):
+    delta = number(DEFAULT_DELTA, "The guarantee's delta")
+
+
+class NoiseFlags(DeltaFlag):
+    threshold = number(None, "Votes that the top class needs, before noise (default: from the teachers)")
+    sigma1 = number(None, "Noise of the threshold test (default: derived from epsilon)")
+    sigma2 = number(None, "Noise of the Gaussian answer (default: derived from epsilon)")
+    lap_scale = number(None, "Scale of LNMax's Laplace noise (default: derived from epsilon)")
+    queries = integer(None, "Most queries to ask (default: derived from epsilon)")
+
+    def noise_parameters(self) -> dict[str, Any]:
+        names = ("delta", "threshold", "sigma1", "sigma2", "lap_scale", "queries")
+        return {name: getattr(self, name) for name in names}
+
+
+class AggregatorFlag(Flags):
+    aggregator = choice("confident-gnmax", f"One of {', '.join(AGGREGATORS)}")
+
+
+class MechanismFlags(NoiseFlags, AggregatorFlag):
+    epsilon = number(None, "Worst-case target (default: 1, unless the mechanism is given in full)")
+    max_answers = integer(None, "Most answers to give (default: derived from epsilon, else --queries)")
+    rounds = integer(None, "Rounds of Interactive-GNMax, or of soft votes (default: 5, or 1)")
+    directions = integer(None, "Directions of the pool that a soft vote covers (default: 64)")
+    confidence = number(None, "Probability above which Interactive-GNMax trusts the student (default: 0.9)")
+
+    def request(self) -> MechanismRequest:
+        return MechanismRequest(
+            aggregator=self.aggregator,
+            epsilon=self.epsilon,
+            max_answers=self.max_answers,
+            rounds=self.rounds,
+            confidence=self.confidence,
+            directions=self.directions,
+            **self.noise_parameters(),
+        )
+
+    def states_mechanism(self) -> bool:
+        stated = self.request().given().keys() - {"rounds", "confidence"}
+        return bool(stated) and self.aggregator != SoftVotes.name
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        complete_request(self.request())

@@ -1,0 +1,74 @@
+"""Trying a model through to a saved release before anything is paid for. It sees no private row."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from models.features import Featurizer
+from models.features.rows import Rows
+from models.features.sample_rows import sample_rows
+from models.gradient.settings import Descent, Federated
+from models.gradient.steppers import Setup
+from models.learners.learner import Learner
+from models.learners.own_file import seed_globals
+from models.release.model import ReleasedModel, read_release, save_release
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.errors import UserError
+from pipeline.noise.source import NoiseSource
+from pipeline.storage.artifacts import Artifact
+
+LEARNER_ROWS, TRAINING_ROWS = 300, 8
+
+
+def rehearse_learner(
+    learner: Learner, public: PublicData, featurizer: Featurizer, nb_rows: int | None, *, is_released: bool
+) -> None:
+    """`nb_rows` is the most that it will really get, if that is known."""
+    size = len(public.classes)
+    count = max(2, min(nb_rows or np.inf, max(LEARNER_ROWS, 2 * size)))
+    rows = Rows(sample_rows(public, int(count)), featurizer)
+    model = learner.fit(rows, np.arange(len(rows)) % size, size, np.random.default_rng(0), featurizer.device)
+    if is_released:
+        _check_release(ReleasedModel(public.classes, featurizer, model), rows.x[:TRAINING_ROWS], learner)
+    else:
+        model.classes(rows[:TRAINING_ROWS])
+
+
+def rehearse_training(settings: Descent, public: PublicData, featurizer: Featurizer) -> None:
+    x = sample_rows(public, TRAINING_ROWS)
+    made_up = PrivateData.of(
+        x, np.arange(len(x)) % len(public.classes), [str(row // 2) for row in range(len(x))]
+    )
+    settings = dataclasses.replace(settings, sample_rate=1)
+    if isinstance(settings, Federated):
+        settings = dataclasses.replace(settings, made_up=None, local_epochs=1)
+    setup = Setup(settings, public, featurizer, "unit")
+    stepper = setup.stepper(made_up, None, 1e-6)
+    stepper.step(0, NoiseSource.insecure(0))
+    _check_release(setup.release(stepper.state()), x, settings.model)
+
+
+def _check_release(release: ReleasedModel, x: np.ndarray, learner: Learner) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        artifact = Artifact(Path(name, "release"), "rehearsal")
+        with artifact.building(Path(name, "scratch")) as folder:
+            save_release(folder, release)
+        seed_globals(1)
+        loaded = read_release(artifact.folder, trust_code=True, device=release.featurizer.device)
+    found = []
+    for each in (release, loaded):
+        seed_globals(0)  # for a model that is random on purpose
+        found.append(each.probabilities(x))
+    loaded.probabilities(x[:1])
+    if not np.isfinite(found[0]).all():
+        raise UserError(
+            f"The model {learner.name}() gives probabilities that are not numbers. Fix it and run again."
+        )
+    if not np.allclose(found[0], found[1], atol=1e-3):
+        raise UserError(
+            f"The model {learner.name}() predicts differently once it is saved and loaded.\n"
+            "Keep all that it draws at random or learns in parameters or in registered buffers."
+        )

@@ -1,0 +1,176 @@
+"""The steps that all methods share. A command and an estimator take the same ones.
+
+Each step's result is computed in memory when it is first needed, unless `stored` names a folder that holds
+it. So a task caches a step by saving its result, and an estimator writes no private row.
+"""
+
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from models.features import PublicFeatures
+from models.features.rows import Rows
+from models.learners.recalibrating import probabilities_apart
+from models.release.model import ReleasedModel
+from models.release.publishing import publish_model
+from models.runs.data import DataFlags
+from models.runs.run import Run
+from pipeline.accounting.costs import RunCost, cost_from_json
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.source import Source
+from pipeline.ledger.charge import Charge
+from pipeline.messages import Announce, silent
+from pipeline.noise.holdout_counts import Counts, noisy_counts
+from pipeline.noise.sums import NoisySums
+from pipeline.reports.statement import Evidence
+from pipeline.reports.subgroups import by_feature
+from pipeline.storage.files import read_array, read_json, write_json
+from pipeline.units.split import Split
+
+if TYPE_CHECKING:
+    from models.student.graph import PoolGraph
+
+D = TypeVar("D", bound=DataFlags)
+R = TypeVar("R", bound=Run)
+
+HOLDOUT_FILE = "holdout.json"
+HOLDOUT_STREAM = 10**6  # of seeded noise, past every step's
+UNPROTECTED_ROWS = (
+    "Note: the --public and --test rows get no protection, so they must not be those of people who need it."
+)
+
+
+@dataclass(eq=False)
+class DataSteps(Generic[D]):
+    run: D
+    stored: Mapping[str, Path] = field(default_factory=dict)
+    announce: Announce = silent
+    progress: Callable[..., None] = silent  # given an activity, and perhaps how much is done, and of what
+
+    @functools.cached_property
+    def source(self) -> Source:
+        return self.run.source(former_reader=self.run.keeps_former_reader())
+
+    @functools.cached_property
+    def public(self) -> PublicData:
+        if "public" in self.stored:
+            return PublicData.load(self.stored["public"])
+        return self.source.load_public(self.announce)
+
+    @functools.cached_property
+    def private(self) -> PrivateData:
+        if "private" in self.stored:
+            return PrivateData.load(self.stored["private"])
+        public = self.public
+        self.progress(f"Loading {self.source.name}")
+        return self.source.load_private(public, self.announce)
+
+    @functools.cached_property
+    def features(self) -> PublicFeatures:
+        if "features" in self.stored:
+            return PublicFeatures.load(self.stored["features"], self.run.device)
+        self.progress("Computing the public features")
+        public = self.public
+        return PublicFeatures.of(
+            self.run.features_name(), public.encoding, public.pool, public.test_x, self.run.device
+        )
+
+    @functools.cached_property
+    def private_features(self) -> np.ndarray:
+        if "rows" in self.stored:
+            return read_array(self.stored["rows"] / "features.npy")
+        self.progress("Computing the private rows' features")
+        return self.features.featurizer(self.private.x)
+
+    @functools.cached_property
+    def graph(self) -> "PoolGraph":
+        from models.student.graph import PoolGraph
+
+        if "graph" in self.stored:
+            return PoolGraph.load(self.stored["graph"])
+        self.progress("Linking similar rows of the public pool")
+        is_ordered = self.features.featurizer.is_whitened
+        return PoolGraph.of(self.features.pool, len(self.public.classes), strongest_first=is_ordered)
+
+
+class Steps(DataSteps[R], ABC):
+    """A whole run is `approve`, `pay` and `publish`."""
+
+    @property
+    @abstractmethod
+    def charge(self) -> Charge: ...
+
+    @property
+    @abstractmethod
+    def model(self) -> ReleasedModel: ...
+
+    @abstractmethod
+    def doubts(self) -> list[str]:
+        """What to know before paying. They may quote private counts, and never change the plan."""
+
+    def hints(self) -> list[str]:
+        """What might do better."""
+        return []
+
+    @abstractmethod
+    def rehearse(self, *, fully: bool) -> None:
+        """Try the user's models at no cost. `fully` adds what a real run tries anyway before its charge."""
+
+    def approve(self) -> None:
+        """Refuse at once whatever can be known to fail."""
+        self.run.scoring(self.public)
+        self.charge.approve(self.announce)
+
+    @abstractmethod
+    def pay(self) -> None:
+        """Get the run's noisy result into the ledger, unless it is there."""
+
+    @abstractmethod
+    def publish(self, folder: Path) -> None:
+        """Write the files of the release."""
+
+    @functools.cached_property
+    def holdout(self) -> dict[str, Any] | None:
+        if not self.run.holdout:
+            return None
+        if folder := self.stored.get("scored") or self.stored.get("model"):
+            return read_json(folder / HOLDOUT_FILE)
+        # The charge paid for one scoring, which may have gone to another student of the same labels.
+        model = self._model_name()
+        scores = self.charge.record_outcome(
+            "scores", lambda: {"model": model, "counts": self._held_out_counts()}, self.announce
+        )
+        return {"counts": scores["counts"] if scores["model"] == model else None}
+
+    def save_holdout(self, folder: Path) -> None:
+        if self.holdout:
+            write_json(folder / HOLDOUT_FILE, self.holdout)
+
+    def _scored(self, folder: Path, pool: Rows, test: Rows) -> Evidence:
+        scoring = dataclasses.replace(self.run.scoring(self.public), holdout=self.holdout)
+        return publish_model(folder, self.model, self.public, pool, test, scoring)
+
+    def _held_out_counts(self) -> Counts:
+        self.progress("Scoring on the held-out units")
+        paid = RunCost.of(cost_from_json(self.charge.paid_entry()["cost"]))
+        held = self.private.only(~self._split().training_rows(self.private))
+        return noisy_counts(
+            probabilities_apart(self.model.fitted, Rows(held.x, self.model.featurizer)),
+            self._split().cohort(held),
+            [by_feature(column, self.public, held.x) for column in self.run.subgroup_columns()],
+            NoisySums(paid.holdout_mu, self.charge.noise(HOLDOUT_STREAM)),
+        )
+
+    @abstractmethod
+    def _split(self) -> Split: ...
+
+    def _model_name(self) -> str:
+        """Tells apart the models that one charge can give."""
+        return ""

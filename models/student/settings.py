@@ -1,0 +1,37 @@
+"""The settings of PATE's student, with the defaults that suit each kind of data."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from models.learners.learner import Learner
+from pipeline.errors import check_choice
+from pipeline.reading.encodings import Kind
+
+STUDENT_ROWS = ("auto", "pool", "answered")
+# Names for a learner together with the rows that it learns from.
+STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "auto"), "supervised": ("kernel-ridge", "answered")}
+RAMPS_STUDENT = Learner("logistic", {"C": 1.0})  # held back more, as a few answers face many features
+
+
+@dataclass(frozen=True)
+class StudentSettings:
+    learner: Learner
+    rows: str
+
+    @classmethod
+    def parse(
+        cls, name: str | None, params: str | None, rows: str | None, kind: Kind, features: str = ""
+    ) -> Self:
+        # Images fall into clusters, which a graph can follow. Tables seldom do.
+        usual_name, usual_rows = ("semi-supervised", "auto") if kind == "images" else ("logistic", "answered")
+        name = name or usual_name
+        name, usual_rows = STUDENT_RECIPES.get(name.strip().lower().replace("_", "-"), (name, usual_rows))
+        check_choice("--student-rows", rows or usual_rows, STUDENT_ROWS)
+        learner = Learner.parse("--student", name, params)
+        learner.check_suits("--student", kind)
+        if features == "ramps" and learner == Learner("logistic") and not params:
+            learner = RAMPS_STUDENT
+        return cls(learner, rows or usual_rows)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.learner.to_json("student"), "student_rows": self.rows}

@@ -1,0 +1,51 @@
+"""The privacy statement of a DP-SGD or federated release."""
+
+from typing import Any
+
+from pipeline.accounting.composition import worst_case_epsilon
+from pipeline.accounting.costs import GaussianCost, RunCost, SampledGaussianCost, cost_from_json
+from pipeline.gradient.calibration import moments_accountant_epsilon
+from pipeline.ledger.journal import Record
+from pipeline.reports.statement import INSECURE_WARNING, Statement
+
+UNPROTECTED_WARNING = "This model was trained with no clipping and no noise, so it has no privacy guarantee."
+CLIENT_NOTE = "The epsilon covers one made-up client, not one row or one person."
+
+
+def charged_statement(entry: Record, delta: float) -> Statement:
+    """The public part of a run's ledger entry."""
+    cost, settings, is_void = cost_from_json(entry["cost"]), entry["settings"], entry["insecure"]
+    steps = RunCost.of(cost).main
+    if isinstance(steps, GaussianCost):
+        steps = SampledGaussianCost(1.0, round(settings["steps"] ** 0.5 / steps.mu, 6), settings["steps"])
+    assert isinstance(steps, SampledGaussianCost)
+    details = {
+        **({"note": CLIENT_NOTE} if "clients" in settings else {}),
+        "moments_accountant_epsilon": None if is_void else moments_accountant_epsilon(cost, delta),
+        "mechanism": {
+            "sample_rate": steps.rate,
+            "noise_multiplier": steps.noise_multiplier,
+            "steps": steps.steps,
+        },
+        "cost": entry["cost"],
+    }
+    return Statement(
+        method=entry["method"],
+        epsilon=None if is_void else worst_case_epsilon([cost], delta),
+        delta=delta,
+        settings=settings,
+        details=details,
+        warning=INSECURE_WARNING if is_void else None,
+    )
+
+
+def unprotected_statement(method: str, settings: dict[str, Any]) -> Statement:
+    details = {"moments_accountant_epsilon": None, "mechanism": {"steps": settings["steps"]}}
+    return Statement(
+        method=method,
+        epsilon=None,
+        delta=None,
+        settings=settings,
+        details=details,
+        warning=UNPROTECTED_WARNING,
+    )

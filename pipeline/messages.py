@@ -1,0 +1,21 @@
+"""Messages for the operator: how the library sends them, names a flag, and quotes users' text."""
+
+import re
+from collections.abc import Callable
+
+Announce = Callable[[str], None]
+# All that moves the cursor, starts an escape sequence or reorders the line, except a line feed.
+CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def silent(*_: object) -> None:
+    pass
+
+
+def visible(text: str) -> str:
+    """Messages quote names and cells from users' files."""
+    return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

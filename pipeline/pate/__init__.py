@@ -1,0 +1,1 @@
+"""PATE without its models: votes, aggregators, the draw of labels, and their privacy analysis."""

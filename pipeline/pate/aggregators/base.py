@@ -1,0 +1,132 @@
+"""The interface of an aggregator. The same fields drive its noise and its accounting."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from pipeline.accounting.costs import Cost
+from pipeline.accounting.search import round_up
+from pipeline.accounting.target import Target
+from pipeline.errors import UserError
+from pipeline.messages import flag
+from pipeline.noise.source import NoiseSource
+from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+from pipeline.pate.votes import VoteCounts
+
+
+class StepCosts(NamedTuple):
+    """Data-dependent, and so private."""
+
+    asking: np.ndarray  # queries x orders, paid whether or not there is an answer
+    answering: np.ndarray  # queries x orders
+    answer_chance: np.ndarray
+
+    @classmethod
+    def always_answered(cls, answering: np.ndarray) -> "StepCosts":
+        return cls(np.zeros_like(answering), answering, np.ones(len(answering)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregator(ABC):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    consults_student: ClassVar[bool] = False
+
+    @classmethod
+    def parameters(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def unstated(cls, request: MechanismRequest) -> list[str]:
+        """The parameters that would have to be derived."""
+        required = [field.name for field in dataclasses.fields(cls) if field.default is dataclasses.MISSING]
+        return [name for name in required if name not in {*request.given(), "max_answers"}]
+
+    @classmethod
+    def as_stated(cls, request: MechanismRequest) -> Self:
+        return cls(**request.given())
+
+    @classmethod
+    @abstractmethod
+    def check_sizes(cls, request: MechanismRequest, sizes: Sizes) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+        """Keep the stated parameters, and derive the rest to meet the target."""
+
+    @abstractmethod
+    def cost(self) -> Cost:
+        """The worst case, provided that one unit changes at most one teacher."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"aggregator": self.name, **dataclasses.asdict(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mechanism(Aggregator):
+    """An aggregator that answers queries, each with one class."""
+
+    queries: int  # the caps are fixed before any noise is drawn, and are what is charged
+    max_answers: int
+
+    @classmethod
+    def as_stated(cls, request: MechanismRequest) -> Self:
+        return cls(**{"max_answers": request.queries, **request.given()})
+
+    @classmethod
+    def check_sizes(cls, request: MechanismRequest, sizes: Sizes) -> None:
+        for name in ("queries", "max_answers"):
+            if (getattr(request, name) or 0) > sizes.pool_rows:
+                raise UserError(
+                    f"{flag(name)} is {getattr(request, name):,}, but the public pool has only "
+                    f"{sizes.pool_rows:,} rows. Lower it, or use a larger pool."
+                )
+
+    @abstractmethod
+    def answer(self, votes: VoteCounts, noise: NoiseSource) -> np.ndarray:
+        """A class or ABSTAIN for each query. The caller enforces the caps."""
+
+    @abstractmethod
+    def miss_logq(self, votes: VoteCounts) -> np.ndarray:
+        """Logarithm of a bound on the chance that an answer is not the teachers' top class."""
+
+    @abstractmethod
+    def step_costs(self, votes: VoteCounts, orders: np.ndarray) -> StepCosts: ...
+
+    @property
+    def round_size(self) -> int:
+        """The most queries to ask before the public side sees the answers."""
+        return self.queries
+
+    @property
+    def most_labels(self) -> int:
+        return self.max_answers
+
+    def keeps_student_label(self, probabilities: np.ndarray) -> np.ndarray:
+        """Which unanswered queries get the student's own label."""
+        return np.zeros(len(probabilities), dtype=bool)
+
+
+def derived_noise(scale: float) -> float:
+    """Rounded up, to read well and to come out the same on every machine."""
+    return round_up(scale * (1 + 1e-9), digits=6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlwaysAnswering(Mechanism):
+    """A mechanism with no threshold, whose two caps are therefore one."""
+
+    @classmethod
+    def as_stated(cls, request: MechanismRequest) -> Self:
+        cls.stated_count(request)
+        return super().as_stated(request)
+
+    @classmethod
+    def stated_count(cls, request: MechanismRequest) -> int | None:
+        if request.queries and request.max_answers and request.queries != request.max_answers:
+            raise UserError(f"{cls.name} answers every query. Give --queries or --max-answers, not both.")
+        return request.queries or request.max_answers

@@ -1,0 +1,112 @@
+"""Confident-GNMax: answer by GNMax only where the top count passes a noisy threshold."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from pipeline.accounting.costs import GaussianCost
+from pipeline.accounting.data_dependent import log_answer_chance, threshold_rdp
+from pipeline.accounting.target import Target, Unaffordable
+from pipeline.noise.source import NoiseSource
+from pipeline.pate.aggregators.base import Mechanism, StepCosts, derived_noise
+from pipeline.pate.aggregators.gnmax import GNMax
+from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+from pipeline.pate.answers import ABSTAIN
+from pipeline.pate.votes import VoteCounts
+
+FEW_CLASSES = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConfidentGNMax(Mechanism):
+    name = "confident-gnmax"
+    title = "Confident-GNMax"
+
+    # Defaults for whatever the user leaves out.
+    threshold_share: ClassVar[float] = 0.5  # of the teachers
+    noise_ratio: ClassVar[float] = 2.5  # sigma1 / sigma2
+    queries_per_answer: ClassVar[float] = 1.5
+
+    threshold: float
+    sigma1: float
+    sigma2: float
+
+    @classmethod
+    def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+        mu_squared = target.largest_mu() ** 2
+        answers = request.max_answers or cls._derive_answers(request, sizes, mu_squared)
+        queries = request.queries or cls._derive_queries(request, sizes, mu_squared, answers)
+        if not 1 <= answers <= queries:
+            raise Unaffordable
+
+        sigma1, sigma2 = request.sigma1, request.sigma2
+        if sigma2 is None:
+            spent = queries / sigma1**2 if sigma1 else 0.0
+            weight = 2 * answers + (0 if sigma1 else queries / cls.noise_ratio**2)
+            sigma2 = _noise_for(weight, mu_squared - spent)
+        if sigma1 is None:
+            sigma1 = _noise_for(queries, mu_squared - 2 * answers / sigma2**2)
+        # Among many classes, a shard lacks many, so even a clear winner has a smaller share.
+        usual = cls.threshold_share * sizes.nb_teachers * min(1, math.sqrt(FEW_CLASSES / sizes.nb_classes))
+        threshold = round(usual, 6) if request.threshold is None else request.threshold
+        return cls(threshold=threshold, sigma1=sigma1, sigma2=sigma2, queries=queries, max_answers=answers)
+
+    @classmethod
+    def _derive_answers(cls, request: MechanismRequest, sizes: Sizes, mu_squared: float) -> int:
+        sigma2 = request.sigma2 or sizes.usual_sigma
+        asking, answering = (request.sigma1 or cls.noise_ratio * sigma2) ** -2, 2 / sigma2**2
+        if request.queries is None:
+            affordable = mu_squared / (cls.queries_per_answer * asking + answering)
+            answers = sizes.default_answers(affordable, noise_is_fixed=bool(request.sigma1 or request.sigma2))
+            return min(answers, math.ceil(sizes.pool_rows / cls.queries_per_answer))
+        if request.sigma1 and request.sigma2:
+            return min(request.queries, math.floor((mu_squared - request.queries * asking) / answering))
+        expected = math.ceil(request.queries / cls.queries_per_answer)
+        if request.sigma2:
+            return min(expected, math.floor(mu_squared / (cls.queries_per_answer * asking + answering)))
+        return expected
+
+    @classmethod
+    def _derive_queries(cls, request: MechanismRequest, sizes: Sizes, mu_squared: float, answers: int) -> int:
+        queries = min(max(answers, math.floor(cls.queries_per_answer * answers)), sizes.pool_rows)
+        if request.sigma1 and request.sigma2:
+            return min(
+                queries, math.floor((mu_squared - 2 * answers / request.sigma2**2) * request.sigma1**2)
+            )
+        return queries
+
+    @property
+    def gnmax(self) -> GNMax:
+        return GNMax(sigma2=self.sigma2, queries=self.max_answers, max_answers=self.max_answers)
+
+    def cost(self) -> GaussianCost:
+        # The threshold is paid on every query, answered or not. The top count has sensitivity 1.
+        return GaussianCost(math.hypot(math.sqrt(self.queries) / self.sigma1, self.gnmax.cost().mu))
+
+    def answer(self, votes: VoteCounts, noise: NoiseSource) -> np.ndarray:
+        passed = self.tested_counts(votes) + noise.gaussian(self.sigma1, (len(votes),)) >= self.threshold
+        return np.where(passed, self.gnmax.answer(votes, noise), ABSTAIN)
+
+    def tested_counts(self, votes: VoteCounts) -> np.ndarray:
+        """What the threshold is compared with."""
+        return votes.counts.max(axis=1)
+
+    def miss_logq(self, votes: VoteCounts) -> np.ndarray:
+        return self.gnmax.miss_logq(votes)
+
+    def step_costs(self, votes: VoteCounts, orders: np.ndarray) -> StepCosts:
+        tested = self.tested_counts(votes)
+        return StepCosts(
+            asking=threshold_rdp(tested, self.threshold, self.sigma1, orders),
+            answering=self.gnmax.step_costs(votes, orders).answering,
+            answer_chance=np.exp(log_answer_chance(tested, self.threshold, self.sigma1)),
+        )
+
+
+def _noise_for(weight: float, mu_squared: float) -> float:
+    """The noise at which weight / sigma^2 uses up mu_squared."""
+    if mu_squared <= 0:
+        raise Unaffordable
+    return derived_noise(math.sqrt(weight / mu_squared))

@@ -1,0 +1,131 @@
+"""From a request to a mechanism, by public values alone."""
+
+import dataclasses
+import functools
+import math
+
+from pipeline.accounting.budget import Budget
+from pipeline.accounting.composition import worst_case_epsilon
+from pipeline.accounting.costs import Cost
+from pipeline.accounting.epsilon_text import epsilon_text
+from pipeline.accounting.extras import NO_EXTRAS, Extras
+from pipeline.accounting.target import Target, Unaffordable
+from pipeline.errors import UserError, check_choice
+from pipeline.messages import flag
+from pipeline.pate.aggregators import AGGREGATORS
+from pipeline.pate.aggregators.base import Aggregator, Mechanism
+from pipeline.pate.aggregators.request import DEFAULT_EPSILON, MechanismRequest, Sizes
+from pipeline.pate.aggregators.sanitizer import Sanitizer
+from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.pate.votes import VoteCounts
+
+WORRYING_MISS_CHANCE = 0.05
+RARE_SHARE = 0.2
+MAX_RESERVATIONS = 3
+MIN_SHARD_ROWS, MIN_SHARD_UNITS = 20, 3
+
+
+def complete_request(request: MechanismRequest) -> MechanismRequest:
+    """Check the request against its aggregator, and fill in the default epsilon where one is needed."""
+    check_choice("--aggregator", request.aggregator, AGGREGATORS)
+    aggregator = AGGREGATORS[request.aggregator]
+    for name in request.given():
+        if name not in aggregator.parameters():
+            usable = ", ".join(map(flag, aggregator.parameters()))
+            raise UserError(f"{flag(name)} does not apply to {aggregator.name}, which takes {usable}.")
+    if request.epsilon is None and aggregator.unstated(request):
+        return dataclasses.replace(request, epsilon=DEFAULT_EPSILON)
+    return request
+
+
+@functools.lru_cache(maxsize=64)
+def plan_mechanism(
+    request: MechanismRequest,
+    sizes: Sizes,
+    budget: Budget | None = None,
+    sanitize: bool = False,
+    extras: Extras = NO_EXTRAS,
+) -> Aggregator:
+    """The target also covers the extras and, with `sanitize`, publishing a sanitized epsilon."""
+    request = complete_request(request)
+    aggregator = AGGREGATORS[request.aggregator]
+    aggregator.check_sizes(request, sizes)
+    if request.epsilon is None:
+        return aggregator.as_stated(request)
+
+    def costs(mechanism: Aggregator) -> list[Cost]:
+        extra = [Sanitizer.planned(mechanism, sizes.nb_classes, request.delta).cost] if sanitize else []
+        return [mechanism.cost(), *extra]
+
+    target = Target.under(budget, request.epsilon, request.delta)
+    stated = [f"{flag(name)} {value:g}" for name, value in request.given().items()]
+    conflict = " ".join(
+        [f"Epsilon {request.epsilon:g} cannot be met with", *stated, *["--sanitize-epsilon"] * sanitize]
+    )
+    remedy = "Raise --epsilon or the noise, or ask fewer queries."
+    try:
+        target = extras.leaving(target)
+        mechanism, reserved = aggregator.calibrated(request, sizes, target), tuple[Cost, ...]()
+        # The sanitizer's cost depends on the noise, which depends on the room left for that cost.
+        while sanitize and not target.admits(*costs(mechanism)) and len(reserved) < MAX_RESERVATIONS:
+            reserved += tuple(costs(mechanism)[1:])
+            smaller = dataclasses.replace(target, reserved=target.reserved + reserved)
+            mechanism = aggregator.calibrated(request, sizes, smaller)
+    except Unaffordable:
+        raise UserError(f"{conflict}. {remedy}") from None
+    if (cost := worst_case_epsilon([*costs(mechanism), *target.reserved], request.delta)) > request.epsilon:
+        raise UserError(f"{conflict}, which costs {epsilon_text(cost)}. {remedy}")
+    return mechanism
+
+
+def weakness(mechanism: Aggregator, sizes: Sizes) -> str | None:
+    """Why this plan is likely to disappoint, if it is."""
+    if isinstance(mechanism, SoftVotes):
+        if mechanism.noise_to_signal(sizes) <= 1:
+            return None
+        return "The noise outweighs even unanimous soft votes. Use more teachers, or fewer --directions."
+    assert isinstance(mechanism, Mechanism)
+    miss_chance = math.exp(
+        mechanism.miss_logq(VoteCounts.unanimous(1, sizes.nb_teachers, sizes.nb_classes))[0]
+    )
+    if miss_chance > WORRYING_MISS_CHANCE:
+        problem = f"The noise may overturn up to {miss_chance:.0%} of even unanimous votes"
+    elif mechanism.max_answers < 2 * sizes.nb_classes:
+        problem = f"This buys only {mechanism.max_answers} answers for {sizes.nb_classes} classes"
+    else:
+        return None
+    return f"{problem}. More teachers or a larger epsilon would help."
+
+
+def sanitizing_weakness(mechanism: Aggregator, sizes: Sizes, delta: float) -> str | None:
+    best = Sanitizer.planned(mechanism, sizes.nb_classes, delta).best_case(sizes.nb_teachers, delta)
+    if best < worst_case_epsilon([mechanism.cost()], delta):
+        return None
+    return f"Even on unanimous votes the sanitized epsilon would be about {best:.1f}, above the worst case."
+
+
+def rows_needed(nb_classes: int) -> int:
+    """The fewest from which a teacher can be expected to learn anything."""
+    return max(MIN_SHARD_ROWS, 2 * nb_classes)
+
+
+def thin_shards(rows: int, units: int, sizes: Sizes) -> str | None:
+    """It quotes private counts, so it is for the terminal alone, and must never change the plan."""
+    most = max(1, min(rows // rows_needed(sizes.nb_classes), units // MIN_SHARD_UNITS))
+    if sizes.nb_teachers <= most:
+        return None
+    people = f" from {units / sizes.nb_teachers:.1f} units" if units < rows * 0.9 else ""
+    return (
+        f"Too few rows per teacher: each gets about {rows / sizes.nb_teachers:.1f}{people} (private), "
+        f"and may learn little. This data suits up to {most:,} teachers, which may need a larger epsilon."
+    )
+
+
+def outvoted_class(share: float) -> str | None:
+    """For votes on the likelier of two classes. It quotes a private rate, so is for the terminal alone."""
+    if min(share, 1 - share) >= RARE_SHARE:
+        return None
+    return (
+        f"One class has only {min(share, 1 - share):.1%} of the rows (private), so teachers that vote for "
+        "the likelier class may never vote for it. Use --vote risk --calibration-share 0.08."
+    )

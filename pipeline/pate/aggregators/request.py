@@ -1,0 +1,87 @@
+"""What the user asked of the mechanism, and the public sizes that its defaults depend on."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.errors import UserError, check_between
+from pipeline.messages import flag
+
+DEFAULT_EPSILON = 1.0
+DEFAULT_DELTA = 1e-5
+# Below this, the noise sampler's own rounding would be a large part of delta.
+MIN_DELTA = 1e-12
+EPSILON_RANGE = (0.001, 1_000_000)
+NOISE_RANGE = (1e-6, 1e9)
+MAX_DEFAULT_ANSWERS = 1000
+MAX_DIRECTIONS = 1000
+
+
+def check_delta(delta: float) -> None:
+    if not MIN_DELTA <= delta < 1:
+        raise UserError(f"--delta must be at least {MIN_DELTA} and less than 1, not {delta}. Try 1e-5.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MechanismRequest:
+    """A parameter left as None is derived to meet `epsilon`."""
+
+    aggregator: str = "confident-gnmax"
+    epsilon: float | None = None
+    delta: float = DEFAULT_DELTA
+    threshold: float | None = None
+    sigma1: float | None = None
+    sigma2: float | None = None
+    lap_scale: float | None = None
+    queries: int | None = None
+    max_answers: int | None = None
+    rounds: int | None = None
+    confidence: float | None = None
+    directions: int | None = None
+
+    def __post_init__(self) -> None:
+        check_between("--epsilon", self.epsilon, *EPSILON_RANGE)
+        check_delta(self.delta)
+        check_between("--threshold", self.threshold, 0)
+        for name in ("sigma1", "sigma2", "lap_scale"):
+            check_between(flag(name), getattr(self, name), *NOISE_RANGE)
+        check_between("--confidence", self.confidence, 0, 1)
+        check_between("--directions", self.directions, 1, MAX_DIRECTIONS)
+        for name in ("queries", "max_answers", "rounds"):
+            check_between(flag(name), getattr(self, name), 1)
+        if self.queries and self.max_answers and self.max_answers > self.queries:
+            raise UserError(
+                f"--max-answers {self.max_answers} is more than --queries {self.queries}. Lower it."
+            )
+
+    def given(self) -> dict[str, Any]:
+        """The mechanism's parameters that the user stated."""
+        fields = dataclasses.asdict(self)
+        general = ("aggregator", "epsilon", "delta")
+        return {name: value for name, value in fields.items() if name not in general and value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """Public values only. The number of private rows is not among them."""
+
+    nb_teachers: int
+    nb_classes: int
+    pool_rows: int
+
+    @property
+    def usual_sigma(self) -> float:
+        """Noise that rarely overturns a clear majority. With only one rival class, there can be more."""
+        return self.nb_teachers * 3 / 10 if self.nb_classes == 2 else self.nb_teachers / 5
+
+    @property
+    def most_default_answers(self) -> int:
+        """Past this, a larger epsilon is better spent on less noise."""
+        return min(max(MAX_DEFAULT_ANSWERS, 10 * self.nb_classes), self.pool_rows)
+
+    def default_answers(self, affordable: float, *, noise_is_fixed: bool) -> int:
+        """How many answers to plan for, given how many the target buys at the stated or usual noise."""
+        # With less than this a class goes unlabelled, which is worse than noisier labels.
+        fewest = 0 if noise_is_fixed else math.ceil(1.5 * self.nb_classes)
+        return min(max(math.floor(affordable), fewest), self.most_default_answers)

@@ -1,0 +1,52 @@
+"""Soft votes: each teacher's scores as one vector of length 1, added up with Gaussian noise."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pipeline.accounting.costs import GaussianCost
+from pipeline.accounting.target import Target
+from pipeline.errors import UserError
+from pipeline.noise.sums import Noisy, NoisySums, Vectors
+from pipeline.pate.aggregators.base import Aggregator, derived_noise
+from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+
+MAX_SCORES = 10_000_000  # pool rows times classes, all of which the ledger stores
+MAX_ROUNDS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftVotes(Aggregator):
+    name = "soft"
+    title = "Soft votes"
+
+    sigma2: float  # on each number of each round's sum
+    rounds: int = 1
+    directions: int = 64  # of the pool, on which the scores are projected
+
+    @classmethod
+    def check_sizes(cls, request: MechanismRequest, sizes: Sizes) -> None:
+        if sizes.pool_rows * sizes.nb_classes > MAX_SCORES or (request.rounds or 1) > MAX_ROUNDS:
+            raise UserError(
+                f"Soft votes take up to {MAX_ROUNDS} --rounds, and a pool of up to "
+                f"{MAX_SCORES // sizes.nb_classes:,} rows for {sizes.nb_classes} classes. Use fewer."
+            )
+
+    @classmethod
+    def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+        sigma = derived_noise(2 * math.sqrt(request.rounds or cls.rounds) / target.largest_mu())
+        return cls(**{"sigma2": sigma, **request.given()})
+
+    def cost(self) -> GaussianCost:
+        # One unit can turn its teacher's vector round, which moves the sum by 2.
+        return GaussianCost(2 * math.sqrt(self.rounds) / self.sigma2)
+
+    def total(self, votes: np.ndarray, sums: NoisySums) -> Noisy:
+        """One round. `votes` is teachers x directions x classes."""
+        return sums.take(Vectors.of(votes), bound=1, share=1 / self.rounds, replaced=True)
+
+    def noise_to_signal(self, sizes: Sizes) -> float:
+        """The noise's length, over that of the sum if every teacher voted alike."""
+        return self.sigma2 * math.sqrt(self.directions * (sizes.nb_classes - 1)) / sizes.nb_teachers

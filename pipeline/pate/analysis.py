@@ -1,0 +1,72 @@
+"""The data-dependent privacy analysis of a run. It is computed from the votes, so it is private."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline.accounting.costs import Cost, RunCost
+from pipeline.accounting.renyi import ORDERS, classic_epsilon
+from pipeline.pate.aggregators.base import Aggregator, Mechanism
+from pipeline.pate.votes import VoteCounts
+
+ANALYSIS_FORMAT = 1
+CHUNK_ROWS = 2048  # bounds the size of the queries x orders tables
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RunCosts:
+    """Renyi costs at each order, summed over the queries."""
+
+    expected: np.ndarray  # an average over which queries get answered: for planning, and not a bound
+    realised: np.ndarray
+    expected_answered: float
+
+
+def run_costs(
+    mechanism: Mechanism, votes: VoteCounts, answered: np.ndarray, orders: np.ndarray = ORDERS
+) -> RunCosts:
+    """`votes` has one row for each query asked, and `answered` says which of them got an answer."""
+    expected, realised, expected_answered = np.zeros(len(orders)), np.zeros(len(orders)), 0.0
+    for start in range(0, len(votes), CHUNK_ROWS):
+        rows = slice(start, start + CHUNK_ROWS)
+        steps = mechanism.step_costs(votes[rows], orders)
+        asking = steps.asking.sum(axis=0)
+        expected += asking + steps.answer_chance @ steps.answering
+        realised += asking + steps.answering[answered[rows]].sum(axis=0)
+        expected_answered += float(steps.answer_chance.sum())
+    return RunCosts(expected, realised, expected_answered)
+
+
+def expected_fields(costs: RunCosts, delta: float, orders: np.ndarray = ORDERS) -> dict[str, Any]:
+    expected = classic_epsilon(costs.expected, delta, orders)
+    return {
+        "format": ANALYSIS_FORMAT,
+        "private": True,
+        "delta": delta,
+        "expected_epsilon": expected.epsilon,
+        "expected_answered": costs.expected_answered,
+        "order": expected.order,
+    }
+
+
+def analyse_run(
+    mechanism: Aggregator, votes: VoteCounts, answered: np.ndarray, delta: float, charged: Cost | None = None
+) -> dict[str, Any]:
+    """Whatever else was `charged` counts at its worst case. Soft votes have no such analysis."""
+    whole = RunCost.of(charged or mechanism.cost())
+    if not isinstance(mechanism, Mechanism):
+        unknown = dict.fromkeys(
+            ("expected_epsilon", "order", "data_dependent_epsilon", "data_dependent_order")
+        )
+        return {**expected_fields(RunCosts(ORDERS, ORDERS, len(votes)), delta), **unknown}
+    own = run_costs(mechanism, votes, answered)
+    costs = RunCosts(
+        whole.around(own.expected, ORDERS), whole.around(own.realised, ORDERS), own.expected_answered
+    )
+    realised = classic_epsilon(costs.realised, delta)
+    return {
+        **expected_fields(costs, delta),
+        "data_dependent_epsilon": realised.epsilon,
+        "data_dependent_order": realised.order,
+    }

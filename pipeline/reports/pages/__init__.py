@@ -1,0 +1,19 @@
+"""Pages for people to read. The HTML ones are self-contained, and run no script."""
+
+from typing import Any
+
+from pipeline.accounting.epsilon_text import epsilon_text
+
+
+def render(template: str, **values: Any) -> str:
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.reports"),
+        autoescape=jinja2.select_autoescape(["html.jinja"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"epsilon": epsilon_text, "share": "{:.1%}".format, "count_of": "{:,}".format}
+    return templates.get_template(template).render(values)

@@ -1,0 +1,52 @@
+"""report.html. It is built from the report and what that was scored on, so it is as public as they are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.reports.pages import render
+from pipeline.reports.pages.scorecard import Curve, cards
+from pipeline.reports.scores.assessment import Assessment
+
+MAX_TABLE_CLASSES = 12  # with more, the confusion matrix is a picture
+LISTED_MISTAKES = 15
+
+
+def release_page(report: dict[str, Any], assessment: Assessment, curves: Sequence[Curve]) -> str:
+    classes, sizes = report["classes"], assessment.sizes
+    confusion = np.empty((0, 0)) if assessment.confusion is None else assessment.confusion
+    cells = [
+        {
+            "row": row,
+            "column": column,
+            "count": confusion[row, column],
+            "share": confusion[row, column] / sizes[row],
+        }
+        for row, column in np.argwhere(confusion).tolist()
+    ]
+    mistakes = sorted(
+        (cell for cell in cells if cell["row"] != cell["column"]), key=lambda cell: -cell["count"]
+    )
+    scorecard, reach = cards(curves)
+    return render(
+        "report.html.jinja",
+        **report,
+        confusion=confusion.tolist() if len(classes) <= MAX_TABLE_CLASSES else None,
+        cells=cells,
+        mistakes=mistakes[:LISTED_MISTAKES],
+        sizes=sizes.tolist(),
+        plots=_plots(report, assessment),
+        scorecard=scorecard,
+        reach=reach,
+        unshown_curves=len(curves) - len(scorecard),
+    )
+
+
+def _plots(report: dict[str, Any], assessment: Assessment) -> dict[str, str]:
+    if not report["calibration"]:
+        return {}
+    from pipeline.reports.pages import charts
+
+    roc = {"roc": charts.roc_chart(assessment.roc)} if assessment.roc else {}
+    return {**roc, "calibration": charts.calibration_chart(report["calibration"])}

@@ -1,0 +1,69 @@
+"""The privacy statement and report of any release: report.json, report.html and PRIVACY.md."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.datasets.public_rows import PublicData
+from pipeline.reports.pages import render
+from pipeline.reports.pages.release_page import release_page
+from pipeline.reports.pages.scorecard import Curve
+from pipeline.reports.scores.assessment import Assessment
+from pipeline.storage.files import write_json
+
+REPORT_FORMAT = 1
+INSECURE_WARNING = "The noise was seeded, so this release has no privacy guarantee."
+METHOD_NAMES = {"pate": "PATE", "dpsgd": "DP-SGD", "federated": "Federated averaging"}
+CLIENT = "made-up client"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statement:
+    method: str
+    epsilon: float | None  # the worst case; None where there is no guarantee, and a warning says why
+    delta: float | None
+    settings: dict[str, Any]
+    details: dict[str, Any]  # the method's own keys of the report
+    warning: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    assessment: Assessment
+    curves: Sequence[Curve] = ()  # of its scorecard
+
+
+def unit_of(settings: dict[str, Any]) -> str:
+    return CLIENT if "clients" in settings else settings.get("unit", "row")
+
+
+def write_statement(
+    folder: Path, statement: Statement, public: PublicData, evidence: Evidence, **wording: Any
+) -> None:
+    """`wording` is for the method's part of the pages."""
+    noun = "student" if statement.method == "pate" else "model"
+    report = {
+        "format": REPORT_FORMAT,
+        "method": statement.method,
+        "epsilon": statement.epsilon,
+        "delta": statement.delta,
+        "unit": unit_of(statement.settings),
+        **({"warning": statement.warning} if statement.warning else {}),
+        **evidence.assessment.report_keys(noun),
+        "test_rows": len(public.test_y),
+        "pool_rows": len(public.pool),
+        "classes": public.classes,
+        **statement.details,
+        "settings": statement.settings,
+    }
+    write_json(folder / "report.json", report)
+    odds = math.exp(min(statement.epsilon or 0, 10))
+    values = {**report, **wording, "noun": noun, "method_name": METHOD_NAMES[statement.method], "odds": odds}
+    pages = {
+        "PRIVACY.md": render("PRIVACY.md.jinja", **values),
+        "report.html": release_page(values, evidence.assessment, evidence.curves),
+    }
+    for name, text in pages.items():
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")

@@ -1,0 +1,1 @@
+"""Files on disk: durable writes, digests, cached artifacts and their locks."""

@@ -1,0 +1,121 @@
+"""The one place that writes JSON, tensors and durable files."""
+
+import contextlib
+import errno
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from filelock import FileLock
+
+from pipeline.errors import UserError
+
+
+def json_bytes(value: Any) -> bytes:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_bytes(json_bytes(value))
+
+
+def save_whole(path: Path, content: bytes) -> None:
+    """To a place that the user chose. A file there is replaced whole or not at all."""
+    try:
+        if path.exists() and not path.is_file():  # such as a pipe, which must stay one
+            path.write_bytes(content)
+            return
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_durably(path.resolve(), content, replace=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Any file there is unchanged.") from error
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """The error of a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is not None:
+            raise
+        raise OSError(error.errno or errno.EIO, error.strerror or str(error), str(path)) from error
+
+
+@contextlib.contextmanager
+def held_lock(path: Path) -> Iterator[None]:
+    """The kernel's lock, which is never broken. filelock's soft one can pass to a second holder."""
+    lock = FileLock(path, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except (OSError, NotImplementedError) as error:
+        raise UserError(
+            f"Cannot lock {path}: {error}. Put --ledger-dir on a file system with working flock locks."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_tensors(path: Path, tensors: Mapping[str, np.ndarray]) -> None:
+    path.write_bytes(tensor_bytes(tensors))
+
+
+def tensor_bytes(tensors: Mapping[str, np.ndarray]) -> bytes:
+    # safetensors silently scrambles an array that is not contiguous.
+    contiguous = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
+    return safetensors.numpy.save(contiguous)
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    return safetensors.numpy.load_file(path)
+
+
+def read_array(path: Path) -> np.ndarray:
+    """A read-only, memory-mapped array, so that parallel workers share one copy."""
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
+def make_private_folder(path: Path) -> None:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if path.stat().st_mode & 0o077:
+        path.chmod(0o700)
+
+
+def write_durably(path: Path, content: bytes, *, replace: bool = False) -> None:
+    """Make the whole file appear at once and survive a power cut.
+
+    Without `replace` it is written once: FileExistsError if the name is taken.
+    """
+    temporary = path.with_name(f".{path.name[:50]}.{os.urandom(8).hex()}.partial")
+    try:
+        with naming(path), temporary.open("xb") as file:
+            if replace and path.exists():
+                shutil.copymode(path, temporary)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        (os.replace if replace else os.link)(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

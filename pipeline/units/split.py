@@ -1,0 +1,41 @@
+"""Which private units are held out, and whose rows are whose. A unit's side depends on it and the seed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.noise.census import Cohort
+from pipeline.units.clients import MadeUpClients, rows_by_unit
+from pipeline.units.partition import Partition, seeded_numbers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    nb_classes: int
+    has_unit: bool
+    made_up: MadeUpClients | None = None  # then a client is the unit
+    holdout: float = 0.0
+    seed: int = 0
+
+    def training_rows(self, private: PrivateData) -> np.ndarray:
+        if not self.holdout:
+            return np.ones(len(private.y), dtype=bool)
+        if self.made_up is None:
+            return self._trains(private.unit_hashes)
+        clients, kept = self.made_up.rows(private, self.nb_classes), np.empty(len(private.y), dtype=bool)
+        kept[clients.rows] = np.repeat(self._trains(np.arange(len(clients)).astype("S8")), clients.sizes)
+        return kept
+
+    def cohort(self, private: PrivateData, kept: np.ndarray | None = None) -> Cohort:
+        if self.made_up:
+            units = self.made_up.rows(private, self.nb_classes)
+        elif self.has_unit:
+            units = rows_by_unit(private)[0]
+        else:  # in order of content, so that the order of the file changes nothing
+            units = Partition(np.argsort(private.row_hashes), np.arange(len(private.y) + 1))
+        units = units if kept is None else units.only(kept)
+        return Cohort(units.without_empty(), private.y, self.nb_classes, bool(self.made_up or self.has_unit))
+
+    def _trains(self, hashes: np.ndarray) -> np.ndarray:
+        return seeded_numbers(hashes, f"holdout {self.seed}") / 2.0**64 >= self.holdout

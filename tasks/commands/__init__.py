@@ -1,0 +1,1 @@
+"""Commands around the runs: comparing, inspecting, planning, predicting and exporting."""

@@ -1,0 +1,79 @@
+"""The privacy analysis of anyone's vote file."""
+
+from pathlib import Path
+from typing import Any
+
+from models.runs.flags import choice, integer, number, path
+from models.runs.privacy import NoiseFlags
+from pipeline.accounting.epsilon_text import epsilon_text
+from pipeline.errors import UserError
+from pipeline.pate.aggregators.request import MechanismRequest
+from pipeline.pate.vote_files.analysis import analyse_votes, check_analysable, implied_aggregator
+from pipeline.pate.vote_files.reading import VoteFile
+from pipeline.storage.files import json_bytes, save_whole
+from tasks.runtime.task import Command
+from tasks.terminal import say_fields
+
+
+class AnalyzeVotes(NoiseFlags, Command):
+    """Analyse a vote file from any PATE code. It needs no data set, and spends nothing."""
+
+    counts_file = path(None, "The votes, as .npy or CSV")
+    layout = choice("counts", "counts (queries x classes) or predictions (teachers x queries)")
+    indices_file = path(None, "The rows that were asked, from 0, as .npy or CSV (default: all)")
+    queries = integer(None, "Analyse only the first queries (default: all)")
+    nb_classes = integer(None, "Number of classes (default: from the file)")
+    nb_teachers = integer(None, "Number of teachers, as a check on the file")
+    aggregator = choice(None, "confident-gnmax, gnmax or lnmax (default: from the parameters given)")
+    threshold = number(None, "Confident-GNMax's threshold")
+    sigma1 = number(None, "Noise of the threshold test")
+    sigma2 = number(None, "Noise of the Gaussian answer")
+    lap_scale = number(None, "Scale of LNMax's noise. The original code's noise_eps is 1 / this")
+    moments = integer(None, "Use the 2017 analysis of LNMax, with this many moments")
+    out = path(None, "JSON file to write")
+
+    def check_flags(self) -> None:
+        source = self._vote_file()
+        check_analysable(self._request(), self.moments)
+        if self.out and Path(self.out).resolve() in [
+            file.resolve() for file in (source.path, source.indices) if file
+        ]:
+            raise UserError(f"--out {self.out} would overwrite the input. Choose another name.")
+
+    def run(self) -> None:
+        analysis = analyse_votes(self._vote_file().read(), self._request(), self.moments)
+        if self.out:
+            save_whole(Path(self.out), json_bytes(analysis))
+        shape = "{queries:,} queries, {nb_classes:,} classes, {nb_teachers:,} teachers".format(**analysis)
+        say_fields(
+            f"{self._request().aggregator} on {shape}, at delta {self.delta:g}", self._fields(analysis)
+        )
+
+    def _fields(self, analysis: dict[str, Any]) -> list[tuple[str, str]]:
+        expected = f"{epsilon_text(analysis['expected_epsilon'])} at order {analysis['order']:g}"
+        fields = [
+            ("Expected answers", f"{analysis['expected_answered']:,.1f} (private)"),
+            ("Expected epsilon", f"{expected} (data-dependent, so private: do not publish)"),
+            ("Worst-case epsilon", epsilon_text(analysis["worst_case_epsilon"])),
+        ]
+        if self.moments:
+            fields.append(
+                ("Worst case by the 2017 analysis", epsilon_text(analysis["data_independent_epsilon"]))
+            )
+        return [*fields, ("Saved (private)", self.out)] if self.out else fields
+
+    def _vote_file(self) -> VoteFile:
+        if self.counts_file is None:
+            raise UserError("AnalyzeVotes needs --counts-file: the votes, as .npy or CSV.")
+        return VoteFile(
+            path=Path(self.counts_file),
+            layout=self.layout,
+            nb_classes=self.nb_classes,
+            nb_teachers=self.nb_teachers,
+            indices=Path(self.indices_file) if self.indices_file else None,
+            queries=self.queries,
+        )
+
+    def _request(self) -> MechanismRequest:
+        implied = implied_aggregator(lap_scale=self.lap_scale, threshold=self.threshold, sigma1=self.sigma1)
+        return MechanismRequest(aggregator=self.aggregator or implied, **self.noise_parameters())

@@ -1,0 +1,67 @@
+"""An empirical check of the privacy claim."""
+
+import dataclasses
+from pathlib import Path
+
+from models.runs.flags import integer, path
+from models.runs.privacy import MechanismFlags
+from models.teachers.settings import MAX_TEACHERS
+from pipeline.accounting.epsilon_text import allowance_text, epsilon_text
+from pipeline.datasets.settings import MAX_POOL_ROWS
+from pipeline.errors import UserError, check_between
+from pipeline.noise.source import NoiseSource
+from pipeline.pate.aggregators.planning import plan_mechanism
+from pipeline.pate.aggregators.request import Sizes
+from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.pate.audit.audit import audit
+from pipeline.storage.files import json_bytes, save_whole
+from tasks.runtime.task import Command
+from tasks.terminal import progress, say, say_fields
+
+
+class AuditPrivacy(MechanismFlags, Command):
+    """Attack the mechanism on synthetic votes, and fail if it leaks more than it claims."""
+
+    nb_teachers = integer(250, "Number of teachers")
+    nb_classes = integer(10, "Number of classes")
+    trials = integer(None, "Runs on each neighbour (default: enough to catch half the noise)")
+    out = path(None, "JSON file to write")
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        check_between("--nb-teachers", self.nb_teachers, 1, MAX_TEACHERS)
+        check_between("--nb-classes", self.nb_classes, 2, 10_000)
+        check_between("--trials", self.trials, 100, 10_000_000)
+
+    def run(self) -> None:
+        pool_rows = (
+            2 if self.aggregator == SoftVotes.name else MAX_POOL_ROWS
+        )  # the pool must not limit the plan
+        sizes = Sizes(nb_teachers=self.nb_teachers, nb_classes=self.nb_classes, pool_rows=pool_rows)
+        mechanism = plan_mechanism(self.request(), sizes)
+        progress(f"Attacking {mechanism.title} on synthetic votes")
+        result = audit(mechanism, sizes, self.delta, NoiseSource.from_os(), self.trials)
+        if self.out:
+            found = {**dataclasses.asdict(result), "passed": result.passed, "mechanism": mechanism.to_json()}
+            save_whole(Path(self.out), json_bytes({"format": 1, **found}))
+        opened = result.open_threshold_lower_bound
+        say_fields(
+            f"Audit of {mechanism.title}: {result.trials:,} runs on each of two neighbouring sets of votes",
+            [
+                ("Claimed epsilon", f"{epsilon_text(result.claimed_epsilon)} at delta {self.delta:g}"),
+                (
+                    "Empirical lower bound",
+                    f"{allowance_text(result.epsilon_lower_bound)}, for noise of this kind",
+                ),
+                ("", f"{allowance_text(result.pointwise_lower_bound)}, assuming nothing about the noise"),
+                *([] if opened is None else [("", f"{allowance_text(opened)}, with the threshold removed")]),
+                ("Confidence", f"{result.confidence:.0%}"),
+            ],
+        )
+        if not result.passed:
+            raise UserError(
+                "The audit FAILED: the mechanism leaks more than it claims. Publish nothing made with it."
+            )
+        say("Passed: the attack stayed below the claim. An audit can refute a claim, but never prove one.")
+        if result.trials < result.trials_needed:
+            say(f"This audit is weak. To catch half the noise, use --trials {result.trials_needed}.")

@@ -1,0 +1,109 @@
+"""Compare: the methods side by side, on the same data and ledger."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from models.runs.comparison import Sweep, non_private_scores
+from models.runs.run import Run
+from models.runs.steps import Steps
+from pipeline.ledger.overview import total_fields
+from pipeline.reports.comparison import Comparison, result_row
+from pipeline.storage.files import read_json, write_json
+from tasks.data import ExtractFeatures, row_stages
+from tasks.dry_run import Spender
+from tasks.methods import task_for
+from tasks.runtime.stage import Inputs, Stage, contents
+from tasks.runtime.task import Task
+from tasks.terminal import progress, say, say_columns, say_fields
+
+
+class FitBaseline(Stage):
+    takes = (Sweep,)
+    kind = "baseline"
+    format_version = 2
+
+    def upstream(self) -> dict[str, Stage]:
+        return _data_stages(self)
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        return [contents(inputs), self.settings.baseline_model().to_json("student")]
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        progress("Fitting the baseline, with no privacy")
+        write_json(
+            folder / "baseline.json",
+            non_private_scores(self.settings.baseline_model(), self.steps_on(inputs)),
+        )
+
+
+class Compare(Spender, Stage):
+    """Run each method at each epsilon, and show their scores against epsilon. Every run is charged."""
+
+    takes = (Sweep,)
+    settings: Sweep
+    kind = "comparison"
+    format_version = 2
+
+    def runs(self) -> list[Run]:
+        return self.settings.runs()
+
+    def upstream(self) -> dict[str, Stage]:
+        return {str(index): task.release_stage() for index, task in enumerate(self._tasks)} | self._baseline()
+
+    def requires(self) -> list[Task]:
+        return list(dict.fromkeys(stage for task in self._tasks for stage in _data_stages(task).values()))
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        return [contents(inputs), self.settings.targets()]
+
+    def run(self) -> Iterator[list[Task]]:
+        if unfinished := [task for task in (*self._tasks, *self._baseline().values()) if not task.complete()]:
+            self.settings.approve(self._steps(), say)
+            yield unfinished
+        super().run()
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        self._results(inputs).write(folder)
+
+    def show(self) -> None:
+        sweep, results, runs = self.settings, self._results(self.inputs()), self._steps()
+        say_columns(f"{results.title} on {sweep.source().name}", results.table())
+        totals = [
+            (name, f"{value}: {ledger.folder}")
+            for ledger in dict.fromkeys(steps.charge.ledger for steps in runs)
+            for name, value in total_fields(ledger, sweep.delta)
+        ]
+        mark = " (private)" if sweep.baseline else ""
+        say_fields(
+            None,
+            [*totals, *((title + mark, str(self.folder() / name)) for title, name in results.files.items())],
+        )
+        former = {steps.run.former_note(len(steps.public.classes)) for steps in runs}
+        for note in filter(None, [*results.notes, *former]):
+            say(note)
+        say("Picking a release by these figures spends the cost of all the runs, not only its own.")
+
+    @functools.cached_property
+    def _tasks(self) -> list[Any]:
+        return [task_for(run, self.artifacts_dir) for run in self.runs()]
+
+    def _steps(self) -> list[Steps[Run]]:
+        return [task.release_stage().steps_on(self.inputs(_data_stages(task))) for task in self._tasks]
+
+    def _baseline(self) -> dict[str, Stage]:
+        return {"baseline": self.clone(FitBaseline)} if self.settings.baseline else {}
+
+    def _results(self, inputs: Inputs) -> Comparison:
+        folders = [inputs[str(index)].folder for index in range(len(self._tasks))]
+        rows = [
+            result_row(read_json(folder / "report.json"), task.epsilon, folder.name)
+            for task, folder in zip(self._tasks, folders, strict=True)
+        ]
+        baseline = inputs.get("baseline")
+        return Comparison(rows, read_json(baseline.folder / "baseline.json") if baseline else None)
+
+
+def _data_stages(task: Task) -> dict[str, Stage]:
+    return {**row_stages(task), "features": task.clone(ExtractFeatures)}

@@ -1,0 +1,120 @@
+"""Looking at the vote counts."""
+
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from models.runs.flags import integer, items, switch, text
+from models.runs.pate import PateRun
+from pipeline.datasets.public_rows import PublicData
+from pipeline.errors import UserError
+from pipeline.pate.aggregators import mechanism_from_json
+from pipeline.pate.answers import Answers
+from pipeline.pate.vote_tables import RowFilter, preview, tidy_columns, wide_columns
+from pipeline.pate.votes import VoteCounts
+from pipeline.pate.votes_page import Inspection, votes_page
+from pipeline.storage.csv_files import write_csv
+from tasks.data import row_stages
+from tasks.past_runs import RunChooser
+from tasks.pate.teachers import CountVotes, PateTask
+from tasks.runtime.stage import Inputs, Stage, StageTarget, contents
+from tasks.terminal import say, say_fields, say_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FILES = {"Page": "votes.html", "Tidy CSV": "votes.csv", "Wide CSV": "vote_counts.csv"}
+
+
+class WriteVoteFiles(PateTask, Stage):
+    """It reads the ledger, to show the run's own queries if they were drawn, and never writes to it."""
+
+    kind = "inspection"
+    format_version = 2
+
+    def upstream(self) -> dict[str, Stage]:
+        return {"votes": self.clone(CountVotes), **row_stages(self)}
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        run = self.inspection(inputs)
+        return [
+            contents(inputs),
+            run.name,
+            run.mechanism.to_json(),
+            run.delta,
+            run.vote,
+            run.answers and run.answers.to_json(),
+        ]
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        run = self.inspection(inputs)
+        write_csv(folder / FILES["Tidy CSV"], tidy_columns(run.votes, run.public.classes))
+        write_csv(folder / FILES["Wide CSV"], wide_columns(run.votes, run.public.classes))
+        (folder / FILES["Page"]).write_text(votes_page(run), encoding="utf-8")
+
+    def inspection(self, inputs: Inputs) -> Inspection:
+        steps = self.steps_on(inputs)
+        draw, entry = steps.charge, steps.charge.stored_entry()
+        return Inspection(
+            name=steps.source.name,
+            public=steps.public,
+            votes=steps.votes.counts,
+            teacher_accuracies=steps.votes.teacher_accuracies,
+            mechanism=mechanism_from_json(entry["mechanism"]) if entry else draw.mechanism,
+            delta=draw.delta,
+            answers=Answers.from_json(entry["answers"]) if entry else None,
+            vote=draw.settings.get("vote", "class"),
+        )
+
+
+class InspectVotes(RunChooser):
+    """Show a run's vote counts: with no flags, the latest run's. It spends nothing."""
+
+    takes = (PateRun,)
+
+    rows = items(None, "Pool rows to show, such as 3,10-20 (default: the first ones)")
+    contested = switch("Show the rows with the narrowest lead first")
+    top_class = text(None, "Show only the rows where this class has the most votes")
+    limit = integer(None, "Most rows to show (default: 20, or all of --rows)")
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        self._filter()
+
+    def requires(self) -> WriteVoteFiles:
+        return self.clone(WriteVoteFiles, **self.chosen().values())
+
+    def output(self) -> StageTarget:
+        return self.requires().output()
+
+    def run(self) -> None:
+        files = self.requires()
+        run = files.inspection(files.inputs())
+        rows = self._filter().apply(run.votes, run.public.classes)
+        say_fields(
+            f"Votes of {run.votes.nb_teachers:,} teachers on {run.name} (private: do not publish)",
+            run.summary(),
+        )
+        say(f"\n{textwrap.fill(run.meaning, 100)}")
+        say_table(
+            f"{len(rows):,} of {len(run.votes):,} pool rows", *preview(run.votes, rows, run.public.classes)
+        )
+        say_fields(
+            None, [(f"{title} (private)", str(files.folder() / name)) for title, name in FILES.items()]
+        )
+
+    def _filter(self) -> RowFilter:
+        return RowFilter(rows=self.rows, top_class=self.top_class, contested=self.contested, limit=self.limit)
+
+
+def vote_counts(**flags: Any) -> "pd.DataFrame":
+    """A run's private vote counts, pool rows x classes; by default the latest run's. It spends nothing."""
+    import pandas as pd
+
+    flags.pop("dry_run", None)  # so that a run's own flags can be passed whole
+    counting = InspectVotes(**flags).requires().clone(CountVotes)
+    if not counting.run_here():
+        raise UserError("The votes could not be counted. The cause is printed above.")
+    classes = PublicData.load(counting.inputs()["public"].folder).classes
+    table = pd.DataFrame(VoteCounts.load(counting.folder()).counts, columns=list(classes))
+    return table.rename_axis(index="row", columns="class")

@@ -1,0 +1,162 @@
+"""Finding out beforehand whether a run will work."""
+
+import shlex
+from typing import Any
+
+from models.runs.flags import integer, items, listed, share
+from models.runs.privacy import MechanismFlags
+from models.runs.run import CALIBRATION_SHARE
+from models.teachers.settings import MAX_TEACHERS
+from pipeline.accounting.composition import worst_case_epsilon
+from pipeline.accounting.epsilon_text import epsilon_text
+from pipeline.accounting.extras import Extras
+from pipeline.datasets.settings import MAX_POOL_ROWS
+from pipeline.errors import UserError, check_between
+from pipeline.messages import flag
+from pipeline.pate.aggregators.planning import complete_request, rows_needed
+from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.pate.forecast import Forecast, forecast, rows_for_yes
+from pipeline.pate.risk_forecast import RiskForecast, risk_forecast
+from pipeline.reading.classes import MAX_CLASSES
+from tasks.runtime.task import Command
+from tasks.terminal import say, say_fields, say_table
+
+FILES = "--private PRIVATE.csv --public PUBLIC.csv --test TEST.csv --label LABEL"
+VERDICTS = {
+    "yes": "Yes. If the teachers agree fairly well, there are enough labels and noise spoils few.",
+    "maybe": "Maybe. It needs teachers that agree strongly, which on few rows takes an easy task.",
+    "no": "No. The labels would be too few, too noisy, or from teachers with too few rows.",
+}
+RISK_VERDICTS = {
+    "yes": "Yes. With a fair signal in the columns, most of the ranking survives the noise.",
+    "maybe": "Maybe. It needs columns that predict the event strongly.",
+    "no": "No. Each teacher would see too few events, or noise would drown their votes.",
+}
+
+
+class PlanPATE(MechanismFlags, Command):
+    """Forecast a run from stated numbers. It reads no data, and spends nothing."""
+
+    rows = integer(None, "About how many private rows there are, or people if they have several each")
+    classes = items(None, "The number of classes, or their names")
+    pool_rows = integer(5000, "Unlabelled public rows")
+    nb_teachers = integer(None, "Number of teachers (default: suggested)")
+    prevalence = share(
+        None, "How common the event is, such as 0.1 or 10%. The forecast is then of a risk score"
+    )
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        if self.rows is None or (self.classes is None and self.prevalence is None):
+            raise UserError(
+                "PlanPATE needs --rows and --classes (or --prevalence), "
+                "such as --rows 3000 --classes 2 --epsilon 1."
+            )
+        check_between("--rows", self.rows, 1, 10**12)
+        check_between("--classes", self._nb_classes(), 2, MAX_CLASSES)
+        check_between("--pool-rows", self.pool_rows, 2, MAX_POOL_ROWS)
+        check_between("--nb-teachers", self.nb_teachers, 1, MAX_TEACHERS)
+        check_between("--prevalence", self.prevalence, 0.0001, 0.9999)
+        if self._is_about_risks() and self._nb_classes() != 2:
+            raise UserError("PlanPATE takes --prevalence, and forecasts soft votes, only for two classes.")
+
+    def run(self) -> None:
+        if self._is_about_risks():
+            self._plan_risk_score(self.prevalence or 0.5)
+        else:
+            self._plan_labels()
+
+    def _plan_risk_score(self, prevalence: float) -> None:
+        plan = risk_forecast(
+            self.rows or 0, prevalence, self.pool_rows, self.request(), self._extras(), self.nb_teachers
+        )
+        self._show_mechanism(plan)
+        rows = [
+            [level, f"{each.best_auroc:.2f}", f"{each.auroc:.2f}", f"{each.brier:.4f}"]
+            for level, each in plan.outcomes.items()
+        ]
+        headers = ("Signal", "AUROC with no privacy", "Expected AUROC", "Brier score")
+        constant = prevalence * (1 - prevalence)
+        say_table(
+            f"At a prevalence of {100 * prevalence:.3g}%, where a constant's Brier score is {constant:.4f}",
+            headers,
+            rows,
+        )
+        say(f"\n{RISK_VERDICTS[plan.verdict]}")
+        if plan.verdict != "yes":
+            soft = "" if self.aggregator == SoftVotes.name else "--aggregator soft, "
+            say(f"Try {soft}a larger epsilon, or RunDPSGD, which needs fewer events.")
+        self._show_command(plan)
+
+    def _plan_labels(self) -> None:
+        question = (self.rows or 0, self._nb_classes(), self.pool_rows, self.request())
+        plan = forecast(*question, self.nb_teachers, self._extras())
+        self._show_plan(plan)
+        say(f"\n{VERDICTS[plan.verdict]}")
+        if plan.row_supply < 1:
+            say(f"Each teacher should have at least {rows_needed(self._nb_classes())} rows.")
+        if plan.verdict != "yes" and self.nb_teachers is None:
+            more = rows_for_yes(*question, self._extras())
+            say(
+                f"It would work with about {more:,} rows, or a larger epsilon."
+                if more
+                else "More private rows alone would not help: raise --epsilon or --pool-rows."
+            )
+        self._show_command(plan)
+
+    def _show_command(self, plan: Forecast | RiskForecast) -> None:
+        if plan.verdict != "no":
+            say(f"\n  luigi --module tasks RunPATE {FILES} {shlex.join(self._run_flags(plan))}")
+
+    def _show_mechanism(self, plan: Forecast | RiskForecast) -> None:
+        mechanism, teachers = plan.mechanism, plan.sizes.nb_teachers
+        cost = self._extras().added_to(
+            mechanism.cost(), complete_request(self.request()).epsilon, self.delta, None
+        )
+        epsilon = epsilon_text(worst_case_epsilon([cost], self.delta))
+        parameters = [(flag(name), f"{value:g}") for name, value in vars(mechanism).items()]
+        say_fields(
+            f"{mechanism.title} on about {self.rows:,} rows and {self._nb_classes()} classes, "
+            f"at epsilon {epsilon}",
+            [
+                ("--nb-teachers", f"{teachers}, with about {(self.rows or 0) / teachers:,.0f} rows each"),
+                *parameters,
+            ],
+        )
+
+    def _show_plan(self, plan: Forecast) -> None:
+        self._show_mechanism(plan)
+        rows = [
+            [
+                level,
+                f"{each.teacher_accuracy:.0%}",
+                f"{each.answers:.0f}",
+                f"{each.correct:.0%}",
+                f"{each.noiseless:.0%}",
+            ]
+            for level, each in plan.outcomes.items()
+        ]
+        headers = ("Agreement", "Teacher accuracy", "Labels", "Correct", "With no noise")
+        say_table("Expected labels for typical rows", headers, rows)
+
+    def _run_flags(self, plan: Forecast | RiskForecast) -> list[str]:
+        """The same request, from which RunPATE derives the same parameters."""
+        request = complete_request(self.request())
+        stated: dict[str, Any] = {"nb_teachers": plan.sizes.nb_teachers, **vars(request)}
+        if self.prevalence and self.states_mechanism():
+            stated |= {"vote": "risk", "features": "ramps", "calibration_share": CALIBRATION_SHARE}
+        wanted = {name: value for name, value in stated.items() if value is not None}
+        return [
+            word for name, value in wanted.items() for word in (flag(name), str(value).removesuffix(".0"))
+        ]
+
+    def _is_about_risks(self) -> bool:
+        return self.prevalence is not None or self.aggregator == SoftVotes.name
+
+    def _extras(self) -> Extras:
+        """As RunPATE has them for a table."""
+        return Extras(0.0 if self.states_mechanism() and not self.prevalence else CALIBRATION_SHARE)
+
+    def _nb_classes(self) -> int:
+        names = listed(self.classes or "2")
+        return int(names[0]) if len(names) == 1 and names[0].isdecimal() else len(names)

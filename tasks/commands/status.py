@@ -1,0 +1,137 @@
+"""Seeing what is on disk, and freeing it."""
+
+import datetime
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from models.runs.flags import choice, switch
+from models.runs.methods import METHODS, method_named
+from pipeline.storage.disk_space import disposable_folders, folder_bytes, size_text
+from pipeline.storage.run_history import past_runs
+from tasks.methods import task_for
+from tasks.past_runs import COMMANDS, RunChooser, flags_text
+from tasks.runtime.stage import Seen, Stage
+from tasks.terminal import say, say_columns
+
+LISTED_RUNS = 20
+
+
+class AnyRunChooser(RunChooser):
+    method = choice(None, f"One of {', '.join(METHODS)} (default: that of the latest run with these flags)")
+
+    def methods(self) -> list[str]:
+        return [method_named(self.method, "--method")] if self.method else super().methods()
+
+    def chosen_task(self) -> Any:
+        return task_for(self.chosen(), self.artifacts_dir)
+
+
+class Status(AnyRunChooser):
+    """Show which stages of a run are done, missing or damaged, and list the earlier runs."""
+
+    def run(self) -> None:
+        try:
+            self._show_stages(self.chosen_task())
+        finally:  # they are worth seeing even if this run's files are gone
+            self._show_runs()
+
+    def _show_stages(self, task: Any) -> None:
+        seen: Seen = {}
+        groups: dict[str, list[tuple[str, Path | None]]] = {}
+        for stage in _stages_of(task):
+            name = "TrainTeachers" if stage.kind == "teachers" else stage.task_family
+            groups.setdefault(name, []).append(stage.state(seen))
+        rows = []
+        for name, states in groups.items():
+            counts, folders = (
+                Counter(state for state, _ in states),
+                [folder for _, folder in states if folder],
+            )
+            summary = (
+                states[0][0]
+                if len(states) == 1
+                else ", ".join(f"{n} {state}" for state, n in sorted(counts.items()))
+            )
+            damaged = [folder for state, folder in states if state == "damaged"]
+            place = (
+                damaged[0]
+                if damaged
+                else (folders[0] if len(states) == 1 else folders[0].parent)
+                if folders
+                else ""
+            )
+            rows.append(
+                [name, summary, size_text(sum(map(folder_bytes, folders))) if folders else "", str(place)]
+            )
+        title = f"Stages of {task.task_family} {flags_text(task.settings.method, task.settings.changed())}"
+        say_columns(title.strip(), [["Stage", "State", "Size", "Path"], *rows])
+        if any(state != "done" for states in groups.values() for state, _ in states):
+            say(
+                "Run that command to finish it. A stage after a missing or damaged one counts as "
+                "missing until then."
+            )
+
+    def _show_runs(self) -> None:
+        artifacts, rows = Path(self.artifacts_dir), []
+        runs = past_runs(artifacts)
+        for run in runs[:LISTED_RUNS]:
+            has_release = run.release is not None and (artifacts / "release" / run.release).is_dir()
+            used = datetime.datetime.fromtimestamp(run.time).strftime("%Y-%m-%d %H:%M")
+            rows.append(
+                [
+                    used,
+                    str(run.release) if has_release else "none",
+                    COMMANDS[run.method],
+                    flags_text(run.method, run.flags) or "(defaults)",
+                ]
+            )
+        if rows:
+            say_columns(
+                f"Runs in {artifacts} (the latest {len(rows)} of {len(runs)})",
+                [["Last used", "Release", "Task", "Flags"], *rows],
+            )
+        else:
+            say(f"\nThere are no runs in {artifacts}.")
+        free = sum(map(folder_bytes, disposable_folders(artifacts)))
+        say(
+            f"\n{artifacts} holds {size_text(folder_bytes(artifacts))}, "
+            f"of which FreeSpace would free {size_text(free)}."
+        )
+
+
+class FreeSpace(AnyRunChooser):
+    """Delete the bulky artifacts, which any run can rebuild for free. Labels, releases and ledgers stay."""
+
+    keep_run = switch("Keep the artifacts of the latest run, or of the one that the flags describe")
+    dry_run = switch("Only say how much would be freed")
+
+    def run(self) -> None:
+        folders = disposable_folders(Path(self.artifacts_dir))
+        if self.keep_run:
+            seen: Seen = {}
+            kept = {stage.state(seen)[1] for stage in _stages_of(self.chosen_task())}
+            folders = [folder for folder in folders if folder not in kept]
+        size = size_text(sum(map(folder_bytes, folders)))
+        for folder in [] if self.dry_run else folders:
+            shutil.rmtree(folder)
+        say(
+            f"{'Would free' if self.dry_run else 'Freed'} {size} in {self.artifacts_dir}. Labels, "
+            "releases and ledgers stay."
+        )
+
+
+def _stages_of(task: Any) -> list[Stage]:
+    """Every stage of the run, each after its inputs."""
+    found: dict[Stage, None] = {}
+
+    def visit(stage: Stage) -> None:
+        if stage not in found:
+            for earlier in stage.upstream().values():
+                visit(earlier)
+            found[stage] = None
+
+    for last in task.last_stages():
+        visit(last)
+    return list(found)

@@ -1,0 +1,1 @@
+"""The stages of DP-SGD and of federated averaging."""

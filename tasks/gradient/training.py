@@ -1,0 +1,77 @@
+"""The stages that train on the private rows by DP-SGD or federated averaging."""
+
+from pathlib import Path
+from typing import Any
+
+from models.runs.gradient import DpsgdRun, FederatedRun, GradientRun
+from pipeline.gradient.checkpoints import Checkpoint
+from pipeline.gradient.training import REUSED_MODEL
+from tasks.data import ExtractFeatures, ExtractPrivateFeatures, row_stages
+from tasks.past_runs import RunStep
+from tasks.runtime.stage import Inputs, Stage, contents
+from tasks.runtime.task import Task
+from tasks.terminal import say
+
+
+class TrainingStage(RunStep, Stage):
+    kind = "model"
+    format_version = 2
+    settings: GradientRun
+
+    def upstream(self) -> dict[str, Stage]:
+        return row_stages(self)
+
+    def requires(self) -> list[Task]:
+        return [*super().requires(), *self.feature_stages().values()]
+
+    def feature_stages(self) -> dict[str, Stage]:
+        uses_features = self.settings.learner().kind.uses_features
+        rows = {"rows": self.clone(ExtractPrivateFeatures)} if uses_features else {}
+        return {"features": self.clone(ExtractFeatures), **rows}
+
+
+class ChargedStage(TrainingStage):
+    """Its key names the ledger's result, so only a new run changes it."""
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        training = self.steps_on(inputs).charge
+        return [training.outcome("result"), training.delta] if training.is_settled() else None
+
+    def run(self) -> None:
+        steps = self.steps_on(self.inputs() | self.inputs(self.feature_stages()))
+        steps.approve()
+        steps.pay()
+        super().run()
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        steps = self.steps_on(inputs)
+        steps.weights.save(folder)
+        steps.save_holdout(folder)
+
+    def found_finished(self) -> None:
+        say(REUSED_MODEL)
+
+
+class TrainDPSGD(ChargedStage):
+    takes = (DpsgdRun,)
+
+
+class TrainFederated(ChargedStage):
+    takes = (FederatedRun,)
+
+
+class TrainPlainFederated(TrainingStage):
+    takes = (FederatedRun,)
+    settings: FederatedRun
+
+    def upstream(self) -> dict[str, Stage]:
+        return super().upstream() | self.feature_stages()
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        run = self.settings
+        return [contents(inputs), run.charged_settings(), run.evaluate_every, run.insecure_noise_seed]
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        checkpoint = Checkpoint(folder.with_suffix(".checkpoint"))  # beside the draft, which a rerun empties
+        self.steps_on(inputs).unprotected_weights(checkpoint).save(folder)
+        checkpoint.path.unlink()

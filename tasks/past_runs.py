@@ -1,0 +1,118 @@
+"""Remembering runs, so that later commands can find one without its flags."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from models.features import FEATURES
+from models.runs.data import DataFlags
+from models.runs.flags import ArtifactFlags, Flags, declared
+from models.runs.methods import METHODS
+from models.runs.run import Run
+from pipeline.errors import UserError
+from pipeline.messages import flag
+from pipeline.storage.run_history import past_runs, record_run
+from tasks.runtime.task import Command, SettingsTask
+
+COMMANDS = {"pate": "RunPATE", "dpsgd": "RunDPSGD", "federated": "RunFederated"}
+PLACES = ("artifacts_dir", "ledger_dir", "device")  # they say where a run is, not which
+VOTE_FLAGS = {
+    *declared(DataFlags),
+    *("nb_teachers", "teacher", "teacher_params", "teacher_batches", "vote", "holdout", "seed"),
+} - set(PLACES)
+FOLDERS = ("data_dir", "ledger_dir")  # whose defaults are relative
+PATHS = (*FOLDERS, "private", "public", "test", "schema")
+
+
+class RunStep(SettingsTask):
+    """A task whose start, or whose command, makes its run the latest."""
+
+    def remember(self, release: Path | None = None) -> None:
+        flags = _anchored(self.settings.changed() | {name: getattr(self, name) for name in FOLDERS})
+        record_run(Path(self.artifacts_dir), self.settings.method, flags, release.name if release else None)
+
+    def started(self) -> None:
+        self.remember()
+
+    def found_finished(self) -> None:
+        if self.is_the_command():
+            self.remember()
+        super().found_finished()
+
+    def release_folder(self, key: str) -> Path:
+        prefix = "" if self.settings.insecure_noise_seed is None else "INSECURE-"
+        return Path(self.artifacts_dir) / "release" / f"{prefix}{key[:16]}"
+
+
+class RunChooser(ArtifactFlags, Command):
+    """A command about an earlier run, of one of the methods in `takes`."""
+
+    takes: ClassVar[tuple[type[Flags], ...]] = tuple(kind for kind, _ in METHODS.values())
+
+    def check_flags(self) -> None:
+        # Settled here, because a spawned worker cannot see the command line.
+        self._stated = {
+            name: value for name, value in self.stated_flags().items() if name in declared(*self.takes)
+        }
+        self._own_run()
+
+    def methods(self) -> list[str]:
+        return [method for method, (kind, _) in METHODS.items() if kind in self.takes]
+
+    def chosen(self) -> Run:
+        """With no flags, the latest run. With only data and teacher flags, the latest that had those."""
+        which = self._stated.keys() - PLACES
+        compared = VOTE_FLAGS if which <= VOTE_FLAGS else declared(*self.takes).keys() - PLACES
+        places = {name: value for name, value in self._stated.items() if name in PLACES}
+        for run in past_runs(Path(self.artifacts_dir)):
+            known = declared(METHODS[run.method][0]) if run.method in self.methods() else {}
+            if known and which <= known.keys():
+                own = {
+                    name: self._stated[name] for name in which if self._stated[name] != known[name].default
+                }
+                own.setdefault("data_dir", known["data_dir"].default)
+                if not which or _anchored(own) == {
+                    name: run.flags[name] for name in run.flags.keys() & compared
+                }:
+                    return METHODS[run.method][0](**(run.flags | places))
+        return self._own_run()
+
+    def _own_run(self) -> Run:
+        """Of the first method that accepts the flags."""
+        errors = []
+        for kind in (METHODS[method][0] for method in self.methods()):
+            if self._stated.keys() <= declared(kind).keys():
+                try:
+                    return kind(**self._stated)
+                except UserError as error:
+                    errors.append(error)
+        raise errors[0] if errors else UserError("These flags are not those of one method. Give one run's.")
+
+
+def flags_text(method: str, flags: Mapping[str, Any]) -> str:
+    """As typed from the current folder."""
+    words, known = [], declared(METHODS[method][0])
+    for name, value in flags.items():
+        if name in PATHS and Path(value).is_relative_to(Path.cwd()):
+            value = str(Path(value).relative_to(Path.cwd()))
+        if value != known[name].default:
+            words += [flag(name)] if value is True else [flag(name), str(value)]
+    return shlex.join(words)
+
+
+def _anchored(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """With paths that work from any folder."""
+
+    def is_path(name: str, value: Any) -> bool:
+        is_model_file = name in ("teacher", "student", "model") and ".py:" in value
+        return (
+            name in PATHS
+            or is_model_file
+            or (name == "features" and value not in FEATURES and Path(value).is_dir())
+        )
+
+    return {
+        name: str(Path(value).expanduser().absolute()) if is_path(name, value) else value
+        for name, value in flags.items()
+    }

@@ -1,0 +1,1 @@
+"""The stages of PATE, from the shards to the release."""

@@ -1,0 +1,83 @@
+"""The stage that crosses from the private side to the public one: the draw of labels."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from models.runs.pate_steps import REUSED_ANSWERS
+from tasks.data import LoadPrivateData, pool_stages, row_stages
+from tasks.dry_run import Spender
+from tasks.past_runs import RunStep
+from tasks.pate.teachers import CountVotes, PartitionData, PateTask
+from tasks.runtime.cluster import is_central
+from tasks.runtime.stage import Inputs, Stage
+from tasks.runtime.task import Task
+from tasks.terminal import say
+
+
+class LabelPublicData(PateTask, Spender, RunStep, Stage):
+    """Draw noisy labels for some of the pool, once, and charge the ledger."""
+
+    kind = "labels"
+
+    def upstream(self) -> dict[str, Stage]:
+        return row_stages(self)
+
+    def requires(self) -> list[Task]:
+        # With luigid, every worker lists the teachers, or only the one that ran the gate could help.
+        return [self.clone(PrepareDraw), *(self.draw_stages().values() if is_central() else [])]
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        draw = self.steps_on(inputs).charge
+        return [[entry["checksum"] for entry in draw.entries()], draw.delta] if draw.is_settled() else None
+
+    def run(self) -> None:
+        steps = self.steps_on(self.inputs())
+        steps.approve()
+        (steps if steps.charge.is_settled() else self.steps_on(self.inputs(self.draw_stages()))).pay()
+        super().run()
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        self.steps_on(inputs).labels.save(folder)
+
+    def found_finished(self) -> None:
+        say(REUSED_ANSWERS)
+        super().found_finished()
+
+    def draw_stages(self) -> dict[str, Stage]:
+        """What a new draw reads. The key leaves them out: it names the ledger's entry instead."""
+        run = self.settings
+        uses_graph = (
+            run.source().kind == "images" and run.asker_uses_features()
+        ) or run.recalibrates_by_graph()
+        private = {"private": self.clone(LoadPrivateData), "shards": self.clone(PartitionData)}
+        return {"votes": self.clone(CountVotes), **private, **pool_stages(self, with_graph=uses_graph)}
+
+
+class PrepareDraw(PateTask):
+    """Check the plan against the data and the budget, and only then schedule the teachers.
+
+    It yields, so Luigi runs it more than once. That is why it is apart from the task that draws noise.
+    """
+
+    @property
+    def priority(self) -> int:  # type: ignore[override]
+        """With luigid it races the teachers, instead of scheduling them."""
+        return 200 if is_central() else 0
+
+    def requires(self) -> list[Stage]:
+        return list(row_stages(self).values())
+
+    def complete(self) -> bool:
+        return not self._unfinished()
+
+    def run(self) -> Iterator[list[Stage]]:
+        labels = self.clone(LabelPublicData)
+        steps = labels.steps_on(labels.inputs())
+        steps.approve()
+        if unfinished := self._unfinished():
+            steps.warn("Before anything is spent")
+            yield unfinished
+
+    def _unfinished(self) -> list[Stage]:
+        return [stage for stage in self.clone(LabelPublicData).draw_stages().values() if not stage.complete()]

@@ -1,0 +1,70 @@
+"""The public side of PATE: the student and its release folder."""
+
+from pathlib import Path
+from typing import Any
+
+from models.release.model import save_release
+from tasks.data import pool_stages, row_stages
+from tasks.dry_run import Spender
+from tasks.past_runs import RunStep
+from tasks.pate.labels import LabelPublicData
+from tasks.pate.teachers import PateTask
+from tasks.runtime.stage import Inputs, LateStage, Stage, contents
+
+
+class StudentStage(PateTask, RunStep, LateStage):
+    priority = 1
+
+    def upstream(self) -> dict[str, Stage]:
+        run = self.settings
+        uses_graph = (
+            not run.is_soft and run.student_settings().rows != "answered"
+        ) or run.recalibrates_by_graph()
+        return {"labels": self.clone(LabelPublicData), **pool_stages(self, with_graph=uses_graph)}
+
+
+class ScoreStudent(StudentStage):
+    """With --holdout: the student, beside its noisy scores. Both are public."""
+
+    kind = "scored-student"
+
+    def upstream(self) -> dict[str, Stage]:
+        return super().upstream() | row_stages(self)
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        return [
+            contents(inputs),
+            self.settings.student_key(),
+            self.steps_on(inputs).charge.paid_entry()["checksum"],
+        ]
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        steps = self.steps_on(inputs)
+        save_release(folder, steps.model)
+        steps.save_holdout(folder)
+
+
+class TrainStudent(Spender, StudentStage):
+    """Train the student on the released labels, and write the release folder.
+
+    Every input is public, so the key, which names the folder, is public too.
+    """
+
+    kind = "release"
+    format_version = 3
+
+    def upstream(self) -> dict[str, Stage]:
+        return super().upstream() | ({"scored": self.clone(ScoreStudent)} if self.settings.holdout else {})
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        return [contents(inputs), self.settings.student_key(), self.settings.report_key()]
+
+    def folder_for(self, key: str) -> Path:
+        return self.release_folder(key)
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        self.steps_on(inputs).publish(folder)
+
+    def finished(self) -> None:
+        self.remember(self.folder())
+        super().finished()

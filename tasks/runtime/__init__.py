@@ -1,0 +1,1 @@
+"""All that touches Luigi itself: base tasks, parameters, configuration, failures and luigid."""

@@ -1,0 +1,87 @@
+"""Joining a job on Luigi's central scheduler."""
+
+import atexit
+import contextlib
+import os
+import re
+import socket
+import sys
+from pathlib import Path
+from typing import Any
+
+import luigi
+from luigi.configuration import get_config
+from luigi.rpc import RemoteScheduler, RPCError
+
+from pipeline.errors import UserError
+from pipeline.storage.digests import digest_json
+from pipeline.storage.shared_folders import SharedFolders
+from tasks.terminal import complain
+
+SCHEDULER_OPTIONS = ("scheduler-host", "scheduler-port", "scheduler-url")
+PER_WORKER_FLAGS = ("artifacts_dir", "ledger_dir", "data_dir", "device")
+
+
+def is_central() -> bool:
+    config = get_config()
+    in_config = any(
+        config.has_option("core", spelling)
+        for option in SCHEDULER_OPTIONS
+        for spelling in (option.replace("-", "_"), f"default-{option}")
+    )
+    in_flags = any(word.split("=")[0].removeprefix("--") in SCHEDULER_OPTIONS for word in sys.argv)
+    return (in_config or in_flags) and "--local-scheduler" not in sys.argv
+
+
+def join(root: luigi.Task, *, leaves_output: bool) -> None:
+    """Check this worker against the others, and give it a root task of its own.
+
+    With a shared root, only the worker that happened to run it would print the result and exit 0.
+    """
+    worker = f"{re.sub(r'[^A-Za-z0-9.-]', '', socket.gethostname())}-{os.getpid()}-{os.urandom(8).hex()}"
+    get_config().set("worker", "id", worker)
+    core, flags = luigi.interface.core(), root.to_str_params()
+    url = core.scheduler_url or f"http://{core.scheduler_host}:{core.scheduler_port}/"
+    scheduler: Any = RemoteScheduler(url)
+    try:
+        scheduler.prune()
+    except (RPCError, OSError):
+        raise UserError(f"No luigid answers at {url}. Start it, or add --local-scheduler.") from None
+
+    if {"artifacts_dir", "ledger_dir"} <= flags.keys():
+        job = digest_json({name: value for name, value in flags.items() if name not in PER_WORKER_FLAGS})
+        _check_folders(
+            scheduler, worker, job, SharedFolders(Path(flags["artifacts_dir"]), Path(flags["ledger_dir"]))
+        )
+    root.task_id += f"_for_{worker}"
+    # A worker may die between finishing a task and saying so. Luigi would let nobody who then finds the
+    # task complete run it again, and would wait for it for ever.
+    luigi.Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)(
+        lambda task: scheduler.add_task(worker=worker, task_id=task.task_id, status="DONE", runnable=True)
+    )
+    atexit.register(_finish, scheduler, worker, root if leaves_output else None)
+
+
+def _check_folders(scheduler: Any, worker: str, job: str, folders: SharedFolders) -> None:
+    folders.mark(worker)
+    scheduler.add_worker(worker, {"job": job})
+    peers = [
+        peer
+        for peer in scheduler.worker_list(include_running=False)
+        if peer.get("job") == job and peer["state"] == "active"
+    ]
+    try:
+        folders.check_shared_with(min(peers, key=lambda peer: peer["started"])["name"])
+        folders.bind(worker)
+    except UserError:
+        scheduler.disable_worker(worker)
+        raise
+
+
+def _finish(scheduler: Any, worker: str, root: luigi.Task | None) -> None:
+    with contextlib.suppress(RPCError, OSError):
+        scheduler.disable_worker(worker)
+    # Luigi's own statuses cannot tell work that others did from work that nobody did.
+    if root and not root.complete():
+        complain("This worker stopped before the job was finished. Run the same command to rejoin it.")
+        os._exit(1)

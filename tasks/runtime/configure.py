@@ -1,0 +1,126 @@
+"""Luigi's defaults for this product, so that no luigi.cfg is needed.
+
+They apply only while Luigi runs these tasks and no others, so a host program keeps its own.
+"""
+
+import contextlib
+import functools
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import luigi
+import numpy as np
+from luigi.cmdline_parser import CmdlineParser
+from luigi.configuration import get_config
+from luigi.setup_logging import InterfaceLogging
+
+from tasks.runtime import failures
+from tasks.runtime.cluster import is_central
+
+DEFAULTS = {
+    ("core", "log_level"): "WARNING",
+    # Stages lock their own outputs, so a second command can join in instead of being turned away.
+    ("core", "no_lock"): "true",
+    ("retcode", "task_failed"): "1",
+    ("retcode", "missing_data"): "1",
+    ("retcode", "scheduling_error"): "1",
+    ("retcode", "already_running"): "1",
+    ("retcode", "not_run"): "1",
+}
+LOCAL_SCHEDULER_DEFAULTS = {
+    ("core", "local_scheduler"): "true",
+    ("scheduler", "retry_delay"): "-1",  # a failure ends the run; the user's rerun is the retry
+}
+CENTRAL_SCHEDULER_DEFAULTS = {
+    # Other workers' tasks would count as these. cluster.py judges by the final artifact instead.
+    ("retcode", "already_running"): "0",
+    ("retcode", "not_run"): "0",
+    ("retcode", "missing_data"): "0",
+    ("worker", "keep_alive"): "true",  # to take over from a worker that dies
+    ("worker", "wait_interval"): "0.25",
+    ("worker", "wait_jitter"): "0.25",
+    ("core", "rpc_retry_attempts"): "5",
+    ("core", "rpc_retry_wait"): "2",
+    ("core", "rpc_log_retries"): "false",
+}
+
+
+def if_named_by_the_command(task: str) -> None:
+    """Called as each task is defined, since Luigi reads its exit codes before it makes any."""
+    if "luigi.cmdline" not in sys.modules or sys.excepthook is failures.last_words:
+        return
+    module, named = _command()
+    if named == task or module == "tasks":
+        _set_defaults({("core", "workers"): str(_usable_cores())})
+        workers = luigi.interface.core.workers
+        workers.always_in_help, workers.description = True, "Tasks to run at once (default: all cores)"
+        keep_freed_memory()
+        # From Python 3.12, every task that Luigi forks beside its own keep-alive thread would say so.
+        warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
+        failures.explain_the_commands_end()
+
+
+@functools.cache
+def _command() -> tuple[str | None, str | None]:
+    """The module and the task that `luigi` was given."""
+    given, _ = CmdlineParser._build_parser().parse_known_args(sys.argv[1:])
+    return given.core_module, given.root_task
+
+
+def in_builds_of(kind: type) -> None:
+    """Luigi has no hook before `luigi.build` reads its settings, so this wraps the function behind it."""
+    schedule_and_run = luigi.interface._schedule_and_run
+
+    @functools.wraps(schedule_and_run)
+    def configured(tasks: Iterable[luigi.Task], *args: Any, **kwargs: Any) -> Any:
+        tasks = list(tasks)
+        is_ours = tasks and all(isinstance(task, kind) for task in tasks)
+        with _temporary_defaults() if is_ours else contextlib.nullcontext():
+            return schedule_and_run(tasks, *args, **kwargs)
+
+    luigi.interface._schedule_and_run = configured
+
+
+@contextlib.contextmanager
+def _temporary_defaults() -> Iterator[None]:
+    logger, config = logging.getLogger("luigi-interface"), get_config()
+    was_set_up, level, handlers = InterfaceLogging._configured, logger.level, logger.handlers[:]
+    added = _set_defaults({})
+    try:
+        yield
+    finally:
+        for section, option in added:
+            if hasattr(config, "data"):  # from a TOML file
+                del config.data[section][option]
+            else:
+                config.remove_option(section, option)
+        if ("core", "log_level") in added:
+            InterfaceLogging._configured, logger.handlers = was_set_up, handlers
+            logger.setLevel(level)
+
+
+def _set_defaults(more: dict[tuple[str, str], str]) -> list[tuple[str, str]]:
+    """Where the user has set nothing. Returns those that it added."""
+    defaults = DEFAULTS | (CENTRAL_SCHEDULER_DEFAULTS if is_central() else LOCAL_SCHEDULER_DEFAULTS) | more
+    # Luigi reads its rpc options by another route, and then warns that nothing used them.
+    warnings.filterwarnings("ignore", "The configuration contains the parameter 'rpc_")
+    added = [place for place in defaults if not get_config().has_option(*place)]
+    for place in added:
+        get_config().set(*place, defaults[place])
+    return added
+
+
+def keep_freed_memory() -> None:
+    """glibc hands freed arrays back to the kernel, unless it has already seen a larger one freed.
+
+    Each forked task would otherwise spend a sixth of its time faulting the same pages in again.
+    """
+    np.empty(30_000_000, dtype=np.uint8)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,0 +1,118 @@
+"""How failures read: a user's mistake in a line or two, and a bug with its traceback."""
+
+import contextlib
+import logging
+import multiprocessing
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from types import FrameType, TracebackType
+
+import luigi
+from luigi.cmdline_parser import CmdlineParser
+from luigi.task_register import TaskClassException
+
+from pipeline.errors import UserError
+from tasks.runtime.cluster import is_central
+from tasks.terminal import complain
+
+RESUME = "Finished stages are kept: run the same command to resume."
+EXPLAINED = (UserError, OSError)
+WITHHELD = "The cause may quote private data, so only the worker's own terminal shows it."
+
+
+@contextlib.contextmanager
+def usage_errors() -> Iterator[None]:
+    """On the command line, end with a message and status 2. A program gets the exception."""
+    try:
+        yield
+    except UserError as error:
+        if CmdlineParser.get_instance() is None:
+            raise
+        complain(f"Error: {error}")
+        raise SystemExit(2) from None
+
+
+@contextlib.contextmanager
+def kept_from_scheduler() -> Iterator[None]:
+    """Luigi sends the traceback of a fault in scheduling to luigid, and by email."""
+    try:
+        yield
+    except Exception as error:
+        complain(f"Error: {error}" if isinstance(error, EXPLAINED) else traceback.format_exc())
+        raise RuntimeError(WITHHELD) from None
+
+
+def shorten_logged_failures() -> None:
+    logging.getLogger("luigi-interface").addFilter(_shorten_failure)
+
+
+def explain_the_commands_end() -> None:
+    sys.excepthook = last_words
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        _end_on_interrupt()
+
+
+def _end_on_interrupt() -> None:
+    """On Ctrl-C every process stops at once, which stages survive, and only the main one says so.
+
+    A KeyboardInterrupt will not do: raised during a fork, Python prints its traceback and carries on.
+    """
+    main = os.getpid()
+
+    def end(_signal: int, _frame: FrameType | None) -> None:
+        if os.getpid() == main and multiprocessing.parent_process() is None:
+            # Unbuffered, since the signal may have come in the middle of a write.
+            os.write(2, f"\nInterrupted. {RESUME}\n".encode())
+            for worker in multiprocessing.active_children():
+                worker.kill()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, end)
+    # A Python handler would wait for a worker's long computation to return.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+
+
+def on_failure(task: luigi.Task, error: BaseException) -> None:
+    if isinstance(error, EXPLAINED):
+        complain(f"Error: {error}")
+    elif not isinstance(error, SystemExit):  # which comes from usage_errors, and that has said why
+        complain(f"{task.task_family} failed. {RESUME}")
+    # Other tasks would only repeat the message, and luigid would offer this one again for ever.
+    if isinstance(error, EXPLAINED) or is_central():
+        _start_no_more_tasks()
+
+
+def _start_no_more_tasks() -> None:
+    """SIGUSR1 tells Luigi's worker so."""
+    parent = multiprocessing.parent_process()
+    if CmdlineParser.get_instance() and callable(signal.getsignal(signal.SIGUSR1)):
+        if parent is None:
+            signal.raise_signal(signal.SIGUSR1)
+        elif parent.pid and parent.pid == os.getppid():
+            os.kill(parent.pid, signal.SIGUSR1)
+
+
+def on_process_failure(task: luigi.Task, _message: str) -> None:
+    complain(f"The process running {task.task_family} was killed, perhaps for lack of memory. {RESUME}")
+    if is_central():
+        _start_no_more_tasks()
+
+
+def _shorten_failure(record: logging.LogRecord) -> bool:
+    """Luigi logs a failed task with all its parameters and a traceback, whatever the cause."""
+    task = record.args[-1] if isinstance(record.args, tuple) and record.args else None
+    if not (record.exc_info and isinstance(task, luigi.Task) and task.task_module.startswith("tasks.")):
+        return True
+    record.msg, record.args = "%s raised an exception", (task.task_family,)
+    return not isinstance(record.exc_info[1], (*EXPLAINED, SystemExit))
+
+
+def last_words(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    if isinstance(error, TaskClassException):
+        complain(f"Error: {error}")
+    else:
+        sys.__excepthook__(kind, error, trace)

@@ -1,0 +1,191 @@
+"""The cached stage: a task that builds one artifact, whose key comes from its inputs' content."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import luigi
+
+from models.runs.methods import steps_of
+from pipeline.errors import UserError
+from pipeline.ledger.journal import DamagedLedger
+from pipeline.storage.artifacts import Artifact
+from pipeline.storage.build_lock import building_alone
+from pipeline.storage.digests import digest_json
+from pipeline.storage.files import make_private_folder
+from tasks.runtime import failures
+from tasks.runtime.cluster import is_central
+from tasks.runtime.task import SettingsTask
+from tasks.terminal import progress, say
+
+
+@dataclass(frozen=True)
+class Built:
+    folder: Path
+    content: str
+
+
+Inputs = dict[str, Built]
+Seen = dict["Stage", Built | None]  # saves checking a stage twice in one walk of the graph
+
+
+class Stage(SettingsTask):
+    """A task that builds one artifact.
+
+    The key is known only once the inputs are built. So damage anywhere upstream makes a stage
+    incomplete, and if the repaired input comes out the same, the stage finds its work done.
+    """
+
+    kind: ClassVar[str]
+    format_version: ClassVar[int] = 1  # raise it when the same key would now give other content
+
+    def upstream(self) -> dict[str, "Stage"]:
+        return {}
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        """All that the content depends on; None while that is not yet known."""
+        return contents(inputs)
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        raise NotImplementedError
+
+    def steps_on(self, inputs: Inputs) -> Any:
+        """The run's steps, which find these inputs stored."""
+        return steps_of(self.settings, {name: built.folder for name, built in inputs.items()}, say, progress)
+
+    def folder_for(self, key: str) -> Path:
+        return Path(self.artifacts_dir) / "private" / self.kind / key[:16]
+
+    def requires(self) -> list[Any]:
+        return list(self._upstream.values())
+
+    def output(self) -> "StageTarget":
+        return StageTarget(self)
+
+    def complete(self) -> bool:
+        try:
+            return self.built({}) is not None
+        except failures.EXPLAINED:
+            return False  # run() meets the same error, and reports it without a traceback
+
+    def run(self) -> Iterator[list[Any]] | None:
+        inputs = self.inputs()
+        artifact = self._artifact(inputs)
+        if artifact is None:
+            raise self._changed()
+        with building_alone(self._work_folder(), artifact.key) as draft:
+            # Luigi does not look again before run(), and another command may have been here since.
+            if artifact.content() is None:
+                with artifact.building(draft) as folder:
+                    self.build(inputs, folder)
+                    if self._artifact(self.inputs()) != artifact:
+                        raise self._changed()
+        return None
+
+    def show(self) -> None:
+        say(f"{self.task_family} is done: {self.folder()}")
+
+    def built(self, seen: Seen) -> Built | None:
+        if self not in seen:
+            inputs = _all_built(self._upstream, seen)
+            artifact = None if inputs is None else self._artifact(inputs)
+            content = artifact and artifact.content()
+            seen[self] = Built(artifact.folder, content) if artifact and content else None
+        return seen[self]
+
+    def state(self, seen: Seen) -> tuple[str, Path | None]:
+        """Done, missing or damaged, with the folder if there is one."""
+        try:
+            if built := self.built(seen):
+                return "done", built.folder
+            inputs = _all_built(self._upstream, seen)
+            artifact = None if inputs is None else self._artifact(inputs)
+        except failures.EXPLAINED as error:
+            seen[self] = None  # so that later stages do not meet the same error
+            return ("damaged", error.path) if isinstance(error, DamagedLedger) else ("missing", None)
+        return ("damaged", artifact.folder) if artifact and artifact.folder.exists() else ("missing", None)
+
+    def folder(self) -> Path:
+        built = self.built({})
+        if built is None:
+            raise self._changed()
+        return built.folder
+
+    def inputs(self, stages: dict[str, "Stage"] | None = None) -> Inputs:
+        """The output of these stages, or else of the upstream ones."""
+        inputs = _all_built(stages or self._upstream, {})
+        if inputs is None:
+            raise self._changed()
+        return inputs
+
+    @property
+    def _upstream(self) -> dict[str, "Stage"]:
+        # Luigi reuses a task's instance, and a program may put an older ledger in place between runs.
+        if (is_former := self.settings.is_former_command()) not in self._upstreams:
+            self._upstreams[is_former] = self.upstream()
+        return self._upstreams[is_former]
+
+    @functools.cached_property
+    def _upstreams(self) -> dict[bool, dict[str, "Stage"]]:
+        return {}
+
+    def _artifact(self, inputs: Inputs) -> Artifact | None:
+        if (parts := self.key_parts(inputs)) is None:
+            return None
+        key = digest_json([self.kind, self.format_version, parts])
+        return Artifact(self.folder_for(key), key)
+
+    def _work_folder(self) -> Path:
+        """Locks and unfinished output stay on the private side, even a release's."""
+        private = Path(self.artifacts_dir) / "private"
+        make_private_folder(private)
+        (private / "work").mkdir(exist_ok=True)
+        return private / "work"
+
+    def _changed(self) -> UserError:
+        return UserError(
+            f"The files behind {self.task_family} changed while it ran. Run the same command again."
+        )
+
+
+class LateStage(Stage):
+    """A stage whose other inputs are scheduled only after the labels, so a refused run trains nothing."""
+
+    def requires(self) -> list[Any]:
+        # A worker can run only the tasks that it scheduled itself, and just one would see them yielded.
+        return super().requires() if is_central() else [self._upstream["labels"]]
+
+    def run(self) -> Iterator[list[Any]]:
+        yield [stage for stage in self._upstream.values() if not stage.complete()]
+        super().run()
+
+
+class StageTarget(luigi.Target):
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+
+    def exists(self) -> bool:
+        return self._stage.complete()
+
+    @property
+    def path(self) -> str:
+        """The artifact's folder, once it is built."""
+        return str(self._stage.folder())
+
+    def __str__(self) -> str:
+        return self._stage.kind
+
+
+def contents(inputs: Inputs) -> dict[str, str]:
+    return {name: built.content for name, built in inputs.items()}
+
+
+def _all_built(stages: dict[str, Stage], seen: Seen) -> Inputs | None:
+    inputs = {}
+    for name, stage in stages.items():
+        if (built := stage.built(seen)) is None:
+            return None
+        inputs[name] = built
+    return inputs

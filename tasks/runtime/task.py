@@ -1,0 +1,115 @@
+"""The base of every task: it turns the library's flags into parameters, and those into settings."""
+
+import sys
+from typing import Any, ClassVar
+
+import luigi
+from luigi.cmdline_parser import CmdlineParser
+
+from models.runs.data import Preparation
+from models.runs.flags import ArtifactFlags, Flags, declared
+from tasks.runtime import configure, failures
+from tasks.runtime.cluster import is_central, join
+from tasks.runtime.parameters import parameter_for
+
+
+class Task(Flags, luigi.Task):
+    """It takes the flags that it declares or inherits, and those of the groups in `takes`."""
+
+    takes: ClassVar[tuple[type[Flags], ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, each in declared(cls, *cls.takes).items():
+            if not isinstance(getattr(cls, name, None), luigi.Parameter):
+                setattr(cls, name, parameter_for(each))
+        if "complete" in vars(cls):
+            cls.complete = failures.kept_from_scheduler()(cls.complete)  # type: ignore[method-assign]
+        configure.if_named_by_the_command(cls.__name__)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        failures.shorten_logged_failures()
+        with failures.usage_errors():
+            self.check_flags()
+            parser = CmdlineParser.get_instance()
+            if is_central() and parser and parser.known_args.root_task == self.task_family:
+                join(self, leaves_output=self.leaves_output())
+
+    @failures.kept_from_scheduler()
+    def deps(self) -> list[luigi.Task]:
+        return super().deps()
+
+    def on_failure(self, exception: BaseException) -> str:
+        """Luigi sends this to luigid, and by email."""
+        return f"{self.task_family} failed. {failures.WITHHELD}"
+
+    def leaves_output(self) -> bool:
+        return True
+
+    def is_the_command(self) -> bool:
+        return self.task_family in sys.argv
+
+    def stated_flags(self) -> dict[str, Any]:
+        """Those that were typed, or that differ from the defaults."""
+        parser = CmdlineParser.get_instance()
+        return {
+            name: getattr(self, name)
+            for name, parameter in self.get_params()
+            if getattr(self, name) != parameter._default
+            or (parser and getattr(parser.known_args, name, None))
+        }
+
+    def started(self) -> None:
+        """Called when the task begins to run."""
+
+    def finished(self) -> None:
+        """Called when it has run."""
+        if self.is_the_command():
+            self.show()
+
+    def found_finished(self) -> None:
+        """Called when there was nothing to run."""
+        if self.is_the_command():
+            self.show()
+
+    def show(self) -> None:
+        """Tell the user the result, when this is the task that the command named."""
+
+    def run_here(self) -> bool:
+        """With all that it needs, in this process."""
+        return self.complete() or (luigi.build([self], local_scheduler=True, workers=1) and self.complete())
+
+
+Task.event_handler(luigi.Event.START)(lambda task: task.started())
+Task.event_handler(luigi.Event.SUCCESS)(lambda task: task.finished())
+Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)(lambda task: task.found_finished())
+Task.event_handler(luigi.Event.FAILURE)(failures.on_failure)
+Task.event_handler(luigi.Event.PROCESS_FAILURE)(failures.on_process_failure)
+configure.in_builds_of(Task)
+
+
+class Command(Task):
+    """A task that reports on something, and so runs every time."""
+
+    def complete(self) -> bool:
+        return False
+
+    def leaves_output(self) -> bool:
+        return False
+
+
+class SettingsTask(ArtifactFlags, Task):
+    """A task whose flags are those of one kind of settings, which `takes` names."""
+
+    settings: Any
+
+    def check_flags(self) -> None:
+        (kind,) = self.takes
+        self.settings = kind(**{name: getattr(self, name) for name in declared(kind)})
+        # Listing a large folder is slow, so a command looks once. A program may edit files between runs.
+        self.settings.looks_once = CmdlineParser.get_instance() is not None
+
+    def clone(self, cls: Any = None, **flags: Any) -> Any:
+        pinned = Preparation.pinned_by(self.settings) if cls and cls.takes == (Preparation,) else {}
+        return super().clone(cls, **(pinned | flags))

@@ -1,0 +1,90 @@
+"""`luigi --module faults` is the product with the fault in $FAULT planted at the place in $FAULT_AT."""
+
+import json
+import multiprocessing
+import os
+import signal
+import time
+from pathlib import Path
+
+from luigi.rpc import RemoteScheduler
+
+import tasks  # noqa: F401
+from models.teachers.ensemble import Ensemble
+from pipeline.gradient import checkpoints
+from pipeline.ledger import journal
+from pipeline.storage import build_lock
+from pipeline.storage.artifacts import Artifact
+from tasks.pate.teachers import TrainTeacherBatch
+
+FAULT, PLACE = os.environ.get("FAULT"), os.environ.get("FAULT_AT")
+
+
+def strike():
+    if FAULT == "raise":
+        raise ArithmeticError("planted fault")
+    if FAULT == "stall":
+        os.killpg(0, signal.SIGSTOP)
+        return
+    if FAULT == "hold-then-kill":
+        Path("holding").touch()
+        while Path("holding").exists():
+            time.sleep(0.05)
+        os.killpg(0, signal.SIGKILL)
+    if FAULT == "kill-worker":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if FAULT == "kill-parent":
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(2)
+        return
+    os.killpg(0, {"kill": signal.SIGKILL, "interrupt": signal.SIGINT}[FAULT])
+    time.sleep(60)
+
+
+def plant(owner, name, applies):
+    original = getattr(owner, name)
+
+    def faulty(*args, **kwargs):
+        if applies(*args, **kwargs):
+            strike()
+        return original(*args, **kwargs)
+
+    setattr(owner, name, faulty)
+
+
+def entry_is_written(path):
+    return any(b'"kind": "entry"' in record.read_bytes() for record in path.parent.glob("0*.json"))
+
+
+def log_request(self, url, data, *args, original=RemoteScheduler._request, **kwargs):
+    with Path(os.environ["SENT_LOG"]).open("a") as log:
+        print(json.dumps(data), file=log)
+    return original(self, url, data, *args, **kwargs)
+
+
+if "SENT_LOG" in os.environ:
+    RemoteScheduler._request = log_request
+build_lock.STALLED_SECONDS = 2
+if FAULT == "none":
+    pass
+elif FAULT == "spawn":
+    multiprocessing.set_start_method("spawn", force=True)
+elif PLACE in ("before", "after_in_child", "after_in_parent"):
+    os.register_at_fork(**{PLACE: strike})
+elif PLACE == "scheduling":
+    plant(TrainTeacherBatch, "upstream", lambda self: True)
+elif PLACE == "teacher":
+    plant(Ensemble, "ballot", lambda self, teacher, x, y: teacher == 11)
+elif PLACE == "after-teachers":
+    plant(TrainTeacherBatch, "_show_progress", lambda self: self.part == 5)
+elif PLACE == "step":
+    checkpoints.CHECKPOINT_SECONDS = 0
+    plant(checkpoints.Checkpoint, "save", lambda self, steps_done, state: steps_done == 4)
+elif PLACE == "before-result":
+    plant(journal, "write_durably", lambda path, content, **_: b'"kind": "result"' in content)
+elif PLACE == "before-commit":
+    plant(journal, "write_durably", lambda path, content, **_: b'"kind": "entry"' in content)
+elif PLACE == "after-commit":
+    plant(journal, "write_durably", lambda path, content, **_: entry_is_written(path))
+else:
+    plant(Artifact, "_publish", lambda self, *_: self.folder.parent.name == PLACE)
