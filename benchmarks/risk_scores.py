@@ -41,7 +41,7 @@ def adult_as_csv(data_dir: Path, folder: Path) -> Path:
     """The paper split, as files that every tool can read."""
     import pandas as pd
 
-    source = RunPATE(dataset="adult", data_dir=data_dir).source()
+    source = RunPATE(dataset="adult", data_dir=data_dir).settings.source()
     public = source.load_public()
     private, columns = source.load_private(public), public.encoding.columns
     sides = ((private.x, private.y), (public.pool, None), (public.test_x, public.test_y))

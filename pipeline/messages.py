@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+Fields = list[tuple[str, str]]  # names and values, for the terminal
 Announce = Callable[[str], None]
 # All that moves the cursor, starts an escape sequence or reorders the line, except a line feed.
 CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -14,25 +14,3 @@ from tasks.pate.labels import LabelPublicData
 from tasks.pate.run import RunPATE
 from tasks.pate.student import TrainStudent
 from tasks.pate.teachers import CountVotes, PartitionData, TrainTeachers
-
-__all__ = [
-    "AnalyzePrivacy",
-    "AnalyzeVotes",
-    "AuditPrivacy",
-    "Compare",
-    "CountVotes",
-    "FreeSpace",
-    "InspectVotes",
-    "LabelPublicData",
-    "PartitionData",
-    "PlanPATE",
-    "Predict",
-    "RunDPSGD",
-    "RunFederated",
-    "RunPATE",
-    "ShowLedger",
-    "Status",
-    "TrainStudent",
-    "TrainTeachers",
-    "vote_counts",
-]

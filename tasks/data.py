@@ -60,17 +60,13 @@ class LoadPublicData(LoadStage):
 class LoadPrivateData(LoadStage):
     kind = "rows"
     format_version = 2
-
-    def upstream(self) -> dict[str, Stage]:
-        return {"public": self.clone(LoadPublicData)}
+    needs = {"public": LoadPublicData}
 
 
 class ExtractFeatures(DataStage):
     kind = "features"
     format_version = 3
-
-    def upstream(self) -> dict[str, Stage]:
-        return {"public": self.clone(LoadPublicData)}
+    needs = {"public": LoadPublicData}
 
     def key_parts(self, inputs: Inputs) -> Any:
         return [contents(inputs), features_identity(self.settings.features_name())]
@@ -83,9 +79,7 @@ class ExtractPrivateFeatures(DataStage):
     """For the methods that train on all the private rows at once."""
 
     kind = "row-features"
-
-    def upstream(self) -> dict[str, Stage]:
-        return {"private": self.clone(LoadPrivateData), "features": self.clone(ExtractFeatures)}
+    needs = {"private": LoadPrivateData, "features": ExtractFeatures}
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         np.save(folder / "features.npy", self.steps_on(inputs).private_features)
@@ -95,9 +89,7 @@ class BuildGraph(DataStage):
     kind = "graph"
     format_version = 3
     priority = 100  # the longest single task: start it before the teachers' batches
-
-    def upstream(self) -> dict[str, Stage]:
-        return pool_stages(self, with_graph=False)
+    needs = {"public": LoadPublicData, "features": ExtractFeatures}
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         self.steps_on(inputs).graph.save(folder)

@@ -13,7 +13,8 @@ from models.runs.run import Run
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.storage.run_history import past_runs, record_run
-from tasks.runtime.task import Command, SettingsTask
+from tasks.runtime.stage import Inputs, Stage
+from tasks.runtime.task import Command, SettingsTask, Task
 
 COMMANDS = {"pate": "RunPATE", "dpsgd": "RunDPSGD", "federated": "RunFederated"}
 PLACES = ("artifacts_dir", "ledger_dir", "device")  # they say where a run is, not which
@@ -40,9 +41,22 @@ class RunStep(SettingsTask):
             self.remember()
         super().found_finished()
 
-    def release_folder(self, key: str) -> Path:
+
+class ReleaseStage(RunStep, Stage):
+    """It writes the release. Every input is public, so the key, which names the folder, is public too."""
+
+    kind = "release"
+
+    def folder_for(self, key: str) -> Path:
         prefix = "" if self.settings.insecure_noise_seed is None else "INSECURE-"
         return Path(self.artifacts_dir) / "release" / f"{prefix}{key[:16]}"
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        self.steps_on(inputs).publish(folder)
+
+    def finished(self) -> None:
+        self.remember(self.folder())
+        super().finished()
 
 
 class RunChooser(ArtifactFlags, Command):
@@ -90,6 +104,10 @@ class RunChooser(ArtifactFlags, Command):
         raise errors[0] if errors else UserError("These flags are not those of one method. Give one run's.")
 
 
+def task_for(run: Run, artifacts_dir: str) -> Any:
+    return Task.named(COMMANDS[run.method])(**run.values(), artifacts_dir=artifacts_dir)
+
+
 def flags_text(method: str, flags: Mapping[str, Any]) -> str:
     """As typed from the current folder."""
     words, known = [], declared(METHODS[method][0])
@@ -106,11 +124,8 @@ def _anchored(flags: Mapping[str, Any]) -> dict[str, Any]:
 
     def is_path(name: str, value: Any) -> bool:
         is_model_file = name in ("teacher", "student", "model") and ".py:" in value
-        return (
-            name in PATHS
-            or is_model_file
-            or (name == "features" and value not in FEATURES and Path(value).is_dir())
-        )
+        is_backbone = name == "features" and value not in FEATURES and Path(value).is_dir()
+        return name in PATHS or is_model_file or is_backbone
 
     return {
         name: str(Path(value).expanduser().absolute()) if is_path(name, value) else value

@@ -1,11 +1,44 @@
-"""The lines that every method's summary shares."""
+"""The summary that ends a run of any method."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from models.runs.run import Run
+from models.runs.steps import Steps
 from pipeline.accounting.epsilon_text import epsilon_text
+from pipeline.ledger.overview import total_fields
+from pipeline.messages import Fields
+from pipeline.reports.statement import METHOD_NAMES
+from pipeline.storage.files import read_json
+from tasks.terminal import say, say_fields
 
 
-def quality_fields(report: dict[str, Any], noun: str) -> list[tuple[str, str]]:
+def say_summary(
+    steps: Steps[Run], folder: Path, models: str, own: Fields, files: Fields, notes: Sequence[str] = ()
+) -> None:
+    run, report = steps.run, read_json(folder / "report.json")
+    quality = quality_fields(report, "Student" if run.method == "pate" else "Model")
+    totals = total_fields(steps.charge.ledger, run.delta) if run.spends() else []
+    places = [
+        ("Release" if run.spends() else "Model (private)", str(folder)),
+        ("Report", str(folder / "report.html")),
+    ]
+    say_fields(
+        f"{METHOD_NAMES[run.method]} on {steps.source.name}: {models}",
+        [*quality, *own, *totals, *places, *files],
+    )
+    unprotected = (
+        report["pool_rows"] or report["test_rows"]
+    ) and "The public pool and the test rows get no protection."
+    former = run.former_note(len(report["classes"]))
+    for note in filter(
+        None, [*report["findings"], *notes, report.get("note"), unprotected, steps.source.note, former]
+    ):
+        say(note)
+
+
+def quality_fields(report: dict[str, Any], noun: str) -> Fields:
     if report["accuracy"] is None:
         why = "see below" if "holdout" in report["settings"] else "no test rows. --holdout 0.2 needs none"
         return [(f"{noun} accuracy", f"not measured: {why}")]
@@ -25,23 +58,16 @@ def quality_fields(report: dict[str, Any], noun: str) -> list[tuple[str, str]]:
         baseline,
         report["auroc"] is not None and f"AUROC {report['auroc']:.3f}",
     ]
-    return [
-        (f"{noun} accuracy", accuracy),
-        ("", ", ".join(text for text in others if text)),
-        *_risk_fields(report),
-    ]
+    more = ", ".join(text for text in others if text)
+    return [(f"{noun} accuracy", accuracy), ("", more), *_risk_fields(report)]
 
 
-def _risk_fields(report: dict[str, Any]) -> list[tuple[str, str]]:
+def _risk_fields(report: dict[str, Any]) -> Fields:
     if report["predicted_rate"] is None:
         return []
-    return [
-        ("Brier score", "{brier:.4f}, where a constant gets {brier_baseline:.4f}".format(**report)),
-        (
-            "Mean risk",
-            "{predicted_rate:.1%} of {positive!r}, where {observed_rate:.1%} is observed".format(**report),
-        ),
-    ]
+    brier = "{brier:.4f}, where a constant gets {brier_baseline:.4f}"
+    risk = "{predicted_rate:.1%} of {positive!r}, where {observed_rate:.1%} is observed"
+    return [("Brier score", brier.format(**report)), ("Mean risk", risk.format(**report))]
 
 
 def guarantee_field(report: dict[str, Any]) -> tuple[str, str]:

@@ -24,11 +24,10 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
 
     is_folder = Path(name).is_dir()
     try:
-        config = read_json(
-            Path(name, "config.json")
-            if is_folder
-            else Path(huggingface_hub.hf_hub_download(name, "config.json"))
+        file = (
+            Path(name, "config.json") if is_folder else huggingface_hub.hf_hub_download(name, "config.json")
         )
+        config = read_json(Path(file))
         if "architecture" not in config:
             raise ValueError("it is not a timm model")
         network = timm.create_model(
@@ -42,11 +41,8 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
         ) from error
     stated = network.pretrained_cfg
     native = stated["input_size"][-1]
-    side = (
-        native
-        if stated.get("fixed_input_size")
-        else min(native, max(64, ENLARGEMENT * max(encoding.shape[:2])))
-    )
+    enlarged = max(64, ENLARGEMENT * max(encoding.shape[:2]))
+    side = native if stated.get("fixed_input_size") else min(native, enlarged)
     settings = {
         "architecture": config["architecture"],
         "arguments": {**config.get("model_args", {}), "num_classes": 0},

@@ -32,11 +32,8 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
     ramps, indicators = [], []
     for index, (column, cells) in enumerate(zip(columns, sample.T, strict=True)):
         values = cells[~np.isnan(cells)]
-        counts = (
-            np.bincount(values.astype(np.int64), minlength=len(column.categories))
-            if column.type == "category"
-            else np.empty(0)
-        )
+        codes = values.astype(np.int64) if column.type == "category" else np.empty(0, np.int64)
+        counts = np.bincount(codes, minlength=len(column.categories) * (column.type == "category"))
         seen = [*enumerate(counts[: len(column.categories)]), (-1, len(cells) - len(values))]
         indicators += [(index, code) for code, count in seen if fewest <= count < len(cells)]
         if column.type != "category" and len(values):
@@ -78,12 +75,8 @@ def meanings(featurizer: Featurizer) -> list[Meaning]:
         found.append(
             Meaning(index, KINDS[kind], column.name + span, high - low, gain * (high - low), (low, high))
         )
-    return found + [
-        Meaning.of_flag(columns, index, code, gain)
-        for (index, code), gain in zip(
-            fitted["indicators"].tolist(), fitted["gain"][len(found) :], strict=True
-        )
-    ]
+    indicators = zip(fitted["indicators"].tolist(), fitted["gain"][len(found) :], strict=True)
+    return found + [Meaning.of_flag(columns, index, code, gain) for (index, code), gain in indicators]
 
 
 def _rises(fitted: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:

@@ -30,13 +30,8 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
     indicators += [(int(index), -1) for index in np.flatnonzero(may_be_missing)]
     check_width(len(numeric) + len(indicators), len(pool))
     columns = encoding.columns or [Column("", "number")] * len(sizes)
-    statistics = np.array(
-        [
-            _statistics(pool[:, index], name) if len(pool) else _stated(columns[index], name)
-            for index in numeric
-        ],
-        dtype=np.float64,
-    ).reshape(-1, 5)
+    found = [_statistics(pool[:, at], name) if len(pool) else _stated(columns[at], name) for at in numeric]
+    statistics = np.array(found, dtype=np.float64).reshape(-1, 5)
     return {}, {
         "numeric": numeric,
         "indicators": np.array(indicators, dtype=np.int64).reshape(-1, 2),
@@ -98,10 +93,7 @@ def _stated(column: Column, name: str) -> tuple[float, ...]:
 def meanings(featurizer: Featurizer) -> list[Meaning]:
     fitted, columns = featurizer.tensors, featurizer.encoding.columns
     numbers = zip(*(fitted[name].tolist() for name in ("numeric", "scale", "low", "high")), strict=True)
-    return [
-        *(
-            Meaning(index, "line", columns[index].name, scale, 1.0, (low, high))
-            for index, scale, low, high in numbers
-        ),
-        *(Meaning.of_flag(columns, index, code) for index, code in fitted["indicators"].tolist()),
+    lines = [
+        Meaning(at, "line", columns[at].name, scale, 1.0, (low, high)) for at, scale, low, high in numbers
     ]
+    return lines + [Meaning.of_flag(columns, index, code) for index, code in fitted["indicators"].tolist()]

@@ -47,10 +47,8 @@ class DpsgdStepper:
         """A Poisson sample of the units, and one random row of each, so that a person counts once."""
         if self.units is None:
             return np.flatnonzero(noise.chosen(self.settings.sample_rate, len(self.y)))
-        chosen, starts = (
-            np.flatnonzero(noise.chosen(self.settings.sample_rate, len(self.units))),
-            self.units.starts,
-        )
+        chosen = np.flatnonzero(noise.chosen(self.settings.sample_rate, len(self.units)))
+        starts = self.units.starts
         return self.units.rows[noise.generator().integers(starts[chosen], starts[chosen + 1])]
 
     def state(self) -> State:

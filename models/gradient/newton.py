@@ -33,7 +33,6 @@ def newton_weights(
     features: np.ndarray,
     cohort: Cohort,
     public: np.ndarray,
-    *,
     rounds: int,
     clip: float,
     sums: NoisySums,
@@ -81,7 +80,6 @@ class _Space:
         stretch *= np.sqrt((1 - INTERCEPT_LENGTH**2) / (variances @ stretch**2))
         self.metric = block_diag(directions.axes * stretch, INTERCEPT_LENGTH)
         self.usual_variance = 1 / variances.sum()  # of a weight, for log-odds that vary by about 1
-        self._public = public
         self.inputs = np.column_stack([public * self._scales - self._centre, np.ones(len(public))])
         self.public_placed = self.inputs @ self.metric
 

@@ -5,20 +5,16 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from models.learners.learner import Learner
-from pipeline.errors import UserError, check_between, check_choice
+from pipeline.errors import UserError, check_between
 from pipeline.reading.encodings import Kind
 from pipeline.units.clients import MadeUpClients
 
-MAX_STEPS = 100_000
-SIZE_RANGE = (1e-6, 1e6)
-OPTIMIZERS = ("newton", "adam", "sgd")
 AUTO = "auto"
 MAX_NEWTON_STEPS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Descent:
-    steps_flag: ClassVar[str]
     not_in_key: ClassVar[tuple[str, ...]] = ("model",)  # they change nothing that is released
 
     model: Learner
@@ -30,13 +26,6 @@ class Descent:
     clip_quantile: float = 0.0  # the share of the lengths that an automatic clip leaves whole
     calibration_share: float = 0.0
     holdout: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_between(self.steps_flag, self.steps, 1, MAX_STEPS)
-        check_between("--sample-rate", self.sample_rate, 1e-6, 1)
-        check_between("--clip", None if isinstance(self.clip, str) else self.clip, *SIZE_RANGE)
-        check_between("--learning-rate", self.learning_rate, *SIZE_RANGE)
-        check_between("--seed", self.seed, 0, 2**32 - 1)
 
     def to_json(self) -> dict[str, Any]:
         """A setting that has a default is left out while it has it, as stored keys lack it."""
@@ -54,15 +43,8 @@ class Descent:
 
 @dataclass(frozen=True, kw_only=True)
 class Dpsgd(Descent):
-    steps_flag = "--steps"
-
     optimizer: str
     expected_units: int
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("--optimizer", self.optimizer, OPTIMIZERS)
-        check_between("--expected-units", self.expected_units, 1)
 
     @property
     def divisor(self) -> float:
@@ -77,12 +59,10 @@ class Dpsgd(Descent):
 
 @dataclass(frozen=True, kw_only=True)
 class Newton(Descent):
-    steps_flag = "--steps"
     not_in_key = ("model", "learning_rate")
 
     def __post_init__(self) -> None:
         check_between("--steps", self.steps, 1, MAX_NEWTON_STEPS)
-        super().__post_init__()
         if self.model.name != "linear" or self.model.file:
             raise UserError("--optimizer newton trains only --model linear. Use --optimizer adam.")
 
@@ -92,7 +72,6 @@ class Newton(Descent):
 
 @dataclass(frozen=True, kw_only=True)
 class Federated(Descent):
-    steps_flag = "--rounds"
     not_in_key = ("model", "made_up", "min_clients", "evaluate_every")
 
     made_up: MadeUpClients | None  # None where the clients are the units
@@ -109,20 +88,6 @@ class Federated(Descent):
     is_private: bool
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        for flag, value, low, high in (
-            ("--expected-clients", self.expected_clients, 1, 10**10),
-            ("--local-epochs", self.local_epochs, 1, 1000),
-            ("--local-batch", self.local_batch, 0, 10**9),
-            ("--server-learning-rate", self.server_learning_rate, *SIZE_RANGE),
-            ("--row-cap", self.row_cap, 1, 10**9),
-            ("--availability", self.availability, 0.001, 1),
-            ("--dropout", self.dropout, 0, 0.999),
-            ("--held-out-share", self.held_out_share, 0, 0.9),
-            ("--min-clients", self.min_clients, 1, 10**9),
-            ("--evaluate-every", self.evaluate_every, 1, MAX_STEPS),
-        ):
-            check_between(flag, value, low, high)
         # Never the drawn count: skipping a thin round would reveal how many were drawn.
         if self.is_private and self.divisor < self.min_clients * (1 - 1e-9):
             raise UserError(

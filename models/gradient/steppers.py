@@ -45,12 +45,9 @@ class Setup:
     @property
     def split(self) -> Split:
         settings = self.settings
+        made_up = settings.made_up if isinstance(settings, Federated) else None
         return Split(
-            nb_classes=len(self.public.classes),
-            has_unit=self.unit is not None,
-            made_up=settings.made_up if isinstance(settings, Federated) else None,
-            holdout=settings.holdout,
-            seed=settings.seed,
+            len(self.public.classes), self.unit is not None, made_up, settings.holdout, settings.seed
         )
 
     def whole_run(self, private: PrivateData, features: np.ndarray | None, cost: RunCost) -> Stepper:
@@ -154,15 +151,9 @@ class NewtonStepper:
         from models.gradient.newton import newton_weights
 
         setup = self.setup
-        self._weights, self.census = newton_weights(
-            setup.featurizer,
-            self.rows.features,
-            self.cohort,
-            setup.public_rows.features,
-            rounds=setup.settings.steps,
-            clip=float(setup.settings.clip),
-            sums=NoisySums(self.mu, noise),
-        )
+        public, settings, sums = setup.public_rows.features, setup.settings, NoisySums(self.mu, noise)
+        data = setup.featurizer, self.rows.features, self.cohort, public
+        self._weights, self.census = newton_weights(*data, settings.steps, float(settings.clip), sums)
 
     def state(self) -> State:
         return {"weights": np.ascontiguousarray(self._weights)}

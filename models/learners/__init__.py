@@ -15,7 +15,7 @@ from models.features.rows import Rows
 Probabilities = Callable[[Rows], np.ndarray]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Context:
     nb_classes: int
     params: dict[str, Any]

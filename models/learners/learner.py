@@ -92,14 +92,8 @@ class Learner:
         )
 
     def context(self, nb_classes: int, rng: np.random.Generator, device: str) -> Context:
-        return Context(
-            nb_classes=nb_classes,
-            params={**self.kind.defaults, **self.params},
-            rng=rng,
-            device=device,
-            source=self.file.read_bytes() if self.file else b"",
-            factory=self.name,
-        )
+        source = self.file.read_bytes() if self.file else b""
+        return Context(nb_classes, self.kind.defaults | self.params, rng, device, source, self.name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -157,10 +157,8 @@ def _fit_estimator(model: Any, x: np.ndarray, y: np.ndarray, context: Context) -
 
 def _estimator_predictor(model: Any, present: np.ndarray, nb_classes: int) -> Probabilities:
     def probabilities(rows: Rows) -> np.ndarray:
-        x, result = (
-            np.array(rows.features),
-            np.zeros((len(rows), nb_classes)),
-        )  # a copy: estimators may write to it
+        x = np.array(rows.features)  # a copy: estimators may write to it
+        result = np.zeros((len(rows), nb_classes))
         if hasattr(model, "predict_proba"):
             result[:, present] = model.predict_proba(x)
         elif hasattr(model, "decision_function"):
@@ -201,11 +199,8 @@ def explained(factory: str) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:
-        lines = [
-            frame.lineno
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == SOURCE_FILE
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == SOURCE_FILE]
         where = f" at line {lines[-1]} of its file" if lines else ""
         cause = " ".join(str(error).split())[:400]
         raise UserError(

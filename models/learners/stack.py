@@ -32,15 +32,8 @@ class Stack:
         steps = max(len(plan.rates) for plan in plans)
         padded_picks = [np.resize(plan.picks, (steps, *plan.picks.shape[1:])) for plan in plans]
         padded_rates = [np.pad(plan.rates, (0, steps - len(plan.rates))) for plan in plans]
-        rows, labels, picks, rates = (
-            torch.tensor(values, device=self.device)
-            for values in (
-                x,
-                y,
-                np.stack(padded_picks, axis=1),
-                np.stack(padded_rates, axis=1, dtype=np.float32),
-            )
-        )
+        arrays = x, y, np.stack(padded_picks, axis=1), np.stack(padded_rates, axis=1, dtype=np.float32)
+        rows, labels, picks, rates = (torch.tensor(values, device=self.device) for values in arrays)
         learned = [weight for weight in self.weights.values() if weight.requires_grad]
         moments = [(torch.zeros_like(weight), torch.zeros_like(weight)) for weight in learned]
         self._skeleton.train()

@@ -24,11 +24,8 @@ def prediction_table(
     """Its columns, and any notes on how the data was read."""
     event = None if cutoff is None else _event(release, positive)
     expected = [column.name for column in release.featurizer.encoding.columns]
-    kept = (
-        release.open(data, options).cells([fold_name(name) for name in keep], expected, "--keep")
-        if keep
-        else []
-    )
+    names = [fold_name(name) for name in keep]
+    kept = release.open(data, options).cells(names, expected, "--keep") if keep else []
     loaded = release.read(data, options)
     probabilities = release.probabilities(loaded.x)
     rounded, predicted = probabilities.round(6), probabilities.argmax(axis=1)

@@ -63,13 +63,7 @@ class Sweep(Run, PateModelFlags, AggregatorFlag, NetworkFlags, ClientFlags):
                 "Compare needs --test: labelled rows, needing no protection, to score the models on. "
                 "Without --baseline, --holdout 0.2 will do instead."
             )
-        used = {
-            *declared(*self.kinds()),
-            "methods",
-            "epsilons",
-            "baseline",
-            *(["student", "student_params"] * self.baseline),
-        }
+        used = {*declared(*self.kinds()), *vars(Sweep), *(["student", "student_params"] * self.baseline)}
         if stray := next((name for name in self.changed() if name not in used), None):
             raise UserError(f"{flag(stray)} applies to none of --methods {self.methods}. Leave it out.")
         self.targets()

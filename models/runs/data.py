@@ -14,12 +14,13 @@ from models.runs.flags import (
     integer,
     items,
     listed,
+    one_of,
     path,
     switch,
     text,
 )
 from pipeline.datasets.registry import DATASETS, open_source
-from pipeline.datasets.settings import MAX_POOL_ROWS, DataSettings, OwnFiles
+from pipeline.datasets.settings import MAX_POOL_ROWS, SPLITS, DataSettings, OwnFiles
 from pipeline.datasets.source import Source
 from pipeline.errors import UserError, check_between
 from pipeline.messages import flag
@@ -35,13 +36,7 @@ class ReadFlags(Flags):
 
     def read_options(self) -> ReadOptions:
         decimal = {".": "point", ",": "comma"}.get(self.decimal or "", self.decimal)
-        return ReadOptions(
-            encoding=self.encoding,
-            decimal=decimal,
-            date_order=self.date_order,
-            sheet=self.sheet,
-            multiline_cells=self.multiline_cells,
-        )
+        return self.filled(ReadOptions, decimal=decimal)
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -89,26 +84,29 @@ class OwnFileFlags(ReadFlags):
             unit_case=self.unit_case,
             image_size=usual_image_size if self.image_size is None else self.image_size,
         )
-        return OwnFiles(
-            private=Path(self.private),
-            public=Path(self.public) if self.public else None,
-            schema=Path(self.schema) if self.schema else None,
-            test=Path(self.test) if self.test else None,
-            classes=tuple(listed(self.classes)),
-            drop_unknown_labels=self.drop_unknown_labels,
-            roles=roles,
-            options=dataclasses.replace(self.read_options(), former=former_reader),
+        paths = {
+            name: Path(value)
+            for name in ("private", "public", "test", "schema")
+            if (value := getattr(self, name))
+        }
+        options = dataclasses.replace(self.read_options(), former=former_reader)
+        return self.filled(
+            OwnFiles, **paths, classes=tuple(listed(self.classes)), roles=roles, options=options
         )
 
 
 class DataFlags(OwnFileFlags, DeviceFlags, Settings):
     looks_once = False  # True where the files cannot change while these settings are in use
 
-    dataset = choice(None, f"One of {', '.join(DATASETS)} (default: glyphs, unless --private is given)")
+    dataset = one_of(DATASETS, None, "One of {} (default: glyphs, unless --private is given)")
     data_dir = path("data", "Folder that holds the data set's files, or receives the download")
-    stdnt_share = integer(None, "Rows that form the public pool (default: 9000; svhn 10000; adult 4999)")
-    split = choice(
-        "paper", "paper takes the pool from the test rows; hard and validation, from the training rows"
+    stdnt_share = integer(
+        None, "Rows that form the public pool (default: 9000; svhn 10000; adult 4999)"
+    ).within(0, MAX_POOL_ROWS)
+    split = one_of(
+        SPLITS,
+        "paper",
+        "paper takes the pool from the test rows; hard and validation, from the training rows",
     )
     glyph_rows = integer(None, "Private images in the glyphs data set (default: 60000)")
     glyph_classes = integer(None, "Classes in the glyphs data set (default: 10)")
@@ -116,16 +114,8 @@ class DataFlags(OwnFileFlags, DeviceFlags, Settings):
 
     def source(self, *, former_reader: bool = False) -> Source:
         has_backbone = self.features is not None and self._stated_features() not in FEATURES
-        settings = DataSettings(
-            dataset=self.dataset,
-            data_dir=Path(self.data_dir),
-            stdnt_share=self.stdnt_share,
-            split=self.split,
-            glyph_rows=self.glyph_rows,
-            glyph_classes=self.glyph_classes,
-            files=self.own_files(224 if has_backbone else 64, former_reader),
-        )
-        return open_source(settings)
+        files = self.own_files(224 if has_backbone else 64, former_reader)
+        return open_source(self.filled(DataSettings, data_dir=Path(self.data_dir), files=files))
 
     def is_former_command(self) -> bool:
         """Whether ledger format 1 paid for it."""

@@ -1,19 +1,21 @@
 """Declaring a flag once, with its default and its help, for the command line and for Python alike."""
 
 import csv
+import dataclasses
 import io
 import itertools
 import json
+import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 
-from pipeline.errors import UserError
-from pipeline.messages import flag
+from pipeline.errors import UserError, check_between, check_choice
+from pipeline.messages import flag, silent
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
@@ -26,6 +28,7 @@ class Flag(Generic[T]):
     default: T
     description: str
     wanted: str = "text"
+    check: Callable[[str, Any], None] = silent
     name: str = ""
     position: int = field(default_factory=lambda: next(_positions))  # in --help
 
@@ -44,9 +47,16 @@ class Flag(Generic[T]):
         if value is None or (isinstance(value, str | list | tuple | dict) and len(value) == 0):
             return self.default
         try:
-            return self.convert(value)
+            converted = self.convert(value)
         except (TypeError, ValueError):
             raise UserError(f"{flag(self.name)} must be {self.wanted}, not {value!r}.") from None
+        if converted != self.default:
+            self.check(flag(self.name), converted)
+        return converted
+
+    def within(self, low: float, high: float = math.inf) -> Self:
+        self.check = lambda name, value: check_between(name, None if value == "auto" else value, low, high)
+        return self
 
 
 def declared(*groups: type) -> dict[str, Flag[Any]]:
@@ -61,6 +71,11 @@ class Flags:
 
     def check_flags(self) -> None:
         """Refuse impossible values before any work starts. Each group extends it."""
+
+    def filled(self, kind: type[T], **others: Any) -> T:
+        """One of the library's dataclasses, with these flags' values in the fields that share their names."""
+        names = (each.name for each in dataclasses.fields(kind) if hasattr(self, each.name))  # type: ignore[arg-type]
+        return kind(**{name: getattr(self, name) for name in names} | others)
 
 
 class Settings(Flags):
@@ -120,6 +135,13 @@ def number_or_auto(description: str) -> Flag[float | str | None]:
 
 def choice(default: T, description: str) -> Flag[str | T]:
     return Flag(lambda value: str(value).strip().lower().replace("_", "-"), default, description)
+
+
+def one_of(choices: Collection[str], default: T, description: str) -> Flag[str | T]:
+    """`{}` in the description stands for the choices."""
+    declared = choice(default, description.format(", ".join(choices)))
+    declared.check = lambda name, value: check_choice(name, value, choices)
+    return declared
 
 
 def text(default: T, description: str) -> Flag[str | T]:

@@ -4,21 +4,32 @@ from typing import Any
 
 from models.features import features_identity
 from models.gradient import NETWORKS
-from models.gradient.settings import AUTO, OPTIMIZERS, Descent, Dpsgd, Federated, Newton
+from models.gradient.settings import AUTO, Descent, Dpsgd, Federated, Newton
 from models.learners.learner import Learner
-from models.runs.flags import Flags, choice, hyperparameters, integer, number, number_or_auto, switch, text
+from models.runs.flags import (
+    Flags,
+    hyperparameters,
+    integer,
+    number,
+    number_or_auto,
+    one_of,
+    switch,
+    text,
+)
 from models.runs.run import CALIBRATION_SHARE, IMAGE_CALIBRATION_SHARE, Run
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.errors import UserError, check_between
-from pipeline.gradient.calibration import FullBatchRequest, StepsRequest
+from pipeline.errors import UserError
+from pipeline.gradient.calibration import MULTIPLIER_RANGE, FullBatchRequest, StepsRequest
 from pipeline.gradient.training import Training
 from pipeline.messages import flag
-from pipeline.pate.aggregators.request import DEFAULT_EPSILON
+from pipeline.pate.aggregators.request import DEFAULT_EPSILON, EPSILON_RANGE
 from pipeline.storage.digests import digest_json
-from pipeline.units.clients import PARTITIONS, MadeUpClients
+from pipeline.units.clients import MAX_CLIENTS, PARTITIONS, MadeUpClients
 
 USUAL_CLIENTS, USUAL_EXPECTED_CLIENTS = 3000, 1000
+MAX_STEPS, SIZE_RANGE = 100_000, (1e-6, 1e6)
+OPTIMIZERS = ("newton", "adam", "sgd")
 SAMPLING_FLAGS = ("sample_rate", "learning_rate", "expected_units", "clip_quantile")
 
 
@@ -30,24 +41,32 @@ class NetworkFlags(Flags):
 class ClientFlags(Flags):
     clients = integer(
         None, "Deal the rows out to this many made-up clients (default: 3000 for built-in data)"
-    )
-    partition = choice(None, f"How --clients get their rows: {', '.join(PARTITIONS)} (default: iid)")
+    ).within(2, MAX_CLIENTS)
+    partition = one_of(PARTITIONS, None, "How --clients get their rows: {} (default: iid)")
     expected_clients = integer(
         None, "Roughly how many --unit values there are. It is published (default: 1000)"
-    )
+    ).within(1, 10**10)
 
 
 class GradientRun(Run, NetworkFlags):
-    epsilon = number(None, "Worst-case target (default: 1, unless --noise-multiplier is given)")
-    noise_multiplier = number(None, "The noise's deviation over the clip (default: derived from epsilon)")
-    sample_rate = number(None, "Each unit's or client's chance of being in a step (default: 0.1)")
+    epsilon = number(None, "Worst-case target (default: 1, unless --noise-multiplier is given)").within(
+        *EPSILON_RANGE
+    )
+    noise_multiplier = number(
+        None, "The noise's deviation over the clip (default: derived from epsilon)"
+    ).within(*MULTIPLIER_RANGE)
+    sample_rate = number(None, "Each unit's or client's chance of being in a step (default: 0.1)").within(
+        1e-6, 1
+    )
     clip = number_or_auto(
         "The longest that a gradient or an update may be, or auto (default: auto, but fixed for images)"
-    )
+    ).within(*SIZE_RANGE)
     clip_quantile = number(
         None, "Share of the lengths that --clip auto leaves whole (default: 0.9, or 0.7 in a federated run)"
-    )
-    learning_rate = number(None, "Step size; in a federated run, the clients' own (default: suits the model)")
+    ).within(0.01, 0.99)
+    learning_rate = number(
+        None, "Step size; in a federated run, the clients' own (default: suits the model)"
+    ).within(*SIZE_RANGE)
 
     def descent(self) -> Descent:
         raise NotImplementedError
@@ -60,23 +79,15 @@ class GradientRun(Run, NetworkFlags):
     def request(self) -> StepsRequest:
         is_derived = self.epsilon is None and self.noise_multiplier is None
         descent = self.descent()
-        return (FullBatchRequest if isinstance(descent, Newton) else StepsRequest)(
-            rate=descent.sample_rate,
-            steps=descent.steps,
-            epsilon=DEFAULT_EPSILON if is_derived else self.epsilon,
-            delta=self.delta,
-            noise_multiplier=self.noise_multiplier,
-        )
+        kind = FullBatchRequest if isinstance(descent, Newton) else StepsRequest
+        epsilon = DEFAULT_EPSILON if is_derived else self.epsilon
+        return self.filled(kind, rate=descent.sample_rate, steps=descent.steps, epsilon=epsilon)
 
     def charged_settings(self, nb_classes: int | None = None) -> dict[str, Any]:
         """With the data and the noise, these identify a run."""
         unit = {"unit": self.unit_column()} if self.unit else {}
-        return {
-            **self.descent().to_json(),
-            "features": features_identity(self.features_name()),
-            **unit,
-            "draw": self.draw,
-        }
+        features = features_identity(self.features_name())
+        return {**self.descent().to_json(), "features": features, **unit, "draw": self.draw}
 
     def states_mechanism(self) -> bool:
         return self.clip != AUTO and (self.clip is not None or self.noise_multiplier is not None)
@@ -91,17 +102,11 @@ class GradientRun(Run, NetworkFlags):
 
     def check_flags(self) -> None:
         super().check_flags()
-        self.request()
+        self.descent()
 
     def _shared_settings(self) -> dict[str, Any]:
         usual = IMAGE_CALIBRATION_SHARE if self.source().kind == "images" else CALIBRATION_SHARE
-        share = self.share_for_calibration(usual)
-        return {
-            "model": self.learner(),
-            "seed": self.seed,
-            "calibration_share": share,
-            "holdout": self.holdout,
-        }
+        return {"model": self.learner(), "calibration_share": self.share_for_calibration(usual)}
 
     def _clip_settings(self, fixed: float, quantile: float) -> dict[str, Any]:
         is_fixed = self.keeps_former_defaults() or (
@@ -109,8 +114,7 @@ class GradientRun(Run, NetworkFlags):
         )
         if (clip := _or(self.clip, fixed if is_fixed else AUTO)) != AUTO:
             self._refuse(("clip_quantile",), "to a fixed clip")
-            return {"clip": clip}
-        check_between("--clip-quantile", self.clip_quantile, 0.01, 0.99)
+            return {"clip": clip, "clip_quantile": 0.0}
         return {"clip": AUTO, "clip_quantile": _or(self.clip_quantile, quantile)}
 
     def _refuse(self, names: tuple[str, ...], when: str) -> None:
@@ -121,13 +125,13 @@ class GradientRun(Run, NetworkFlags):
 class DpsgdRun(GradientRun):
     method = "dpsgd"
 
-    steps = integer(None, "Noisy steps to take (default: 200, or 6 for newton)")
-    optimizer = choice(
-        None, f"One of {', '.join(OPTIMIZERS)} (default: newton for a linear model of a table, else adam)"
+    steps = integer(None, "Noisy steps to take (default: 200, or 6 for newton)").within(1, MAX_STEPS)
+    optimizer = one_of(
+        OPTIMIZERS, None, "One of {} (default: newton for a linear model of a table, else adam)"
     )
     expected_units = integer(
         None, "Roughly how many rows or units there are, for sgd. It is published (default: 10000)"
-    )
+    ).within(1)
 
     def states_mechanism(self) -> bool:
         return self.optimizer != "newton" and super().states_mechanism()
@@ -140,9 +144,12 @@ class DpsgdRun(GradientRun):
                 raise UserError(
                     "--clip auto is for --optimizer adam or sgd. Newton steps scale their own clip."
                 )
-            own: dict[str, Any] = {"sample_rate": 1.0, "learning_rate": 1.0, "clip": _or(self.clip, 1.0)}
-            return Newton(steps=_or(self.steps, 6), **own, **self._shared_settings())
-        return Dpsgd(
+            own: dict[str, Any] = {"sample_rate": 1.0, "learning_rate": 1.0, "clip_quantile": 0.0}
+            return self.filled(
+                Newton, steps=_or(self.steps, 6), clip=_or(self.clip, 1.0), **own, **self._shared_settings()
+            )
+        return self.filled(
+            Dpsgd,
             steps=_or(self.steps, 200),
             sample_rate=_or(self.sample_rate, 0.1),
             learning_rate=_or(
@@ -167,16 +174,22 @@ class DpsgdRun(GradientRun):
 class FederatedRun(GradientRun, ClientFlags):
     method = "federated"
 
-    rounds = integer(100, "Rounds of averaging")
-    local_epochs = integer(1, "Passes that a client makes over its rows in a round")
-    local_batch = integer(10, "Rows in a client's step; 0 for all, which with one epoch is FedSGD")
-    server_learning_rate = number(1.0, "Scales the average of the updates")
-    row_cap = integer(None, "Rows at which a client gets the full weight (default: 20 for --clients, else 1)")
-    availability = number(1.0, "A client's chance of being available for a round")
-    dropout = number(0.0, "A sampled client's chance of not reporting")
-    min_clients = integer(2, "Fewest clients for a round: expected or, with --no-privacy, heard from")
-    held_out_share = number(0.1, "Share of the clients that only evaluate")
-    evaluate_every = integer(10, "Rounds between evaluations")
+    rounds = integer(100, "Rounds of averaging").within(1, MAX_STEPS)
+    local_epochs = integer(1, "Passes that a client makes over its rows in a round").within(1, 1000)
+    local_batch = integer(10, "Rows in a client's step; 0 for all, which with one epoch is FedSGD").within(
+        0, 10**9
+    )
+    server_learning_rate = number(1.0, "Scales the average of the updates").within(*SIZE_RANGE)
+    row_cap = integer(
+        None, "Rows at which a client gets the full weight (default: 20 for --clients, else 1)"
+    ).within(1, 10**9)
+    availability = number(1.0, "A client's chance of being available for a round").within(0.001, 1)
+    dropout = number(0.0, "A sampled client's chance of not reporting").within(0, 0.999)
+    min_clients = integer(2, "Fewest clients for a round: expected or, with --no-privacy, heard from").within(
+        1, 10**9
+    )
+    held_out_share = number(0.1, "Share of the clients that only evaluate").within(0, 0.9)
+    evaluate_every = integer(10, "Rounds between evaluations").within(1, MAX_STEPS)
     no_privacy = switch("Plain FedAvg. Its model has NO guarantee, and is kept out of release/")
 
     def states_mechanism(self) -> bool:
@@ -185,21 +198,14 @@ class FederatedRun(GradientRun, ClientFlags):
     def descent(self) -> Federated:
         learner, made_up = self.learner(), self._made_up_clients()
         data = self.source().kind, self.features_name()
-        return Federated(
+        return self.filled(
+            Federated,
             steps=self.rounds,
             sample_rate=_or(self.sample_rate, 0.1),
             learning_rate=_or(self.learning_rate, Federated.usual_learning_rate(learner, *data)),
             made_up=made_up,
             expected_clients=made_up.count if made_up else _or(self.expected_clients, USUAL_EXPECTED_CLIENTS),
-            local_epochs=self.local_epochs,
-            local_batch=self.local_batch,
-            server_learning_rate=self.server_learning_rate,
             row_cap=_or(self.row_cap, 20 if made_up else 1),
-            availability=self.availability,
-            dropout=self.dropout,
-            held_out_share=self.held_out_share,
-            min_clients=self.min_clients,
-            evaluate_every=self.evaluate_every,
             is_private=not self.no_privacy,
             **self._clip_settings(Federated.usual_clip(learner, *data), 0.7),
             **self._shared_settings(),

@@ -103,10 +103,8 @@ class GradientSteps(Steps[GradientRun]):
         if "model" in self.stored:
             return TrainedWeights.load(self.stored["model"], self.run.device)
         folder, entry = self.charge.checked_folder(), self.charge.paid_entry()
-        state, featurizer = (
-            Checkpoint(folder / CHECKPOINT).kept()[1],
-            Featurizer.load(folder, self.run.device),
-        )
+        state = Checkpoint(folder / CHECKPOINT).kept()[1]
+        featurizer = Featurizer.load(folder, self.run.device)
         if (
             entry["format"] == 1
             and self.run.learner().file

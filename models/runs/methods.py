@@ -26,9 +26,5 @@ def method_named(name: str, flag: str) -> str:
 
 
 def steps_of(settings: DataFlags, *arguments: Any, **options: Any) -> Any:
-    kind = (
-        METHODS[settings.method][1]
-        if isinstance(settings, Run) and hasattr(settings, "method")
-        else DataSteps
-    )
+    kind = METHODS[method][1] if (method := getattr(settings, "method", None)) else DataSteps
     return kind(settings, *arguments, **options)

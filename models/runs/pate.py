@@ -6,18 +6,18 @@ from models.devices.gpu_arrays import uses_gpu
 from models.features import features_identity
 from models.learners import LEARNERS
 from models.learners.learner import Learner
-from models.runs.asker import uses_features
-from models.runs.flags import Flags, choice, hyperparameters, integer, listed, switch, text
+from models.runs.flags import Flags, hyperparameters, integer, listed, one_of, switch, text
 from models.runs.privacy import MechanismFlags
 from models.runs.run import CALIBRATION_SHARE, Run
 from models.student.selection import SELECTIONS
-from models.student.settings import StudentSettings
+from models.student.settings import STUDENT_ROWS, StudentSettings
 from models.teachers.ensemble import GPU_BATCHES, MAX_BATCHES, USUAL_BATCHES, teacher_batches
-from models.teachers.settings import RAMPS_TEACHER, TeacherSettings
+from models.teachers.settings import MAX_TEACHERS, RAMPS_TEACHER, VOTES, TeacherSettings
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.errors import UserError, check_between, check_choice
+from pipeline.errors import UserError
 from pipeline.messages import flag
+from pipeline.pate.aggregators import AGGREGATORS
 from pipeline.pate.aggregators.planning import complete_request
 from pipeline.pate.aggregators.request import Sizes
 from pipeline.pate.aggregators.soft import SoftVotes
@@ -29,12 +29,16 @@ MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
 
 
 class PateModelFlags(Flags):
-    nb_teachers = integer(250, "Number of teachers")
+    nb_teachers = integer(250, "Number of teachers").within(1, MAX_TEACHERS)
     teacher = text(None, f"{MODEL_CHOICES} (default: ridge for images, else logistic)")
     teacher_params = hyperparameters("The teachers' hyperparameters, such as C=5,class_weight=balanced")
-    teacher_batches = integer(None, "Tasks among which the teachers are shared (default: 16, or 2 on a GPU)")
-    vote = choice(
-        None, "What a vote means: class, or risk, which suits a rare outcome (default: risk for two classes)"
+    teacher_batches = integer(
+        None, "Tasks among which the teachers are shared (default: 16, or 2 on a GPU)"
+    ).within(1, MAX_BATCHES)
+    vote = one_of(
+        VOTES,
+        None,
+        "What a vote means: class, or risk, which suits a rare outcome (default: risk for two classes)",
     )
     student = text(
         None,
@@ -42,12 +46,8 @@ class PateModelFlags(Flags):
         "else logistic)",
     )
     student_params = hyperparameters("The student's hyperparameters")
-    student_rows = choice(
-        None, "What the student learns from: auto, pool or answered (default: auto for images)"
-    )
-    select = choice(
-        None, f"Which rows to ask: {', '.join(SELECTIONS)} (default: diverse for images, else uncertain)"
-    )
+    student_rows = one_of(STUDENT_ROWS, None, "What the student learns from: {} (default: auto for images)")
+    select = one_of(SELECTIONS, None, "Which rows to ask: {} (default: diverse for images, else uncertain)")
 
 
 class PateRun(MechanismFlags, Run, PateModelFlags):
@@ -62,10 +62,8 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
 
     def teacher_settings(self, nb_classes: int | None = None) -> TeacherSettings:
         """The default vote depends on the number of classes, which the flags alone do not give."""
-        kind, usual_vote = (
-            self.source().kind,
-            "risk" if nb_classes == 2 and not self.keeps_former_defaults() else "class",
-        )
+        kind = self.source().kind
+        usual_vote = "risk" if nb_classes == 2 and not self.keeps_former_defaults() else "class"
         if self.vote == "risk" and nb_classes not in (None, 2):
             raise UserError(f"--vote risk is for two classes, and there are {nb_classes}. Leave it out.")
         learner = Learner.parse(
@@ -74,14 +72,10 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
         learner.check_suits("--teacher", kind)
         if learner == Learner("logistic") and not self.teacher_params and self.features_name() == "ramps":
             learner = RAMPS_TEACHER
-        return TeacherSettings(
-            nb_teachers=self.nb_teachers,
-            learner=learner,
-            features=self.features_name(),
-            seed=self.seed,
-            device=self.device,
-            vote=self.vote or usual_vote,
-            directions=(self.directions or SoftVotes.directions) if self.is_soft else None,
+        directions = (self.directions or SoftVotes.directions) if self.is_soft else None
+        features, vote = self.features_name(), self.vote or usual_vote
+        return self.filled(
+            TeacherSettings, learner=learner, features=features, vote=vote, directions=directions
         )
 
     def batches(self, *, spans_machines: bool = False) -> list[range]:
@@ -102,7 +96,9 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
         return self.select or ("diverse" if self.source().kind == "images" else "uncertain")
 
     def asker_uses_features(self) -> bool:
-        return not self.is_soft and uses_features(self.selection(), self.aggregator)
+        """If it does, then for images it uses their graph too."""
+        consults_student = AGGREGATORS[self.aggregator].consults_student
+        return not self.is_soft and (SELECTIONS[self.selection()].uses_features or consults_student)
 
     def calibration(self, nb_classes: int | None) -> float:
         """Off for many classes of images, where it would take a second student and every row's features."""
@@ -113,11 +109,8 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
     def recalibrates_by_graph(self) -> bool:
         """The default student of images uses the pool's graph. Stages are listed before classes are known."""
         may_have_two = self.glyph_classes == 2 or (self.private and len(listed(self.classes)) <= 2)
-        return (
-            self.source().kind == "images"
-            and not self.is_soft
-            and self.calibration(2 if may_have_two else None) > 0
-        )
+        is_graphed = self.source().kind == "images" and not self.is_soft
+        return is_graphed and self.calibration(2 if may_have_two else None) > 0
 
     def charged_settings(self, nb_classes: int | None = None) -> dict[str, Any]:
         """With the data and the mechanism, these identify a draw. The student is not among them."""
@@ -158,8 +151,6 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
         super().check_flags()
         self.teacher_settings()
         self.student_settings()
-        check_choice("--select", self.selection(), SELECTIONS)
-        check_between("--teacher-batches", self.teacher_batches, 1, MAX_BATCHES)
         if self.is_soft and (stray := next((name for name in HARD_VOTE_FLAGS if getattr(self, name)), None)):
             raise UserError(
                 f"{flag(stray)} does not apply to soft votes, which score the whole pool. Leave it out."

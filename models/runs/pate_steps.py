@@ -9,11 +9,12 @@ import numpy as np
 
 from models.features.rows import Rows
 from models.release.model import ReleasedModel, read_release
-from models.runs.asker import asker_for
 from models.runs.pate import PateRun
 from models.runs.rehearsal import rehearse_learner
-from models.runs.steps import UNPROTECTED_ROWS, Steps
+from models.runs.steps import UNPROTECTED_ROWS, Steps, step
+from models.student.interim_model import interim_probabilities
 from models.student.pool import Pool
+from models.student.selection import SELECTIONS
 from models.student.settings import StudentSettings
 from models.student.training import calibrated_student
 from models.teachers.ensemble import Ensemble
@@ -44,10 +45,8 @@ REUSED_ANSWERS = "Reusing the answers already in the ledger: no new noise and no
 class PateSteps(Steps[PateRun]):
     # The private side.
 
-    @functools.cached_property
+    @step("shards", Partition.load)
     def shards(self) -> Partition:
-        if "shards" in self.stored:
-            return Partition.load(self.stored["shards"])
         private, run = self.private, self.run
         shards = partition(private.unit_hashes, private.row_hashes, run.nb_teachers, run.seed)
         return shards.only(run.unit_split(nb_classes=0).training_rows(private))
@@ -59,10 +58,8 @@ class PateSteps(Steps[PateRun]):
         soft = np.array([ensemble.soft_votes[each] for each in teachers]) if self.run.is_soft else None
         return Ballots(classes, soft)
 
-    @functools.cached_property
+    @step("votes", Tally.load)
     def votes(self) -> Tally:
-        if "votes" in self.stored:
-            return Tally.load(self.stored["votes"])
         stored = [Ballots.load(folder) for name, folder in self.stored.items() if name.startswith("batch ")]
         return Tally.of(stored or [self.ballots(teachers) for teachers in self.run.batches()], self.public)
 
@@ -104,10 +101,8 @@ class PateSteps(Steps[PateRun]):
 
     def rehearse(self, *, fully: bool) -> None:
         run, featurizer = self.run, self.features.featurizer
-        student, usual = (
-            run.student_settings(),
-            StudentSettings.parse(None, None, None, self.source.kind, run.features_name()),
-        )
+        student = run.student_settings()
+        usual = StudentSettings.parse(None, None, None, self.source.kind, run.features_name())
         if student.learner != usual.learner:
             answers = (
                 getattr(self.charge.mechanism, "max_answers", None) if student.rows == "answered" else None
@@ -136,21 +131,14 @@ class PateSteps(Steps[PateRun]):
         def asker() -> Asker:
             self.progress("Choosing the queries")
             assert isinstance(draw.mechanism, Mechanism)
-            return asker_for(self.run.selection(), draw.mechanism, self.pool)
+            next_rows = SELECTIONS[self.run.selection()].selector(self.pool, draw.mechanism.most_labels)
+            return Asker(next_rows, functools.partial(interim_probabilities, self.pool))
 
-        rounds = Rounds(
-            pool=self.pool,
-            private=self.private,
-            shards=self.shards,
-            split=self._split(),
-            soft_votes=self.votes.soft_votes,
-        )
+        rounds = Rounds(self.pool, self.private, self.shards, self._split(), self.votes.soft_votes)
         return draw.draw_once(self.votes.counts, asker, self.announce, rounds)
 
-    @functools.cached_property
+    @step("labels", ReleasedLabels.load)
     def labels(self) -> ReleasedLabels:
-        if "labels" in self.stored:
-            return ReleasedLabels.load(self.stored["labels"])
         labels = ReleasedLabels.from_entries(self.charge.entries(), self.run.delta)
         if labels.answers.nb_answered == 0:
             raise UserError(
@@ -180,13 +168,10 @@ class PateSteps(Steps[PateRun]):
         student = calibrated_student(
             run.student_settings(), self.pool, self.labels.answers, recalibration, run.device
         )
-        return ReleasedModel(
-            self.public.classes,
-            self.features.featurizer,
-            student,
-            run.unit_column(),
-            former_reader=run.keeps_former_reader(),
-        )
+        classes = self.public.classes
+        featurizer = self.features.featurizer
+        is_former = run.keeps_former_reader()
+        return ReleasedModel(classes, featurizer, student, run.unit_column(), former_reader=is_former)
 
     def publish(self, folder: Path) -> None:
         test = Rows(self.public.test_x, self.features.featurizer, self.features.test)

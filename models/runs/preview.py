@@ -14,9 +14,9 @@ from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.ledger.charge import Charge, owed_by_ledger
 from pipeline.ledger.overview import total_fields
+from pipeline.messages import Fields
 from pipeline.pate.draw import LabelDraw
 
-Fields = list[tuple[str, str]]
 SHOWN_VALUES = 5
 
 
@@ -37,15 +37,11 @@ def column_lines(public: PublicData, private: PrivateData) -> list[list[str]]:
 def data_fields(public: PublicData, private: PrivateData, unit: str | None) -> Fields:
     rows, units = private.counts()
     sizes = np.bincount(private.y, minlength=len(public.classes))
+    people = f"of {units:,} values of {unit}" if unit else "each its own unit"
+    shares = [f"{name} {size / rows:.1%}" for name, size in zip(public.classes, sizes, strict=True)]
     return [
-        (
-            "Rows (private)",
-            f"{rows:,}" + (f", of {units:,} values of {unit}" if unit else ", each its own unit"),
-        ),
-        (
-            "Classes (private)",
-            _some([f"{name} {n / rows:.1%}" for name, n in zip(public.classes, sizes, strict=True)]),
-        ),
+        ("Rows (private)", f"{rows:,}, {people}"),
+        ("Classes (private)", _some(shares)),
         ("Unprotected rows", f"{len(public.pool):,} in the pool, and {len(public.test_y):,} to score on"),
     ]
 

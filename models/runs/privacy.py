@@ -1,23 +1,33 @@
 """Flags for the ledger and the mechanism."""
 
 from pathlib import Path
-from typing import Any
 
 from models.runs.flags import Flags, choice, integer, number, path, text
-from pipeline.errors import UserError, check_between
+from pipeline.errors import UserError
 from pipeline.ledger.folder import LedgerFolder
 from pipeline.ledger.ledger import SEEDED_UNDER_BUDGET
 from pipeline.pate.aggregators import AGGREGATORS
 from pipeline.pate.aggregators.planning import complete_request
-from pipeline.pate.aggregators.request import DEFAULT_DELTA, EPSILON_RANGE, MechanismRequest
+from pipeline.pate.aggregators.request import (
+    DEFAULT_DELTA,
+    EPSILON_RANGE,
+    MAX_DIRECTIONS,
+    MIN_DELTA,
+    NOISE_RANGE,
+    MechanismRequest,
+)
 from pipeline.pate.aggregators.soft import SoftVotes
 
 
 class LedgerFlags(Flags):
     ledger_dir = path("data/ledgers", "Folder of ledgers. It must outlive the artifacts")
     name = text(None, "Ledger to charge (default: found from the data)")
-    budget = number(None, "Total epsilon allowed for this data. The ledger remembers it for good")
-    insecure_noise_seed = integer(None, "Seeds the noise, for tests. The release then has NO guarantee")
+    budget = number(None, "Total epsilon allowed for this data. The ledger remembers it for good").within(
+        *EPSILON_RANGE
+    )
+    insecure_noise_seed = integer(
+        None, "Seeds the noise, for tests. The release then has NO guarantee"
+    ).within(0)
 
     def ledgers(self) -> LedgerFolder:
         return LedgerFolder(folder=Path(self.ledger_dir), name=self.name)
@@ -25,8 +35,6 @@ class LedgerFlags(Flags):
     def check_flags(self) -> None:
         super().check_flags()
         self.ledgers()
-        check_between("--budget", self.budget, *EPSILON_RANGE)
-        check_between("--insecure-noise-seed", self.insecure_noise_seed, 0)
         if self.budget and self.insecure_noise_seed is not None:
             raise UserError(f"{SEEDED_UNDER_BUDGET} Leave out --insecure-noise-seed or --budget.")
 
@@ -34,17 +42,24 @@ class LedgerFlags(Flags):
 class DeltaFlag(Flags):
     delta = number(DEFAULT_DELTA, "The guarantee's delta")
 
+    def check_flags(self) -> None:
+        super().check_flags()
+        if not MIN_DELTA <= self.delta < 1:
+            raise UserError(
+                f"--delta must be at least {MIN_DELTA} and less than 1, not {self.delta}. Try 1e-5."
+            )
+
 
 class NoiseFlags(DeltaFlag):
-    threshold = number(None, "Votes that the top class needs, before noise (default: from the teachers)")
-    sigma1 = number(None, "Noise of the threshold test (default: derived from epsilon)")
-    sigma2 = number(None, "Noise of the Gaussian answer (default: derived from epsilon)")
-    lap_scale = number(None, "Scale of LNMax's Laplace noise (default: derived from epsilon)")
-    queries = integer(None, "Most queries to ask (default: derived from epsilon)")
-
-    def noise_parameters(self) -> dict[str, Any]:
-        names = ("delta", "threshold", "sigma1", "sigma2", "lap_scale", "queries")
-        return {name: getattr(self, name) for name in names}
+    threshold = number(
+        None, "Votes that the top class needs, before noise (default: from the teachers)"
+    ).within(0)
+    sigma1 = number(None, "Noise of the threshold test (default: derived from epsilon)").within(*NOISE_RANGE)
+    sigma2 = number(None, "Noise of the Gaussian answer (default: derived from epsilon)").within(*NOISE_RANGE)
+    lap_scale = number(None, "Scale of LNMax's Laplace noise (default: derived from epsilon)").within(
+        *NOISE_RANGE
+    )
+    queries = integer(None, "Most queries to ask (default: derived from epsilon)").within(1)
 
 
 class AggregatorFlag(Flags):
@@ -52,22 +67,22 @@ class AggregatorFlag(Flags):
 
 
 class MechanismFlags(NoiseFlags, AggregatorFlag):
-    epsilon = number(None, "Worst-case target (default: 1, unless the mechanism is given in full)")
-    max_answers = integer(None, "Most answers to give (default: derived from epsilon, else --queries)")
-    rounds = integer(None, "Rounds of Interactive-GNMax, or of soft votes (default: 5, or 1)")
-    directions = integer(None, "Directions of the pool that a soft vote covers (default: 64)")
-    confidence = number(None, "Probability above which Interactive-GNMax trusts the student (default: 0.9)")
+    epsilon = number(None, "Worst-case target (default: 1, unless the mechanism is given in full)").within(
+        *EPSILON_RANGE
+    )
+    max_answers = integer(
+        None, "Most answers to give (default: derived from epsilon, else --queries)"
+    ).within(1)
+    rounds = integer(None, "Rounds of Interactive-GNMax, or of soft votes (default: 5, or 1)").within(1)
+    directions = integer(None, "Directions of the pool that a soft vote covers (default: 64)").within(
+        1, MAX_DIRECTIONS
+    )
+    confidence = number(
+        None, "Probability above which Interactive-GNMax trusts the student (default: 0.9)"
+    ).within(0, 1)
 
     def request(self) -> MechanismRequest:
-        return MechanismRequest(
-            aggregator=self.aggregator,
-            epsilon=self.epsilon,
-            max_answers=self.max_answers,
-            rounds=self.rounds,
-            confidence=self.confidence,
-            directions=self.directions,
-            **self.noise_parameters(),
-        )
+        return self.filled(MechanismRequest)
 
     def states_mechanism(self) -> bool:
         stated = self.request().given().keys() - {"rounds", "confidence"}

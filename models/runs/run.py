@@ -10,10 +10,8 @@ from models.runs.scoring import ReportFlags
 from pipeline.accounting.budget import Budget
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.errors import check_between
 from pipeline.ledger.charge import Charge
 from pipeline.ledger.recognition import DataIdentity
-from pipeline.pate.aggregators.request import check_delta
 from pipeline.reading.options import fold_name
 
 CALIBRATION_SHARE, IMAGE_CALIBRATION_SHARE = 0.08, 0.03
@@ -23,12 +21,12 @@ class Run(ReportFlags, LedgerFlags, DeltaFlag):
     method: ClassVar[str]
     assumes_former_defaults: bool | None = None  # set on a copy, to ask what the command would mean
 
-    seed = integer(0, "Seeds the partition and the models, and never the noise")
-    draw = integer(0, "Another number is a new, charged draw of noise")
+    seed = integer(0, "Seeds the partition and the models, and never the noise").within(0, 2**32 - 1)
+    draw = integer(0, "Another number is a new, charged draw of noise").within(0)
     calibration_share = number(
         None,
         "Share of the privacy cost spent on true probabilities; 0 for none (default: 0.08, less for images)",
-    )
+    ).within(0, 0.9)
 
     def share_for_calibration(self, usual: float) -> float:
         if self.calibration_share is not None:
@@ -96,17 +94,5 @@ class Run(ReportFlags, LedgerFlags, DeltaFlag):
     def identity_of(self, private: PrivateData) -> DataIdentity:
         source = self.source()
         name, *aliases = source.ledger_names
-        return DataIdentity(
-            digest=private.digest(),
-            name=name,
-            file_digest=source.file_digest(),
-            unit=self.unit_column(),
-            aliases=tuple(aliases),
-            people=private.people,
-        )
-
-    def check_flags(self) -> None:
-        super().check_flags()
-        check_between("--draw", self.draw, 0)
-        check_delta(self.delta)
-        check_between("--calibration-share", self.calibration_share, 0, 0.9)
+        digest, unit = private.digest(), self.unit_column()
+        return DataIdentity(digest, name, source.file_digest(), unit, tuple(aliases), private.people)

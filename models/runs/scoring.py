@@ -7,7 +7,7 @@ from models.release.publishing import Scoring
 from models.runs.data import DataFlags
 from models.runs.flags import items, listed, share, text
 from pipeline.datasets.public_rows import PublicData
-from pipeline.errors import UserError, check_between
+from pipeline.errors import UserError
 from pipeline.reading.classes import event_class
 from pipeline.reading.options import fold_name
 from pipeline.reports.subgroups import Grouping, by_feature, by_text
@@ -20,7 +20,7 @@ class ReportFlags(DataFlags):
     subgroups = items(None, "Columns by whose groups a risk score is also judged, such as race,gender")
     holdout = share(
         0.0, "Share of the private units set aside to score the model, with noise and no extra cost"
-    )
+    ).within(0.01, 0.9)
 
     def subgroup_columns(self) -> list[str]:
         return list(dict.fromkeys(map(fold_name, listed(self.subgroups))))
@@ -39,8 +39,6 @@ class ReportFlags(DataFlags):
 
     def check_flags(self) -> None:
         super().check_flags()
-        if self.holdout:
-            check_between("--holdout", self.holdout, 0.01, 0.9)
         if len(self.subgroup_columns()) > MAX_SUBGROUPS:
             raise UserError(f"--subgroups takes up to {MAX_SUBGROUPS} columns.")
 
@@ -56,9 +54,5 @@ class ReportFlags(DataFlags):
         if name in types:
             return by_feature(name, public, public.test_x)
         near = "".join(f" (the nearest is {each!r})" for each in difflib.get_close_matches(name, types, n=1))
-        where = (
-            "a column that the model uses, as --holdout needs"
-            if self.holdout
-            else "a column of the test rows"
-        )
-        raise UserError(f"--subgroups names {name!r}, which is not {where}{near}.")
+        where = "that the model uses, as --holdout needs" if self.holdout else "of the test rows"
+        raise UserError(f"--subgroups names {name!r}, which is not a column {where}{near}.")

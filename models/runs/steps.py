@@ -37,6 +37,7 @@ from pipeline.units.split import Split
 if TYPE_CHECKING:
     from models.student.graph import PoolGraph
 
+T = TypeVar("T")
 D = TypeVar("D", bound=DataFlags)
 R = TypeVar("R", bound=Run)
 
@@ -45,6 +46,15 @@ HOLDOUT_STREAM = 10**6  # of seeded noise, past every step's
 UNPROTECTED_ROWS = (
     "Note: the --public and --test rows get no protection, so they must not be those of people who need it."
 )
+
+
+def step(
+    name: str, load: Callable[[Path], T]
+) -> Callable[[Callable[[Any], T]], functools.cached_property[T]]:
+    """Its result is loaded if it is `stored` under this name, and is otherwise computed, once."""
+    return lambda compute: functools.cached_property(
+        lambda steps: load(steps.stored[name]) if name in steps.stored else compute(steps)
+    )
 
 
 @dataclass(eq=False)
@@ -58,16 +68,12 @@ class DataSteps(Generic[D]):
     def source(self) -> Source:
         return self.run.source(former_reader=self.run.keeps_former_reader())
 
-    @functools.cached_property
+    @step("public", PublicData.load)
     def public(self) -> PublicData:
-        if "public" in self.stored:
-            return PublicData.load(self.stored["public"])
         return self.source.load_public(self.announce)
 
-    @functools.cached_property
+    @step("private", PrivateData.load)
     def private(self) -> PrivateData:
-        if "private" in self.stored:
-            return PrivateData.load(self.stored["private"])
         public = self.public
         self.progress(f"Loading {self.source.name}")
         return self.source.load_private(public, self.announce)
@@ -82,10 +88,8 @@ class DataSteps(Generic[D]):
             self.run.features_name(), public.encoding, public.pool, public.test_x, self.run.device
         )
 
-    @functools.cached_property
+    @step("rows", lambda folder: read_array(folder / "features.npy"))
     def private_features(self) -> np.ndarray:
-        if "rows" in self.stored:
-            return read_array(self.stored["rows"] / "features.npy")
         self.progress("Computing the private rows' features")
         return self.features.featurizer(self.private.x)
 

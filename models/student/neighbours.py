@@ -31,10 +31,8 @@ def nearest(features: np.ndarray, count: int) -> np.ndarray:
 def _exact(features: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The neighbours, and values that rise with their distance from the same row."""
     half_norms, block = np.sum(features**2, axis=1) / 2, max(1, BLOCK_CELLS // len(features))
-    found, distances = (
-        np.empty((len(features), count), np.int64),
-        np.empty((len(features), count), np.float32),
-    )
+    found = np.empty((len(features), count), np.int64)
+    distances = np.empty((len(features), count), np.float32)
     for start in range(0, len(features), block):
         gaps = half_norms - features[start : start + block] @ features.T
         np.fill_diagonal(gaps[:, start:], np.inf)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from models.learners.learner import Learner
-from pipeline.errors import check_choice
 from pipeline.reading.encodings import Kind
 
 STUDENT_ROWS = ("auto", "pool", "answered")
@@ -26,7 +25,6 @@ class StudentSettings:
         usual_name, usual_rows = ("semi-supervised", "auto") if kind == "images" else ("logistic", "answered")
         name = name or usual_name
         name, usual_rows = STUDENT_RECIPES.get(name.strip().lower().replace("_", "-"), (name, usual_rows))
-        check_choice("--student-rows", rows or usual_rows, STUDENT_ROWS)
         learner = Learner.parse("--student", name, params)
         learner.check_suits("--student", kind)
         if features == "ramps" and learner == Learner("logistic") and not params:

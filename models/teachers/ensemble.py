@@ -66,11 +66,8 @@ class Ensemble:
             return self._compact(np.concatenate([model.classes(pool), model.classes(test)]))
         probabilities = model.probabilities(pool)
         self._cast_soft_vote(teacher, probabilities)
-        votes = (
-            risk_votes(probabilities[:, 1], rng)
-            if self.settings.vote == "risk"
-            else probabilities.argmax(axis=1)
-        )
+        is_on_risk = self.settings.vote == "risk"
+        votes = risk_votes(probabilities[:, 1], rng) if is_on_risk else probabilities.argmax(axis=1)
         return self._compact(np.concatenate([votes, model.classes(test)]))
 
     @functools.cached_property

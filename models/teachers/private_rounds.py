@@ -21,7 +21,7 @@ from pipeline.units.partition import Partition
 from pipeline.units.split import Split
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Rounds:
     pool: Pool
     private: PrivateData

@@ -7,7 +7,6 @@ import numpy as np
 
 from models.features import features_identity
 from models.learners.learner import Learner
-from pipeline.errors import check_between, check_choice
 
 MAX_TEACHERS = 100_000
 VOTES = ("class", "risk")
@@ -23,11 +22,6 @@ class TeacherSettings:
     device: str = "auto"
     vote: str = "class"
     directions: int | None = None  # of a soft vote, where there is one
-
-    def __post_init__(self) -> None:
-        check_between("--nb-teachers", self.nb_teachers, 1, MAX_TEACHERS)
-        check_between("--seed", self.seed, 0, 2**32 - 1)
-        check_choice("--vote", self.vote, VOTES)
 
     @property
     def uses_features(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 import safetensors.numpy
 
-from pipeline.reading.marks import marks_of
+from pipeline.reading.base import marks_of
 
 LONG_ID = 8  # characters. A shorter id, such as 17, says nothing without its column's name
 MIN_COLUMN_VALUES = 20

@@ -28,22 +28,14 @@ class PublicData:
     def of_images(
         cls, pool: np.ndarray, test_x: np.ndarray, test_y: np.ndarray, classes: Sequence[str]
     ) -> Self:
-        return cls(
-            pool,
-            test_x,
-            test_y.astype(np.int64),
-            tuple(classes),
-            Encoding(kind="images", shape=pool.shape[1:]),
-        )
+        encoding = Encoding(kind="images", shape=pool.shape[1:])
+        return cls(pool, test_x, test_y.astype(np.int64), tuple(classes), encoding)
 
     def save(self, folder: Path) -> None:
         for name in ("pool", "test_x", "test_y"):
             np.save(folder / f"{name}.npy", getattr(self, name))
-        description = {
-            "classes": self.classes,
-            "encoding": self.encoding.to_json(),
-            "pool_digest": self.pool_digest(),
-        }
+        encoding, digest = self.encoding.to_json(), self.pool_digest()
+        description = {"classes": self.classes, "encoding": encoding, "pool_digest": digest}
         write_json(folder / "public.json", description)
 
     def pool_digest(self) -> str:

@@ -7,7 +7,6 @@ from pipeline.datasets.built_in.svhn_cifar import Cifar10, Svhn
 from pipeline.datasets.own_files import Files
 from pipeline.datasets.settings import DataSettings
 from pipeline.datasets.source import Source
-from pipeline.errors import check_choice
 
 DATASETS: dict[str, type[Source]] = {
     "glyphs": Glyphs,
@@ -22,5 +21,4 @@ DATASETS: dict[str, type[Source]] = {
 def open_source(settings: DataSettings) -> Source:
     if settings.files:
         return Files(settings, settings.files)
-    check_choice("--dataset", settings.dataset or "glyphs", DATASETS)
     return DATASETS[settings.dataset or "glyphs"](settings)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.errors import UserError, check_between, check_choice
+from pipeline.errors import UserError
 from pipeline.reading.options import ReadOptions, Roles
 
 MAX_POOL_ROWS = 200_000
@@ -43,8 +43,6 @@ class DataSettings:
     files: OwnFiles | None = None
 
     def __post_init__(self) -> None:
-        check_between("--stdnt-share", self.stdnt_share, 0, MAX_POOL_ROWS)
-        check_choice("--split", self.split, SPLITS)
         if self.split != "paper" and (self.files or self.dataset in (None, "glyphs")):
             raise UserError("--split applies to the published data sets, such as mnist. Leave it out.")
         if self.files and (self.dataset or self.stdnt_share is not None):

@@ -15,9 +15,8 @@ from pipeline.accounting.gdp import gdp_mu
 from pipeline.accounting.renyi import classic_epsilon
 from pipeline.accounting.search import round_up
 from pipeline.accounting.target import Target
-from pipeline.errors import UserError, check_between
+from pipeline.errors import UserError
 from pipeline.pate.aggregators.base import derived_noise
-from pipeline.pate.aggregators.request import EPSILON_RANGE, check_delta
 
 MOMENTS_ORDERS = np.arange(2, 34)  # the moments 1 to 32 of Abadi et al.
 MULTIPLIER_RANGE = (0.1, 1e6)
@@ -32,11 +31,6 @@ class StepsRequest:
     epsilon: float | None
     delta: float
     noise_multiplier: float | None = None
-
-    def __post_init__(self) -> None:
-        check_between("--epsilon", self.epsilon, *EPSILON_RANGE)
-        check_between("--noise-multiplier", self.noise_multiplier, *MULTIPLIER_RANGE)
-        check_delta(self.delta)
 
     def cost(self, multiplier: float) -> Cost:
         return SampledGaussianCost(self.rate, multiplier, self.steps)

@@ -19,33 +19,14 @@ def charged_statement(entry: Record, delta: float) -> Statement:
     if isinstance(steps, GaussianCost):
         steps = SampledGaussianCost(1.0, round(settings["steps"] ** 0.5 / steps.mu, 6), settings["steps"])
     assert isinstance(steps, SampledGaussianCost)
-    details = {
-        **({"note": CLIENT_NOTE} if "clients" in settings else {}),
-        "moments_accountant_epsilon": None if is_void else moments_accountant_epsilon(cost, delta),
-        "mechanism": {
-            "sample_rate": steps.rate,
-            "noise_multiplier": steps.noise_multiplier,
-            "steps": steps.steps,
-        },
-        "cost": entry["cost"],
-    }
-    return Statement(
-        method=entry["method"],
-        epsilon=None if is_void else worst_case_epsilon([cost], delta),
-        delta=delta,
-        settings=settings,
-        details=details,
-        warning=INSECURE_WARNING if is_void else None,
-    )
+    mechanism = {"sample_rate": steps.rate, "noise_multiplier": steps.noise_multiplier, "steps": steps.steps}
+    older = None if is_void else moments_accountant_epsilon(cost, delta)
+    note = {"note": CLIENT_NOTE} if "clients" in settings else {}
+    details = {**note, "moments_accountant_epsilon": older, "mechanism": mechanism, "cost": entry["cost"]}
+    epsilon, warning = (None, INSECURE_WARNING) if is_void else (worst_case_epsilon([cost], delta), None)
+    return Statement(entry["method"], epsilon, delta, settings, details, warning)
 
 
 def unprotected_statement(method: str, settings: dict[str, Any]) -> Statement:
     details = {"moments_accountant_epsilon": None, "mechanism": {"steps": settings["steps"]}}
-    return Statement(
-        method=method,
-        epsilon=None,
-        delta=None,
-        settings=settings,
-        details=details,
-        warning=UNPROTECTED_WARNING,
-    )
+    return Statement(method, None, None, settings, details, UNPROTECTED_WARNING)

@@ -35,11 +35,8 @@ class LedgerFolder:
         ledger = self.named(self.name) if self.name is not None else self._found(data)
         for opening in ledger.records("opening"):
             if opening["unit_column"] != data.unit:
-                kept = (
-                    f"--unit {opening['unit_column']}"
-                    if opening["unit_column"]
-                    else "no --unit, so it protects rows"
-                )
+                unit = opening["unit_column"]
+                kept = f"--unit {unit}" if unit else "no --unit, so it protects rows"
                 raise UserError(
                     f"This data's ledger, {ledger.folder}, was opened with {kept}, and has one unit.\n"
                     "Use the same, or open another with --name; its total will leave out the earlier runs."
@@ -139,10 +136,5 @@ class LedgerFolder:
 
     def _dealt_from(self, data: DataIdentity) -> list[Ledger]:
         memories = [Memory.of(ledger) for ledger in self.ledgers()] if data.people else []
-        return [
-            memory.ledger
-            for memory in memories
-            if memory.records
-            and (clients := CLIENTS.search(memory.records[0]["name"]))
-            and memory.covers(data.dealt(clients[0]))
-        ]
+        dealt = ((each, CLIENTS.search(each.records[0]["name"])) for each in memories if each.records)
+        return [each.ledger for each, clients in dealt if clients and each.covers(data.dealt(clients[0]))]

@@ -17,7 +17,7 @@ from pipeline.storage.files import write_durably
 PEOPLE = "people"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DataIdentity:
     digest: str  # of the parsed private rows
     name: str  # the data set's, or the private file's stem

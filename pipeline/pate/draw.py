@@ -121,19 +121,13 @@ class LabelDraw(Charge):
                 "cannot be sanitized. Leave out --sanitize-epsilon."
             )
         answers, sanitizer = Answers.from_json(entry["answers"]), self._sanitizer(entry)
+        noise, charged = self.noise(SANITIZER_STREAM), RunCost.of(cost_from_json(entry["cost"]))
         epsilon = sanitizer.draw(
-            votes.asked(answers),
-            answers.answered,
-            entry["delta"],
-            self.noise(SANITIZER_STREAM),
-            RunCost.of(cost_from_json(entry["cost"])).calibration_mu,
+            votes.asked(answers), answers.answered, entry["delta"], noise, charged.calibration_mu
         )
-        return {
-            "method": "sanitized-epsilon",
-            "delta": entry["delta"],
-            "order": sanitizer.curve.order,
-            "sanitized_epsilon": epsilon,
-        }
+        order = sanitizer.curve.order
+        figure = {"order": order, "sanitized_epsilon": epsilon}
+        return {"method": "sanitized-epsilon", "delta": entry["delta"], **figure}
 
     def _owes_sanitizing(self, entry: Record) -> bool:
         is_wanted = self.sanitize and Answers.from_json(entry["answers"]).nb_answered > 0

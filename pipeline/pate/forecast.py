@@ -94,14 +94,10 @@ def rows_for_yes(
     larger = (
         count * rows_needed(nb_classes) for count in TEACHER_COUNTS if count * rows_needed(nb_classes) > rows
     )
-    return next(
-        (
-            more
-            for more in larger
-            if forecast(more, nb_classes, pool_rows, request, None, extras).verdict == "yes"
-        ),
-        None,
+    verdicts = (
+        (more, forecast(more, nb_classes, pool_rows, request, None, extras).verdict) for more in larger
     )
+    return next((more for more, verdict in verdicts if verdict == "yes"), None)
 
 
 def _suggested_teachers(rows: int, nb_classes: int, request: MechanismRequest) -> int:

@@ -31,24 +31,11 @@ def write_report(
         "mechanism": labels.mechanism.to_json(),
         "cost": labels.cost or labels.mechanism.cost().to_json(),
     }
-    statement = Statement(
-        method="pate",
-        epsilon=labels.epsilon,
-        delta=labels.delta,
-        settings={**labels.settings, **student},
-        details=details,
-        warning=INSECURE_WARNING if labels.epsilon is None else None,
-    )
+    warning = INSECURE_WARNING if labels.epsilon is None else None
+    statement = Statement("pate", labels.epsilon, labels.delta, labels.settings | student, details, warning)
     released = np.bincount(labels.answers.labelled()[1], minlength=len(public.classes)).tolist()
-    write_statement(
-        folder,
-        statement,
-        public,
-        evidence,
-        title=labels.mechanism.title,
-        accounting=_accounting(labels),
-        released=released,
-    )
+    wording = {"title": labels.mechanism.title, "accounting": _accounting(labels), "released": released}
+    write_statement(folder, statement, public, evidence, **wording)
 
     answers = labels.answers
     rows, classes = answers.labelled()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.errors import UserError, check_between
+from pipeline.errors import UserError
 from pipeline.pate.votes import VoteCounts
 from pipeline.reading.options import fold_value
 
@@ -23,7 +23,6 @@ class RowFilter:
     limit: int | None = None
 
     def __post_init__(self) -> None:
-        check_between("--limit", self.limit, 1)
         self._ranges()
 
     def apply(self, votes: VoteCounts, classes: Sequence[str]) -> np.ndarray:
@@ -78,20 +77,15 @@ def agreement(
     ]
     if threshold is not None:
         fields.append((f"Rows at {threshold:g}+ votes", f"{np.mean(top >= threshold):.1%}"))
-    return (
-        [*fields, ("Teacher accuracy", f"{np.mean(teacher_accuracies):.1%}")]
-        if teacher_accuracies
-        else fields
-    )
+    if teacher_accuracies:
+        fields.append(("Teacher accuracy", f"{np.mean(teacher_accuracies):.1%}"))
+    return fields
 
 
 def wide_columns(votes: VoteCounts, classes: Sequence[str]) -> dict[str, Any]:
     by_class = {f"votes_{name}": votes.counts[:, index] for index, name in enumerate(classes)}
-    return {
-        "row": np.arange(len(votes)),
-        "top_class": np.array(classes)[votes.counts.argmax(axis=1)],
-        **by_class,
-    }
+    top = np.array(classes)[votes.counts.argmax(axis=1)]
+    return {"row": np.arange(len(votes)), "top_class": top, **by_class}
 
 
 def tidy_columns(votes: VoteCounts, classes: Sequence[str]) -> dict[str, Any]:
@@ -105,13 +99,9 @@ def preview(votes: VoteCounts, rows: np.ndarray, classes: Sequence[str]) -> tupl
     shown = list(zip(rows, votes.counts[rows], strict=True))
     if sum(max(len(name), len(str(votes.nb_teachers))) + 2 for name in classes) <= MAX_HEADER_WIDTH:
         return ["Row", "Top", *classes], [[row, classes[counts.argmax()], *counts] for row, counts in shown]
-    return ["Row", *LEADERS[: len(classes)]], [
-        [
-            row,
-            *(
-                f"{classes[i]}: {counts[i]}" if counts[i] else ""
-                for i in np.argsort(-counts, kind="stable")[: len(LEADERS)]
-            ),
-        ]
-        for row, counts in shown
-    ]
+
+    def leaders(counts: np.ndarray) -> list[str]:
+        ranked = np.argsort(-counts, kind="stable")[: len(LEADERS)]
+        return [f"{classes[index]}: {counts[index]}" if counts[index] else "" for index in ranked]
+
+    return ["Row", *LEADERS[: len(classes)]], [[row, *leaders(counts)] for row, counts in shown]

@@ -116,14 +116,10 @@ def _by_class(run: Inspection, chances: np.ndarray) -> list[dict[str, Any]]:
         np.bincount(top[each], minlength=size) for each in (answers.rows, answers.rows[answers.answered])
     )
     return [
-        {
-            "name": name,
-            "rows": rows[index],
-            "rate": expected[index] / rows[index] if rows[index] else None,
-            "asked": asked[index],
-            "answered": answered[index],
-        }
-        for index, name in enumerate(run.public.classes)
+        {"name": name, "rows": size, "rate": rate / size if size else None, "asked": put, "answered": got}
+        for name, size, rate, put, got in zip(
+            run.public.classes, rows, expected, asked, answered, strict=True
+        )
     ]
 
 

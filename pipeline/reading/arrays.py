@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.reading.base import Input, Loaded, check_size
+from pipeline.reading.base import Input, Loaded, check_size, picture_mark
 from pipeline.reading.encodings import Encoding, Kind
-from pipeline.reading.marks import picture_mark
 from pipeline.reading.options import ReadOptions, Roles, fold_name
 
 MAX_STORED_BYTES = 8_000_000_000
@@ -129,11 +128,8 @@ class ArrayInput(Input):
                 )
             with archive.open(member) as file:
                 formats = np.lib.format
-                read = (
-                    formats.read_array_header_1_0
-                    if formats.read_magic(file) == (1, 0)
-                    else formats.read_array_header_2_0
-                )
+                is_first = formats.read_magic(file) == (1, 0)
+                read = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
                 return read(file)[0]
 
     def _x_name(self, arrays: Mapping[str, np.ndarray]) -> str:

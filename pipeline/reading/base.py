@@ -1,7 +1,8 @@
 """What every kind of input provides."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -76,3 +77,13 @@ def check_size(name: str, rows: int, encoding: Encoding) -> None:
         raise UserError(
             f"{name} is over the limit of {most:,} rows of this size. Use fewer rows, or {remedy}."
         )
+
+
+def marks_of(items: Iterable[bytes]) -> np.ndarray:
+    """64-bit hashes by which a ledger knows a row or an id again. They are private."""
+    return np.frombuffer(b"".join(hashlib.blake2b(item, digest_size=8).digest() for item in items), "<u8")
+
+
+def picture_mark(picture: np.ndarray) -> np.ndarray:
+    """Of its stored pixels, which no flag changes."""
+    return marks_of([picture.tobytes()])[0]

@@ -73,11 +73,8 @@ def has_lost_digits(cells: pa.Array) -> np.ndarray:
 def row_texts(columns: list[pa.Array]) -> list[bytes]:
     """Each row's cells together, less what saving a file again tends to change."""
     rows = pc.utf8_lower(pc.binary_join_element_wise(*columns, "", "\x1f"))
-    return (
-        pc.replace_substring(pc.replace_substring(rows, " ", ""), ".0\x1f", "\x1f")
-        .cast(pa.binary())
-        .to_pylist()
-    )
+    unpadded = pc.replace_substring(pc.replace_substring(rows, " ", ""), ".0\x1f", "\x1f")
+    return unpadded.cast(pa.binary()).to_pylist()
 
 
 def looks_like_a_date(text: str) -> bool:

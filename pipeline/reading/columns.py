@@ -43,12 +43,8 @@ def infer_column(name: str, text: pa.Array, *, as_category: bool) -> Column:
     # Among many values, one that occurs once is a name or an id, and teaches nothing.
     kept = [value for value in ranked[:MAX_CATEGORIES] if counts[value] > 1 or len(ranked) <= FEW_VALUES]
     repeated = sum(counts[value] for value in kept if counts[value] > 1)
-    return Column(
-        name,
-        "category",
-        tuple(sorted(kept)),
-        open_ended=repeated <= 0.9 * sum(counts[value] for value in ranked),
-    )
+    is_open = repeated <= 0.9 * sum(counts[value] for value in ranked)
+    return Column(name, "category", tuple(sorted(kept)), open_ended=is_open)
 
 
 @dataclass
@@ -147,12 +143,10 @@ class ColumnReader:
 
 def column_readers(columns: Iterable[Column], sheet: Sheet, options: ReadOptions) -> list[ColumnReader]:
     """They share the file's conventions, so that one column's evidence settles another's doubt."""
-    conventions = {
-        "number": Convention(
-            DECIMALS, "--decimal", options.decimal, "point" if sheet.uses_decimal_point else None
-        ),
-        "date": Convention(DATE_ORDERS, "--date-order", options.date_order),
-    }
+    numbers = Convention(
+        DECIMALS, "--decimal", options.decimal, "point" if sheet.uses_decimal_point else None
+    )
+    conventions = {"number": numbers, "date": Convention(DATE_ORDERS, "--date-order", options.date_order)}
     return [ColumnReader(column, sheet, conventions.get(column.type)) for column in columns]
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.reading.base import Input, Loaded, check_size
+from pipeline.reading.base import Input, Loaded, check_size, picture_mark
 from pipeline.reading.encodings import Encoding, Kind
-from pipeline.reading.marks import picture_mark
 from pipeline.reading.options import Roles
 from pipeline.storage.digests import digest_json
 
@@ -47,15 +46,11 @@ class FolderInput(Input):
             picture = self._open(file)
             x[row] = convert_picture(picture, encoding, str(self._folder / file))
             marks[row] = picture_mark(picture)
+        labels = [file.split("/")[0] for file in files] if labelled else None
+        skipped = f"Skipped {len(others):,} files that are not images, such as"
+        notes = [f"{skipped} {self._folder / example}." for example in others[:1]]
         return Loaded(
-            x,
-            lambda row: str(self._folder / files[row]),
-            labels=[file.split("/")[0] for file in files] if labelled else None,
-            files=files,
-            marks=marks,
-            notes=[f"Skipped {len(others):,} files that are not images, such as {self._folder / others[0]}."]
-            if others
-            else [],
+            x, lambda row: str(self._folder / files[row]), labels, files=files, marks=marks, notes=notes
         )
 
     def _images(self) -> tuple[list[str], list[str]]:
@@ -106,9 +101,4 @@ def list_files(folder: Path) -> list[str]:
 def folder_fingerprint(folder: Path) -> str:
     """Changes with any edit, without reading every image: no program can set a file's ctime back."""
     statuses = ((file, (folder / file).stat()) for file in list_files(folder))
-    return digest_json(
-        [
-            [file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-            for file, status in statuses
-        ]
-    )
+    return digest_json([[file, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns] for file, s in statuses])

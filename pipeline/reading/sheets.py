@@ -53,9 +53,7 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
         rows = _excel_rows(path, options.sheet)
         return sheet_of_rows(str(path), lambda: iter(rows), expected, row_word="row")
 
-    with _text(path, options) as lines:
-        sample = list(itertools.islice(filter(str.strip, lines), SAMPLE_ROWS))
-    separator = max(SEPARATORS, key=lambda candidate: _evenly_split_rows(sample, candidate))
+    separator = separator_of(path, options)
 
     def split(width: int) -> Sheet:
         rows = functools.partial(delimited_rows, path, options, separator, width)
@@ -112,6 +110,12 @@ def sheet_of_rows(
     return sheet
 
 
+def separator_of(path: Path, options: ReadOptions, candidates: Sequence[str] = SEPARATORS) -> str:
+    with _text(path, options) as lines:
+        sample = list(itertools.islice(filter(str.strip, lines), SAMPLE_ROWS))
+    return max(candidates, key=lambda candidate: _evenly_split_rows(sample, candidate))
+
+
 def delimited_rows(path: Path, options: ReadOptions, separator: str, width: int = 0) -> Iterator[Row]:
     """Given the header's `width`, it refuses a cell that seems to have swallowed rows."""
     with _text(path, options) as lines:
@@ -164,12 +168,12 @@ def _text(path: Path, options: ReadOptions) -> Iterator[Iterable[str]]:
         ) from error
 
 
-def _evenly_split_rows(lines: list[str], separator: str) -> int:
+def _evenly_split_rows(lines: list[str], separator: str) -> float:
     with contextlib.suppress(csv.Error):
         widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
         most = max((count for width, count in widths.items() if width > 1), default=0)
         # A table of one column has no separator, and is read as comma-separated.
-        return most if most > len(lines) / 3 else int(separator == ",")
+        return most if most > len(lines) / 3 else (separator == ",") / 2
     return 0
 
 

@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import UserError
-from pipeline.reading.base import Input, Loaded, check_size
+from pipeline.reading.base import Input, Loaded, check_size, marks_of
 from pipeline.reading.cells import has_lost_digits, row_texts
 from pipeline.reading.columns import WANTED, ColumnReader, column_readers, infer_column
 from pipeline.reading.encodings import Encoding, Kind
-from pipeline.reading.marks import marks_of
 from pipeline.reading.options import ReadOptions, Roles
 from pipeline.reading.sheets import Sheet
 
@@ -117,14 +116,10 @@ class TableInput(Input):
                 f"These columns of {self.name} are not in the public file or schema, "
                 f"so are unused: {', '.join(unused)}."
             )
-        return Loaded(
-            x,
-            lambda row: sheet.place(all_lines[row]),
-            texts.get("labels"),
-            texts.get("units"),
-            notes=notes,
-            marks=np.concatenate(marks) if marks else None,
-        )
+        labels = texts.get("labels")
+        units = texts.get("units")
+        all_marks = np.concatenate(marks) if marks else None
+        return Loaded(x, lambda row: sheet.place(all_lines[row]), labels, units, notes=notes, marks=all_marks)
 
 
 def _positions(sheet: Sheet, names: Collection[str], remedy: str) -> list[int]:

@@ -19,7 +19,7 @@ METHOD_NAMES = {"pate": "PATE", "dpsgd": "DP-SGD", "federated": "Federated avera
 CLIENT = "made-up client"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Statement:
     method: str
     epsilon: float | None  # the worst case; None where there is no guarantee, and a warning says why

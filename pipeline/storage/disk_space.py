@@ -27,11 +27,8 @@ def disposable_folders(artifacts: Path) -> list[Path]:
     private = artifacts / "private"
     built = [path for kind in DISPOSABLE for path in (private / kind).glob("*")]
     abandoned = [path for path in (private / "work").glob("*") if path.is_dir() and not _is_in_use(path)]
-    return sorted(
-        path
-        for path in built + abandoned
-        if KEY.fullmatch(path.name) and path.is_dir() and not path.is_symlink()
-    )
+    named = (path for path in built + abandoned if KEY.fullmatch(path.name))
+    return sorted(path for path in named if path.is_dir() and not path.is_symlink())
 
 
 def _is_in_use(draft: Path) -> bool:

@@ -23,20 +23,12 @@ class PastRun:
 
 def record_run(artifacts: Path, method: str, flags: dict[str, Any], release: str | None = None) -> None:
     make_private_folder(artifacts / "private")
-    path = (
-        artifacts
-        / "private"
-        / "runs"
-        / f"{digest_json(flags if method == 'pate' else [method, flags])[:16]}.json"
-    )
+    name = digest_json(flags if method == "pate" else [method, flags])[:16]
+    path = artifacts / "private" / "runs" / f"{name}.json"
     path.parent.mkdir(exist_ok=True)
     earlier = _read(path)
-    stored = {
-        "method": method,
-        "flags": flags,
-        "time": time.time(),
-        "release": release or (earlier and earlier.release),
-    }
+    release = release or (earlier.release if earlier else None)
+    stored = {"method": method, "flags": flags, "time": time.time(), "release": release}
     write_durably(path, json.dumps({"format": RUN_FORMAT, **stored}).encode(), replace=True)
 
 

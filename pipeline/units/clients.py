@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from pipeline.datasets.private_rows import PrivateData
-from pipeline.errors import UserError, check_between, check_choice
+from pipeline.errors import UserError
 from pipeline.ledger.folder import LedgerFolder
 from pipeline.ledger.recognition import DataIdentity
 from pipeline.units.partition import Partition, grouped, partition, seeded_numbers
@@ -29,10 +29,6 @@ class MadeUpClients:
     count: int
     partition: str
     seed: int
-
-    def __post_init__(self) -> None:
-        check_between("--clients", self.count, 2, MAX_CLIENTS)
-        check_choice("--partition", self.partition, PARTITIONS)
 
     def rows(self, private: PrivateData, nb_classes: int) -> Partition:
         if self.partition == "iid":
@@ -73,10 +69,8 @@ class Clients:
         seed: int,
     ) -> Self:
         if made_up:
-            rows, is_held = (
-                made_up.rows(private, nb_classes),
-                np.arange(made_up.count) < int(held_out_share * made_up.count),
-            )
+            rows = made_up.rows(private, nb_classes)
+            is_held = np.arange(made_up.count) < int(held_out_share * made_up.count)
         else:
             rows, units = rows_by_unit(private)
             is_held = seeded_numbers(units, f"held out {seed}") / 2.0**64 < held_out_share

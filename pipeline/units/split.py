@@ -10,7 +10,7 @@ from pipeline.units.clients import MadeUpClients, rows_by_unit
 from pipeline.units.partition import Partition, seeded_numbers
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Split:
     nb_classes: int
     has_unit: bool

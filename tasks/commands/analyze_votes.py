@@ -3,36 +3,41 @@
 from pathlib import Path
 from typing import Any
 
-from models.runs.flags import choice, integer, number, path
-from models.runs.privacy import NoiseFlags
+from models.runs.data import ReadFlags
+from models.runs.flags import choice, integer, number, one_of, path
+from models.runs.privacy import DeltaFlag
 from pipeline.accounting.epsilon_text import epsilon_text
 from pipeline.errors import UserError
-from pipeline.pate.aggregators.request import MechanismRequest
+from pipeline.pate.aggregators.request import NOISE_RANGE, MechanismRequest
 from pipeline.pate.vote_files.analysis import analyse_votes, check_analysable, implied_aggregator
-from pipeline.pate.vote_files.reading import VoteFile
+from pipeline.pate.vote_files.reading import LAYOUTS, VoteFile
 from pipeline.storage.files import json_bytes, save_whole
 from tasks.runtime.task import Command
 from tasks.terminal import say_fields
 
 
-class AnalyzeVotes(NoiseFlags, Command):
+class AnalyzeVotes(DeltaFlag, Command):
     """Analyse a vote file from any PATE code. It needs no data set, and spends nothing."""
 
     counts_file = path(None, "The votes, as .npy or CSV")
-    layout = choice("counts", "counts (queries x classes) or predictions (teachers x queries)")
+    layout = one_of(LAYOUTS, "counts", "counts (queries x classes) or predictions (teachers x queries)")
+    encoding = ReadFlags.encoding
     indices_file = path(None, "The rows that were asked, from 0, as .npy or CSV (default: all)")
-    queries = integer(None, "Analyse only the first queries (default: all)")
-    nb_classes = integer(None, "Number of classes (default: from the file)")
-    nb_teachers = integer(None, "Number of teachers, as a check on the file")
+    queries = integer(None, "Analyse only the first queries (default: all)").within(1)
+    nb_classes = integer(None, "Number of classes (default: from the file)").within(2, 1_000_000)
+    nb_teachers = integer(None, "Number of teachers, as a check on the file").within(1)
     aggregator = choice(None, "confident-gnmax, gnmax or lnmax (default: from the parameters given)")
-    threshold = number(None, "Confident-GNMax's threshold")
-    sigma1 = number(None, "Noise of the threshold test")
-    sigma2 = number(None, "Noise of the Gaussian answer")
-    lap_scale = number(None, "Scale of LNMax's noise. The original code's noise_eps is 1 / this")
-    moments = integer(None, "Use the 2017 analysis of LNMax, with this many moments")
+    threshold = number(None, "Confident-GNMax's threshold").within(0)
+    sigma1 = number(None, "Noise of the threshold test").within(*NOISE_RANGE)
+    sigma2 = number(None, "Noise of the Gaussian answer").within(*NOISE_RANGE)
+    lap_scale = number(None, "Scale of LNMax's noise. The original code's noise_eps is 1 / this").within(
+        *NOISE_RANGE
+    )
+    moments = integer(None, "Use the 2017 analysis of LNMax, with this many moments").within(1, 1000)
     out = path(None, "JSON file to write")
 
     def check_flags(self) -> None:
+        super().check_flags()
         source = self._vote_file()
         check_analysable(self._request(), self.moments)
         if self.out and Path(self.out).resolve() in [
@@ -65,15 +70,9 @@ class AnalyzeVotes(NoiseFlags, Command):
     def _vote_file(self) -> VoteFile:
         if self.counts_file is None:
             raise UserError("AnalyzeVotes needs --counts-file: the votes, as .npy or CSV.")
-        return VoteFile(
-            path=Path(self.counts_file),
-            layout=self.layout,
-            nb_classes=self.nb_classes,
-            nb_teachers=self.nb_teachers,
-            indices=Path(self.indices_file) if self.indices_file else None,
-            queries=self.queries,
-        )
+        indices = Path(self.indices_file) if self.indices_file else None
+        return self.filled(VoteFile, path=Path(self.counts_file), indices=indices)
 
     def _request(self) -> MechanismRequest:
         implied = implied_aggregator(lap_scale=self.lap_scale, threshold=self.threshold, sigma1=self.sigma1)
-        return MechanismRequest(aggregator=self.aggregator or implied, **self.noise_parameters())
+        return self.filled(MechanismRequest, aggregator=self.aggregator or implied)

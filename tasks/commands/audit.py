@@ -8,7 +8,7 @@ from models.runs.privacy import MechanismFlags
 from models.teachers.settings import MAX_TEACHERS
 from pipeline.accounting.epsilon_text import allowance_text, epsilon_text
 from pipeline.datasets.settings import MAX_POOL_ROWS
-from pipeline.errors import UserError, check_between
+from pipeline.errors import UserError
 from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators.planning import plan_mechanism
 from pipeline.pate.aggregators.request import Sizes
@@ -22,21 +22,16 @@ from tasks.terminal import progress, say, say_fields
 class AuditPrivacy(MechanismFlags, Command):
     """Attack the mechanism on synthetic votes, and fail if it leaks more than it claims."""
 
-    nb_teachers = integer(250, "Number of teachers")
-    nb_classes = integer(10, "Number of classes")
-    trials = integer(None, "Runs on each neighbour (default: enough to catch half the noise)")
+    nb_teachers = integer(250, "Number of teachers").within(1, MAX_TEACHERS)
+    nb_classes = integer(10, "Number of classes").within(2, 10_000)
+    trials = integer(None, "Runs on each neighbour (default: enough to catch half the noise)").within(
+        100, 10_000_000
+    )
     out = path(None, "JSON file to write")
 
-    def check_flags(self) -> None:
-        super().check_flags()
-        check_between("--nb-teachers", self.nb_teachers, 1, MAX_TEACHERS)
-        check_between("--nb-classes", self.nb_classes, 2, 10_000)
-        check_between("--trials", self.trials, 100, 10_000_000)
-
     def run(self) -> None:
-        pool_rows = (
-            2 if self.aggregator == SoftVotes.name else MAX_POOL_ROWS
-        )  # the pool must not limit the plan
+        # The pool must not limit the plan.
+        pool_rows = 2 if self.aggregator == SoftVotes.name else MAX_POOL_ROWS
         sizes = Sizes(nb_teachers=self.nb_teachers, nb_classes=self.nb_classes, pool_rows=pool_rows)
         mechanism = plan_mechanism(self.request(), sizes)
         progress(f"Attacking {mechanism.title} on synthetic votes")
@@ -45,19 +40,19 @@ class AuditPrivacy(MechanismFlags, Command):
             found = {**dataclasses.asdict(result), "passed": result.passed, "mechanism": mechanism.to_json()}
             save_whole(Path(self.out), json_bytes({"format": 1, **found}))
         opened = result.open_threshold_lower_bound
-        say_fields(
-            f"Audit of {mechanism.title}: {result.trials:,} runs on each of two neighbouring sets of votes",
-            [
-                ("Claimed epsilon", f"{epsilon_text(result.claimed_epsilon)} at delta {self.delta:g}"),
-                (
-                    "Empirical lower bound",
-                    f"{allowance_text(result.epsilon_lower_bound)}, for noise of this kind",
-                ),
-                ("", f"{allowance_text(result.pointwise_lower_bound)}, assuming nothing about the noise"),
-                *([] if opened is None else [("", f"{allowance_text(opened)}, with the threshold removed")]),
-                ("Confidence", f"{result.confidence:.0%}"),
-            ],
+        title = (
+            f"Audit of {mechanism.title}: {result.trials:,} runs on each of two neighbouring sets of votes"
         )
+        fields = [
+            ("Claimed epsilon", f"{epsilon_text(result.claimed_epsilon)} at delta {self.delta:g}"),
+            (
+                "Empirical lower bound",
+                f"{allowance_text(result.epsilon_lower_bound)}, for noise of this kind",
+            ),
+            ("", f"{allowance_text(result.pointwise_lower_bound)}, assuming nothing about the noise"),
+            *([] if opened is None else [("", f"{allowance_text(opened)}, with the threshold removed")]),
+        ]
+        say_fields(title, [*fields, ("Confidence", f"{result.confidence:.0%}")])
         if not result.passed:
             raise UserError(
                 "The audit FAILED: the mechanism leaks more than it claims. Publish nothing made with it."

@@ -13,7 +13,7 @@ from pipeline.reports.comparison import Comparison, result_row
 from pipeline.storage.files import read_json, write_json
 from tasks.data import ExtractFeatures, row_stages
 from tasks.dry_run import Spender
-from tasks.methods import task_for
+from tasks.past_runs import task_for
 from tasks.runtime.stage import Inputs, Stage, contents
 from tasks.runtime.task import Task
 from tasks.terminal import progress, say, say_columns, say_fields

@@ -37,14 +37,8 @@ class WriteVoteFiles(PateTask, Stage):
 
     def key_parts(self, inputs: Inputs) -> Any:
         run = self.inspection(inputs)
-        return [
-            contents(inputs),
-            run.name,
-            run.mechanism.to_json(),
-            run.delta,
-            run.vote,
-            run.answers and run.answers.to_json(),
-        ]
+        answers = run.answers and run.answers.to_json()
+        return [contents(inputs), run.name, run.mechanism.to_json(), run.delta, run.vote, answers]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         run = self.inspection(inputs)
@@ -75,11 +69,11 @@ class InspectVotes(RunChooser):
     rows = items(None, "Pool rows to show, such as 3,10-20 (default: the first ones)")
     contested = switch("Show the rows with the narrowest lead first")
     top_class = text(None, "Show only the rows where this class has the most votes")
-    limit = integer(None, "Most rows to show (default: 20, or all of --rows)")
+    limit = integer(None, "Most rows to show (default: 20, or all of --rows)").within(1)
 
     def check_flags(self) -> None:
         super().check_flags()
-        self._filter()
+        self.filled(RowFilter)
 
     def requires(self) -> WriteVoteFiles:
         return self.clone(WriteVoteFiles, **self.chosen().values())
@@ -90,7 +84,7 @@ class InspectVotes(RunChooser):
     def run(self) -> None:
         files = self.requires()
         run = files.inspection(files.inputs())
-        rows = self._filter().apply(run.votes, run.public.classes)
+        rows = self.filled(RowFilter).apply(run.votes, run.public.classes)
         say_fields(
             f"Votes of {run.votes.nb_teachers:,} teachers on {run.name} (private: do not publish)",
             run.summary(),
@@ -102,9 +96,6 @@ class InspectVotes(RunChooser):
         say_fields(
             None, [(f"{title} (private)", str(files.folder() / name)) for title, name in FILES.items()]
         )
-
-    def _filter(self) -> RowFilter:
-        return RowFilter(rows=self.rows, top_class=self.top_class, contested=self.contested, limit=self.limit)
 
 
 def vote_counts(**flags: Any) -> "pd.DataFrame":

@@ -37,13 +37,15 @@ RISK_VERDICTS = {
 class PlanPATE(MechanismFlags, Command):
     """Forecast a run from stated numbers. It reads no data, and spends nothing."""
 
-    rows = integer(None, "About how many private rows there are, or people if they have several each")
+    rows = integer(None, "About how many private rows there are, or people if they have several each").within(
+        1, 10**12
+    )
     classes = items(None, "The number of classes, or their names")
-    pool_rows = integer(5000, "Unlabelled public rows")
-    nb_teachers = integer(None, "Number of teachers (default: suggested)")
+    pool_rows = integer(5000, "Unlabelled public rows").within(2, MAX_POOL_ROWS)
+    nb_teachers = integer(None, "Number of teachers (default: suggested)").within(1, MAX_TEACHERS)
     prevalence = share(
         None, "How common the event is, such as 0.1 or 10%. The forecast is then of a risk score"
-    )
+    ).within(0.0001, 0.9999)
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -52,11 +54,7 @@ class PlanPATE(MechanismFlags, Command):
                 "PlanPATE needs --rows and --classes (or --prevalence), "
                 "such as --rows 3000 --classes 2 --epsilon 1."
             )
-        check_between("--rows", self.rows, 1, 10**12)
         check_between("--classes", self._nb_classes(), 2, MAX_CLASSES)
-        check_between("--pool-rows", self.pool_rows, 2, MAX_POOL_ROWS)
-        check_between("--nb-teachers", self.nb_teachers, 1, MAX_TEACHERS)
-        check_between("--prevalence", self.prevalence, 0.0001, 0.9999)
         if self._is_about_risks() and self._nb_classes() != 2:
             raise UserError("PlanPATE takes --prevalence, and forecasts soft votes, only for two classes.")
 
@@ -77,11 +75,10 @@ class PlanPATE(MechanismFlags, Command):
         ]
         headers = ("Signal", "AUROC with no privacy", "Expected AUROC", "Brier score")
         constant = prevalence * (1 - prevalence)
-        say_table(
-            f"At a prevalence of {100 * prevalence:.3g}%, where a constant's Brier score is {constant:.4f}",
-            headers,
-            rows,
+        title = (
+            f"At a prevalence of {100 * prevalence:.3g}%, where a constant's Brier score is {constant:.4f}"
         )
+        say_table(title, headers, rows)
         say(f"\n{RISK_VERDICTS[plan.verdict]}")
         if plan.verdict != "yes":
             soft = "" if self.aggregator == SoftVotes.name else "--aggregator soft, "
@@ -115,26 +112,15 @@ class PlanPATE(MechanismFlags, Command):
         )
         epsilon = epsilon_text(worst_case_epsilon([cost], self.delta))
         parameters = [(flag(name), f"{value:g}") for name, value in vars(mechanism).items()]
-        say_fields(
-            f"{mechanism.title} on about {self.rows:,} rows and {self._nb_classes()} classes, "
-            f"at epsilon {epsilon}",
-            [
-                ("--nb-teachers", f"{teachers}, with about {(self.rows or 0) / teachers:,.0f} rows each"),
-                *parameters,
-            ],
-        )
+        data = f"about {self.rows:,} rows and {self._nb_classes()} classes"
+        shards = ("--nb-teachers", f"{teachers}, with about {(self.rows or 0) / teachers:,.0f} rows each")
+        say_fields(f"{mechanism.title} on {data}, at epsilon {epsilon}", [shards, *parameters])
 
     def _show_plan(self, plan: Forecast) -> None:
         self._show_mechanism(plan)
+        cells = ("{teacher_accuracy:.0%}", "{answers:.0f}", "{correct:.0%}", "{noiseless:.0%}")
         rows = [
-            [
-                level,
-                f"{each.teacher_accuracy:.0%}",
-                f"{each.answers:.0f}",
-                f"{each.correct:.0%}",
-                f"{each.noiseless:.0%}",
-            ]
-            for level, each in plan.outcomes.items()
+            [level, *(cell.format(**vars(each)) for cell in cells)] for level, each in plan.outcomes.items()
         ]
         headers = ("Agreement", "Teacher accuracy", "Labels", "Correct", "With no noise")
         say_table("Expected labels for typical rows", headers, rows)

@@ -6,7 +6,7 @@ from models.release.model import edited_files_warning, read_release
 from models.release.predicting import prediction_table
 from models.runs.data import ReadFlags
 from models.runs.flags import DeviceFlags, items, listed, path, share, switch, text
-from pipeline.errors import UserError, check_between
+from pipeline.errors import UserError
 from pipeline.storage.csv_files import csv_bytes
 from pipeline.storage.files import save_whole
 from tasks.runtime.task import Command
@@ -19,7 +19,7 @@ class Predict(ReadFlags, DeviceFlags, Command):
     release = path(None, "A folder from artifacts/release/, or a copy of one")
     data = path(None, "The new rows, in any format that the public ones could have")
     out = path("predictions.csv", "CSV file to write")
-    cutoff = share(None, "Flag the rows whose risk is at least this, such as 0.2")
+    cutoff = share(None, "Flag the rows whose risk is at least this, such as 0.2").within(0, 1)
     positive = text(None, "The class whose risk --cutoff applies to (default: the release's event)")
     keep = items(None, "Columns to copy to the output, such as name,ward")
     trust_code = switch("Allow a student from its author's own file, which runs their code")
@@ -28,7 +28,6 @@ class Predict(ReadFlags, DeviceFlags, Command):
         super().check_flags()
         if self.release is None or self.data is None:
             raise UserError("Predict needs --release (a release folder) and --data (the new rows).")
-        check_between("--cutoff", self.cutoff, 0, 1)
         if self.positive and self.cutoff is None:
             raise UserError("--positive says whose risk --cutoff applies to. Give --cutoff too.")
         out = Path(self.out).resolve()
@@ -42,13 +41,9 @@ class Predict(ReadFlags, DeviceFlags, Command):
         release = read_release(folder, trust_code=self.trust_code, device=self.device)
         if warning := edited_files_warning(folder):
             say(f"Warning: {warning}")
+        data, keep = Path(str(self.data)), list(dict.fromkeys(listed(self.keep)))
         columns, notes = prediction_table(
-            release,
-            Path(str(self.data)),
-            self.read_options(),
-            keep=list(dict.fromkeys(listed(self.keep))),
-            cutoff=self.cutoff,
-            positive=self.positive,
+            release, data, self.read_options(), keep=keep, cutoff=self.cutoff, positive=self.positive
         )
         for note in notes:
             say(note)

@@ -10,8 +10,7 @@ from models.runs.flags import choice, switch
 from models.runs.methods import METHODS, method_named
 from pipeline.storage.disk_space import disposable_folders, folder_bytes, size_text
 from pipeline.storage.run_history import past_runs
-from tasks.methods import task_for
-from tasks.past_runs import COMMANDS, RunChooser, flags_text
+from tasks.past_runs import COMMANDS, RunChooser, flags_text, task_for
 from tasks.runtime.stage import Seen, Stage
 from tasks.terminal import say, say_columns
 
@@ -45,23 +44,13 @@ class Status(AnyRunChooser):
             groups.setdefault(name, []).append(stage.state(seen))
         rows = []
         for name, states in groups.items():
-            counts, folders = (
-                Counter(state for state, _ in states),
-                [folder for _, folder in states if folder],
-            )
-            summary = (
-                states[0][0]
-                if len(states) == 1
-                else ", ".join(f"{n} {state}" for state, n in sorted(counts.items()))
-            )
+            counts = Counter(state for state, _ in states)
+            folders = [folder for _, folder in states if folder]
+            tally = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
+            summary = states[0][0] if len(states) == 1 else tally
             damaged = [folder for state, folder in states if state == "damaged"]
-            place = (
-                damaged[0]
-                if damaged
-                else (folders[0] if len(states) == 1 else folders[0].parent)
-                if folders
-                else ""
-            )
+            whole = [folder if len(states) == 1 else folder.parent for folder in folders]
+            place = next(iter([*damaged, *whole]), "")
             rows.append(
                 [name, summary, size_text(sum(map(folder_bytes, folders))) if folders else "", str(place)]
             )
@@ -79,14 +68,8 @@ class Status(AnyRunChooser):
         for run in runs[:LISTED_RUNS]:
             has_release = run.release is not None and (artifacts / "release" / run.release).is_dir()
             used = datetime.datetime.fromtimestamp(run.time).strftime("%Y-%m-%d %H:%M")
-            rows.append(
-                [
-                    used,
-                    str(run.release) if has_release else "none",
-                    COMMANDS[run.method],
-                    flags_text(run.method, run.flags) or "(defaults)",
-                ]
-            )
+            release, flags = str(run.release) if has_release else "none", flags_text(run.method, run.flags)
+            rows.append([used, release, COMMANDS[run.method], flags or "(defaults)"])
         if rows:
             say_columns(
                 f"Runs in {artifacts} (the latest {len(rows)} of {len(runs)})",

@@ -8,29 +8,22 @@ from models.runs.gradient import DpsgdRun, FederatedRun, GradientRun
 from models.runs.gradient_steps import HISTORY_FILE, PUBLIC_FILES
 from models.runs.steps import HOLDOUT_FILE
 from pipeline.accounting.epsilon_text import epsilon_text
-from pipeline.ledger.overview import total_fields
-from pipeline.reports.statement import METHOD_NAMES
 from pipeline.storage.digests import digest_file
 from pipeline.storage.files import read_json
 from tasks.data import LoadPublicData
 from tasks.dry_run import Spender
 from tasks.gradient.training import (
-    ChargedStage,
     TrainDPSGD,
     TrainFederated,
     TrainingStage,
     TrainPlainFederated,
 )
-from tasks.past_runs import RunStep
+from tasks.past_runs import ReleaseStage
 from tasks.runtime.stage import Inputs, Stage
-from tasks.summary import guarantee_field, quality_fields
-from tasks.terminal import say, say_fields
+from tasks.summary import guarantee_field, say_summary
 
 
-class TrainedRelease(Spender, RunStep, Stage):
-    """The key, which names the folder, covers only what is public."""
-
-    kind = "release"
+class TrainedRelease(Spender, ReleaseStage):
     format_version = 2
     settings: GradientRun
 
@@ -45,21 +38,11 @@ class TrainedRelease(Spender, RunStep, Stage):
         files = [digest_file(inputs["model"].folder / name) for name in names]
         return [inputs["public"].content, files, self.settings.report_key()]
 
-    def folder_for(self, key: str) -> Path:
-        return self.release_folder(key)
-
-    def build(self, inputs: Inputs, folder: Path) -> None:
-        self.steps_on(inputs).publish(folder)
-
     def release_stage(self) -> Stage:
         return self
 
     def last_stages(self) -> list[Stage]:
         return [*self.trainer().upstream().values(), *self.trainer().feature_stages().values(), self]
-
-    def finished(self) -> None:
-        self.remember(self.folder())
-        super().finished()
 
     def found_finished(self) -> None:
         self.remember(self.folder())
@@ -69,40 +52,17 @@ class TrainedRelease(Spender, RunStep, Stage):
     def show(self) -> None:
         run, folder, trainer = self.settings, self.folder(), self.trainer()
         report = read_json(folder / "report.json")
-        fields = [*quality_fields(report, "Model"), guarantee_field(report)]
-        is_newton = report["settings"].get("optimizer") == "newton"
+        is_newton, fields = report["settings"].get("optimizer") == "newton", [guarantee_field(report)]
         if report["epsilon"] is not None:
             older = epsilon_text(report["moments_accountant_epsilon"])
             fields += [] if is_newton else [("Moments accountant", f"{older} (the older, looser figure)")]
             fields += [("Unit of privacy", report["unit"])]
-        if isinstance(trainer, ChargedStage):
+        if run.spends():
             noise = "{steps:,} steps, sample rate {sample_rate:g}, noise multiplier {noise_multiplier:g}"
-            if is_newton:
-                noise = "{steps} full-batch Newton steps"
+            noise = "{steps} full-batch Newton steps" if is_newton else noise
             fields += [("Mechanism", noise.format(**report["mechanism"]))]
-            fields += [
-                *total_fields(trainer.steps_on(trainer.inputs()).charge.ledger, run.delta),
-                ("Release", str(folder)),
-            ]
-        else:
-            fields += [("Model (private)", str(folder))]
-        fields += [("Report", str(folder / "report.html")), *self._private_fields()]
-        say_fields(
-            f"{METHOD_NAMES[report['method']]} on {run.source().name}: {run.learner().name} model",
-            fields,
-        )
-        for note in filter(
-            None,
-            [
-                *report["findings"],
-                report.get("note"),
-                run.source().note,
-                run.former_note(len(report["classes"])),
-            ],
-        ):
-            say(note)
-        if report["pool_rows"] or report["test_rows"]:
-            say("The public pool and the test rows get no protection.")
+        steps = trainer.steps_on(trainer.inputs())
+        say_summary(steps, folder, f"{run.learner().name} model", fields, self._private_fields())
 
     def _private_fields(self) -> list[tuple[str, str]]:
         return []
@@ -135,9 +95,5 @@ class RunFederated(TrainedRelease):
         path = self.trainer().folder() / HISTORY_FILE
         *_, last = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
         accuracy = last["held_out_accuracy"]
-        held_out = (
-            [("Held-out clients", f"{float(accuracy):.1%} accuracy (private: do not publish)")]
-            if accuracy
-            else []
-        )
-        return [*held_out, ("History (private)", str(path))]
+        held_out = accuracy and f"{float(accuracy):.1%} accuracy (private: do not publish)"
+        return [*[("Held-out clients", held_out)] * bool(held_out), ("History (private)", str(path))]

@@ -11,7 +11,7 @@ from tasks.dry_run import Spender
 from tasks.past_runs import RunStep
 from tasks.pate.labels import LabelPublicData
 from tasks.pate.teachers import CountVotes, PateTask
-from tasks.runtime.stage import Inputs, LateStage, Stage
+from tasks.runtime.stage import Inputs, LateStage
 from tasks.terminal import say_fields
 
 ANALYSIS = "analysis.json"
@@ -21,9 +21,7 @@ class AnalyzePrivacy(PateTask, Spender, RunStep, LateStage):
     """Work out what the run cost on these particular votes. The result is private."""
 
     kind = "analysis"
-
-    def upstream(self) -> dict[str, Stage]:
-        return {"labels": self.clone(LabelPublicData), "votes": self.clone(CountVotes)}
+    needs = {"labels": LabelPublicData, "votes": CountVotes}
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         write_json(folder / ANALYSIS, self.steps_on(inputs | self.inputs(row_stages(self))).analysis())
@@ -37,11 +35,8 @@ class AnalyzePrivacy(PateTask, Spender, RunStep, LateStage):
         analysis: dict[str, Any] = read_json(self.folder() / ANALYSIS)
         if analysis["data_dependent_epsilon"] is None:
             return "Data-dependent epsilon", "none: soft votes cost their worst case"
-        caveat = (
-            ""
-            if analysis["votes_match_draw"]
-            else "; approximate, as the retrained teachers vote differently"
-        )
+        is_exact = analysis["votes_match_draw"]
+        caveat = "" if is_exact else "; approximate, as the retrained teachers vote differently"
         if analysis["data_dependent_epsilon"] > (self.steps_on(self.inputs()).labels.epsilon or math.inf):
             caveat += "; a looser bound here than the worst case, which still holds"
         epsilon = epsilon_text(analysis["data_dependent_epsilon"])

@@ -1,6 +1,7 @@
 """RunPATE: the whole job, and its summary."""
 
-from pipeline.ledger.overview import total_fields
+import math
+
 from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.pate.votes import COUNTS_FILE
 from pipeline.storage.files import read_json
@@ -11,8 +12,7 @@ from tasks.pate.labels import LabelPublicData
 from tasks.pate.student import TrainStudent
 from tasks.pate.teachers import CountVotes, PateTask
 from tasks.runtime.stage import Stage, StageTarget
-from tasks.summary import guarantee_field, quality_fields
-from tasks.terminal import say, say_fields
+from tasks.summary import guarantee_field, say_summary
 
 
 class RunPATE(PateTask, Spender, RunStep):
@@ -41,43 +41,23 @@ class RunPATE(PateTask, Spender, RunStep):
 
     def show(self) -> None:
         release, labelling = self.clone(TrainStudent).folder(), self.clone(LabelPublicData)
-        run, report, labels = (
-            self.settings,
-            read_json(release / "report.json"),
-            ReleasedLabels.load(labelling.folder()),
-        )
+        run = self.settings
+        report = read_json(release / "report.json")
+        labels = ReleasedLabels.load(labelling.folder())
         asked, answered = labels.answers.nb_asked, labels.answers.nb_answered
         teachers = f"{run.nb_teachers:,} {run.teacher_settings().learner.name} teachers"
-        say_fields(
-            f"PATE on {run.source().name}: {teachers}, {labels.mechanism.title}",
-            [
-                *quality_fields(report, "Student"),
-                (
-                    "Queries",
-                    f"all {asked:,} pool rows scored"
-                    if run.is_soft
-                    else f"{asked:,} asked, {answered:,} answered",
-                ),
-                guarantee_field(report),
-                *_sanitized(labels),
-                self.clone(AnalyzePrivacy).summary_field(),
-                *total_fields(labelling.steps_on(labelling.inputs()).charge.ledger, run.delta),
-                ("Release", str(release)),
-                ("Report", str(release / "report.html")),
-                ("Vote counts (private)", str(self.clone(CountVotes).folder() / COUNTS_FILE)),
-            ],
+        queries = (
+            f"all {asked:,} pool rows scored" if run.is_soft else f"{asked:,} asked, {answered:,} answered"
         )
-        for finding in report["findings"]:
-            say(finding)
-        target = run.target()
-        if labels.sanitized and target and (labels.epsilon or 0) > target:
-            say(f"The labels left no room, so sanitizing takes this release above epsilon {target:g}.")
-        say("The public pool and the test rows get no protection.")
-        for note in filter(None, [run.source().note, run.former_note(len(report["classes"]))]):
-            say(note)
-
-
-def _sanitized(labels: ReleasedLabels) -> list[tuple[str, str]]:
-    if labels.epsilon is None or not labels.sanitized:
-        return []
-    return [("Sanitized epsilon", f"{labels.sanitized['epsilon']:.2f} (publish only beside the worst case)")]
+        fields, notes = [("Queries", queries), guarantee_field(report)], []
+        if labels.epsilon is not None and labels.sanitized:
+            sanitized = f"{labels.sanitized['epsilon']:.2f} (publish only beside the worst case)"
+            fields.append(("Sanitized epsilon", sanitized))
+            if labels.epsilon > (target := run.target() or math.inf):
+                notes.append(
+                    f"The labels left no room, so sanitizing takes this release above epsilon {target:g}."
+                )
+        fields.append(self.clone(AnalyzePrivacy).summary_field())
+        counts = [("Vote counts (private)", str(self.clone(CountVotes).folder() / COUNTS_FILE))]
+        steps = labelling.steps_on(labelling.inputs())
+        say_summary(steps, release, f"{teachers}, {labels.mechanism.title}", fields, counts, notes)

@@ -6,7 +6,7 @@ from typing import Any
 from models.release.model import save_release
 from tasks.data import pool_stages, row_stages
 from tasks.dry_run import Spender
-from tasks.past_runs import RunStep
+from tasks.past_runs import ReleaseStage, RunStep
 from tasks.pate.labels import LabelPublicData
 from tasks.pate.teachers import PateTask
 from tasks.runtime.stage import Inputs, LateStage, Stage, contents
@@ -32,11 +32,8 @@ class ScoreStudent(StudentStage):
         return super().upstream() | row_stages(self)
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [
-            contents(inputs),
-            self.settings.student_key(),
-            self.steps_on(inputs).charge.paid_entry()["checksum"],
-        ]
+        entry = self.steps_on(inputs).charge.paid_entry()
+        return [contents(inputs), self.settings.student_key(), entry["checksum"]]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         steps = self.steps_on(inputs)
@@ -44,13 +41,9 @@ class ScoreStudent(StudentStage):
         steps.save_holdout(folder)
 
 
-class TrainStudent(Spender, StudentStage):
-    """Train the student on the released labels, and write the release folder.
+class TrainStudent(Spender, ReleaseStage, StudentStage):
+    """Train the student on the released labels, and write the release folder."""
 
-    Every input is public, so the key, which names the folder, is public too.
-    """
-
-    kind = "release"
     format_version = 3
 
     def upstream(self) -> dict[str, Stage]:
@@ -58,13 +51,3 @@ class TrainStudent(Spender, StudentStage):
 
     def key_parts(self, inputs: Inputs) -> Any:
         return [contents(inputs), self.settings.student_key(), self.settings.report_key()]
-
-    def folder_for(self, key: str) -> Path:
-        return self.release_folder(key)
-
-    def build(self, inputs: Inputs, folder: Path) -> None:
-        self.steps_on(inputs).publish(folder)
-
-    def finished(self) -> None:
-        self.remember(self.folder())
-        super().finished()

@@ -32,17 +32,11 @@ class PartitionData(PateTask, RunStep, Stage):
     """Give each private row to one teacher."""
 
     kind = "shards"
-
-    def upstream(self) -> dict[str, Stage]:
-        return {"private": self.clone(LoadPrivateData)}
+    needs = {"private": LoadPrivateData}
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [
-            contents(inputs),
-            self.settings.nb_teachers,
-            self.settings.seed,
-            *filter(None, [self.settings.holdout]),
-        ]
+        run = self.settings
+        return [contents(inputs), run.nb_teachers, run.seed, *filter(None, [run.holdout])]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         steps = self.steps_on(inputs)

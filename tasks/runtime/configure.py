@@ -21,15 +21,11 @@ from luigi.setup_logging import InterfaceLogging
 from tasks.runtime import failures
 from tasks.runtime.cluster import is_central
 
+UNFINISHED = ("missing_data", "already_running", "not_run")
 DEFAULTS = {
     ("core", "log_level"): "WARNING",
-    # Stages lock their own outputs, so a second command can join in instead of being turned away.
-    ("core", "no_lock"): "true",
-    ("retcode", "task_failed"): "1",
-    ("retcode", "missing_data"): "1",
-    ("retcode", "scheduling_error"): "1",
-    ("retcode", "already_running"): "1",
-    ("retcode", "not_run"): "1",
+    ("core", "no_lock"): "true",  # stages lock their own outputs, so a second command can join in
+    **{("retcode", name): "1" for name in ("task_failed", "scheduling_error", *UNFINISHED)},
 }
 LOCAL_SCHEDULER_DEFAULTS = {
     ("core", "local_scheduler"): "true",
@@ -37,12 +33,9 @@ LOCAL_SCHEDULER_DEFAULTS = {
 }
 CENTRAL_SCHEDULER_DEFAULTS = {
     # Other workers' tasks would count as these. cluster.py judges by the final artifact instead.
-    ("retcode", "already_running"): "0",
-    ("retcode", "not_run"): "0",
-    ("retcode", "missing_data"): "0",
+    **{("retcode", name): "0" for name in UNFINISHED},
     ("worker", "keep_alive"): "true",  # to take over from a worker that dies
-    ("worker", "wait_interval"): "0.25",
-    ("worker", "wait_jitter"): "0.25",
+    **{("worker", name): "0.25" for name in ("wait_interval", "wait_jitter")},
     ("core", "rpc_retry_attempts"): "5",
     ("core", "rpc_retry_wait"): "2",
     ("core", "rpc_log_retries"): "false",

@@ -1,7 +1,7 @@
 """The cached stage: a task that builds one artifact, whose key comes from its inputs' content."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -39,10 +39,11 @@ class Stage(SettingsTask):
     """
 
     kind: ClassVar[str]
+    needs: ClassVar[Mapping[str, type["Stage"]]] = {}  # its inputs, by the names that the steps give them
     format_version: ClassVar[int] = 1  # raise it when the same key would now give other content
 
     def upstream(self) -> dict[str, "Stage"]:
-        return {}
+        return {name: self.clone(stage) for name, stage in self.needs.items()}
 
     def key_parts(self, inputs: Inputs) -> Any:
         """All that the content depends on; None while that is not yet known."""

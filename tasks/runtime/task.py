@@ -44,6 +44,10 @@ class Task(Flags, luigi.Task):
         """Luigi sends this to luigid, and by email."""
         return f"{self.task_family} failed. {failures.WITHHELD}"
 
+    @staticmethod
+    def named(family: str) -> Any:
+        return luigi.task_register.Register.get_task_cls(family)
+
     def leaves_output(self) -> bool:
         return True
 
@@ -53,12 +57,9 @@ class Task(Flags, luigi.Task):
     def stated_flags(self) -> dict[str, Any]:
         """Those that were typed, or that differ from the defaults."""
         parser = CmdlineParser.get_instance()
-        return {
-            name: getattr(self, name)
-            for name, parameter in self.get_params()
-            if getattr(self, name) != parameter._default
-            or (parser and getattr(parser.known_args, name, None))
-        }
+        typed = vars(parser.known_args) if parser else {}
+        values = ((name, getattr(self, name), parameter._default) for name, parameter in self.get_params())
+        return {name: value for name, value, default in values if value != default or typed.get(name)}
 
     def started(self) -> None:
         """Called when the task begins to run."""

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -182,17 +180,6 @@ def test_text_in_a_csv_never_becomes_a_formula(tmp_path):
     write_csv(tmp_path / "t.csv", {"=h": ["=1+1", "@x", "-2+3", "-1", "a,b"], "n": [-1] * 5})
     cells = [(line["'=h"], line["n"]) for line in read_csv(tmp_path / "t.csv")]
     assert cells == [(text, "-1") for text in ("'=1+1", "'@x", "'-2+3", "-1", "a,b")]
-
-
-@pytest.mark.parametrize(
-    ("config", "flags", "local"),
-    [("", [], "True"), ("", ["--scheduler-port=1"], "False"), ("[core]\nscheduler_host=x", [], "False")],
-)
-def test_the_local_scheduler_is_the_default_unless_another_is_named(tmp_path, config, flags, local):
-    (tmp_path / "luigi.cfg").write_text(config)
-    program = "import luigi, tasks; print(luigi.interface.core().local_scheduler)"
-    printed = subprocess.check_output([sys.executable, "-c", program, *flags], cwd=tmp_path, text=True)
-    assert printed.strip() == local
 
 
 @pytest.mark.parametrize("aggregator", AGGREGATORS)

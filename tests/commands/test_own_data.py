@@ -211,7 +211,7 @@ def test_unknown_labels_can_be_dropped_and_the_label_and_unit_are_never_features
     with_cell("diagnosis", "Sik")(clinic)
     patients(1000, 300).to_csv("unlabelled.csv", index=False)
     release = clinic.run(drop_unknown_labels=True, ignore="Income", test=None, classes="sick,well")
-    assert PrivateData.stored_counts(clinic.private("rows/*")[0]) == (1199, 600)
+    assert PrivateData.load(clinic.private("rows/*")[0]).counts() == (1199, 600)
     columns = read_json(release / "features.json")["encoding"]["columns"]
     assert [column["name"] for column in columns] == ["age", "crp", "seen", "smoker", "ward"]
     assert read_json(release / "report.json")["accuracy"] is None

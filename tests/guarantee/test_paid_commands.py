@@ -114,12 +114,11 @@ def test_format_1_keys_are_still_found(task, flags, keys, tmp_path, monkeypatch)
     pixels = (np.arange(90 * 64) ** 2 % 251).astype(np.uint8).reshape(90, 8, 8)
     np.savez("private.npz", x=pixels[:60], y=np.arange(60) % 2)
     np.savez("public.npz", x=pixels[60:] // 2)
-    run = getattr(tasks, task)(**flags)
+    run = getattr(tasks, task)(**flags).settings
     monkeypatch.setattr(runs, "was_paid_for", lambda flags: True)
     source = run.source(former_reader=True)
     public = source.load_public()
-    data = run.identity_of(source.load_private(public).digest(), None)
-    assert run.spending_on(data, public, public.pool_digest()).keys() == keys
+    assert list(run.charge(source.load_private(public), public).keys()) == keys
 
 
 @pytest.mark.parametrize("task", ["RunPATE", "RunDPSGD", "RunFederated"])

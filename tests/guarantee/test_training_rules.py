@@ -160,7 +160,7 @@ def a_lost_checkpoint_never_buys_its_steps_again(space):
 
 
 def share_the_rows_ledger(patch):
-    patch.setattr(clients.MadeUpClients, "own_ledger", lambda self, shelf, data: (shelf, data))
+    patch.setattr(clients.MadeUpClients, "own_ledger", lambda self, ledgers, data: (ledgers, data))
 
 
 @rule({share_the_rows_ledger: "a ledger is shared"})

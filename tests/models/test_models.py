@@ -250,7 +250,7 @@ def test_every_built_in_student_predicts_the_same_after_saving(tmp_path, name, p
     )
     with Artifact(tmp_path / "release", "key").building(tmp_path / "scratch") as folder:
         save_release(folder, ReleasedModel(tuple("abcd"), public.featurizer, model))
-    probabilities = read_release(tmp_path / "release", trust_code=False, device="cpu").predict_proba(x)
+    probabilities = read_release(tmp_path / "release", trust_code=False, device="cpu").probabilities(x)
     np.testing.assert_allclose(probabilities, model.probabilities(rows), atol=1e-4)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
     assert probabilities[:, 2].max() <= (1e-3 if name == "cnn" else 0)

@@ -41,10 +41,10 @@ def module(name):
 def setup_of(task, name, **flags):
     flags = {"model": module(name), "learning_rate": 1, "clip": CLIP, "sample_rate": 1, **flags}
     if task == "RunDPSGD":
-        settings = tasks.RunDPSGD(optimizer="sgd", expected_units=1, **flags).descent()
+        settings = tasks.RunDPSGD(optimizer="sgd", expected_units=1, **flags).settings.descent()
     else:
         flags = {"clients": 100, "held_out_share": 0, "row_cap": 1, "evaluate_every": 1, **flags}
-        settings = dataclasses.replace(tasks.RunFederated(**flags).descent(), made_up=None)
+        settings = dataclasses.replace(tasks.RunFederated(**flags).settings.descent(), made_up=None)
     return Setup(settings, PUBLIC, PublicFeatures.of("none", ENCODING, NOTHING, NOTHING).featurizer, "id")
 
 

@@ -148,10 +148,10 @@ def test_two_commands_racing_for_the_last_of_a_budget_cannot_both_win(space):
     assert len(space.entries()) == len(space.releases()) == 1
 
 
-def spend(shelf, key, start):
+def spend(ledgers, key, start):
     start.wait()
     try:
-        with shelf.locked(DataIdentity(digest="1", name="d"), print) as ledger:
+        with ledgers.locked(DataIdentity(digest="1", name="d"), print) as ledger:
             if not ledger.has_budget(Budget.of(1, 1e-5)):
                 ledger.set_budget(Budget.of(1, 1e-5))
             ledger.commit([key], GaussianCost(0.14), insecure=False, content={})
@@ -160,16 +160,16 @@ def spend(shelf, key, start):
 
 
 def test_many_processes_at_once_get_exactly_what_fits(tmp_path):
-    context, shelf = multiprocessing.get_context("fork"), LedgerFolder(folder=tmp_path)
+    context, ledgers = multiprocessing.get_context("fork"), LedgerFolder(folder=tmp_path)
     start = context.Barrier(12)
-    racers = [context.Process(target=spend, args=(shelf, str(key), start)) for key in range(12)]
+    racers = [context.Process(target=spend, args=(ledgers, str(key), start)) for key in range(12)]
     for racer in racers:
         racer.start()
     for racer in racers:
         racer.join(60)
     assert {racer.exitcode for racer in racers} == {0}
     # The filter holds mu = 0.247, and (0.247 / 0.14)^2 = 3.1.
-    assert len(shelf.ledgers()[0].entries()) == 3
+    assert len(ledgers.ledgers()[0].entries()) == 3
 
 
 @pytest.mark.parametrize("task", ["RunPATE", "ShowLedger"])

@@ -17,44 +17,44 @@ from pipeline.storage.files import write_durably
 DATA = DataIdentity(digest="1", name="patients")
 
 
-def charge(shelf, key, data=DATA, mu=0.3, announce=lambda message: None):
-    with shelf.locked(data, announce) as ledger:
+def charge(ledgers, key, data=DATA, mu=0.3, announce=lambda message: None):
+    with ledgers.locked(data, announce) as ledger:
         ledger.commit([key], GaussianCost(mu), insecure=False, content={})
         return ledger
 
 
 @pytest.fixture
-def shelf(tmp_path):
+def ledgers(tmp_path):
     return LedgerFolder(folder=tmp_path / "ledgers")
 
 
-def test_entries_compose(shelf):
-    charge(shelf, "a", mu=0.3)
-    ledger = charge(shelf, "b", mu=0.4)
+def test_entries_compose(ledgers):
+    charge(ledgers, "a", mu=0.3)
+    ledger = charge(ledgers, "b", mu=0.4)
     assert ledger.total_epsilon(1e-5) == pytest.approx(get_epsilon_gaussian(1 / 0.5, 1e-5))
 
 
-def test_a_new_ledger_is_private_and_announced_once(shelf):
+def test_a_new_ledger_is_private_and_announced_once(ledgers):
     said = []
     for key in "ab":
-        ledger = charge(shelf, key, announce=said.append)
+        ledger = charge(ledgers, key, announce=said.append)
     assert said == [f"Opened a new ledger: {ledger.folder}"]
     assert stat.S_IMODE(ledger.folder.stat().st_mode) == 0o700
 
 
-def test_edited_renamed_and_then_edited_again_data_share_one_ledger(shelf):
+def test_edited_renamed_and_then_edited_again_data_share_one_ledger(ledgers):
     history = [("1", "patients"), ("2", "Patients"), ("2", "copy"), ("3", "copy")]
     for number, (digest, name) in enumerate(history):
-        ledger = charge(shelf, str(number), DataIdentity(digest=digest, name=name))
+        ledger = charge(ledgers, str(number), DataIdentity(digest=digest, name=name))
     assert len(ledger.entries()) == 4
-    assert charge(shelf, "other", DataIdentity(digest="9", name="other")) != ledger
+    assert charge(ledgers, "other", DataIdentity(digest="9", name="other")) != ledger
 
 
-def test_data_in_two_named_ledgers_must_be_told_which(shelf):
+def test_data_in_two_named_ledgers_must_be_told_which(ledgers):
     for name in ("one", "two"):
-        charge(LedgerFolder(folder=shelf.folder, name=name), "a")
+        charge(LedgerFolder(folder=ledgers.folder, name=name), "a")
     with pytest.raises(UserError, match="one, two"):
-        shelf.ledger_for(DATA)
+        ledgers.ledger_for(DATA)
 
 
 @pytest.mark.parametrize("name", ["../up", "a/b", ".hidden", " ", "x" * 101])
@@ -74,27 +74,27 @@ def test_a_name_cannot_leave_the_shelf(tmp_path, name):
         lambda path: path.write_text(path.read_text().replace('"format": ', '"format": -')),
     ],
 )
-def test_any_damage_is_an_error_and_never_an_empty_ledger(shelf, name, damage):
-    charge(shelf, "a")
-    damage(charge(shelf, "b").folder / name)
+def test_any_damage_is_an_error_and_never_an_empty_ledger(ledgers, name, damage):
+    charge(ledgers, "a")
+    damage(charge(ledgers, "b").folder / name)
     with pytest.raises(DamagedLedger, match=name):
-        charge(shelf, "c")
+        charge(ledgers, "c")
 
 
-def test_an_emptied_folder_is_damage(shelf):
-    for path in charge(shelf, "a").folder.iterdir():
+def test_an_emptied_folder_is_damage(ledgers):
+    for path in charge(ledgers, "a").folder.iterdir():
         path.unlink()
     with pytest.raises(DamagedLedger):
-        charge(shelf, "b")
+        charge(ledgers, "b")
 
 
-def test_a_record_from_a_newer_version_is_not_guessed_at(shelf):
-    path = charge(shelf, "a").folder / "000002.json"
+def test_a_record_from_a_newer_version_is_not_guessed_at(ledgers):
+    path = charge(ledgers, "a").folder / "000002.json"
     record = {**json.loads(path.read_text()), "format": 99}
     del record["checksum"]
     path.write_text(json.dumps({**record, "checksum": digest_json(record)}))
     with pytest.raises(UserError, match="newer"):
-        charge(shelf, "b")
+        charge(ledgers, "b")
 
 
 def test_a_record_is_written_once(tmp_path):
@@ -104,11 +104,13 @@ def test_a_record_is_written_once(tmp_path):
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"first"]
 
 
-def test_the_keys_of_stored_entries_never_change(shelf):
+def test_the_keys_of_stored_entries_never_change(ledgers):
     """If this fails, users' reruns would draw and be charged again."""
     settings = {"nb_teachers": 250, "draw": 0}
-    drawing = LabelDraw(
-        shelf=shelf,
+    draw = LabelDraw(
+        ledgers=ledgers,
+        method="pate",
+        delta=1e-5,
         data=DATA,
         pool_digest="2",
         settings=settings,
@@ -118,11 +120,13 @@ def test_the_keys_of_stored_entries_never_change(shelf):
     common = {"data": "1", "pool": "2", "settings": settings}
     request = {"aggregator": "gnmax", "epsilon": 1.0, "delta": 1e-5, "queries": 100}
     mechanism = {"aggregator": "gnmax", "sigma2": 52.7591, "queries": 100, "max_answers": 100}
-    assert drawing._request_key() == digest_json({**common, "request": request})
-    assert drawing._mechanism_key() == digest_json({**common, "mechanism": mechanism})
+    assert list(draw.keys()) == [
+        digest_json(common | {"request": request}),
+        digest_json(common | {"mechanism": mechanism}),
+    ]
 
 
-def test_settings_with_numbered_keys_read_back_intact(shelf):
-    with shelf.locked(DATA, print) as ledger:
+def test_settings_with_numbered_keys_read_back_intact(ledgers):
+    with ledgers.locked(DATA, print) as ledger:
         ledger.commit(["a"], GaussianCost(1), insecure=False, content={"class_weight": {2: 1, 10: 5}})
     assert ledger.find("a")["class_weight"] == {"2": 1, "10": 5}

@@ -34,11 +34,8 @@ def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
             return _outliers(pool, unasked, answers.rows, size)
         ranked = np.sort(interim_probabilities(pool, answers)[unasked], axis=1)
         shortlist = unasked[np.argsort(ranked[:, -1] - ranked[:, -2], kind="stable")[:listed]]
-        return shortlist[
-            diverse.ClusterSelector.of(points[shortlist], pool.features[shortlist], size, pool.seed)(
-                Answers()
-            )
-        ]
+        unlike = diverse.ClusterSelector.of(points[shortlist], pool.features[shortlist], size, pool.seed)
+        return shortlist[unlike(Answers())]
 
     return next_rows
 

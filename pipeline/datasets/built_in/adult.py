@@ -14,17 +14,8 @@ from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.options import ReadOptions, Roles
 
 HEADER = (
-    *(
-        "age",
-        "workclass",
-        "fnlwgt",
-        "education",
-        "education-num",
-        "marital-status",
-        "occupation",
-        "relationship",
-    ),
-    *("race", "sex", "capital-gain", "capital-loss", "hours-per-week", "native-country", "income"),
+    "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,"
+    "race,sex,capital-gain,capital-loss,hours-per-week,native-country,income"
 )
 ROLES = Roles(label="income")
 SHA256 = {
@@ -73,7 +64,7 @@ def _table(path: Path, first_rows: int | None = None) -> Input:
     from pipeline.reading.table import TableInput
 
     def rows() -> Iterator[Row]:
-        yield 0, list(HEADER)
+        yield 0, HEADER.split(",")
         # adult.test opens with a comment, and ends each label with a full stop.
         lines = (
             row

@@ -116,11 +116,8 @@ class Official(Source):
 
     def public_fingerprint(self) -> Any:
         parts = [[digest_file(path) for path in self.paths(self.public_files)], self._pool_rows, self.classes]
-        return (
-            parts
-            if self.settings.split == "paper"
-            else [*parts, self.settings.split, self.private_fingerprint()]
-        )
+        split = self.settings.split
+        return parts if split == "paper" else [*parts, split, self.private_fingerprint()]
 
     def paths(self, names: tuple[str, ...]) -> list[Path]:
         files = self._files()

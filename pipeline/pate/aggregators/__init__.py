@@ -11,14 +11,7 @@ from pipeline.pate.aggregators.lnmax import LNMax
 from pipeline.pate.aggregators.soft import SoftVotes
 
 AGGREGATORS: dict[str, type[Aggregator]] = {
-    mechanism.name: mechanism
-    for mechanism in (
-        ConfidentGNMax,
-        GNMax,
-        LNMax,
-        InteractiveGNMax,
-        SoftVotes,
-    )
+    each.name: each for each in (ConfidentGNMax, GNMax, LNMax, InteractiveGNMax, SoftVotes)
 }
 
 

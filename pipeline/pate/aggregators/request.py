@@ -5,8 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.errors import UserError, check_between
-from pipeline.messages import flag
+from pipeline.errors import UserError
 
 DEFAULT_EPSILON = 1.0
 DEFAULT_DELTA = 1e-5
@@ -16,11 +15,6 @@ EPSILON_RANGE = (0.001, 1_000_000)
 NOISE_RANGE = (1e-6, 1e9)
 MAX_DEFAULT_ANSWERS = 1000
 MAX_DIRECTIONS = 1000
-
-
-def check_delta(delta: float) -> None:
-    if not MIN_DELTA <= delta < 1:
-        raise UserError(f"--delta must be at least {MIN_DELTA} and less than 1, not {delta}. Try 1e-5.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,15 +35,6 @@ class MechanismRequest:
     directions: int | None = None
 
     def __post_init__(self) -> None:
-        check_between("--epsilon", self.epsilon, *EPSILON_RANGE)
-        check_delta(self.delta)
-        check_between("--threshold", self.threshold, 0)
-        for name in ("sigma1", "sigma2", "lap_scale"):
-            check_between(flag(name), getattr(self, name), *NOISE_RANGE)
-        check_between("--confidence", self.confidence, 0, 1)
-        check_between("--directions", self.directions, 1, MAX_DIRECTIONS)
-        for name in ("queries", "max_answers", "rounds"):
-            check_between(flag(name), getattr(self, name), 1)
         if self.queries and self.max_answers and self.max_answers > self.queries:
             raise UserError(
                 f"--max-answers {self.max_answers} is more than --queries {self.queries}. Lower it."

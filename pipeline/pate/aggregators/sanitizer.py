@@ -69,12 +69,9 @@ class Sanitizer:
         mechanism, nb_teachers = self.mechanism, votes.nb_teachers
         totals = gnmax_sensitivities(self.curve, votes.counts, answered.astype(np.float64), nb_teachers)
         if isinstance(mechanism, ConfidentGNMax):
+            tested, threshold, order = mechanism.tested_counts(votes), mechanism.threshold, self.curve.order
             totals += threshold_sensitivities(
-                mechanism.tested_counts(votes),
-                nb_teachers,
-                threshold=mechanism.threshold,
-                sigma=mechanism.sigma1,
-                order=self.curve.order,
+                tested, nb_teachers, threshold=threshold, sigma=mechanism.sigma1, order=order
             )
         return smooth(totals, self.cost.beta)
 

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.data_dependent import laplace_worst_case_rdp
 from pipeline.accounting.renyi import ORDERS, classic_epsilon
-from pipeline.errors import UserError, check_between
+from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.pate.aggregators import AGGREGATORS
 from pipeline.pate.aggregators.base import Mechanism
@@ -39,7 +39,6 @@ def check_analysable(request: MechanismRequest, moments: int | None) -> None:
             f"{aggregator.title} needs {' and '.join(missing)}.\nGive --threshold, --sigma1 and --sigma2 for "
             "Confident-GNMax, --sigma2 alone for GNMax, or --lap-scale for LNMax."
         )
-    check_between("--moments", moments, 1, 1000)
     if moments and aggregator is not LNMax:
         raise UserError("--moments is the 2017 analysis of LNMax. Give --lap-scale, or leave it out.")
 

@@ -1,6 +1,5 @@
 """A table of numbers from a .npy file, or from text as NumPy, pandas, R or a spreadsheet saves it."""
 
-import csv
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.errors import UserError
+from pipeline.reading.options import ReadOptions, fold_name
 
 MAX_BYTES = {"npy": 2_000_000_000, "text": 200_000_000}
-SEPARATORS = ("\t", ";", "|", ",")  # on a tie the earlier wins, so a decimal comma splits nothing
-SAMPLE_LINES = 200
 NUMBER = re.compile(r"[+-]?((\d+(\.\d*|,\d+)?|\.\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 NAME = re.compile(r"(# ?)?(?!(na|null|none)$)[^\W\d]+( [^\W\d]+)*", re.IGNORECASE)
 THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -26,28 +24,23 @@ class Grid:
     lines: list[int] | None = None  # where each row stands in a text file
 
     def place(self, row: int) -> str:
-        return (
-            f"row {row} (from 0) of {self.path}"
-            if self.lines is None
-            else f"line {self.lines[row]} of {self.path}"
-        )
+        position = f"row {row} (from 0)" if self.lines is None else f"line {self.lines[row]}"
+        return f"{position} of {self.path}"
 
     def without_first_row(self) -> "Grid":
         return Grid(self.path, self.values[1:], self.lines and self.lines[1:])
 
 
-def read_grid(path: Path) -> Grid:
+def read_grid(path: Path, encoding: str | None) -> Grid:
     kind = "npy" if path.suffix.lower() == ".npy" else "text"
     try:
         if path.stat().st_size > MAX_BYTES[kind]:
             raise UserError(
                 f"{path} is over the limit of {MAX_BYTES[kind] // 10**6:,} MB. Keep only the rows asked."
             )
-        grid = _read_npy(path) if kind == "npy" else _read_text(path)
+        grid = _read_npy(path) if kind == "npy" else _read_text(path, ReadOptions(encoding=encoding))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as a UTF-8 CSV file, or as .npy.") from error
     if grid.values.size == 0:
         raise UserError(f"{path} holds no numbers. Give a table of them, as .npy or CSV.")
     return grid
@@ -67,12 +60,11 @@ def _read_npy(path: Path) -> Grid:
     return Grid(path, np.asarray(values))
 
 
-def _read_text(path: Path) -> Grid:
-    text = path.read_text(encoding="utf-8-sig")
-    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip(' \t;|,"\xa0`')}
-    separator = _separator(list(lines.values())[-SAMPLE_LINES:])
-    rows = {number: _cells(line, separator) for number, line in lines.items()}
+def _read_text(path: Path, options: ReadOptions) -> Grid:
+    from pipeline.reading.sheets import SEPARATORS, delimited_rows, separator_of
 
+    lines = delimited_rows(path, options, separator_of(path, options, (*SEPARATORS, " ")))
+    rows = {number: cells for number, written in lines if (cells := _trimmed(written))}
     # The table starts at the first line that is numbers, apart from a name in front. Before it come titles.
     width = _usual_width(list(rows.values()))
     start = next((number for number, cells in rows.items() if _is_data(cells, width)), None)
@@ -99,24 +91,11 @@ def _read_text(path: Path) -> Grid:
     return Grid(path, values, list(body))
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    reader = csv.reader(
-        [line.strip() if separator == " " else line], delimiter=separator, skipinitialspace=True
-    )
-    cells = [cell.strip() for cell in next(reader)]
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def _separator(lines: list[str]) -> str:
-    def numbers_found(separator: str) -> tuple[int, int]:
-        found = [sum(bool(NUMBER.fullmatch(cell)) for cell in _cells(line, separator)) for line in lines]
-        return sum(count > 1 for count in found), sum(count > 0 for count in found)
-
-    best = max(SEPARATORS, key=numbers_found)
-    # Titles have spaces too, so spaces separate only where they find numbers on most lines.
-    return " " if numbers_found(" ")[0] > max(numbers_found(best)[0], numbers_found(best)[1] / 2) else best
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -127,7 +106,7 @@ def _usual_width(rows: list[list[str]]) -> int:
 def _is_data(cells: list[str], width: int) -> bool:
     """A damaged first row still counts, so that it is reported instead of being skipped as a title."""
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-    is_header = bool(cells) and _folded(cells[0]) in ROW_NAME_HEADERS and _counts_up(cells[1:])
+    is_header = bool(cells) and fold_name(cells[0].lstrip("# ")) in ROW_NAME_HEADERS and _counts_up(cells[1:])
     return not is_header and (numbers > 1 or (numbers == 1 and width <= 2 and len(cells) == width))
 
 
@@ -137,7 +116,7 @@ def _counts_up(cells: list[str]) -> bool:
 
 def _value_columns(header: list[str], body: list[list[str]], width: int) -> list[int]:
     """All but the columns that name the rows or hold only text."""
-    names = [_folded(cell) for cell in header] if len(header) == width else None
+    names = [fold_name(cell.lstrip("# ")) for cell in header] if len(header) == width else None
     if names and any(name.startswith("votes_") for name in names):  # as InspectVotes writes them
         return [column for column, name in enumerate(names) if name.startswith("votes_")]
     first = 1 if width > 1 and names and names[0] in ROW_NAME_HEADERS else 0
@@ -147,10 +126,6 @@ def _value_columns(header: list[str], body: list[list[str]], width: int) -> list
         for column in range(first, width)
         if len(whole) < 2 or any(not cells[column] or NUMBER.fullmatch(cells[column]) for cells in whole)
     ]
-
-
-def _folded(header: str) -> str:
-    return header.lstrip("# ").casefold().replace(" ", "_")
 
 
 def _number(cell: str, place: str) -> float:

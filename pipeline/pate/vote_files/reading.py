@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.errors import UserError, check_between, check_choice
+from pipeline.errors import UserError
 from pipeline.pate.vote_files.grid import Grid, read_grid
 from pipeline.pate.votes import VoteCounts, tally
 
@@ -22,15 +22,11 @@ class VoteFile:
     nb_teachers: int | None = None
     indices: Path | None = None
     queries: int | None = None
-
-    def __post_init__(self) -> None:
-        check_choice("--layout", self.layout, LAYOUTS)
-        check_between("--nb-classes", self.nb_classes, 2, 1_000_000)
-        check_between("--nb-teachers", self.nb_teachers, 1)
+    encoding: str | None = None
 
     def read(self) -> VoteCounts:
         """The votes on the queries that were asked."""
-        grid = read_grid(self.path)
+        grid = read_grid(self.path, self.encoding)
         if grid.values.ndim != 2:
             raise UserError(
                 f"{self.path} has shape {grid.values.shape}. Give a table of {LAYOUTS[self.layout]}."
@@ -47,7 +43,7 @@ class VoteFile:
                     "Check the flag, and whether the table is transposed."
                 )
         if self.indices:
-            votes = votes[_read_indices(self.indices, len(votes))]
+            votes = votes[_read_indices(read_grid(self.indices, self.encoding), len(votes))]
         if self.queries and self.queries > len(votes):
             source = self.indices or self.path
             raise UserError(f"--queries is {self.queries:,}, but {source} has only {len(votes):,}. Lower it.")
@@ -134,9 +130,9 @@ def _tallied(grid: Grid, nb_classes: int | None) -> VoteCounts:
     return tally(ballots, ballots.shape[1], nb_classes)
 
 
-def _read_indices(path: Path, nb_rows: int) -> np.ndarray:
+def _read_indices(grid: Grid, nb_rows: int) -> np.ndarray:
     """A row that is listed twice was asked twice, and is charged twice."""
-    grid = read_grid(path)
+    path = grid.path
     if grid.values.dtype == bool and grid.values.shape == (nb_rows,) and grid.values.any():
         return np.flatnonzero(grid.values)
     if grid.values.dtype == bool or grid.values.squeeze().ndim > 1 or grid.values.ndim == 0:

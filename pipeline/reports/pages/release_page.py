@@ -16,13 +16,9 @@ LISTED_MISTAKES = 15
 def release_page(report: dict[str, Any], assessment: Assessment, curves: Sequence[Curve]) -> str:
     classes, sizes = report["classes"], assessment.sizes
     confusion = np.empty((0, 0)) if assessment.confusion is None else assessment.confusion
+    shares = confusion / np.maximum(sizes[: len(confusion), None], 1)
     cells = [
-        {
-            "row": row,
-            "column": column,
-            "count": confusion[row, column],
-            "share": confusion[row, column] / sizes[row],
-        }
+        {"row": row, "column": column, "count": confusion[row, column], "share": shares[row, column]}
         for row, column in np.argwhere(confusion).tolist()
     ]
     mistakes = sorted(

@@ -36,12 +36,8 @@ def _card(curve: Curve, reach: float) -> dict[str, Any]:
         # The last two are nearly always equal, and say little.
         listed = np.argsort(-np.abs(points[: max(1, len(points) - 2)]), kind="stable")[:MAX_BARS]
         bars = [
-            {
-                "name": column.text(values[index]),
-                "points": points[index],
-                "length": min(1, abs(points[index]) / reach),
-            }
-            for index in sorted(listed, key=lambda index: -points[index])
+            {"name": column.text(values[at]), "points": points[at], "length": min(1, abs(points[at]) / reach)}
+            for at in sorted(listed, key=lambda index: -points[index])
         ]
         return {"name": column.name, "bars": bars, "more": max(0, len(points) - 2 - MAX_BARS)}
     across = WIDTH * (values[:-1] - values[0]) / (values[-2] - values[0])

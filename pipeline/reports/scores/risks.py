@@ -20,16 +20,7 @@ NO_RISKS = {
 def risk_keys(risks: np.ndarray, events: np.ndarray, groupings: Sequence[Grouping]) -> dict[str, Any]:
     cutoffs = [each for each in CUTOFFS if each in (0.1, 0.2, 0.5) or 0.002 <= np.mean(risks >= each) <= 0.98]
     groups = [
-        {
-            "column": grouping.column,
-            "value": name,
-            "rows": int(rows.sum()),
-            **keyed(
-                auroc=auroc(risks[rows], events[rows]) if len(set(events[rows])) == 2 else None,
-                brier=mean((risks[rows] - events[rows]) ** 2),
-            ),
-            **_rates(risks[rows], events[rows], cutoffs),
-        }
+        {"column": grouping.column, "value": name, **_group_keys(risks[rows], events[rows], cutoffs)}
         for grouping in groupings
         for index, name in enumerate(grouping.names)
         if (rows := grouping.members == index).any()
@@ -64,14 +55,18 @@ def _calibration(risks: np.ndarray, events: np.ndarray) -> list[dict[str, Any]]:
     count = int(np.clip(len(risks) // 30, 2, CALIBRATION_BINS))
     bins = np.searchsorted(np.quantile(risks, np.arange(1, count) / count), risks)
     return [
-        {
-            "rows": int(rows.sum()),
-            "predicted": float(risks[rows].mean()),
-            **keyed(observed=_share(events[rows])),
-        }
+        {"rows": int(rows.sum()), "predicted": float(risks[rows].mean())}
+        | keyed(observed=_share(events[rows]))
         for rows in (bins == index for index in np.unique(bins))
     ]
 
 
 def _share(marks: np.ndarray) -> tuple[float, float, float] | None:
     return proportion(int(marks.sum()), len(marks)) if len(marks) else None
+
+
+def _group_keys(risks: np.ndarray, events: np.ndarray, cutoffs: Any) -> dict[str, Any]:
+    scores = keyed(
+        auroc=auroc(risks, events) if len(set(events)) == 2 else None, brier=mean((risks - events) ** 2)
+    )
+    return {"rows": len(risks), **scores, **_rates(risks, events, cutoffs)}

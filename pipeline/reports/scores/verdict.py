@@ -18,18 +18,12 @@ def verdict(scores: dict[str, Any], commonest: str, noun: str) -> dict[str, Any]
         return {"judged_by": None, "beats_baseline": None, "findings": []}
     if is_risk_score(scores):
         failings = _risk_failings(scores, noun)
-        return {
-            "judged_by": "auroc",
-            "beats_baseline": not failings,
-            "findings": failings + _drift(scores, noun),
-        }
+        findings = failings + _drift(scores, noun)
+        return {"judged_by": "auroc", "beats_baseline": not failings, "findings": findings}
     beats = scores["accuracy_interval"][0] > scores["majority_baseline"]
     findings = [] if beats else [_no_better(scores, commonest, noun)]
-    return {
-        "judged_by": "accuracy",
-        "beats_baseline": beats,
-        "findings": findings + _missed_classes(scores, noun) + _drift(scores, noun),
-    }
+    findings += _missed_classes(scores, noun) + _drift(scores, noun)
+    return {"judged_by": "accuracy", "beats_baseline": beats, "findings": findings}
 
 
 def _risk_failings(scores: dict[str, Any], noun: str) -> list[str]:
