@@ -1,5 +1,18 @@
-"""Features, teachers and students."""
+"""Private learning from Python: the scikit-learn estimators, and load_release."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from models.release.predictor import Release, load_release
 
-__all__ = ["Release", "load_release"]
+if TYPE_CHECKING:
+    from models.estimators import DPSGDClassifier, PATEClassifier
+
+__all__ = ["DPSGDClassifier", "PATEClassifier", "Release", "load_release"]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators import scikit-learn, which takes a second that most commands can save."""
+    if name not in __all__:
+        raise AttributeError(f"module 'models' has no attribute {name!r}")
+    return getattr(importlib.import_module("models.estimators"), name)

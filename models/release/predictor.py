@@ -1,39 +1,144 @@
-"""load_release: a released model as a Python object."""
+"""load_release: a released model as a Python object, which scikit-learn takes for a fitted classifier."""
 
 import os
+import tempfile
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from models.release.model import ReleasedModel, edited_files_warning, read_release
-from pipeline.reading.options import ReadOptions
+from models.features import Featurizer
+from models.release.model import edited_files_warning, read_release
+from pipeline.errors import UserError
+from pipeline.reading.options import ReadOptions, fold_value
+from pipeline.storage.artifacts import MANIFEST
+from pipeline.storage.files import read_json
 
 
-@dataclass(frozen=True, eq=False)
 class Release:
-    _model: ReleasedModel
+    """It is already fitted, so `fit` and `clone` leave it as it is. A pickle holds the release's files."""
+
+    _estimator_type = "classifier"  # for scikit-learn 1.5
+
+    def __init__(self, folder: Path, trust_code: bool, device: str, labels: Sequence[Any] | None) -> None:
+        self._model = read_release(folder, trust_code=trust_code, device=device)
+        self._options = trust_code, device, labels
+        listed = {MANIFEST, *read_json(folder / MANIFEST)["files"]}
+        self._files = {path.name: path.read_bytes() for path in folder.iterdir() if path.name in listed}
+        names = [fold_value(name) for name in self._model.classes]
+        self._labels = np.array(self._model.classes) if labels is None else np.unique(labels)
+        stated = [fold_value(str(label)) for label in self._labels]
+        if sorted(stated) != sorted(names):
+            raise UserError(f"classes must be this model's: {', '.join(self._model.classes)}.")
+        self._order = [names.index(name) for name in stated]
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._model.classes
+        return tuple(self._model.classes[index] for index in self._order)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        if not np.array_equal(self._labels, np.sort(self._labels)):
+            warnings.warn(
+                "scikit-learn's scorers expect the classes in sorted order, and these are not. "
+                "Give load_release the labels of your y, as classes=[...].",
+                stacklevel=2,
+            )
+        return self._labels
 
     def predict(self, data: Any, **read_options: Any) -> np.ndarray:
-        """The class name for each row of a path, DataFrame or array like the public data."""
-        return np.array(self.classes)[self.predict_proba(data, **read_options).argmax(axis=1)]
+        """The class of each row of a path, DataFrame or array like the public data."""
+        return self._labels[self.predict_proba(data, **read_options).argmax(axis=1)]
 
     def predict_proba(self, data: Any, **read_options: Any) -> np.ndarray:
         """Rows x classes, in the order of `classes`."""
-        return self._model.probabilities(self._model.read(data, ReadOptions(**read_options)).x)
+        model, is_frame = self._model, hasattr(data, "columns")
+        if is_frame and model.featurizer.encoding.kind == "vectors":
+            data = np.asarray(data, dtype=np.float64)
+        x = model.read(data, ReadOptions(**read_options)).x
+        if is_frame:
+            _restore_none(x, model.featurizer)
+        return model.probabilities(x)[:, self._order]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. Labels are compared as they are in files, so 1 is the class "1"."""
+        predicted, true = (
+            [fold_value(str(each)) for each in np.ravel(side)] for side in (self.predict(X), y)
+        )
+        if unknown := set(true) - set(map(fold_value, self.classes)):
+            raise UserError(
+                f"The label {min(unknown)!r} is not among the classes ({', '.join(self.classes)})."
+            )
+        return float(
+            np.average([a == b for a, b in zip(predicted, true, strict=True)], weights=sample_weight)
+        )
+
+    def fit(self, X: Any = None, y: Any = None, **unused: Any) -> Self:
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {}
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
+
+        return Tags(
+            estimator_type="classifier",
+            target_tags=TargetTags(required=False),
+            classifier_tags=ClassifierTags(),
+            input_tags=InputTags(allow_nan=True),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unpacked, (self._files, *self._options)
+
+    def __repr__(self) -> str:
+        return f"Release(classes={self.classes})"
 
 
 def load_release(
-    folder: str | os.PathLike[str], *, trust_code: bool = False, device: str = "auto"
+    folder: str | os.PathLike[str],
+    *,
+    trust_code: bool = False,
+    device: str = "auto",
+    classes: Sequence[Any] | None = None,
 ) -> Release:
-    """Load the student from a release folder. Nothing in the folder is run unless `trust_code` is set."""
-    model = read_release(Path(folder), trust_code=trust_code, device=device)
+    """Load the student from a release folder. Nothing in the folder is run unless `trust_code` is set.
+
+    Given `classes`, such as [0, 1], it predicts those values in place of the classes' names, and sorts them.
+    """
+    release = Release(Path(folder), trust_code, device, classes)
     if warning := edited_files_warning(Path(folder)):
         warnings.warn(warning, stacklevel=2)
-    return Release(model)
+    return release
+
+
+def unpacked(files: dict[str, bytes], trust_code: bool, device: str, labels: Sequence[Any] | None) -> Release:
+    """Stored pickles call this by name."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        return Release(Path(folder), trust_code, device, labels)
+
+
+def _restore_none(x: np.ndarray, featurizer: Featurizer) -> None:
+    """Releases of format 1 take "None" for a category, and pandas has read it as missing."""
+    for index, column in enumerate(featurizer.encoding.columns):
+        if "none" not in column.categories or not (is_missing := np.isnan(x[:, index])).any():
+            continue
+        if [index, -1] not in featurizer.tensors["indicators"].tolist():
+            x[is_missing, index] = column.categories.index("none")
+        elif not (x[:, index] == column.categories.index("none")).any():
+            warnings.warn(
+                f"This model tells None from a blank in {column.name!r}, and pandas reads both as missing. "
+                "Read the file with keep_default_na=False, or give its path.",
+                stacklevel=3,
+            )

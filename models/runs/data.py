@@ -16,6 +16,7 @@ from models.runs.flags import (
     listed,
     one_of,
     path,
+    rows,
     switch,
     text,
 )
@@ -24,6 +25,7 @@ from pipeline.datasets.settings import MAX_POOL_ROWS, SPLITS, DataSettings, OwnF
 from pipeline.datasets.source import Source
 from pipeline.errors import UserError, check_between
 from pipeline.messages import flag
+from pipeline.reading.inputs import origin_of
 from pipeline.reading.options import ReadOptions, Roles, fold_name
 
 
@@ -46,9 +48,9 @@ class ReadFlags(Flags):
 class OwnFileFlags(ReadFlags):
     needs_pool: ClassVar[bool] = False
 
-    private = path(None, "Your private, labelled rows: a table, an .npz file or a folder of images")
-    public = path(None, "Unlabelled rows of the same kind. They get no protection")
-    test = path(None, "Labelled rows that score the student. They get no protection")
+    private = rows("Your private, labelled rows: a table, an .npz file or a folder of images")
+    public = rows("Unlabelled rows of the same kind. They get no protection")
+    test = rows("Labelled rows that score the student. They get no protection")
     schema = path(
         None, "A table of the columns' types, ranges and categories (default: from the public rows)"
     )
@@ -85,7 +87,7 @@ class OwnFileFlags(ReadFlags):
             image_size=usual_image_size if self.image_size is None else self.image_size,
         )
         paths = {
-            name: Path(value)
+            name: origin_of(value)
             for name in ("private", "public", "test", "schema")
             if (value := getattr(self, name))
         }

@@ -16,6 +16,7 @@ import numpy as np
 
 from pipeline.errors import UserError, check_between, check_choice
 from pipeline.messages import flag, silent
+from pipeline.reading.memory import InMemory
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
@@ -150,6 +151,31 @@ def text(default: T, description: str) -> Flag[str | T]:
 
 def path(default: T, description: str) -> Flag[str | T]:
     return Flag(os.path.expanduser, default, description, "a path")
+
+
+def rows(description: str) -> Flag[Any]:
+    """A path. The estimators give rows in memory, which a task could neither name nor cache."""
+
+    def convert(value: Any) -> str | InMemory:
+        if hasattr(value, "shape"):
+            raise UserError(
+                f"A task reads files, and cannot take a {type(value).__name__}. Train from memory with "
+                "models.PATEClassifier or models.DPSGDClassifier, or predict with models.load_release."
+            )
+        return value if isinstance(value, InMemory) else os.path.expanduser(value)  # noqa: PTH111 - stays text
+
+    return Flag(convert, None, description, "a path")
+
+
+def several(single: Flag[T]) -> Flag[Any]:
+    """One value of another flag, or a tuple of them from `a,b` or a list."""
+
+    def convert(value: Any) -> Any:
+        found = sorted({single.canonical(item) for item in listed(items(None, "").convert(value))})
+        return tuple(found) if len(found) > 1 else found[0] if found else single.default
+
+    description = f"{single.description.partition(' (default')[0]}. A list, such as a,b, runs each"
+    return Flag(convert, single.default, description, single.wanted)
 
 
 def switch(description: str) -> Flag[bool]:

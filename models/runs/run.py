@@ -1,6 +1,7 @@
 """The settings of any run that spends privacy, whatever its method."""
 
 import copy
+import dataclasses
 from typing import Any, ClassVar, Self
 
 from models.runs.flags import integer, number
@@ -80,11 +81,12 @@ class Run(ReportFlags, LedgerFlags, DeltaFlag):
 
     def terms(self, private: PrivateData, nb_classes: int | None = None) -> dict[str, Any]:
         """What every method's `Charge` is made with."""
+        data = self.identity_of(private)
         return {
             "ledgers": self.ledgers(),
-            "data": self.identity_of(private),
+            "data": data,
             "method": self.method,
-            "settings": self.charged_settings(nb_classes),
+            "settings": self.charged_settings(nb_classes) | ({"unit": data.unit} if data.unit else {}),
             "request": self.request(),
             "delta": self.delta,
             "budget": Budget.of(self.budget, self.delta) if self.budget else None,
@@ -95,4 +97,5 @@ class Run(ReportFlags, LedgerFlags, DeltaFlag):
         source = self.source()
         name, *aliases = source.ledger_names
         digest, unit = private.digest(), self.unit_column()
-        return DataIdentity(digest, name, source.file_digest(), unit, tuple(aliases), private.people)
+        data = DataIdentity(digest, name, source.file_digest(), unit, tuple(aliases), private.people)
+        return dataclasses.replace(data, unit=self.ledgers().unit_name(data)) if unit else data

@@ -1,4 +1,4 @@
-"""The user's own private, public and test files."""
+"""The user's own private, public and test rows, in files or in memory."""
 
 import dataclasses
 from pathlib import Path
@@ -18,7 +18,8 @@ from pipeline.reading.base import Input, Loaded
 from pipeline.reading.classes import UNKNOWN, class_list, classes_in, match_labels
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.inputs import fingerprint, kind_of, open_input
-from pipeline.reading.options import fold_value
+from pipeline.reading.memory import Origin
+from pipeline.reading.options import ReadOptions, Roles, fold_value
 from pipeline.reading.units import unit_ids
 from pipeline.storage.digests import digest_file
 
@@ -36,7 +37,7 @@ class Files(Source):
                 raise UserError(
                     f"{flag} {path} holds {kind} data, but --private holds {self._kind}. Use one kind."
                 )
-            if path.samefile(files.private):
+            if isinstance(path, Path) and isinstance(files.private, Path) and path.samefile(files.private):
                 raise UserError(
                     f"{flag} is the private data itself, and its rows get no protection. Give other rows."
                 )
@@ -47,20 +48,21 @@ class Files(Source):
 
     @property
     def name(self) -> str:
-        return self.files.private.absolute().stem
+        private = self.files.private
+        return private.absolute().stem if isinstance(private, Path) else private.name
 
     @property
     def kind(self) -> Kind:
         return self._kind
 
     def file_digest(self) -> str | None:
-        return digest_file(self.files.private) if self.files.private.is_file() else None
+        return _digest(self.files.private)
 
     def public_fingerprint(self) -> Any:
         how = {
-            name: value
-            for name, value in dataclasses.asdict(self.files).items()
-            if not isinstance(value, Path)
+            name: dataclasses.asdict(value) if isinstance(value, Roles | ReadOptions) else value
+            for name, value in vars(self.files).items()
+            if not isinstance(value, Origin)
         }
         described = {**self._unprotected, **({"--schema": self.files.schema} if self.files.schema else {})}
         # With nothing else to go by, the encoding follows the private file's format.
@@ -76,7 +78,7 @@ class Files(Source):
         files = self.files
         for flag, path in self._unprotected.items():
             # Before anything is read, or a note on the terminal would quote it as public.
-            if path.is_file() and digest_file(path) == self.file_digest():
+            if (digest := _digest(path)) and digest == self.file_digest():
                 raise UserError(
                     f"{flag} {path} is a copy of the private data, and its rows get no protection. "
                     "Give other rows."
@@ -148,10 +150,10 @@ class Files(Source):
             return self._open(sample).infer(files.roles), files.classes
         return self._open(files.private).assume(files.roles), files.classes
 
-    def _open(self, path: Path) -> Input:
+    def _open(self, path: Origin) -> Input:
         return open_input(path, self.files.options)
 
-    def _read(self, path: Path, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:
+    def _read(self, path: Origin, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:
         loaded = self._open(path).read(encoding, self.files.roles, labelled=labelled)
         for note in loaded.notes:
             announce(note)
@@ -177,6 +179,10 @@ class Files(Source):
             raise UserError(
                 f"--ignore names {unknown[0]!r}, which is not a column of any file. Check its spelling."
             )
+
+
+def _digest(origin: Origin) -> str | None:
+    return digest_file(origin) if isinstance(origin, Path) and origin.is_file() else None
 
 
 def _describe(encoding: Encoding, announce: Announce) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.errors import UserError
+from pipeline.reading.memory import Origin
 from pipeline.reading.options import ReadOptions, Roles
 
 MAX_POOL_ROWS = 200_000
@@ -16,9 +17,9 @@ NO_CLASSES = (
 
 @dataclass(frozen=True, kw_only=True)
 class OwnFiles:
-    private: Path
-    public: Path | None = None
-    test: Path | None = None
+    private: Origin
+    public: Origin | None = None
+    test: Origin | None = None
     schema: Path | None = None
     classes: tuple[str, ...] = ()
     drop_unknown_labels: bool = False

@@ -13,6 +13,7 @@ from pipeline.ledger.ledger import Ledger
 from pipeline.ledger.recognition import DataIdentity, Memory
 from pipeline.storage.files import held_lock
 
+UNNAMED_UNIT = "groups"
 CLIENTS = re.compile(r"\d+-clients-.+-seed-\d+$")
 
 
@@ -42,6 +43,16 @@ class LedgerFolder:
                     "Use the same, or open another with --name; its total will leave out the earlier runs."
                 )
         return ledger
+
+    def unit_name(self, data: DataIdentity) -> str | None:
+        """Ids given with no name are the unit that a ledger named, if it has these very rows and ids."""
+        for ledger in [self.named(self.name)] if self.name is not None else self.ledgers():
+            memory = Memory.of(ledger)
+            if data.unit and not memory.is_damaged and memory.knows("digest", data.digest):
+                kept = ledger.records("opening")[0]["unit_column"]
+                if kept and UNNAMED_UNIT in (kept, data.unit):
+                    return kept
+        return data.unit
 
     def covering(self, data: DataIdentity) -> list[Ledger]:
         return [ledger for ledger in self.ledgers() if Memory.of(ledger).covers(data)]

@@ -6,12 +6,14 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded, check_size, picture_mark
 from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.memory import Origin
 from pipeline.reading.options import ReadOptions, Roles, fold_name
 
 MAX_STORED_BYTES = 8_000_000_000
@@ -19,9 +21,9 @@ CHANNEL_COUNTS = (1, 3, 4)
 
 
 class ArrayInput(Input):
-    def __init__(self, source: Path | np.ndarray, options: ReadOptions) -> None:
+    def __init__(self, source: Origin, options: ReadOptions) -> None:
         self._source, self._is_former = source, options.former
-        self.name = str(source) if isinstance(source, Path) else "the array"
+        self.name = str(source)
 
     @functools.cached_property
     def kind(self) -> Kind:
@@ -119,7 +121,7 @@ class ArrayInput(Input):
     def _shape(self) -> tuple[int, ...]:
         """From the header alone, since it is asked for before any work starts."""
         if not isinstance(self._source, Path):
-            return self._source.shape
+            return self._source.x.shape
         with self._arrays() as arrays, zipfile.ZipFile(self._source) as archive:
             member = archive.getinfo(f"{self._x_name(arrays)}.npy")
             if member.file_size > MAX_STORED_BYTES:
@@ -144,7 +146,7 @@ class ArrayInput(Input):
     @contextlib.contextmanager
     def _arrays(self) -> Iterator[Mapping[str, np.ndarray]]:
         if not isinstance(self._source, Path):
-            yield {"x": self._source}
+            yield {name: _plain(cells) for name, cells in self._source.beside.items()} | {"x": self._source.x}
             return
         try:
             with self._source.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
@@ -154,6 +156,14 @@ class ArrayInput(Input):
                 f"Cannot read {self.name}: {error}. Save it again with numpy.savez, "
                 "with numbers or strings only."
             ) from error
+
+
+def _plain(cells: Any) -> np.ndarray:
+    """A pandas Series as an .npz file could hold it."""
+    from pipeline.reading.frames import series_text
+
+    values = cells.to_numpy()
+    return values if values.dtype.kind in "biuf" else np.array(series_text(cells).to_pylist())
 
 
 def _at_its_own_depth(picture: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pipeline.errors import UserError
 from pipeline.reading import cells
 from pipeline.reading.encodings import Column
-from pipeline.reading.options import DATE_ORDERS, DECIMALS, MISSING, ReadOptions, fold_value
+from pipeline.reading.options import DATE_ORDERS, DECIMALS, ReadOptions, bare_number, fold_value
 from pipeline.reading.sheets import Sheet
 
 MAX_CATEGORIES = 100
@@ -23,7 +23,7 @@ WANTED = {
 }
 
 
-def infer_column(name: str, text: pa.Array, *, as_category: bool) -> Column:
+def infer_column(name: str, text: pa.Array, options: ReadOptions, *, as_category: bool) -> Column:
     clean = cells.cleaned(text)
     present = clean.filter(pa.array(~cells.has_no_value(clean)))
     if len(present) and not as_category:
@@ -38,7 +38,7 @@ def infer_column(name: str, text: pa.Array, *, as_category: bool) -> Column:
     for entry in text.value_counts().to_pylist():
         counts[fold_value(entry["values"])] += entry["counts"]
     ranked = sorted(
-        (value for value in counts if value not in MISSING), key=lambda value: (-counts[value], value)
+        (value for value in counts if value not in options.missing), key=lambda value: (-counts[value], value)
     )
     # Among many values, one that occurs once is a name or an id, and teaches nothing.
     kept = [value for value in ranked[:MAX_CATEGORIES] if counts[value] > 1 or len(ranked) <= FEW_VALUES]
@@ -75,9 +75,12 @@ class Convention:
 class ColumnReader:
     """Converts one column, a chunk at a time."""
 
-    def __init__(self, column: Column, sheet: Sheet, convention: Convention | None) -> None:
-        self.column, self._sheet, self._convention = column, sheet, convention
+    def __init__(
+        self, column: Column, sheet: Sheet, convention: Convention | None, options: ReadOptions
+    ) -> None:
+        self.column, self._sheet, self._convention, self._options = column, sheet, convention, options
         self._codes = {value: code for code, value in enumerate(column.categories)}
+        self._by_number = {} if options.former and not sheet.is_frame else column.codes_by_number()
         self._chunks: list[np.ndarray] = []
         self._second_readings: list[tuple[np.ndarray, np.ndarray]] = []  # for each chunk: where, and what
         self.present = self.unreadable = 0
@@ -115,7 +118,11 @@ class ColumnReader:
 
     def _code(self, text: str) -> float:
         value = fold_value(text)
-        return np.nan if value in MISSING else self._codes.get(value, len(self._codes))
+        if value in self._codes:
+            return self._codes[value]
+        if value in self._options.missing:
+            return np.nan
+        return self._by_number.get(bare_number(value) or "", len(self._codes))
 
     def _read_both_ways(self, lines: np.ndarray, text: pa.Array, convention: Convention) -> np.ndarray:
         if self.column.type == "date":
@@ -147,7 +154,7 @@ def column_readers(columns: Iterable[Column], sheet: Sheet, options: ReadOptions
         DECIMALS, "--decimal", options.decimal, "point" if sheet.uses_decimal_point else None
     )
     conventions = {"number": numbers, "date": Convention(DATE_ORDERS, "--date-order", options.date_order)}
-    return [ColumnReader(column, sheet, conventions.get(column.type)) for column in columns]
+    return [ColumnReader(column, sheet, conventions.get(column.type), options) for column in columns]
 
 
 def as_finite_float32(values: np.ndarray) -> np.ndarray:

@@ -1,11 +1,14 @@
 """The fixed rule that turns a user's rows into numbers. It comes from public files alone."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+
+from pipeline.reading.options import bare_number
 
 Kind = Literal["table", "vectors", "images"]
 
@@ -16,11 +19,16 @@ class Column:
 
     name: str
     type: Literal["number", "date", "category"]
-    categories: tuple[
-        str, ...
-    ] = ()  # any other value gets the next index. A stated boolean names its 0 and 1
+    # Any other value gets the next index. A stated boolean names its 0 and 1.
+    categories: tuple[str, ...] = ()
     open_ended: bool = False  # many public values fall outside the categories too
     limits: tuple[float, ...] = ()  # the lowest and highest value, where a schema states them
+
+    def codes_by_number(self) -> dict[str, int]:
+        """The categories that are numbers, without their zeros, where that still tells them apart."""
+        numbers = [bare_number(category) for category in self.categories]
+        counts = Counter(numbers)
+        return {number: code for code, number in enumerate(numbers) if number and counts[number] == 1}
 
     def text(self, value: float) -> str:
         """A converted cell as a person would write it."""

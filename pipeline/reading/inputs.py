@@ -12,6 +12,7 @@ from pipeline.reading.arrays import ArrayInput
 from pipeline.reading.base import Input
 from pipeline.reading.encodings import Kind
 from pipeline.reading.folders import FolderInput, folder_fingerprint
+from pipeline.reading.memory import InMemory, Origin
 from pipeline.reading.options import ReadOptions
 from pipeline.storage.digests import digest_file
 
@@ -19,23 +20,40 @@ OTHER_FORMATS = (".npy", ".json", ".jsonl", ".zip", ".gz", ".pkl", ".pt", ".png"
 
 
 def open_input(source: Any, options: ReadOptions) -> Input:
-    """`source` is a path, a DataFrame or an array."""
-    if not isinstance(source, str | os.PathLike):
-        if not hasattr(source, "columns"):
-            return ArrayInput(np.asarray(source), options)
-    elif not _is_table(path := Path(source)):
-        return FolderInput(path) if path.is_dir() else ArrayInput(path, options)
+    """`source` is a path, a DataFrame, an array, or rows `InMemory`."""
+    origin = origin_of(source)
+    if not _is_table(origin):
+        is_folder = isinstance(origin, Path) and origin.is_dir()
+        return FolderInput(Path(source)) if is_folder else ArrayInput(origin, options)
 
-    from pipeline.reading.sheets import open_sheet, sheet_of_frame
     from pipeline.reading.table import TableInput
 
+    if isinstance(origin, InMemory):
+        from pipeline.reading.frames import sheet_of_frame
+
+        return TableInput(origin.name, lambda expected: sheet_of_frame(origin), options)
+
+    from pipeline.reading.sheets import open_sheet
+
+    return TableInput(str(origin), lambda expected: open_sheet(origin, options, expected), options)
+
+
+def origin_of(source: Any) -> Origin:
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    if isinstance(source, InMemory):
+        return source
     if hasattr(source, "columns"):
-        return TableInput("the DataFrame", lambda expected: sheet_of_frame(source), options)
-    return TableInput(str(path), lambda expected: open_sheet(path, options, expected), options)
+        return InMemory("the DataFrame", source)
+    return InMemory("the array", np.asarray(source))
 
 
-def kind_of(path: Path) -> Kind:
-    return "table" if _is_table(path) else _kind_of_arrays(path.absolute(), path.stat().st_ctime_ns)
+def kind_of(origin: Origin) -> Kind:
+    if _is_table(origin):
+        return "table"
+    if isinstance(origin, InMemory):
+        return ArrayInput(origin, ReadOptions()).kind
+    return _kind_of_arrays(origin.absolute(), origin.stat().st_ctime_ns)
 
 
 @functools.lru_cache(maxsize=64)
@@ -43,11 +61,15 @@ def _kind_of_arrays(path: Path, _changed: int) -> Kind:
     return open_input(path, ReadOptions()).kind
 
 
-def fingerprint(path: Path) -> list[str]:
+def fingerprint(path: Origin) -> list[str]:
+    if isinstance(path, InMemory):
+        return [path.token]
     return [path.suffix.lower(), folder_fingerprint(path) if path.is_dir() else digest_file(path)]
 
 
-def _is_table(path: Path) -> bool:
+def _is_table(path: Origin) -> bool:
+    if isinstance(path, InMemory):
+        return path.is_table
     if not path.exists():
         raise UserError(f"{path} does not exist. Check the path.")
     if path.is_file() and path.suffix.lower() in OTHER_FORMATS:

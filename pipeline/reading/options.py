@@ -13,6 +13,9 @@ UNIT_CASES = ("sensitive", "insensitive")
 MISSING = frozenset(
     {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "missing"}
 )
+# With all that pandas reads as missing, or a DataFrame would differ from its file.
+MISSING_FEATURE = MISSING | {"none", "#n/a n/a", "#na", "-nan", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
+PADDED_NUMBER = re.compile(r"0{0,20}([0-9]{1,20})(?:(\.[0-9]{0,20}?)0{0,20})?")
 WHOLE_DECIMAL = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 
 
@@ -24,6 +27,11 @@ class ReadOptions:
     sheet: str | None = None
     multiline_cells: bool = False  # even those whose lines look like rows
     former: bool = False  # as ledger format 1 read files, for what it paid for or released
+
+    @property
+    def missing(self) -> frozenset[str]:
+        """The folded spellings of a feature's missing cell."""
+        return MISSING if self.former else MISSING_FEATURE
 
     def __post_init__(self) -> None:
         for flag, value, choices in (
@@ -79,3 +87,9 @@ def tidy_value(text: str) -> str:
 
 def fold_value(text: str) -> str:
     return fold(tidy_value(text))
+
+
+def bare_number(text: str) -> str | None:
+    """A code such as 007 or 250.80, once pandas or a spreadsheet has taken it for a number."""
+    match = PADDED_NUMBER.fullmatch(text)
+    return match and f"{match[1]}{match[2] or ''}".removesuffix(".")

@@ -12,7 +12,7 @@ from pipeline.errors import UserError
 from pipeline.reading.columns import WANTED, column_readers
 from pipeline.reading.encodings import Column, Encoding
 from pipeline.reading.inputs import kind_of
-from pipeline.reading.options import MISSING, ReadOptions, Roles, fold_name, fold_value
+from pipeline.reading.options import ReadOptions, Roles, fold_name, fold_value
 from pipeline.reading.sheets import Sheet, open_sheet
 from pipeline.reading.table import MAX_COLUMNS
 
@@ -57,7 +57,7 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
     features = [lines[name] for name in sorted(lines.keys() - {roles.label, roles.unit, *roles.ignore})]
     if not features:
         raise UserError(f"{path} lists no feature columns. {LAYOUT}")
-    columns = _with_limits([_column(line, sheet) for line in features], features, sheet, options)
+    columns = _with_limits([_column(line, sheet, options) for line in features], features, sheet, options)
     return Schema(
         Encoding(kind="table", shape=(len(columns),), columns=tuple(columns)),
         tuple(_items(label.categories)) if label else (),
@@ -87,7 +87,7 @@ def _lines(sheet: Sheet) -> dict[str, Line]:
     return lines
 
 
-def _column(line: Line, sheet: Sheet) -> Column:
+def _column(line: Line, sheet: Sheet, options: ReadOptions) -> Column:
     kind, where = TYPES.get(fold_name(line.type)), f"{line.column!r} in {sheet.place(line.number)}"
     if kind is None:
         raise UserError(f"The type of {where} is {line.type[:40]!r}. Use number, boolean, date or category.")
@@ -95,7 +95,7 @@ def _column(line: Line, sheet: Sheet) -> Column:
         return Column(line.column, "number", categories=("no", "yes"), limits=(0.0, 1.0))
     if kind != "category":
         return Column(line.column, kind)
-    categories = sorted(set(map(fold_value, _items(line.categories))) - MISSING)
+    categories = sorted(set(map(fold_value, _items(line.categories))) - options.missing)
     if not 1 <= len(categories) <= MAX_STATED_CATEGORIES:
         raise UserError(
             f"List from 1 to {MAX_STATED_CATEGORIES:,} categories for {where}, as a|b|c, or remove the line."

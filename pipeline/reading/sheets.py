@@ -39,6 +39,7 @@ class Sheet:
     chunks: Callable[[Sequence[int]], Iterator[Chunk]]
     uses_decimal_point: bool = True  # as comma-separated and typed formats do; others may go either way
     row_word: str = "line"
+    is_frame: bool = False  # then pandas has already interpreted its cells
     opaque: Collection[int] = ()  # columns that cannot be had as text
 
     def place(self, line: int) -> str:
@@ -60,17 +61,6 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
         return sheet_of_rows(str(path), rows, expected, uses_decimal_point=separator == ",")
 
     return split(0) if options.multiline_cells or options.former else split(len(split(0).header))
-
-
-def sheet_of_frame(frame: Any) -> Sheet:
-    def rows() -> Iterator[Row]:
-        yield 0, [str(name) for name in frame.columns]
-        cells = frame.astype(object).where(frame.notna(), "nan").itertuples(index=False)
-        yield from ((number, [cell_text(cell) for cell in row]) for number, row in enumerate(cells))
-
-    return sheet_of_rows(
-        "the DataFrame", rows, [fold_name(str(name)) for name in frame.columns], row_word="row"
-    )
 
 
 def sheet_of_rows(

@@ -64,7 +64,7 @@ class TableInput(Input):
         if not chunks:
             raise UserError(f"{self.name} has a header but no rows. Check that it is the right file.")
         columns = tuple(
-            infer_column(name, pa.concat_arrays(parts), as_category=name in roles.categorical)
+            infer_column(name, pa.concat_arrays(parts), self._options, as_category=name in roles.categorical)
             for name, parts in zip(names, zip(*chunks, strict=True), strict=True)
         )
         return Encoding(kind="table", shape=(len(columns),), columns=columns)

@@ -5,7 +5,7 @@ from pathlib import Path
 from models.release.model import edited_files_warning, read_release
 from models.release.predicting import prediction_table
 from models.runs.data import ReadFlags
-from models.runs.flags import DeviceFlags, items, listed, path, share, switch, text
+from models.runs.flags import DeviceFlags, items, listed, path, rows, share, switch, text
 from pipeline.errors import UserError
 from pipeline.storage.csv_files import csv_bytes
 from pipeline.storage.files import save_whole
@@ -17,7 +17,7 @@ class Predict(ReadFlags, DeviceFlags, Command):
     """Apply a released student to new rows. It needs only the release folder, and spends nothing."""
 
     release = path(None, "A folder from artifacts/release/, or a copy of one")
-    data = path(None, "The new rows, in any format that the public ones could have")
+    data = rows("The new rows, in any format that the public ones could have")
     out = path("predictions.csv", "CSV file to write")
     cutoff = share(None, "Flag the rows whose risk is at least this, such as 0.2").within(0, 1)
     positive = text(None, "The class whose risk --cutoff applies to (default: the release's event)")

@@ -1,0 +1,198 @@
+"""PATEClassifier and DPSGDClassifier: scikit-learn estimators that take the commands' steps, in memory."""
+
+import contextlib
+import inspect
+import json
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from models.release.predictor import Release
+from models.runs.data import ReadFlags
+from models.runs.flags import declared
+from models.runs.given_rows import GivenRows, as_rows
+from models.runs.gradient import DpsgdRun
+from models.runs.methods import steps_of
+from models.runs.pate import PateRun
+from models.runs.run import Run
+from pipeline.errors import UserError
+from pipeline.messages import visible
+from pipeline.reading.options import fold_name
+from pipeline.storage.artifacts import MANIFEST, Artifact
+from pipeline.storage.files import save_whole
+
+# `fit` takes the rows, and the built-in data sets are for the commands.
+NOT_PARAMETERS = {"private", "dataset", "data_dir", "stdnt_share", "split", "glyph_rows", "glyph_classes"}
+FLAG = re.compile(r"(?<![\w-])--([a-z][a-z0-9-]*)")
+
+
+class EstimatorError(UserError, ValueError):
+    """scikit-learn expects a ValueError."""
+
+
+class PrivateClassifier(ClassifierMixin, BaseEstimator):
+    _kind: ClassVar[type[Run]]
+    # So that a cross-validation which routes its groups gives them to `fit` too.
+    __metadata_request__fit: ClassVar = {"groups": True, "public": True, "test": True}
+
+    def __init_subclass__(cls, run: type[Run] | None = None, **options: Any) -> None:
+        if run:
+            cls._kind = run
+            _take_flags(cls, run)
+        super().__init_subclass__(**options)
+
+    def fit(self, X: Any, y: Any = None, *, public: Any = None, groups: Any = None, test: Any = None) -> Self:
+        """Train on the private rows, and charge the ledger unless it already holds this run.
+
+        X and `public` are DataFrames, arrays or paths. `groups` gives each row's person. `test` is a pair of
+        rows and labels that score the model. `public` and `test` get no protection.
+        """
+        with _in_python_terms():
+            flags = {name: getattr(self, name) for name in declared(self._kind).keys() - NOT_PARAMETERS}
+            if not flags["name"]:
+                raise UserError("Give a name, so that every fit on this data is charged to one ledger.")
+            given = GivenRows(X, y, groups, _or(public, flags["public"]), _or(test, flags["test"]))
+            run = self._kind(**(flags | given.flags(flags["label"], flags["unit"])))
+            run.looks_once = True
+            steps = steps_of(run, announce=_announce)
+            steps.approve()
+            steps.pay()
+            labels = given.labels(steps.public.classes, flags["classes"])
+            with tempfile.TemporaryDirectory() as temporary:
+                artifact = Artifact(Path(temporary, "release"), "estimator")
+                with artifact.building(Path(temporary, "draft")) as folder:
+                    steps.publish(folder)
+                self.release_ = Release(artifact.folder, True, run.device, labels)
+        self.report_ = json.loads(self.release_._files["report.json"])
+        self.epsilon_, self.classes_ = self.report_["epsilon"], self.release_.classes_
+        encoding = steps.public.encoding
+        self.n_features_in_ = encoding.shape[0]
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(X, "columns"):
+            used = {column.name for column in encoding.columns}
+            names = [str(name) for name in X.columns if fold_name(str(name)) in used]
+            self.feature_names_in_ = np.array(names, dtype=object)
+        for finding in filter(None, [*self.report_["findings"], self.report_.get("warning")]):
+            _announce(finding)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Rows x classes, in the order of `classes_`."""
+        check_is_fitted(self)
+        with _in_python_terms():
+            rows = as_rows(X, "X")
+            if isinstance(rows, np.ndarray) and rows.ndim == 2 and hasattr(self, "feature_names_in_"):
+                if rows.shape[1] != self.n_features_in_:
+                    raise UserError("Give a DataFrame, or an array of just the columns in feature_names_in_.")
+                rows = pd.DataFrame(rows, columns=self.feature_names_in_)
+            options = {name: getattr(self, name) for name in declared(ReadFlags)}
+            return self.release_.predict_proba(rows, **options)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the release folder, which is safe to hand over. An earlier release there is replaced."""
+        check_is_fitted(self)
+        path, files = Path(folder).expanduser(), self.release_._files
+        with _in_python_terms():
+            for stale in _release_files(path) - files.keys():
+                (path / stale).unlink()
+            for name, content in files.items():
+                save_whole(path / name, content)
+        return path
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.classifier_tags.poor_score = True  # on the few hundred rows of scikit-learn's checks
+        return tags
+
+
+def _take_flags(estimator: Any, run: type[Run]) -> None:
+    """scikit-learn reads an estimator's parameters from the signature of its `__init__`."""
+    flags = {name: each for name, each in declared(run).items() if name not in NOT_PARAMETERS}
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    signature = inspect.Signature(
+        [
+            inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD),
+            inspect.Parameter("name", keyword),
+            *(
+                inspect.Parameter(name, keyword, default=flags[name].default)
+                for name in flags
+                if name != "name"
+            ),
+        ]
+    )
+
+    def __init__(self: Any, **values: Any) -> None:
+        bound = signature.bind(self, **values)
+        bound.apply_defaults()
+        vars(self).update(bound.kwargs)
+
+    __init__.__signature__ = signature  # type: ignore[attr-defined]
+    estimator.__init__ = __init__
+    described = {name: each.description for name, each in flags.items()} | {"name": "The ledger to charge"}
+    lines = (f"{name}\n    {_spelt_for_python(text)}" for name, text in described.items())
+    estimator.__doc__ = "\n".join([f"{estimator.__doc__}\n", "Parameters", "----------", *lines])
+
+
+def _or(given: Any, otherwise: Any) -> Any:
+    return otherwise if given is None else given
+
+
+def _spelt_for_python(message: str) -> str:
+    known = declared(PateRun, DpsgdRun)
+
+    def parameter(match: re.Match[str]) -> str:
+        name = match[1].replace("-", "_")
+        return "X" if name == "private" else f"`{name}`" if name in known else match[0]
+
+    return FLAG.sub(parameter, visible(message))
+
+
+def _announce(message: str) -> None:
+    if message.startswith("Warning"):
+        warnings.warn(_spelt_for_python(message), stacklevel=2)
+    else:
+        print(_spelt_for_python(message))
+
+
+@contextlib.contextmanager
+def _in_python_terms() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise EstimatorError(_spelt_for_python(str(error))) from None
+
+
+def _release_files(folder: Path) -> set[str]:
+    """Anything else in the folder would be handed over with the release."""
+    found = {path.name for path in folder.glob("[!.]*")}
+    try:
+        listed = {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["files"]}
+    except (OSError, ValueError, LookupError, TypeError):
+        listed = set()
+    if others := found - listed:
+        raise UserError(
+            f"{folder} holds {min(others)!r}, which is no part of a release. Choose an empty folder."
+        )
+    return found
+
+
+class PATEClassifier(PrivateClassifier, run=PateRun):
+    """PATE, as RunPATE does it. `fit` needs `public` rows."""
+
+
+class DPSGDClassifier(PrivateClassifier, run=DpsgdRun):
+    """DP-SGD, as RunDPSGD does it."""

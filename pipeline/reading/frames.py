@@ -1,0 +1,34 @@
+"""pandas DataFrames as text, spelt as a Parquet file of them would be."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pipeline.reading.memory import InMemory
+from pipeline.reading.options import fold_name
+from pipeline.reading.parquet import column_text, is_plain
+from pipeline.reading.sheets import CHUNK_CELLS, Chunk, Sheet, cell_text
+
+
+def sheet_of_frame(rows: InMemory) -> Sheet:
+    frame = rows.x.to_pandas() if hasattr(rows.x, "to_pandas") else rows.x  # as polars and pyarrow have
+    own = [(fold_name(str(name)), cells) for name, cells in frame.items()]
+    columns = [*((name, cells) for name, cells in own if name not in rows.beside), *rows.beside.items()]
+
+    def chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
+        step = max(1, CHUNK_CELLS // len(columns))
+        for first in range(0, len(frame), step):
+            lines = np.arange(first, min(first + step, len(frame)))
+            yield lines, [series_text(columns[index][1].iloc[first : first + step]) for index in wanted]
+
+    return Sheet(rows.name, [name for name, _ in columns], chunks, row_word="row", is_frame=True)
+
+
+def series_text(cells: pd.Series) -> pa.Array:
+    if cells.dtype != object and not isinstance(cells.dtype, pd.CategoricalDtype | pd.SparseDtype):
+        typed = pa.chunked_array(pa.Table.from_pandas(cells.to_frame("cells"))["cells"]).combine_chunks()
+        if is_plain(typed.type):
+            return column_text(typed).fill_null("")
+    return pa.array(map(cell_text, cells.astype(object).where(cells.notna(), "")), pa.string())
