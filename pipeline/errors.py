@@ -1,7 +1,9 @@
 """The error for a mistake that the user can put right, and checks that raise it."""
 
+import importlib
 import math
 from collections.abc import Collection
+from typing import Any
 
 
 class UserError(Exception):
@@ -18,3 +20,11 @@ def check_between(flag: str, value: float | None, low: float, high: float = math
 def check_choice(flag: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise UserError(f"{flag} must be one of {', '.join(choices)}; not {value!r}.")
+
+
+def require_extra(purpose: str, module: str, extra: str) -> Any:
+    """A library that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UserError(f'{purpose} needs {module}. Install it with: pip install ".[{extra}]"') from None

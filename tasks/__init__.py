@@ -3,6 +3,7 @@
 from tasks.commands.analyze_votes import AnalyzeVotes
 from tasks.commands.audit import AuditPrivacy
 from tasks.commands.compare import Compare
+from tasks.commands.export import Export
 from tasks.commands.inspect_votes import InspectVotes, vote_counts
 from tasks.commands.plan import PlanPATE
 from tasks.commands.predict import Predict

@@ -9,7 +9,7 @@ import torch
 
 from models.devices.torch_device import as_input, resolve_device
 from models.features import Featurizer, in_chunks, unit_rows
-from pipeline.errors import UserError
+from pipeline.errors import UserError, require_extra
 from pipeline.reading.encodings import Encoding
 from pipeline.storage.files import read_json
 
@@ -75,10 +75,4 @@ def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def _timm() -> Any:
-    try:
-        import timm
-    except ImportError:
-        raise UserError(
-            'A pretrained backbone needs timm. Install it with: pip install ".[backbones]"'
-        ) from None
-    return timm
+    return require_extra("A pretrained backbone", "timm", "backbones")

@@ -79,10 +79,10 @@ def edited_files_warning(path: Path) -> str | None:
     )
 
 
-def read_release(path: Path, *, trust_code: bool, device: str) -> ReleasedModel:
+def read_release(path: Path, *, trust_code: bool, device: str, if_own: str = "") -> ReleasedModel:
     """The model alone, tried on one row so that files which do not fit together show at once."""
     try:
-        release, is_own = _assembled(path, trust_code, device)
+        release, is_own = _assembled(path, trust_code, device, if_own)
         encoding = release.featurizer.encoding
         row = np.zeros((1, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
         if not is_own:
@@ -94,14 +94,15 @@ def read_release(path: Path, *, trust_code: bool, device: str) -> ReleasedModel:
     return release
 
 
-def _assembled(path: Path, trust_code: bool, device: str) -> tuple[ReleasedModel, bool]:
+def _assembled(path: Path, trust_code: bool, device: str, if_own: str) -> tuple[ReleasedModel, bool]:
     _check_intact(path, [DESCRIPTION])
     stored = read_json(path / DESCRIPTION)
     if stored["format"] > STUDENT_FORMAT or stored["model"] not in ("constant", *RESTORERS):
         raise UserError(f"{path} was made by a newer pate-pipeline. Upgrade to load it.")
     if stored["model"] == "own-file" and not trust_code:
         raise UserError(
-            f"The student in {path} comes from its author's own file, so loading it runs their code.\n"
+            if_own
+            or f"The student in {path} comes from its author's own file, so loading it runs their code.\n"
             "If you trust them, add --trust-code (trust_code=True in Python)."
         )
     _check_intact(path, [WEIGHTS, *FEATURE_FILES, *stored["files"]])

@@ -1,0 +1,71 @@
+"""A release's inputs and features, inside an ONNX graph."""
+
+import numpy as np
+
+from models.features import Featurizer
+from models.release.export.cells import days_from, number_from
+from models.release.export.graph import Graph, Value
+from models.release.export.patterns import cell_pattern
+from models.release.model import ReleasedModel
+from pipeline.reading.encodings import Column
+from pipeline.reading.options import ReadOptions
+
+
+def features_of(graph: Graph, release: ReleasedModel) -> tuple[Value, list[Value]]:
+    """The features, rounded at the same points as in Python, and masks of the rows that cannot be read."""
+    featurizer, fitted = release.featurizer, release.featurizer.tensors
+    encoding, varied = featurizer.encoding, _more_than_yes_or_no(featurizer)
+    columns = encoding.columns or [Column(f"x{index}", "number") for index in range(encoding.shape[0])]
+    cells, unreadable = [], []
+    for index, column in enumerate(columns):
+        if column.type == "category":
+            cell = graph.input(column.name, "a category", is_text=True)
+        elif column.type == "date":
+            cell, rows = days_from(graph, graph.input(column.name, "a date such as 2024-01-31", is_text=True))
+            unreadable.append(rows)
+        elif encoding.columns and (column.categories or index not in varied):
+            cell = number_from(graph, graph.input(column.name, "yes or no, or a number", is_text=True))
+        else:
+            cell = graph.input(column.name, "a number", is_text=False)
+        cells.append(cell)
+
+    parts = [_scaled(graph, featurizer, cells)] if len(fitted["numeric"]) else []
+    options = ReadOptions(former=release.former_reader)
+    if flags := [_flag(graph, columns[at], cells[at], code, options) for at, code in fitted["indicators"]]:
+        parts.append(graph.doubles(graph.beside(flags)))
+    features = graph.beside(parts)
+    if featurizer.name == "ramps":
+        features = graph.Mul(graph.Sub(features, fitted["centre"]), fitted["gain"])
+    features = graph.cast(features, np.float32)
+    if featurizer.name != "none":
+        features = graph.Sub(features, fitted["pool_mean"])
+    return graph.doubles(features), unreadable
+
+
+def _more_than_yes_or_no(featurizer: Featurizer) -> set[int]:
+    """A release does not record whether its 0 and 1 were written as words, so such columns take text."""
+    spans = (each for each in featurizer.meanings() if len(each.values) == 2)
+    return {each.column for each in spans if each.per != 1 or not set(each.values) <= {0, 1}}
+
+
+def _scaled(graph: Graph, featurizer: Featurizer, cells: list[Value]) -> Value:
+    fitted = featurizer.tensors
+    numbers = graph.beside([cells[index] for index in fitted["numeric"]])
+    filled = graph.Where(_is_missing(graph, numbers), fitted["fill"], graph.doubles(numbers))
+    clipped = graph.Min(graph.Max(filled, fitted["low"]), fitted["high"])
+    if featurizer.name == "ramps":
+        return graph.Sub(clipped, fitted["low"])
+    return graph.Div(graph.Sub(clipped, fitted["centre"]), fitted["scale"])
+
+
+def _flag(graph: Graph, column: Column, cell: Value, code: int, options: ReadOptions) -> Value:
+    if column.type != "category":
+        return _is_missing(graph, cell)
+    if code < 0:
+        return graph.RegexFullMatch(cell, pattern=cell_pattern(options.missing - set(column.categories)))
+    numbers = [number for number, at in column.codes_by_number().items() if at == code and not options.former]
+    return graph.RegexFullMatch(cell, pattern=cell_pattern([column.categories[code]], numbers))
+
+
+def _is_missing(graph: Graph, numbers: Value) -> Value:
+    return graph.Or(graph.IsNaN(numbers), graph.IsInf(numbers))
