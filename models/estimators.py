@@ -90,10 +90,14 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         with _in_python_terms():
             rows = as_rows(X, "X")
-            if isinstance(rows, np.ndarray) and rows.ndim == 2 and hasattr(self, "feature_names_in_"):
+            if isinstance(rows, np.ndarray) and rows.ndim == 2:
                 if rows.shape[1] != self.n_features_in_:
-                    raise UserError("Give a DataFrame, or an array of just the columns in feature_names_in_.")
-                rows = pd.DataFrame(rows, columns=self.feature_names_in_)
+                    raise UserError(
+                        f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
+                        f"{self.n_features_in_} features as input."
+                    )
+                if hasattr(self, "feature_names_in_"):
+                    rows = pd.DataFrame(rows, columns=self.feature_names_in_)
             options = {name: getattr(self, name) for name in declared(ReadFlags)}
             return self.release_.predict_proba(rows, **options)
 

@@ -20,8 +20,6 @@ from pipeline.storage.files import read_json
 class Release:
     """It is already fitted, so `fit` and `clone` leave it as it is. A pickle holds the release's files."""
 
-    _estimator_type = "classifier"  # for scikit-learn 1.5
-
     def __init__(self, folder: Path, trust_code: bool, device: str, labels: Sequence[Any] | None) -> None:
         self._model = read_release(folder, trust_code=trust_code, device=device)
         self._options = trust_code, device, labels

@@ -1,34 +1,57 @@
 """A comparison: which runs it is made of, approving them together, and the baseline with no privacy."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from models.features.rows import Rows
 from models.learners.learner import Learner
-from models.runs.flags import declared, items, listed, switch
-from models.runs.gradient import ClientFlags, NetworkFlags
+from models.runs.flags import ArtifactFlags, declared, integer, items, listed, several, switch
+from models.runs.gradient import ClientFlags, GradientRun, NetworkFlags
 from models.runs.methods import METHODS, method_named
 from models.runs.pate import PateModelFlags
-from models.runs.privacy import AggregatorFlag
+from models.runs.privacy import AggregatorFlag, NoiseFlags
 from models.runs.run import Run
 from models.runs.steps import DataSteps, Steps
 from models.student.settings import StudentSettings
+from pipeline.accounting.composition import worst_case_epsilon
+from pipeline.accounting.costs import cost_from_json
 from pipeline.errors import UserError, check_between
 from pipeline.ledger.charge import check_together, owed_by_ledger
 from pipeline.ledger.overview import cost_text
 from pipeline.messages import Announce, flag
 from pipeline.pate.aggregators.request import EPSILON_RANGE
 from pipeline.reports.scores.classes import score
+from pipeline.storage.digests import digest_json
 
-MAX_EPSILONS = 20
+MAX_EPSILONS, MAX_RUNS = 20, 500
+USUAL_TARGETS = (0.25, 0.5, 1.0, 3.0)
+SWEPT = ("nb_teachers", "threshold", "sigma1", "sigma2", "lap_scale", "queries", "noise_multiplier")
+BENCHMARK = (
+    "Benchmark: the noise is seeded and your ledgers are not charged, so these models and figures have NO "
+    "guarantee. It is for public data only."
+)
 
 
-class Sweep(Run, PateModelFlags, AggregatorFlag, NetworkFlags, ClientFlags):
+class SweepFlags(ArtifactFlags):
     methods = items("pate,dpsgd", f"Some of {', '.join(METHODS)}")
-    epsilons = items("0.25,0.5,1,3", "Worst-case targets. Every run is charged")
+    epsilons = items(None, "Worst-case targets (default: 0.25,0.5,1,3, unless the noise is given in full)")
+    repeats = integer(1, "Draws of each setting, counting from --draw. Every one is charged").within(1, 100)
     baseline = switch("Also fit the student's model with no privacy. That figure is private")
+    benchmark = switch("For PUBLIC data only: charge none of your ledgers, and claim no guarantee")
+
+
+class Sweep(SweepFlags, Run, PateModelFlags, AggregatorFlag, NetworkFlags, ClientFlags):
+    nb_teachers = several(PateModelFlags.nb_teachers)
+    threshold = several(NoiseFlags.threshold)
+    sigma1 = several(NoiseFlags.sigma1)
+    sigma2 = several(NoiseFlags.sigma2)
+    lap_scale = several(NoiseFlags.lap_scale)
+    queries = several(NoiseFlags.queries)
+    noise_multiplier = several(GradientRun.noise_multiplier)
 
     def states_mechanism(self) -> bool:
         return False
@@ -41,6 +64,9 @@ class Sweep(Run, PateModelFlags, AggregatorFlag, NetworkFlags, ClientFlags):
         return [METHODS[name][0] for name in dict.fromkeys(names)]
 
     def targets(self) -> list[float]:
+        """Those that were stated."""
+        if self.epsilons is None:
+            return []
         try:
             targets = sorted(set(map(float, listed(self.epsilons))))
         except ValueError:
@@ -53,8 +79,31 @@ class Sweep(Run, PateModelFlags, AggregatorFlag, NetworkFlags, ClientFlags):
             check_between("--epsilons", target, *EPSILON_RANGE)
         return targets
 
+    def varied(self) -> list[str]:
+        return [name for name in SWEPT if isinstance(getattr(self, name), tuple)]
+
     def runs(self) -> list[Run]:
-        return [self.applied_to(kind, epsilon=target) for kind in self.kinds() for target in self.targets()]
+        runs = list(itertools.islice(self._grid(), MAX_RUNS + 1))
+        if len(runs) > MAX_RUNS:
+            raise UserError(f"That is over the limit of {MAX_RUNS} runs. Shorten a list, or lower --repeats.")
+        return runs
+
+    def _grid(self) -> Iterator[Run]:
+        for kind in self.kinds():
+            names = [name for name in self.varied() if name in declared(kind)]
+            for values in itertools.product(*(getattr(self, name) for name in names)):
+                point = dict(zip(names, values, strict=True)) | self._benchmark_flags()
+                is_stated = not self.targets() and self.applied_to(kind, **point).target() is None
+                targets: Sequence[float | None] = [None] if is_stated else self.targets() or USUAL_TARGETS
+                for target, repeat in itertools.product(targets, range(self.repeats)):
+                    yield self.applied_to(kind, **point, epsilon=target, draw=self.draw + repeat)
+
+    def _benchmark_flags(self) -> dict[str, Any]:
+        """Its ledgers go with the artifacts. A ledger has one unit, so each unit gets a folder of them."""
+        if not self.benchmark:
+            return {}
+        folder = Path(self.artifacts_dir, "private", "benchmark-ledgers", digest_json(self.unit_column())[:8])
+        return {"ledger_dir": folder, "name": None, "insecure_noise_seed": self.insecure_noise_seed or 0}
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -63,10 +112,16 @@ class Sweep(Run, PateModelFlags, AggregatorFlag, NetworkFlags, ClientFlags):
                 "Compare needs --test: labelled rows, needing no protection, to score the models on. "
                 "Without --baseline, --holdout 0.2 will do instead."
             )
-        used = {*declared(*self.kinds()), *vars(Sweep), *(["student", "student_params"] * self.baseline)}
+        used = {
+            *declared(*self.kinds()),
+            *declared(SweepFlags),
+            *(["student", "student_params"] * self.baseline),
+        }
         if stray := next((name for name in self.changed() if name not in used), None):
             raise UserError(f"{flag(stray)} applies to none of --methods {self.methods}. Leave it out.")
-        self.targets()
+        if self.benchmark and self.budget:
+            raise UserError("--benchmark keeps no budget. It is for public data only: leave out one of them.")
+        self.runs()
 
     def approve(self, runs: Sequence[Steps[Run]], announce: Announce) -> None:
         """State the total cost, and refuse all the runs if any would be refused."""
@@ -75,20 +130,38 @@ class Sweep(Run, PateModelFlags, AggregatorFlag, NetworkFlags, ClientFlags):
         if len(public.test_y) == 0 and not self.holdout:
             raise UserError("No test rows are left to score the models on. Lower --stdnt-share.")
         owed = owed_by_ledger(charges)
-        for ledger, costs in owed.items():
+        if self.benchmark:
+            data = self.identity_of(runs[0].private)
+            self.ledgers().check_no_budget(data, "a --benchmark. Leave that out.")
+            announce(BENCHMARK)
+            for ledger in self.ledgers().covering(data) if self.private else ():
+                announce(
+                    f"Warning: the ledger {ledger.folder} covers this data, and will not count these runs."
+                )
+        for ledger, costs in () if self.benchmark else owed.items():
             announce(cost_text(ledger, costs, self.delta))
         for charge in charges:
             charge.ledgers.keep_budget(charge.data, charge.budget, announce)
         check_together(charges)
         for steps in {steps.run.method: steps for steps in runs if steps.charge.owed()}.values():
             steps.rehearse(fully=True)
-        if not owed:
+        if not owed and not self.benchmark:
             announce("Total cost: nothing. The ledger already holds all these runs.")
 
     def baseline_model(self) -> Learner:
         return StudentSettings.parse(
             self.student, self.student_params, self.student_rows, self.source().kind
         ).learner
+
+
+def grid_point(steps: Steps[Run]) -> dict[str, Any]:
+    """Where a paid run stands in the grid. Its epsilon is nominal: it holds only if the noise was real."""
+    run, cost = steps.run, cost_from_json(steps.charge.paid_entry()["cost"])
+    return {
+        "target": run.target(),
+        **{name: getattr(run, name, None) for name in (*SWEPT, "draw")},
+        "nominal_epsilon": worst_case_epsilon([cost], run.delta),
+    }
 
 
 def non_private_scores(learner: Learner, steps: DataSteps[Any]) -> dict[str, float | None]:

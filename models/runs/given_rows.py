@@ -81,6 +81,8 @@ def as_rows(given: Any, name: str) -> Any:
         raise UserError(
             f"{name} has no columns. Reshape your data to rows x values, as with .reshape(-1, 1)."
         )
+    if array.shape[1] == 0:
+        raise UserError(f"{name} has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
     if array.dtype.kind == "c":
         raise UserError(f"Complex data not supported: {name} must hold real numbers.")
     try:

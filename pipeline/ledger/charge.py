@@ -141,7 +141,8 @@ def check_together(charges: Sequence[Charge]) -> None:
             raise UserError(
                 f"Together these runs could overrun the budget of {budget.epsilon:g} in the ledger "
                 f"{ledger.folder}.\n"
-                f"It has {ledger.what_is_left(budget)}. Nothing was charged. Use fewer or smaller --epsilons."
+                f"It has {ledger.what_is_left(budget)}. Nothing was charged. "
+                "Use fewer runs, or smaller --epsilons."
             )
     for charge in charges:
         charge.check()

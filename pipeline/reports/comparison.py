@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.accounting.epsilon_text import epsilon_text
+from pipeline.messages import flag
 from pipeline.reports.pages import render
 from pipeline.reports.statement import METHOD_NAMES
 from pipeline.storage.csv_files import write_csv
@@ -15,20 +16,23 @@ from pipeline.storage.csv_files import write_csv
 MEASURES = {"accuracy": ("Accuracy", ".1%"), "auroc": ("AUROC", ".3f"), "brier": ("Brier score", ".4f")}
 BASELINE = "No privacy (private)"
 
+Repeats = list[dict[str, Any]]
 
-def result_row(report: dict[str, Any], target: float, release: str) -> dict[str, Any]:
+
+def result_row(report: dict[str, Any], point: dict[str, Any], release: str) -> dict[str, Any]:
     if report["method"] == "pate":
         use = f"labels {report['pool_rows']:,} pool rows"
     else:
         use = f"fits features on {report['pool_rows']:,} pool rows" if report["pool_rows"] else "no pool"
     return {
         "method": report["method"],
-        "target": target,
+        "target": point["target"],
         **{key: report[key] for key in ("epsilon", "delta")},
         **_with_limits(report, "accuracy"),
         **{"unit": report["unit"], "public_data": use, "release": release},
         **_with_limits(report, "auroc"),
         **{key: report[key] for key in ("brier", "brier_baseline", "judged_by", "scored_on")},
+        **point,
     }
 
 
@@ -41,6 +45,29 @@ def _with_limits(report: dict[str, Any], key: str) -> dict[str, Any]:
 class Comparison:
     rows: Sequence[dict[str, Any]]
     baseline: dict[str, Any] | None  # the scores with no privacy
+    varied: Sequence[str] = ()  # the flags that were given a list
+
+    @property
+    def settings(self) -> list[Repeats]:
+        """The rows, in groups that differ only by their draw."""
+        groups: dict[tuple[Any, ...], Repeats] = {}
+        for row in self.rows:
+            groups.setdefault(tuple(row[key] for key in ("method", "target", *self.varied)), []).append(row)
+        return list(groups.values())
+
+    @property
+    def repeats(self) -> int:
+        return len(self.settings[0])
+
+    @property
+    def is_insecure(self) -> bool:
+        return any(row["epsilon"] is None for row in self.rows)
+
+    @property
+    def across(self) -> str:
+        """What the plots' horizontal axis shows."""
+        is_level = len({row["target"] or row["nominal_epsilon"] for row in self.rows}) == 1
+        return self.varied[0] if self.varied and is_level else "nominal_epsilon"
 
     @property
     def measures(self) -> list[str]:
@@ -50,7 +77,8 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        return f"{MEASURES[self.measures[0]][0]} against epsilon"
+        across = flag(self.across) if self.across in self.varied else "epsilon"
+        return f"{MEASURES[self.measures[0]][0]} against {across}"
 
     @property
     def files(self) -> dict[str, str]:
@@ -66,47 +94,45 @@ class Comparison:
         )
         if any(row["scored_on"] != "test" for row in self.rows):
             notes.append("The scores come from held-out units, and are noisy.")
+        if self.repeats > 1:
+            notes.append(
+                f"Each score is the median of {self.repeats} draws. {self.files['Table']} has them all."
+            )
         return notes
 
     def table(self) -> list[list[str]]:
         """The headers, then the lines."""
         first, *others = self.measures
+        is_repeated = self.repeats > 1
+        described = {"unit": "Unit of privacy", "public_data": "Public data"}
+        described |= {} if is_repeated else {"release": "Release"}
 
-        def line(method: str, epsilon: str, scores: dict[str, Any], *more: str) -> list[str]:
-            limits = [_text(first, scores.get(f"{first}_{side}")) for side in ("low", "high")]
-            figures = [_text(first, scores[first]), " to ".join(filter(None, limits))]
-            return [method, epsilon, *figures, *(_text(key, scores[key]) for key in others), *more]
+        def line(method: str, epsilon: str, rows: Repeats) -> list[str]:
+            scores, row = _scores(rows, first), rows[0]
+            interval = [row.get(f"{first}_{side}") for side in ("low", "high")]
+            limits = [min(scores), max(scores)] if len(scores) > 1 else interval
+            return [
+                method,
+                *("" if row.get(name) is None else f"{row[name]:g}" for name in self.varied),
+                epsilon,
+                _text(first, _median(rows, first)),
+                " to ".join(_text(first, limit) for limit in limits if limit is not None),
+                *(_text(key, _median(rows, key)) for key in others),
+                *(row.get(key, "") for key in described),
+            ]
 
         names = [MEASURES[key][0] for key in self.measures]
-        lines = [
-            line(
-                METHOD_NAMES[row["method"]],
-                "INSECURE" if row["epsilon"] is None else epsilon_text(row["epsilon"]),
-                row,
-                *(row[key] for key in ("unit", "public_data", "release")),
-            )
-            for row in self.rows
-        ]
+        spread = "Range" if is_repeated else "95% interval"
         return [
-            [
-                "Method",
-                "Epsilon",
-                names[0],
-                "95% interval",
-                *names[1:],
-                "Unit of privacy",
-                "Public data",
-                "Release",
-            ],
-            *lines,
-            *([line(BASELINE, "none", self.baseline, "none", "", "")] if self.baseline else []),
+            ["Method", *map(flag, self.varied), "Epsilon", names[0], spread, *names[1:], *described.values()],
+            *(line(METHOD_NAMES[rows[0]["method"]], _epsilon(rows[0]), rows) for rows in self.settings),
+            *([line(BASELINE, "none", [{**self.baseline, "unit": "none"}])] if self.baseline else []),
         ]
 
     def write(self, folder: Path) -> None:
         everything = [*self.rows, *([{"method": "non-private", **self.baseline}] if self.baseline else [])]
-        write_csv(
-            folder / self.files["Table"], {key: [row.get(key) for row in everything] for key in self.rows[0]}
-        )
+        columns = {key: [row.get(key) for row in everything] for key in self.rows[0]}
+        write_csv(folder / self.files["Table"], {key: list(map(_cell, columns[key])) for key in columns})
         charts = {key: self._chart(key) for key in self.measures}
         for key, chart in charts.items():
             (folder / f"{key}.svg").write_text(chart, encoding="utf-8")
@@ -118,11 +144,44 @@ class Comparison:
     def _chart(self, key: str) -> str:
         from pipeline.reports.pages.charts import comparison_chart
 
-        curves: dict[str, list[tuple[float, float]]] = {}
-        for row in self.rows:
-            point = (row["epsilon"] or row["target"], math.nan if row[key] is None else row[key])
-            curves.setdefault(METHOD_NAMES[row["method"]], []).append(point)
-        return comparison_chart(MEASURES[key][0], curves, self.baseline[key] if self.baseline else None)
+        curves: dict[str, dict[float | None, list[float]]] = {}
+        for rows in self.settings:
+            row = rows[0]
+            named = [name for name in self.varied if name != self.across and row[name] is not None]
+            if row["target"] is None and self.across not in self.varied:
+                # A flag of the noise is what moves it along the axis.
+                moving = next((name for name in reversed(named) if name != "nb_teachers"), None)
+                named = [name for name in named if name != moving]
+            label = " ".join(
+                [METHOD_NAMES[row["method"]], *(f"{flag(name)} {row[name]:g}" for name in named)]
+            )
+            curves.setdefault(label, {}).setdefault(row[self.across], []).extend(
+                _scores(rows, key) or [math.nan]
+            )
+        epsilon = "Nominal epsilon (NO guarantee)" if self.is_insecure else "Worst-case epsilon"
+        across = flag(self.across) if self.across in self.varied else epsilon
+        return comparison_chart(
+            across, MEASURES[key][0], curves, self.baseline[key] if self.baseline else None
+        )
+
+
+def _cell(value: Any) -> Any:
+    """A count stays whole in a column that has blanks."""
+    return "" if value is None else str(value)
+
+
+def _scores(rows: Repeats, key: str) -> list[float]:
+    return [row[key] for row in rows if row[key] is not None]
+
+
+def _median(rows: Repeats, key: str) -> float | None:
+    return statistics.median(scores) if (scores := _scores(rows, key)) else None
+
+
+def _epsilon(row: dict[str, Any]) -> str:
+    if row["epsilon"] is None:
+        return f"INSECURE ({epsilon_text(row['nominal_epsilon'])})"
+    return epsilon_text(row["epsilon"])
 
 
 def _text(key: str, value: float | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from models.runs.comparison import Sweep, non_private_scores
+from models.runs.comparison import BENCHMARK, Sweep, grid_point, non_private_scores
 from models.runs.run import Run
 from models.runs.steps import Steps
 from pipeline.ledger.overview import total_fields
@@ -17,6 +17,8 @@ from tasks.past_runs import task_for
 from tasks.runtime.stage import Inputs, Stage, contents
 from tasks.runtime.task import Task
 from tasks.terminal import progress, say, say_columns, say_fields
+
+PICKING = "Picking a release by these figures spends the cost of all the runs, not only its own."
 
 
 class FitBaseline(Stage):
@@ -39,12 +41,12 @@ class FitBaseline(Stage):
 
 
 class Compare(Spender, Stage):
-    """Run each method at each epsilon, and show their scores against epsilon. Every run is charged."""
+    """Run each method at each epsilon and listed setting, and plot the scores. Every run is charged."""
 
     takes = (Sweep,)
     settings: Sweep
     kind = "comparison"
-    format_version = 2
+    format_version = 3
 
     def runs(self) -> list[Run]:
         return self.settings.runs()
@@ -56,7 +58,7 @@ class Compare(Spender, Stage):
         return list(dict.fromkeys(stage for task in self._tasks for stage in _data_stages(task).values()))
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), self.settings.targets()]
+        return [contents(inputs), [task.settings.target() for task in self._tasks], self.settings.varied()]
 
     def run(self) -> Iterator[list[Task]]:
         if unfinished := [task for task in (*self._tasks, *self._baseline().values()) if not task.complete()]:
@@ -65,15 +67,17 @@ class Compare(Spender, Stage):
         super().run()
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        self._results(inputs).write(folder)
+        self._results(inputs, self._steps()).write(folder)
 
     def show(self) -> None:
-        sweep, results, runs = self.settings, self._results(self.inputs()), self._steps()
+        sweep, runs = self.settings, self._steps()
+        results = self._results(self.inputs(), runs)
         say_columns(f"{results.title} on {sweep.source().name}", results.table())
         totals = [
             (name, f"{value}: {ledger.folder}")
             for ledger in dict.fromkeys(steps.charge.ledger for steps in runs)
             for name, value in total_fields(ledger, sweep.delta)
+            if not sweep.benchmark
         ]
         mark = " (private)" if sweep.baseline else ""
         say_fields(
@@ -83,26 +87,36 @@ class Compare(Spender, Stage):
         former = {steps.run.former_note(len(steps.public.classes)) for steps in runs}
         for note in filter(None, [*results.notes, *former]):
             say(note)
-        say("Picking a release by these figures spends the cost of all the runs, not only its own.")
+        say(BENCHMARK if sweep.benchmark else PICKING)
 
     @functools.cached_property
     def _tasks(self) -> list[Any]:
         return [task_for(run, self.artifacts_dir) for run in self.runs()]
 
     def _steps(self) -> list[Steps[Run]]:
-        return [task.release_stage().steps_on(self.inputs(_data_stages(task))) for task in self._tasks]
+        """Runs on the same rows read them once."""
+        found: list[Steps[Run]] = []
+        read: dict[tuple[Stage, ...], tuple[Inputs, Steps[Run]]] = {}
+        for task in self._tasks:
+            stages = _data_stages(task)
+            key = tuple(stages.values())
+            inputs = read[key][0] if key in read else self.inputs(stages)
+            found.append(steps := task.release_stage().steps_on(inputs))
+            first = read.setdefault(key, (inputs, steps))[1]
+            steps.public, steps.private = first.public, first.private
+        return found
 
     def _baseline(self) -> dict[str, Stage]:
         return {"baseline": self.clone(FitBaseline)} if self.settings.baseline else {}
 
-    def _results(self, inputs: Inputs) -> Comparison:
+    def _results(self, inputs: Inputs, runs: list[Steps[Run]]) -> Comparison:
         folders = [inputs[str(index)].folder for index in range(len(self._tasks))]
         rows = [
-            result_row(read_json(folder / "report.json"), task.epsilon, folder.name)
-            for task, folder in zip(self._tasks, folders, strict=True)
+            result_row(read_json(folder / "report.json"), grid_point(steps), folder.name)
+            for steps, folder in zip(runs, folders, strict=True)
         ]
-        baseline = inputs.get("baseline")
-        return Comparison(rows, read_json(baseline.folder / "baseline.json") if baseline else None)
+        baseline = read_json(inputs["baseline"].folder / "baseline.json") if "baseline" in inputs else None
+        return Comparison(rows, baseline, self.settings.varied())
 
 
 def _data_stages(task: Task) -> dict[str, Stage]:

@@ -1,4 +1,5 @@
 import re
+import statistics
 
 import pytest
 from workspace import files_in, independent_accountant, read_csv
@@ -58,8 +59,62 @@ def test_a_grid_that_the_budget_cannot_hold_whole_spends_nothing(grid, capsys):
         ({"epsilons": "1;2"}, "--epsilons must be"),
         ({"epsilons": "0,1"}, "--epsilons must be between"),
         ({"methods": "dpsgd", "nb_teachers": 5}, "--nb-teachers applies to none"),
+        ({"methods": "pate", "noise_multiplier": "1,2"}, "--noise-multiplier applies to none"),
+        ({"nb_teachers": "10,0"}, "--nb-teachers must be between"),
+        ({"nb_teachers": "10,ten"}, "--nb-teachers must be a whole number"),
+        ({"nb_teachers": range(1, 100), "repeats": 100}, "limit of 500 runs"),
+        ({"benchmark": True, "budget": 5}, "--benchmark keeps no budget"),
     ],
 )
 def test_impossible_flags_are_named(flags, message):
     with pytest.raises(UserError, match=message):
         tasks.Compare(**flags)
+
+
+def results(grid):
+    (folder,) = grid.private("comparison/*")
+    return folder, read_csv(folder / "comparison.csv")
+
+
+def test_every_setting_and_repeat_is_its_own_charged_draw(grid):
+    status, output = grid.command("Compare", nb_teachers="20,10", epsilons=3, repeats=3, draw=4)
+    assert status == 0, output
+    folder, lines = results(grid)
+    assert [(line["method"], line["nb_teachers"], int(line["draw"])) for line in lines] == [
+        (*setting, draw) for setting in (("pate", "10"), ("pate", "20"), ("dpsgd", "")) for draw in (4, 5, 6)
+    ]
+    assert (len(grid.entries()), len(grid.stamps("votes")), "in 9 new runs" in output) == (9, 2, True)
+    scores = [float(line["accuracy"]) for line in lines[:3]]
+    assert len(set(scores)) > 1
+    spread = f"{statistics.median(scores):.1%} +{min(scores):.1%} to {max(scores):.1%}"
+    assert re.search(rf"PATE +10 +3.000 +{spread}", output), output
+    assert "--nb-teachers" in (folder / "accuracy.svg").read_text()
+
+    del grid.defaults["epsilons"]
+    grid.run(nb_teachers=10, epsilon=3, draw=5)
+    assert len(grid.entries()) == 9
+
+
+def test_noise_given_in_full_is_used_as_it_is(grid):
+    noise = {"aggregator": "gnmax", "sigma2": [8, 4], "queries": 50, "epsilons": None, "methods": "pate"}
+    grid.run("Compare", **noise)
+    _, lines = results(grid)
+    assert [(float(line["sigma2"]), line["target"]) for line in lines] == [(4, ""), (8, "")]
+    assert [entry["mechanism"]["sigma2"] for entry in grid.entries()] in ([4, 8], [8, 4])
+    assert float(lines[0]["epsilon"]) > float(lines[1]["epsilon"])
+
+
+def test_a_benchmark_charges_no_real_ledger_and_claims_nothing(grid):
+    flags = {"methods": "dpsgd", "nb_teachers": None, "epsilons": 1}
+    status, output = grid.command("Compare", **flags, benchmark=True, repeats=2)
+    assert (status, "NO guarantee" in output, "Total cost" in output) == (0, True, False), output
+    assert not (grid.folder / "data/ledgers").exists()
+    assert [release.name[:9] for release in grid.releases()] == ["INSECURE-"] * 2
+    folder, lines = results(grid)
+    assert [(line["epsilon"], round(float(line["nominal_epsilon"]), 2)) for line in lines] == [("", 1)] * 2
+    assert all("NO guarantee" in (folder / name).read_text() for name in ("comparison.html", "accuracy.svg"))
+
+    grid.run("Compare", **flags, budget=2)
+    assert [entry["insecure"] for entry in grid.entries()] == [False]
+    status, output = grid.command("Compare", **flags, benchmark=True, repeats=3)
+    assert (status, "cannot count a --benchmark" in output, len(grid.releases())) == (1, True, 3), output

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from dp_accounting import get_epsilon_gaussian
 from filelock import FileLock
-from workspace import LUIGI, build, files_in, read_csv
+from workspace import LUIGI, Clinic, build, files_in, read_csv, short
 
 import tasks
 from pipeline.errors import UserError
@@ -124,6 +124,18 @@ def test_status_tells_done_from_missing_from_damaged(space, capsys):
     found, output = states(capsys)
     assert found["TrainTeachers"] == "1 damaged, 9 done"
     assert batch.name in output
+
+
+def test_status_covers_every_method(clinic, capsys):
+    clinic.run()
+    for task in ("RunFederated", "RunDPSGD"):
+        short(Clinic(clinic.folder), task).run(task)
+    for method, task in ((None, "RunDPSGD"), ("fedavg", "RunFederated"), ("pate", "RunPATE")):
+        capsys.readouterr()
+        assert build(tasks.Status(method=method))
+        output = capsys.readouterr().out
+        assert (f"Stages of {task}" in output, "missing" in output) == (True, False), output
+        assert all(name in output.partition("Runs in")[2] for name in ("RunPATE", "RunDPSGD", "RunFederated"))
 
 
 def test_status_still_lists_the_runs_when_their_files_are_gone(clinic):

@@ -4,15 +4,12 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-import fixed_noise
 import numpy as np
 import pandas as pd
 import pytest
-from workspace import TESTS, Clinic, build, files_in, patients, read_csv
+from workspace import Clinic, build, files_in, patients, read_csv
 
 import tasks
 from models import load_release
@@ -22,38 +19,6 @@ from pipeline.datasets.private_rows import PrivateData
 from pipeline.errors import UserError
 from pipeline.storage.files import read_json
 from tasks.data import ExtractFeatures
-
-
-def test_the_walkthrough_runs_as_written(tmp_path):
-    shutil.copytree(TESTS.parent / "examples", tmp_path / "examples")
-    page = (TESTS.parent / "docs/walkthrough.md").read_text()
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-    environment = {
-        **fixed_noise.environment(),
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-    }
-    options = {"cwd": tmp_path, "env": environment, "text": True, "stderr": subprocess.STDOUT}
-    output = subprocess.check_output(["bash", "-ec", script], **options)
-    assert output.index("get no protection") < output.index("Drew the labels")
-    (release,) = tmp_path.glob("artifacts/release/*")
-    report = read_json(release / "report.json")
-    assert (report["unit"], report["beats_baseline"]) == ("patient_id", True)
-    assert "share a value of `patient_id`" in (release / "PRIVACY.md").read_text()
-
-    predictions = read_csv(tmp_path / "predictions.csv")
-    assert list(predictions[0]) == [
-        "row",
-        "patient_id",
-        "ward",
-        "prediction",
-        "flagged",
-        "probability_no",
-        "probability_yes",
-    ]
-    (program,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    printed = subprocess.check_output([sys.executable, "-c", program], **options)
-    risks = [float(line["probability_yes"]) for line in predictions]
-    assert json.loads(printed) == pytest.approx(risks, abs=1e-6)
 
 
 def add_an_extreme_patient(clinic):

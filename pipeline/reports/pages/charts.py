@@ -1,6 +1,7 @@
 """The pages' charts, as SVG. No user's text goes through matplotlib, which would read `$` as maths."""
 
 import io
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 BLUE, ORANGE, GREEN = "#2a6099", "#b3541e", "#3b7d4f"
+OTHER_COLORS = ("#7b4fa3", "#a8325e", "#1d8a8a", "#8a7a1d")
+MAX_TICKS = 10
 
 
 def top_counts_chart(top: np.ndarray, nb_teachers: int, threshold: float | None) -> str:
@@ -72,20 +75,37 @@ def _against_the_diagonal(across: str, up: str, top: float) -> Axes:
 
 
 def comparison_chart(
-    measure: str, curves: Mapping[str, Sequence[tuple[float, float]]], baseline: float | None
+    across: str, measure: str, curves: Mapping[str, Mapping[Any, Sequence[float]]], baseline: float | None
 ) -> str:
-    axes = _axes("Worst-case epsilon", measure)
-    for (name, points), colour, marker in zip(curves.items(), (BLUE, ORANGE, GREEN), "os^", strict=False):
-        axes.plot(*zip(*points, strict=True), color=colour, marker=marker, markersize=4, label=name)
+    """A curve has the scores at each position, or at None if the axis does not apply to it."""
+    axes = _axes(across, measure, height=2.7 + 0.2 * len(curves))
+    styles = zip(itertools.cycle((BLUE, ORANGE, GREEN, *OTHER_COLORS)), itertools.cycle("os^Dv"))
+    for (name, scores), (color, marker) in zip(curves.items(), styles, strict=False):
+        positions = sorted(scores)
+        low, middle, high = np.transpose([np.quantile(scores[at], [0, 0.5, 1]) for at in positions])
+        if positions == [None]:
+            axes.axhline(middle[0], color=color, label=name)
+            axes.axhspan(low[0], high[0], color=color, alpha=0.15, linewidth=0)
+            continue
+        axes.plot(positions, middle, color=color, marker=marker, markersize=4, label=name)
+        axes.fill_between(positions, low, high, color=color, alpha=0.15, linewidth=0)
+        for at in positions:
+            axes.plot([at] * len(scores[at]), scores[at], ".", color=color, markersize=3, alpha=0.6)
     if baseline is not None:
         axes.axhline(baseline, color="grey", linestyle="--", label="No privacy")
-    axes.set_xscale("log")
-    ticks = sorted({float(f"{epsilon:.2g}") for epsilon, _ in next(iter(curves.values()))})
+    ticks = sorted({float(f"{at:.3g}") for scores in curves.values() for at in scores if at is not None})
+    if ticks[0] > 0:
+        axes.set_xscale("log")
+        gap = (ticks[-1] / ticks[0]) ** (1 / MAX_TICKS)
+        spaced = ticks[:1]
+        for tick in ticks:
+            spaced += [tick] if tick > spaced[-1] * gap else []
+        ticks = spaced
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
     if measure == "Accuracy":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(frameon=False)
+    axes.figure.legend(frameon=False, loc="outside lower center")
     return _svg(axes)
 
 

@@ -1,0 +1,90 @@
+"""The manual's examples, run as written, and its links."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import fixed_noise
+import pytest
+from workspace import TESTS, read_csv
+
+import tasks
+from pipeline.ledger.folder import LedgerFolder
+from pipeline.storage.files import read_json
+
+ROOT = TESTS.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+
+
+def run(folder, page, language):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    words = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
+    options = {"cwd": folder, "env": fixed_noise.environment() | {"PATH": path}, "stderr": subprocess.STDOUT}
+    done = subprocess.run([*words, blocks(page, language)], text=True, stdout=subprocess.PIPE, **options)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+@pytest.fixture
+def hospital(tmp_path):
+    subprocess.run([sys.executable, ROOT / "examples/make_patients.py"], cwd=tmp_path, check=True)
+    return tmp_path
+
+
+def test_the_tutorial_and_its_export(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    output = run(tmp_path, "tutorial.md", "sh")
+    assert output.index("get no protection") < output.index("Drew the labels")
+    (release,) = tmp_path.glob("artifacts/release/*")
+    report = read_json(release / "report.json")
+    assert (report["unit"], report["beats_baseline"]) == ("patient_id", True)
+    assert "share a value of `patient_id`" in (release / "PRIVACY.md").read_text()
+
+    predictions = read_csv(tmp_path / "predictions.csv")
+    assert ",".join(predictions[0]) == "row,patient_id,ward,prediction,flagged,probability_no,probability_yes"
+    risks = [float(line["probability_yes"]) for line in predictions]
+    run(tmp_path, "export.md", "sh")
+    for page in ("tutorial.md", "export.md"):
+        assert json.loads(run(tmp_path, page, "python")) == pytest.approx(risks, abs=2e-6)
+
+
+def test_the_python_page(hospital):
+    assert "nan" not in run(hospital, "python.md", "python")
+    (ledger,) = LedgerFolder(folder=hospital / "data/ledgers").ledgers()
+    assert (ledger.folder.name, len(ledger.entries())) == ("study", 5)
+
+
+def test_the_page_on_your_own_model(hospital):
+    (hospital / "my_network.py").write_text(blocks("own-model.md", "python"))
+    run(hospital, "own-model.md", "sh")
+    assert len(list(hospital.glob("artifacts/release/*/student_source.py"))) == 1
+
+
+@each_page
+def test_every_command_names_a_task_and_its_flags(page):
+    for command in re.findall(
+        r"^luigi --module tasks (.*)", page.read_text().replace("\\\n", ""), re.MULTILINE
+    ):
+        task, *words = shlex.split(command, comments=True)
+        flags = {word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")}
+        assert flags <= {*dict(getattr(tasks, task).get_params()), "scheduler_url", "workers"}, command
+
+
+@each_page
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.is_file(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
