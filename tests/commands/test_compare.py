@@ -84,10 +84,10 @@ def test_every_setting_and_repeat_is_its_own_charged_draw(grid):
         (*setting, draw) for setting in (("pate", "10"), ("pate", "20"), ("dpsgd", "")) for draw in (4, 5, 6)
     ]
     assert (len(grid.entries()), len(grid.stamps("votes")), "in 9 new runs" in output) == (9, 2, True)
-    scores = [float(line["accuracy"]) for line in lines[:3]]
+    scores = [float(line["accuracy"]) for line in lines[6:]]
     assert len(set(scores)) > 1
     spread = f"{statistics.median(scores):.1%} +{min(scores):.1%} to {max(scores):.1%}"
-    assert re.search(rf"PATE +10 +3.000 +{spread}", output), output
+    assert re.search(rf"DP-SGD +3.000 +{spread}", output), output
     assert "--nb-teachers" in (folder / "accuracy.svg").read_text()
 
     del grid.defaults["epsilons"]
