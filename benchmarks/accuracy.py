@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
 
-from models.features import PublicFeatures
 from models.runs.comparison import non_private_scores
-from tasks import RunPATE
+from models.runs.pate import PateRun
+from models.runs.steps import DataSteps
 
 SETTINGS = [
     ("mnist", "paper", "--epsilon 1"),
@@ -30,11 +30,8 @@ SETTINGS = [
 @functools.cache
 def baseline(data_dir: Path, dataset: str, split: str) -> float:
     """The default student's model, fitted to all the private rows and their true labels."""
-    run = RunPATE(dataset=dataset, split=split, data_dir=data_dir)
-    public = run.settings.source().load_public()
-    private = run.settings.source().load_private(public)
-    features = PublicFeatures.of(run.settings.features_name(), public.encoding, public.pool, public.test_x)
-    return non_private_scores(run.settings.student_settings().learner, private, public, features)["accuracy"]
+    run = PateRun(dataset=dataset, split=split, data_dir=data_dir)
+    return non_private_scores(run.student_settings().learner, DataSteps(run))["accuracy"]
 
 
 def main(data_dir: Path, draws: int) -> None:

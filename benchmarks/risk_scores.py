@@ -10,10 +10,10 @@ from typing import Any
 
 from commands import HERE, fresh_folder, luigi, measure, print_header, print_row
 
-from models.features import PublicFeatures
 from models.learners.learner import Learner
 from models.runs.comparison import non_private_scores
-from tasks import RunPATE
+from models.runs.pate import PateRun
+from models.runs.steps import DataSteps
 
 CODES = "admission_type_id,discharge_disposition_id,admission_source_id,diag_1,diag_2,diag_3"
 TABLES = {
@@ -41,7 +41,7 @@ def adult_as_csv(data_dir: Path, folder: Path) -> Path:
     """The paper split, as files that every tool can read."""
     import pandas as pd
 
-    source = RunPATE(dataset="adult", data_dir=data_dir).settings.source()
+    source = PateRun(dataset="adult", data_dir=data_dir).source()
     public = source.load_public()
     private, columns = source.load_private(public), public.encoding.columns
     sides = ((private.x, private.y), (public.pool, None), (public.test_x, public.test_y))
@@ -67,11 +67,7 @@ def peer(python: Path, name: str, words: list[str]) -> Scores:
 
 
 def no_privacy(flags: dict[str, Any]) -> Scores:
-    run = RunPATE(**flags)
-    public = run.settings.source().load_public(lambda note: None)
-    features = PublicFeatures.of("ramps", public.encoding, public.pool, public.test_x)
-    private = run.settings.source().load_private(public, lambda note: None)
-    return non_private_scores(Learner("logistic"), private, public, features)
+    return non_private_scores(Learner("logistic"), DataSteps(PateRun(**flags)))
 
 
 def print_table(name: str, flags: dict[str, Any], python: Path, draws: int) -> None:

@@ -213,7 +213,7 @@ def test_types_of_awkward_columns(tmp_path):
             "grade": ["1", "2", "3", "4+"] * 25,
             "name": [f"person {chr(65 + row % 26)}{row}" for row in range(100)],
             "odd": [*range(99), "see notes"],
-            "pain": ["none", "mild"] * 50,
+            "pain": ["None", "mild", "bad", "mild"] * 25,
             "zip": [10115.0, 20095.0] * 50,
         }
     )
@@ -221,7 +221,7 @@ def test_types_of_awkward_columns(tmp_path):
         Column("grade", "category", ("1", "2", "3", "4+")),
         Column("name", "category", (), open_ended=True),
         Column("odd", "number"),
-        Column("pain", "category", ("mild", "none")),
+        Column("pain", "category", ("bad", "mild")),
         Column("zip", "category", ("10115", "20095")),
     )
 
