@@ -52,7 +52,7 @@ class LoadStage(DataStage):
 
 class LoadPublicData(LoadStage):
     kind = "public"
-    format_version = 2
+    format_version = 3
 
     def requires(self) -> list[Any]:
         return [self.clone(FetchData)]
@@ -60,7 +60,7 @@ class LoadPublicData(LoadStage):
 
 class LoadPrivateData(LoadStage):
     kind = "rows"
-    format_version = 3
+    format_version = 4
     needs = {"public": LoadPublicData}
 
 

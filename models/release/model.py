@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ from models.features import FEATURE_FILES, Featurizer, in_chunks
 from models.features.rows import Rows
 from models.learners import RESTORERS, Exported, Trained
 from models.learners.learner import Fitted
+from pipeline.datasets.column_doubts import unlike_columns
 from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded
+from pipeline.reading.encodings import Column
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, Roles
 from pipeline.recalibration import Recalibration
@@ -37,10 +40,31 @@ class ReleasedModel:
     former_reader: bool = False  # its features were fitted to cells as format 1 read them
 
     def read(self, data: Any, options: ReadOptions) -> Loaded:
-        return self.open(data, options).read(self.featurizer.encoding, Roles(unit=self.unit), labelled=False)
+        """Its doubts include the columns that are blank, or unlike the public data's."""
+        source, encoding = (
+            self._open(data, options),
+            self.featurizer.encoding.with_missing(options.missing_codes),
+        )
+        loaded = source.read(encoding, Roles(unit=self.unit), labelled=False)
+        unlike = unlike_columns(self._columns(), loaded.x, source.name) if encoding.columns else ()
+        return dataclasses.replace(loaded, doubts=[*loaded.doubts, *unlike])
 
-    def open(self, data: Any, options: ReadOptions) -> Input:
-        return open_input(data, dataclasses.replace(options, former=self.former_reader))
+    def cells(self, data: Any, options: ReadOptions, names: Sequence[str]) -> list[list[str]]:
+        encoding = self.featurizer.encoding.with_missing(options.missing_codes)
+        return self._open(data, options).cells(
+            names, encoding, Roles(unit=self.unit), "--keep", labelled=False
+        )
+
+    def _open(self, data: Any, options: ReadOptions) -> Input:
+        return open_input(
+            data, dataclasses.replace(options, former=self.former_reader, is_new_data=True, split="test")
+        )
+
+    def _columns(self) -> list[Column]:
+        """Where a release has no usual values, its features' ranges stand in."""
+        spans = {each.column: each.values for each in self.featurizer.meanings() if each.kind == "line"}
+        columns = enumerate(self.featurizer.encoding.columns)
+        return [dataclasses.replace(each, limits=each.limits or spans.get(at, ())) for at, each in columns]
 
     def probabilities(self, x: np.ndarray) -> np.ndarray:
         return in_chunks(lambda chunk: self.fitted.probabilities(Rows(chunk, self.featurizer)), x, CHUNK_ROWS)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from models.release.model import ReleasedModel
+from pipeline.datasets.column_doubts import doubt_lines
 from pipeline.errors import UserError
 from pipeline.reading.classes import event_class
 from pipeline.reading.options import ReadOptions, fold_name
@@ -23,9 +24,8 @@ def prediction_table(
 ) -> tuple[dict[str, Any], list[str]]:
     """Its columns, and any notes on how the data was read."""
     event = None if cutoff is None else _event(release, positive)
-    expected = [column.name for column in release.featurizer.encoding.columns]
     names = [fold_name(name) for name in keep]
-    kept = release.open(data, options).cells(names, expected, "--keep") if keep else []
+    kept = release.cells(data, options, names) if keep else []
     loaded = release.read(data, options)
     probabilities = release.probabilities(loaded.x)
     rounded, predicted = probabilities.round(6), probabilities.argmax(axis=1)
@@ -48,7 +48,10 @@ def prediction_table(
     for name, cells in zip(keep, kept, strict=True):
         if name != release.unit:
             columns[f"data_{name}" if name in ("row", *own) else name] = cells
-    return columns | own, list(loaded.notes)
+    doubts = (
+        ["\n".join(["Warning: check these columns", *doubt_lines(loaded.doubts)])] if loaded.doubts else []
+    )
+    return columns | own, [*loaded.notes, *doubts]
 
 
 def _event(release: ReleasedModel, positive: str | None) -> int:

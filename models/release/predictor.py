@@ -11,8 +11,9 @@ import numpy as np
 
 from models.features import Featurizer
 from models.release.model import edited_files_warning, read_release
+from pipeline.datasets.column_doubts import FEW_ROWS
 from pipeline.errors import UserError
-from pipeline.reading.options import ReadOptions, fold_value
+from pipeline.reading.options import ReadOptions, fold_value, parse_codes
 from pipeline.storage.artifacts import MANIFEST
 from pipeline.storage.files import read_json
 
@@ -55,7 +56,17 @@ class Release:
         model, is_frame = self._model, hasattr(data, "columns")
         if is_frame and model.featurizer.encoding.kind == "vectors":
             data = np.asarray(data, dtype=np.float64)
-        x = model.read(data, ReadOptions(**read_options)).x
+        stated = read_options.pop("missing", None)
+        codes = (
+            stated.split(",")
+            if isinstance(stated, str)
+            else map(str, np.ravel(np.array(stated or [], object)))
+        )
+        loaded = model.read(data, ReadOptions(**read_options, missing_codes=parse_codes(codes)))
+        x = loaded.x
+        for doubt in loaded.doubts if len(x) >= FEW_ROWS else ():
+            if doubt.share == 1:
+                warnings.warn(f"Column {doubt.column!r}: {doubt.finding}.", stacklevel=2)
         if is_frame:
             _restore_none(x, model.featurizer)
         return model.probabilities(x)[:, self._order]

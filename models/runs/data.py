@@ -26,7 +26,7 @@ from pipeline.datasets.source import Source
 from pipeline.errors import UserError, check_between
 from pipeline.messages import flag
 from pipeline.reading.inputs import origin_of
-from pipeline.reading.options import ReadOptions, Roles, fold_name
+from pipeline.reading.options import ReadOptions, Roles, fold_name, parse_codes
 
 
 class ReadFlags(Flags):
@@ -35,10 +35,11 @@ class ReadFlags(Flags):
     date_order = choice(None, "dmy or mdy, where a file leaves it in doubt")
     sheet = text(None, "The sheet to read, in a workbook that has several")
     multiline_cells = switch("Accept a quoted cell whose lines look like separate rows")
+    missing = items(None, "Codes that mean missing, such as --missing=-9999,999, or age:999 for one column")
 
     def read_options(self) -> ReadOptions:
         decimal = {".": "point", ",": "comma"}.get(self.decimal or "", self.decimal)
-        return self.filled(ReadOptions, decimal=decimal)
+        return self.filled(ReadOptions, decimal=decimal, missing_codes=parse_codes(listed(self.missing)))
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -60,6 +61,7 @@ class OwnFileFlags(ReadFlags):
     unit_case = choice(None, "sensitive or insensitive, where some --unit ids differ only by letter case")
     ignore = items(None, "Columns to leave out, such as name,notes")
     categorical = items(None, "Columns of numbers that are really codes")
+    not_missing = items(None, "Values that look like codes for missing but are real, written as in --missing")
     drop_unknown_labels = switch("Leave out rows whose label is not among the classes")
     image_size = integer(
         None, "Longest side to which images are shrunk (default: 64, or 224 with a backbone)"
@@ -83,6 +85,7 @@ class OwnFileFlags(ReadFlags):
             unit=self.unit and fold_name(self.unit),
             ignore=tuple(sorted(set(map(fold_name, listed(self.ignore))))),
             categorical=tuple(sorted(set(map(fold_name, listed(self.categorical))))),
+            not_missing=parse_codes(listed(self.not_missing)),
             unit_case=self.unit_case,
             image_size=usual_image_size if self.image_size is None else self.image_size,
         )

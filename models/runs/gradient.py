@@ -98,7 +98,9 @@ class GradientRun(Run, NetworkFlags):
             rows = terms["ledgers"], terms["data"]
             terms["ledgers"], terms["data"] = descent.made_up.own_ledger(*rows)
             terms["dealt_from"] = rows if self.private else None
-        return Training(**terms, public_digest=digest_json([public.pool_digest(), public.encoding.to_json()]))
+        return Training(
+            **terms, public_digest=digest_json([public.pool_digest(), public.encoding.identity()])
+        )
 
     def check_flags(self) -> None:
         super().check_flags()

@@ -127,7 +127,9 @@ class GradientSteps(Steps[GradientRun]):
 
     @functools.cached_property
     def model(self) -> ReleasedModel:
-        model = self._setup(self.weights.featurizer).release(self.weights.state)
+        # Codes that were declared since the charge changed no private value, but may occur in new rows.
+        featurizer = dataclasses.replace(self.weights.featurizer, encoding=self.public.encoding)
+        model = self._setup(featurizer).release(self.weights.state)
         return dataclasses.replace(model, former_reader=self.run.keeps_former_reader())
 
     def publish(self, folder: Path) -> None:

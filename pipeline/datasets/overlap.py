@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from pipeline.datasets.private_rows import hash_rows
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
 from pipeline.reading.options import Roles
@@ -20,12 +19,8 @@ def check_units_apart(flag: str, others: Loaded, private_ids: set[str], roles: R
             )
 
 
-def sorted_hashes(x: np.ndarray) -> np.ndarray:
-    return np.sort(hash_rows(x))
-
-
 def check_rows_apart(name: str, theirs: np.ndarray, ours: np.ndarray) -> None:
-    """Given `sorted_hashes`, catches the private rows saved again, in any order, labelled or not."""
+    """Given sorted marks, catches the private rows saved again, in any order, labelled or not."""
     repeats = np.mean(ours[1:] == ours[:-1]) if len(ours) > 1 else 0
     shared = np.mean(ours[np.searchsorted(ours, theirs).clip(max=len(ours) - 1)] == theirs)
     # Where private rows often equal one another, other people's rows will equal them too.

@@ -1,27 +1,42 @@
 """The user's own private, public and test rows, in files or in memory."""
 
 import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipeline.datasets.overlap import check_rows_apart, check_units_apart, sorted_hashes
-from pipeline.datasets.people import People
+from pipeline.datasets.column_doubts import (
+    column_table,
+    unlike_columns,
+    unsuitable_columns,
+    with_usual_values,
+)
+from pipeline.datasets.missing_codes import PRIVATE_ROWS, PRIVATE_SHARE, refuse_likely, suspects
+from pipeline.datasets.overlap import check_rows_apart, check_units_apart
+from pipeline.datasets.people import People, row_marks
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.settings import MAX_POOL_ROWS, NO_CLASSES, DataSettings, OwnFiles
 from pipeline.datasets.source import Source
 from pipeline.errors import UserError
 from pipeline.messages import Announce
-from pipeline.reading.base import Input, Loaded
+from pipeline.reading.base import Doubt, Input, Loaded
 from pipeline.reading.classes import UNKNOWN, class_list, classes_in, match_labels
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.inputs import fingerprint, kind_of, open_input
 from pipeline.reading.memory import Origin
-from pipeline.reading.options import ReadOptions, Roles, fold_value
+from pipeline.reading.options import ReadOptions, Roles
 from pipeline.reading.units import unit_ids
 from pipeline.storage.digests import digest_file
+
+if TYPE_CHECKING:
+    from pipeline.reading.schema import Schema
+
+SPLITS = {"--private": "train", "--public": "val", "--test": "test"}  # of a file that holds all three
 
 
 class Files(Source):
@@ -37,7 +52,10 @@ class Files(Source):
                 raise UserError(
                     f"{flag} {path} holds {kind} data, but --private holds {self._kind}. Use one kind."
                 )
-            if isinstance(path, Path) and isinstance(files.private, Path) and path.samefile(files.private):
+            is_same = (
+                isinstance(path, Path) and isinstance(files.private, Path) and path.samefile(files.private)
+            )
+            if is_same and not open_input(path, files.options).has_splits():
                 raise UserError(
                     f"{flag} is the private data itself, and its rows get no protection. Give other rows."
                 )
@@ -78,27 +96,40 @@ class Files(Source):
         files = self.files
         for flag, path in self._unprotected.items():
             # Before anything is read, or a note on the terminal would quote it as public.
-            if (digest := _digest(path)) and digest == self.file_digest():
+            if (
+                (digest := _digest(path))
+                and digest == self.file_digest()
+                and not self._open(flag).has_splits()
+            ):
                 raise UserError(
                     f"{flag} {path} is a copy of the private data, and its rows get no protection. "
                     "Give other rows."
                 )
         encoding, stated_classes = self._description()
-        pool = files.public and self._read(files.public, encoding, announce, labelled=False)
-        test = files.test and self._read(files.test, encoding, announce, labelled=True)
+        pool = files.public and self._read("--public", encoding, announce, labelled=False)
+        test = files.test and self._read("--test", encoding, announce, labelled=True)
         for file, loaded, fewest in ((files.public, pool, 2), (files.test, test, 1)):
             if loaded and not fewest <= len(loaded.x) <= MAX_POOL_ROWS:
                 raise UserError(
                     f"{file} has {len(loaded.x):,} rows. It needs from {fewest} to {MAX_POOL_ROWS:,}."
                 )
-        _describe(encoding, announce)
+        if encoding.kind != "table":
+            announce(f"Reading {encoding.kind} of shape {' x '.join(map(str, encoding.shape))}.")
+        elif seen := [loaded.x for loaded in (pool, test) if loaded]:
+            found = (
+                [] if files.options.former else suspects(encoding, np.vstack(seen), files.roles.not_missing)
+            )
+            refuse_likely(list(found), " or ".join(map(str, self._unprotected.values())))
+            encoding = with_usual_values(encoding, seen[0])
 
         nothing = np.empty((0, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
         pool_x = pool.x if pool else nothing
         if stated_classes:
             classes = class_list(stated_classes, "--classes" if files.classes else "--schema")
         elif test:
-            classes = classes_in(test, str(files.test))
+            classes = classes_in(
+                test, str(files.test), files.options, encoding.missing_codes(files.roles.label or "")
+            )
         else:
             raise UserError(NO_CLASSES)
         if not test:
@@ -108,53 +139,85 @@ class Files(Source):
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         files = self.files
-        self._check_ignored(public.encoding)
+        self._check_named(public.encoding)
         loaded = self._read(
-            files.private, public.encoding, lambda note: announce(f"(private) {note}"), labelled=True
+            "--private", public.encoding, lambda note: announce(f"(private) {note}"), labelled=True
         )
         y = match_labels(loaded, public.classes, drop_unknown=files.drop_unknown_labels)
         units = self._unit_ids(loaded)
-        private_ids, private_rows = set(units or ()), sorted_hashes(loaded.x)
+        private_ids, doubts = set(units or ()), list(loaded.doubts)
+        people = People.of(loaded.x, loaded.marks, files.roles.unit, private_ids if units else None)
         for flag, path in self._unprotected.items():
             rows = public.pool if flag == "--public" else public.test_x
-            if units is not None:
-                others = self._open(path).read(public.encoding, files.roles, labelled=False)
+            if units is not None or self._kind == "table":
+                others = self._open(flag).read(public.encoding, files.roles, labelled=False)
                 check_units_apart(flag, others, private_ids, files.roles)
-            check_rows_apart(f"{flag} {path}", sorted_hashes(rows), private_rows)
+                doubts += others.doubts
+            check_rows_apart(f"{flag} {path}", row_marks(rows), people.parsed_rows)
 
         if not (kept := y != UNKNOWN).all():
             announce(
                 f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is not among the classes."
             )
-        people = People.of(loaded.x, loaded.marks, files.roles.unit, units)
+        if self._kind == "table":
+            announce(
+                column_table(
+                    public.encoding,
+                    [*doubts, *self._doubts(public, loaded.x if kept.all() else loaded.x[kept])],
+                )
+            )
         return dataclasses.replace(PrivateData.of(loaded.x, y, units).only(kept), people=lambda: people)
 
     def test_cells(self, column: str, public: PublicData) -> list[str] | None:
         files = self.files
         names = [each.name for each in public.encoding.columns]
-        if not files.test or column not in self._open(files.test).header(names):
+        if not files.test or column not in (test := self._open("--test")).header(names):
             return None
-        cells, labels = self._open(files.test).cells([column, files.roles.label or ""], names, "--subgroups")
-        classes = set(map(fold_value, public.classes))
-        return [cell for cell, label in zip(cells, labels, strict=True) if fold_value(label) in classes]
+        (cells,) = test.cells([column], public.encoding, files.roles, "--subgroups", labelled=True)
+        y = match_labels(
+            test.read(public.encoding, files.roles, labelled=True), public.classes, drop_unknown=True
+        )
+        return list(itertools.compress(cells, y != UNKNOWN))
+
+    def _doubts(self, public: PublicData, x: np.ndarray) -> Iterator[Doubt]:
+        """A code that fills much of a private column stops the run, like one in the public files."""
+        files, encoding = self.files, public.encoding
+        found = [] if files.options.former else list(suspects(encoding, x, files.roles.not_missing))
+        common = [each for each in found if each.rows >= max(PRIVATE_ROWS, PRIVATE_SHARE * len(x))]
+        refuse_likely(common, str(files.private))
+        for each in found:
+            finding = f"{each.code} stands apart in {each.rows:,} rows, and is read as a value"
+            remedy = f"Give --missing={each.column}:{each.code} if it means missing"
+            yield Doubt(each.column, finding, remedy, max(0.01, each.rows / len(x)))
+        yield from unlike_columns(encoding.columns, x, str(files.private))
+        yield from unsuitable_columns(encoding, public.pool if len(public.pool) else public.test_x)
+
+    @functools.cached_property
+    def _schema(self) -> "Schema | None":
+        if not self.files.schema:
+            return None
+        from pipeline.reading.schema import read_schema
+
+        return read_schema(self.files.schema, self.files.roles, self.files.options)
 
     def _description(self) -> tuple[Encoding, tuple[str, ...]]:
         """How rows become numbers, and any classes that the user stated."""
         files = self.files
-        if files.schema:
-            from pipeline.reading.schema import read_schema
+        if self._schema:
+            return self._schema.encoding, files.classes or self._schema.classes
+        sample = next(iter(self._unprotected), None)
+        encoding = (
+            self._open(sample).infer(files.roles) if sample else self._open("--private").assume(files.roles)
+        )
+        return encoding.with_missing(files.options.missing_codes), files.classes
 
-            schema = read_schema(files.schema, files.roles, files.options)
-            return schema.encoding, files.classes or schema.classes
-        if sample := files.public or files.test:
-            return self._open(sample).infer(files.roles), files.classes
-        return self._open(files.private).assume(files.roles), files.classes
+    def _open(self, flag: str) -> Input:
+        headers = self._schema.headers if self._schema else ()
+        options = dataclasses.replace(self.files.options, stated_headers=headers, split=SPLITS[flag])
+        return open_input(self._unprotected.get(flag, self.files.private), options)
 
-    def _open(self, path: Origin) -> Input:
-        return open_input(path, self.files.options)
-
-    def _read(self, path: Origin, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:
-        loaded = self._open(path).read(encoding, self.files.roles, labelled=labelled)
+    def _read(self, flag: str, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:
+        loaded = self._open(flag).read(encoding, self.files.roles, labelled=labelled)
         for note in loaded.notes:
             announce(note)
         return loaded
@@ -167,34 +230,20 @@ class Files(Source):
             raise UserError(
                 f"{self.files.private} has no column or array {unit!r} to identify units. Check --unit."
             )
-        roles = self.files.roles
-        return unit_ids(loaded, roles, may_merge=roles.unit_case is not None or self.files.options.former)
+        return unit_ids(loaded, self.files.roles, self.files.options)
 
-    def _check_ignored(self, encoding: Encoding) -> None:
-        """A misspelt name would leave the column in use."""
-        known = set()
-        for path in (self.files.private, *self._unprotected.values()) if self.files.roles.ignore else ():
-            known |= set(self._open(path).header([column.name for column in encoding.columns]))
-        if unknown := [name for name in self.files.roles.ignore if name not in known]:
-            raise UserError(
-                f"--ignore names {unknown[0]!r}, which is not a column of any file. Check its spelling."
-            )
+    def _check_named(self, encoding: Encoding) -> None:
+        """A misspelt name would leave the column in use, or its code undeclared."""
+        files, features = self.files, [column.name for column in encoding.columns]
+        coded = (("--missing", files.options.missing_codes), ("--not-missing", files.roles.not_missing))
+        named = {name: flag for flag, codes in coded for name, _ in codes if name}
+        named |= dict.fromkeys(files.roles.ignore, "--ignore")
+        for flag in ("--private", *self._unprotected) if named else ():
+            header = set(self._open(flag).header(features))
+            named = {name: named[name] for name in named if name not in header}
+        for name, flag in named.items():
+            raise UserError(f"{flag} names {name!r}, which is not a column of any file. Check its spelling.")
 
 
 def _digest(origin: Origin) -> str | None:
     return digest_file(origin) if isinstance(origin, Path) and origin.is_file() else None
-
-
-def _describe(encoding: Encoding, announce: Announce) -> None:
-    """Say how the public file was understood, so that a wrong guess is seen."""
-    if encoding.kind != "table":
-        announce(f"Reading {encoding.kind} of shape {' x '.join(map(str, encoding.shape))}.")
-    groups: dict[str, list[str]] = {}
-    for column in encoding.columns:
-        unusable = column.type == "category" and not column.categories
-        groups.setdefault("nothing (empty, or all different)" if unusable else column.type, []).append(
-            column.name
-        )
-    for kind, names in sorted(groups.items()):
-        more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
-        announce(f"Columns read as {kind}: {', '.join(names[:20])}{more}")

@@ -3,14 +3,14 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import safetensors.numpy
 
-from pipeline.reading.base import marks_of
+from pipeline.reading.base import marks_of, row_bytes
 
 LONG_ID = 8  # characters. A shorter id, such as 17, says nothing without its column's name
 MIN_COLUMN_VALUES = 20
@@ -28,7 +28,7 @@ class People:
 
     @classmethod
     def of(
-        cls, x: np.ndarray, written: np.ndarray | None, unit: str | None, ids: Sequence[str] | None
+        cls, x: np.ndarray, written: np.ndarray | None, unit: str | None, ids: Collection[str] | None
     ) -> Self:
         distinct = {text.casefold() for text in ids or ()}
         columns = (np.sort(column) for column in (x.T if x.ndim == 2 else ()))
@@ -36,7 +36,7 @@ class People:
             marks_of(f"{unit}\n{text}".encode() for text in distinct),
             marks_of(text.encode() for text in distinct if len(text) >= LONG_ID),
             marks_of([]) if written is None else written,
-            marks_of(row.tobytes() for row in x),
+            row_marks(x),
             marks_of(column.tobytes() for column in columns if _is_telling(column)),
         )
         return cls(*map(np.sort, found))
@@ -70,6 +70,10 @@ class People:
                 )
             )
         )
+
+
+def row_marks(x: np.ndarray) -> np.ndarray:
+    return np.sort(marks_of(row_bytes(x)))
 
 
 def _is_telling(column: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -10,15 +10,16 @@ from typing import Self
 import numpy as np
 
 from pipeline.datasets.people import People
+from pipeline.reading.base import row_bytes
 from pipeline.storage.digests import digest_array, digest_file
 from pipeline.storage.files import read_array, read_json, write_json
 
 PRIVATE_ARRAYS, PEOPLE_FILE = ("x", "y", "row_hashes", "unit_hashes"), "people.safetensors"
 
 
-def hash_rows(x: np.ndarray, *more: Sequence[bytes]) -> np.ndarray:
-    parts = zip((row.tobytes() for row in x), *more, strict=True)
-    return np.fromiter((hashlib.sha256(b"".join(part)).digest() for part in parts), dtype="S32", count=len(x))
+def _hashes(*columns: Iterable[bytes]) -> np.ndarray:
+    rows = map(b"".join, zip(*columns, strict=True))
+    return np.frombuffer(bytearray().join([hashlib.sha256(row).digest() for row in rows]), "S32")
 
 
 @functools.lru_cache(maxsize=8)
@@ -39,12 +40,12 @@ class PrivateData:
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray, units: Sequence[str] | None = None) -> Self:
         labels = y.astype("<i8")
-        label_bytes = [label.tobytes() for label in labels]
+        rows, label_bytes = row_bytes(x), row_bytes(labels[:, None])
         if units is None:
-            hashes = hash_rows(x, label_bytes)
+            hashes = _hashes(rows, label_bytes)
             return cls(x, labels, hashes, hashes)
-        ids = [unit.encode() for unit in units]
-        return cls(x, labels, hash_rows(x, label_bytes, ids), hash_rows(x[:, :0], ids))
+        ids = list(map(str.encode, units))
+        return cls(x, labels, _hashes(rows, label_bytes, ids), _hashes(ids))
 
     def only(self, kept: np.ndarray) -> "PrivateData":
         if kept.all():

@@ -14,7 +14,7 @@ from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded, check_size, picture_mark
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.memory import Origin
-from pipeline.reading.options import ReadOptions, Roles, fold_name
+from pipeline.reading.options import ReadOptions, Roles, fold_name, numeric_codes
 
 MAX_STORED_BYTES = 8_000_000_000
 CHANNEL_COUNTS = (1, 3, 4)
@@ -22,7 +22,7 @@ CHANNEL_COUNTS = (1, 3, 4)
 
 class ArrayInput(Input):
     def __init__(self, source: Origin, options: ReadOptions) -> None:
-        self._source, self._is_former = source, options.former
+        self._source, self._is_former, self._split = source, options.former, options.split
         self.name = str(source)
 
     @functools.cached_property
@@ -68,19 +68,28 @@ class ArrayInput(Input):
             marks = np.array([picture_mark(picture) for picture in pictures]) if labelled else None
         elif stored.shape[1:] == encoding.shape:
             x = as_finite_float32(stored)
+            x[np.isin(x, numeric_codes(encoding.missing_codes("")))] = np.nan
         else:
             raise UserError(
                 f"The rows of {self.name} have {stored.shape[1]} values, "
                 f"but the public ones have {encoding.shape[0]}."
             )
-        labels = self._texts(roles.label or "y", len(x)) if labelled else None
+        has_splits = self.has_splits()
+        usual_label = f"{self._split}_labels" if has_splits else "y"
+        labels = self._texts(roles.label or usual_label, len(x)) if labelled else None
         if labelled and labels is None:
             raise UserError(
                 f"{self.name} has no array {roles.label or 'y'!r} of labels. "
                 "Save it with numpy.savez(path, x=x, y=y)."
             )
         units = self._texts(roles.unit, len(x)) if roles.unit else None
-        return Loaded(x, lambda row: f"row {row} (from 0) of {self.name}", labels, units, marks=marks)
+        notes = [f"Read only {self._split}_images of {self.name}."] * has_splits
+        return Loaded(x, lambda row: f"row {row} (from 0) of {self.name}", labels, units, None, notes, marks)
+
+    def has_splits(self) -> bool:
+        """As MedMNIST's files have."""
+        with self._arrays() as arrays:
+            return fold_name(self._x_name(arrays)) != "x"
 
     def _x(self) -> np.ndarray:
         """With any images as height x width, or with 3 channels last."""
@@ -135,7 +144,9 @@ class ArrayInput(Input):
                 return read(file)[0]
 
     def _x_name(self, arrays: Mapping[str, np.ndarray]) -> str:
-        name = next((key for key in arrays if fold_name(key) == "x"), None)
+        name = next(
+            (key for name in ("x", f"{self._split}_images") for key in arrays if fold_name(key) == name), None
+        )
         if name is None:
             raise UserError(
                 f"{self.name} has no array 'x', only: {', '.join(arrays)}. "
@@ -160,7 +171,7 @@ class ArrayInput(Input):
 
 def _plain(cells: Any) -> np.ndarray:
     """A pandas Series as an .npz file could hold it."""
-    from pipeline.reading.frames import series_text
+    from pipeline.reading.formats.frames import series_text
 
     values = cells.to_numpy()
     return values if values.dtype.kind in "biuf" else np.array(series_text(cells).to_pylist())

@@ -1,9 +1,11 @@
 """What every kind of input provides."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +26,15 @@ class Loaded:
     files: Sequence[str] | None = field(default=None, repr=False)
     notes: Sequence[str] = ()
     marks: np.ndarray | None = field(default=None, repr=False)  # of labelled rows, as they were written
+    doubts: Sequence["Doubt"] = ()
+    label_codes: Mapping[str, str] = field(default_factory=dict)  # where the labels are a file's value labels
+
+
+class Doubt(NamedTuple):
+    column: str
+    finding: str
+    remedy: str
+    share: float = 1.0  # of the column's cells that it concerns
 
 
 class Input(ABC):
@@ -50,9 +61,15 @@ class Input(ABC):
         """The folded names of its columns, if it is a table."""
         return []
 
-    def cells(self, names: Sequence[str], expected: Collection[str], flag: str) -> list[list[str]]:
+    def cells(
+        self, names: Sequence[str], encoding: Encoding, roles: Roles, flag: str, *, labelled: bool
+    ) -> list[list[str]]:
         """These columns as they were written, for the rows that `read` gives."""
         raise UserError(f"{flag} names columns of a table, but {self.name} holds {self.kind}. Leave it out.")
+
+    def has_splits(self) -> bool:
+        """Whether it holds public rows apart from its private ones."""
+        return False
 
     @abstractmethod
     def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded: ...
@@ -82,6 +99,12 @@ def check_size(name: str, rows: int, encoding: Encoding) -> None:
 def marks_of(items: Iterable[bytes]) -> np.ndarray:
     """64-bit hashes by which a ledger knows a row or an id again. They are private."""
     return np.frombuffer(b"".join(hashlib.blake2b(item, digest_size=8).digest() for item in items), "<u8")
+
+
+def row_bytes(x: np.ndarray) -> Iterator[bytes]:
+    for start in range(0, len(x), 2000):
+        flat = np.ascontiguousarray(x[start : start + 2000]).reshape(-1, math.prod(x.shape[1:]))
+        yield from flat.view(f"V{flat.shape[1] * flat.itemsize}").ravel().tolist()
 
 
 def picture_mark(picture: np.ndarray) -> np.ndarray:

@@ -7,19 +7,21 @@ where a way does not fit, and whoever reads the file settles which one it uses.
 import datetime
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.reading.options import MISSING
+from pipeline.reading.options import ReadOptions
 
 TRUE, FALSE = ("true", "yes", "y"), ("false", "no", "n")
-NO_VALUE = pa.array(sorted(MISSING | {"none", "inf", "+inf", "-inf", "infinity", "-infinity"}))
+NOT_NUMBERS = {"none", "inf", "+inf", "-inf", "infinity", "-infinity"}
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 LONG_FLOAT = r"^-?\d(\.\d+)?e\+(1[5-9]|[2-9]\d)$"
 DECORATION = "^[$€£¥] ?| ?[%$€£¥]$"
+LIMIT = "^(?:[<>]=?|=[<>]|[≤≥≦≧⩽⩾]) *"  # of a laboratory's range
 GROUP_MARKS = " '\u2019"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 DATE = re.compile(
@@ -27,6 +29,8 @@ DATE = re.compile(
     r"(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]{1,2}(?P<c>\d{1,4})"
     r"(?:[ ,t]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d))? ?(?P<half>[ap]m)?)?"
 )
+PACKED_DATE = re.compile(rf"(\d\d?)?({'|'.join(MONTHS)})(\d\d|\d{{4}})(?:[: t](.*))?")  # Stata's and SAS's
+PERIOD = re.compile(r"(\d{4})(?:m(\d\d?)|q([1-4]))")
 EPOCH = datetime.datetime(1970, 1, 1)
 
 Readings = tuple[np.ndarray, np.ndarray]
@@ -38,56 +42,94 @@ def cleaned(cells: pa.Array) -> pa.Array:
     return pc.utf8_lower(pc.utf8_trim_whitespace(cells))
 
 
-def has_no_value(cells: pa.Array) -> np.ndarray:
-    return _mask(pc.is_in(cells, NO_VALUE))
+def has_no_value(cells: pa.Array, options: ReadOptions, codes: Collection[str] = ()) -> np.ndarray:
+    return _mask(pc.is_in(cells, pa.array([*options.missing, *NOT_NUMBERS, *codes])))
 
 
-def read_numbers(cells: pa.Array, *, uses_decimal_point: bool) -> Readings:
-    """With a decimal point, and with a decimal comma. Yes and no are 1 and 0."""
+def matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return _mask(pc.match_substring_regex(cells, pattern))
+
+
+def read_numbers(cells: pa.Array, *, uses_decimal_point: bool, former: bool, in_points: bool) -> Readings:
+    """With a decimal point, and with a decimal comma. Yes and no are 1 and 0, and <10 is 10."""
     point = _cast_where(cells, pc.match_substring_regex(cells, PLAIN_NUMBER))
     comma = point.copy()
     rest = np.isnan(point)
     if not uses_decimal_point:
         rest |= _mask(pc.match_substring(cells, "."))
     if rest.any():
+        text = pc.replace_substring(cells.filter(pa.array(rest)), "\u2212", "-")
+        divisors = np.where(matching(text, "%$") & (not former and not in_points), 100, 1)
         text = pc.replace_substring_regex(
-            pc.replace_substring(cells.filter(pa.array(rest)), "\u2212", "-"), DECORATION, ""
+            text if former else pc.replace_substring_regex(text, LIMIT, ""), DECORATION, ""
         )
         for words, digit in ((TRUE, "1"), (FALSE, "0")):
             text = pc.if_else(pc.is_in(text, pa.array(words)), digit, text)
-        point[rest], comma[rest] = _with_marks(text, ".", ","), _with_marks(text, ",", ".")
+        point[rest], comma[rest] = (
+            _with_marks(text, ".", ",") / divisors,
+            _with_marks(text, ",", ".") / divisors,
+        )
     return point, comma
 
 
-def read_dates(cells: pa.Array) -> Readings:
+def read_dates(cells: pa.Array, *, former: bool) -> Readings:
     """Days since 1970: with the day first, and with the month first."""
-    days = for_each_distinct(cells, _days).reshape(-1, 2)
+    days = np.array([_days(text if former else _unpacked(text)) for text in cells.to_pylist()]).reshape(-1, 2)
     return days[:, 0], days[:, 1]
 
 
 def has_lost_digits(cells: pa.Array) -> np.ndarray:
     """A whole number too long for a float, as one blank in its column makes pandas save it."""
-    return _mask(pc.match_substring_regex(cells, LONG_FLOAT))
+    return matching(cells, LONG_FLOAT)
 
 
-def row_texts(columns: list[pa.Array]) -> list[bytes]:
+def row_texts(columns: list[pa.DictionaryArray]) -> list[bytes]:
     """Each row's cells together, less what saving a file again tends to change."""
-    rows = pc.utf8_lower(pc.binary_join_element_wise(*columns, "", "\x1f"))
-    unpadded = pc.replace_substring(pc.replace_substring(rows, " ", ""), ".0\x1f", "\x1f")
-    return unpadded.cast(pa.binary()).to_pylist()
+
+    def steady(text: pa.Array) -> pa.Array:
+        unpadded = pc.replace_substring(pc.utf8_lower(text), " ", "")
+        return pc.if_else(pc.ends_with(unpadded, ".0"), pc.utf8_slice_codeunits(unpadded, 0, -2), unpadded)
+
+    cells = (steady(column.dictionary).take(column.indices) for column in columns)
+    return pc.binary_join_element_wise(*cells, "", "\x1f").cast(pa.binary()).to_pylist()
 
 
-def looks_like_a_date(text: str) -> bool:
+def looks_like_a_date(text: str, *, former: bool) -> bool:
     """True also where the year has two digits, which leaves the century unknown and the date unread."""
-    match = DATE.fullmatch(text)
-    short_year = match is not None and len(match["c"]) == 2 and match["mark"] == "/"
-    return short_year or not np.isnan(_days(text)).all()
+    match = DATE.fullmatch(text := text if former else _unpacked(text))
+    is_marked = match is not None and (match["mark"] == "/" or (match["b"][:3] in MONTHS and not former))
+    return (is_marked and match is not None and len(match["c"]) == 2) or not np.isnan(_days(text)).all()
 
 
-def for_each_distinct(cells: pa.Array, convert: Callable[[str], object]) -> np.ndarray:
-    distinct = cells.dictionary_encode()
-    converted = np.array([convert(text) for text in distinct.dictionary.to_pylist()], dtype=np.float64)
-    return converted[distinct.indices.to_numpy()]
+def per_cell(cells: pa.DictionaryArray, convert: Callable[[pa.Array], Any]) -> np.ndarray:
+    """Converts each distinct text once."""
+    if len(cells) < len(cells.dictionary):
+        return np.asarray(convert(cells.dictionary_decode()))
+    return np.asarray(convert(cells.dictionary))[cells.indices.to_numpy()]
+
+
+def where_all(columns: Sequence[pa.DictionaryArray], holds: Callable[[int, pa.Array], Any]) -> np.ndarray:
+    """The rows in whose every cell this holds. The first column usually rules out nearly all."""
+    found = np.ones(len(columns[0]), bool)
+    for index, cells in enumerate(columns):
+        if not found.any():
+            break
+        rest = cells if found.all() else cells.filter(pa.array(found))
+        found[found] = per_cell(rest, functools.partial(holds, index))
+    return found
+
+
+def texts(cells: pa.DictionaryArray) -> list[str]:
+    return per_cell(cells, lambda text: np.array(text.to_pylist(), object)).tolist()
+
+
+def _unpacked(text: str) -> str:
+    """26feb2015:13:30 as 26-feb-2015 13:30. A month or a quarter is its first day."""
+    if period := PERIOD.fullmatch(text):
+        return f"{period[1]}/{period[2] or 3 * int(period[3]) - 2}/1"
+    if (packed := PACKED_DATE.fullmatch(text)) and (packed[1] or len(packed[3]) == 4):
+        text = f"{packed[1] or 1}-{packed[2]}-{packed[3]} {packed[4] or ''}".strip()
+    return text if text[:4].isdecimal() else re.sub(r"(:\d\d:\d\d)[.,]\d+", r"\1", text)
 
 
 def _with_marks(text: pa.Array, decimal: str, thousands: str) -> np.ndarray:

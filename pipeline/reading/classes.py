@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
-from pipeline.reading.options import MISSING, fold_value, tidy_value
+from pipeline.reading.options import ReadOptions, fold_value, tidy_value, without_signs
 
 MAX_CLASSES = 1000
 UNKNOWN = -1
@@ -30,8 +30,14 @@ def class_list(names: Sequence[str], origin: str) -> tuple[str, ...]:
     )
 
 
-def classes_in(test: Loaded, name: str) -> tuple[str, ...]:
-    real = {label for label in set(test.labels or ()) if fold_value(label) not in MISSING}
+def classes_in(test: Loaded, name: str, options: ReadOptions, codes: Collection[str]) -> tuple[str, ...]:
+    folded = {label: fold_value(label) for label in set(test.labels or ())}
+    blanks = options.blanks if options.former else without_signs(options.blanks, folded.values())
+    real = {
+        label
+        for label, value in folded.items()
+        if value not in blanks and value not in codes and test.label_codes.get(label) not in codes
+    }
     return class_list([label for label in test.labels or () if label in real], name)
 
 
@@ -39,7 +45,10 @@ def match_labels(loaded: Loaded, classes: Sequence[str], *, drop_unknown: bool) 
     """Each row's class index, or UNKNOWN where the user allows that."""
     labels = loaded.labels or ()
     indices = {fold_value(name): index for index, name in enumerate(classes)}
-    by_spelling = {label: indices.get(fold_value(label), UNKNOWN) for label in set(labels)}
+    by_code = {label: indices.get(code, UNKNOWN) for label, code in loaded.label_codes.items()}
+    by_spelling = {
+        label: indices.get(fold_value(label), by_code.get(label, UNKNOWN)) for label in set(labels)
+    }
     y = np.array([by_spelling[label] for label in labels], dtype=np.int64)
     if (y == UNKNOWN).all() or ((y == UNKNOWN).any() and not drop_unknown):
         row = int(np.argmax(y == UNKNOWN))

@@ -1,7 +1,8 @@
-"""Deciding a column's type from the public file, and converting a file's cells by it."""
+"""Converting a file's cells by their column's type."""
 
-from collections import Counter
-from collections.abc import Iterable
+import functools
+import itertools
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,42 +10,23 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.reading import cells
-from pipeline.reading.encodings import Column
-from pipeline.reading.options import DATE_ORDERS, DECIMALS, ReadOptions, bare_number, fold_value
+from pipeline.reading.base import Doubt
+from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.options import (
+    DATE_ORDERS,
+    DECIMALS,
+    ReadOptions,
+    bare_number,
+    fold_value,
+    numeric_codes,
+)
 from pipeline.reading.sheets import Sheet
 
-MAX_CATEGORIES = 100
-FEW_VALUES = 30  # a mixed column with no more than these is a list of codes, such as 1, 2, 3+
-ODD_SHARE = 0.05
 WANTED = {
     "number": "a number",
     "date": "a date with a four-digit year",
     "category": "one of the public categories",
 }
-
-
-def infer_column(name: str, text: pa.Array, options: ReadOptions, *, as_category: bool) -> Column:
-    clean = cells.cleaned(text)
-    present = clean.filter(pa.array(~cells.has_no_value(clean)))
-    if len(present) and not as_category:
-        numbers = np.count_nonzero(~np.isnan(np.fmax(*cells.read_numbers(present, uses_decimal_point=False))))
-        nearly_all = len(present) - numbers <= max(len(present) > 3, ODD_SHARE * len(present))
-        if nearly_all or (numbers > len(present) / 2 and len(present.unique()) > FEW_VALUES):
-            return Column(name, "number")
-        if cells.for_each_distinct(present, cells.looks_like_a_date).mean() > 0.5:
-            return Column(name, "date")
-
-    counts: Counter[str] = Counter()
-    for entry in text.value_counts().to_pylist():
-        counts[fold_value(entry["values"])] += entry["counts"]
-    ranked = sorted(
-        (value for value in counts if value not in options.missing), key=lambda value: (-counts[value], value)
-    )
-    # Among many values, one that occurs once is a name or an id, and teaches nothing.
-    kept = [value for value in ranked[:MAX_CATEGORIES] if counts[value] > 1 or len(ranked) <= FEW_VALUES]
-    repeated = sum(counts[value] for value in kept if counts[value] > 1)
-    is_open = repeated <= 0.9 * sum(counts[value] for value in ranked)
-    return Column(name, "category", tuple(sorted(kept)), open_ended=is_open)
 
 
 @dataclass
@@ -73,88 +55,143 @@ class Convention:
 
 
 class ColumnReader:
-    """Converts one column, a chunk at a time."""
+    """Converts one column, a chunk at a time, and each distinct text of a chunk once."""
 
     def __init__(
-        self, column: Column, sheet: Sheet, convention: Convention | None, options: ReadOptions
+        self,
+        column: Column,
+        sheet: Sheet,
+        convention: Convention | None,
+        options: ReadOptions,
+        missing: set[str],
     ) -> None:
         self.column, self._sheet, self._convention, self._options = column, sheet, convention, options
+        self._missing, self._labels = missing, sheet.value_labels.get(column.name, {})
         self._codes = {value: code for code, value in enumerate(column.categories)}
         self._by_number = {} if options.former and not sheet.is_frame else column.codes_by_number()
+        self._code_of = functools.lru_cache(10_000)(self._code)
         self._chunks: list[np.ndarray] = []
-        self._second_readings: list[tuple[np.ndarray, np.ndarray]] = []  # for each chunk: where, and what
-        self.present = self.unreadable = 0
-        self.first_unreadable = ""
+        self._second_readings: list[
+            tuple[np.ndarray, np.ndarray, np.ndarray]
+        ] = []  # a chunk, where, and what
+        self._present = self._unreadable = 0
+        self._first_unreadable = ("", 0)
 
-    def add(self, lines: np.ndarray, text: pa.Array) -> None:
+    def readings(self, text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each text's value one way, its value the other way, and whether it has any."""
         if self._convention is None:
-            values = cells.for_each_distinct(text, self._code)
-            present, unreadable = ~np.isnan(values), values == len(self._codes)
+            values = np.array(list(map(self._code_of, text.to_pylist())), np.float64)
+            return values, values, ~np.isnan(values)
+        clean = cells.cleaned(self._yes_or_no(text) if self._labels else text)
+        present = ~cells.has_no_value(clean, self._options, self._missing)
+        if self.column.type == "date":
+            first, second = cells.read_dates(clean, former=self._options.former)
         else:
-            clean = cells.cleaned(text)
-            values = self._read_both_ways(lines, clean, self._convention)
-            present = ~cells.has_no_value(clean)
-            unreadable = present & np.isnan(values)
-        if unreadable.any() and not self.unreadable:
-            self.first_unreadable = self._example(lines, text, unreadable)
-        self.present += int(present.sum())
-        self.unreadable += int(unreadable.sum())
-        self._chunks.append(as_finite_float32(values))
+            first, second = cells.read_numbers(
+                clean,
+                uses_decimal_point=self._sheet.uses_decimal_point,
+                former=self._options.former,
+                in_points=self.column.in_points,
+            )
+        return np.where(present, first, np.nan), np.where(present, second, np.nan), present
+
+    def add(self, lines: np.ndarray, text: pa.DictionaryArray) -> None:
+        rows = text.indices.to_numpy()
+        counts = np.bincount(rows, minlength=len(text.dictionary))
+        first, second, present = self.readings(text.dictionary)
+        fits_first, fits_second = (~np.isnan(values) & (counts > 0) for values in (first, second))
+        values = np.where(fits_first, first, second)
+        self._chunks.append(as_finite_float32(values)[rows])
+
+        def example(where: np.ndarray) -> tuple[str, int]:
+            row = int(where[rows].argmax())
+            return text[row].as_py()[:60], lines[row]
+
+        unreadable = present & np.isnan(values) if self._convention else values == len(self._codes)
+        if counts[unreadable].any() and not self._unreadable:
+            self._first_unreadable = example(unreadable)
+        self._present += int(counts[present].sum())
+        self._unreadable += int(counts[unreadable].sum())
+        if (convention := self._convention) is None:
+            return
+        alone = (fits_first & ~fits_second).any(), (fits_second & ~fits_first).any()
+        convention.shown.update(itertools.compress(convention.ways, alone))
+        if (doubtful := fits_first & fits_second & (first != second)).any():
+            convention.first_doubt = convention.first_doubt or self._quoted(*example(doubtful))
+            where = doubtful[rows]
+            self._second_readings.append((self._chunks[-1], where, as_finite_float32(second)[rows[where]]))
 
     def finish(self) -> np.ndarray:
         tolerated = 10 if self.column.type == "category" else 1  # a short file may well have a few new values
-        if self.unreadable > max(tolerated, self.present / 2) and not self.column.open_ended:
+        if self._unreadable > max(tolerated, self._present / 2) and not self.column.open_ended:
             raise UserError(
-                f"{self.first_unreadable}, which is not {WANTED[self.column.type]}, "
-                "and most of the column is "
-                "like it.\nWrite it as the public file or schema does, "
+                f"{self._quoted(*self._first_unreadable)}, which is not {WANTED[self.column.type]}, and most "
+                "of the column is like it.\nWrite it as the public file or schema does, "
                 "or name it in --ignore or --categorical."
             )
         if self._convention and self._convention.settle() == self._convention.ways[1]:
-            for chunk, (where, second) in zip(self._chunks, self._second_readings, strict=True):
+            for chunk, where, second in self._second_readings:
                 chunk[where] = second
-        chunks, self._chunks, self._second_readings = self._chunks, [], []
-        return np.concatenate(chunks)
+        values, self._chunks, self._second_readings = np.concatenate(self._chunks), [], []
+        if self._convention and self._missing:
+            values[np.isin(values, missing_values(self.column, self._missing))] = np.nan
+        return values
 
-    def _code(self, text: str) -> float:
-        value = fold_value(text)
-        if value in self._codes:
-            return self._codes[value]
-        if value in self._options.missing:
-            return np.nan
-        return self._by_number.get(bare_number(value) or "", len(self._codes))
-
-    def _read_both_ways(self, lines: np.ndarray, text: pa.Array, convention: Convention) -> np.ndarray:
-        if self.column.type == "date":
-            first, second = cells.read_dates(text)
-        else:
-            first, second = cells.read_numbers(text, uses_decimal_point=self._sheet.uses_decimal_point)
-        fits_first, fits_second = ~np.isnan(first), ~np.isnan(second)
-        for way, only_this_way in zip(
-            convention.ways, (fits_first & ~fits_second, fits_second & ~fits_first), strict=True
-        ):
-            if only_this_way.any():
-                convention.shown.add(way)
-        doubtful = fits_first & fits_second & (first != second)
-        if doubtful.any() and convention.first_doubt is None:
-            convention.first_doubt = self._example(lines, text, doubtful)
-        self._second_readings.append((doubtful, as_finite_float32(second[doubtful])))
-        return np.where(fits_first, first, second)
-
-    def _example(self, lines: np.ndarray, text: pa.Array, where: np.ndarray) -> str:
-        row = int(where.argmax())
-        return (
-            f"Column {self.column.name!r} in {self._sheet.place(lines[row])} has {text[row].as_py()[:60]!r}"
+    def doubt(self) -> Doubt | None:
+        if not self._unreadable or self.column.open_ended:
+            return None
+        (text, line), is_category = self._first_unreadable, self.column.type == "category"
+        return Doubt(
+            self.column.name,
+            f"{text!r} in {self._sheet.place(line)} is not {WANTED[self.column.type]}. "
+            f"Such cells ({self._unreadable:,} in all) count as {'unknown' if is_category else 'missing'}",
+            "Spell it as the public rows do" if is_category else "Correct them, or give --categorical",
+            self._unreadable / self._present,
         )
 
+    def _code(self, text: str) -> float:
+        """A file's code stands for its value label, unless the public rows have the code itself."""
+        values = [fold_value(each) for each in (self._labels.get(text), text) if each is not None]
+        if self._missing.intersection(values):
+            return np.nan
+        if known := next((value for value in values if value in self._codes), None):
+            return self._codes[known]
+        if self._options.missing.intersection(values):
+            return np.nan
+        return self._by_number.get(bare_number(values[-1]) or "", len(self._codes))
 
-def column_readers(columns: Iterable[Column], sheet: Sheet, options: ReadOptions) -> list[ColumnReader]:
+    def _yes_or_no(self, text: pa.Array) -> pa.Array:
+        """Where 1 is labelled Yes and 2 No, the labels are the values."""
+        labels = {code: label.lower() for code, label in self._labels.items()}
+        words = {code: label for code, label in labels.items() if label in (*cells.TRUE, *cells.FALSE)}
+        is_flag = not self.column.usual or self.column.usual[1] <= 1
+        return (
+            pa.array([words.get(each, each) for each in text.to_pylist()], pa.string()) if is_flag else text
+        )
+
+    def _quoted(self, text: str, line: int) -> str:
+        return f"Column {self.column.name!r} in {self._sheet.place(line)} has {text!r}"
+
+
+def column_readers(encoding: Encoding, sheet: Sheet, options: ReadOptions) -> list[ColumnReader]:
     """They share the file's conventions, so that one column's evidence settles another's doubt."""
     numbers = Convention(
         DECIMALS, "--decimal", options.decimal, "point" if sheet.uses_decimal_point else None
     )
     conventions = {"number": numbers, "date": Convention(DATE_ORDERS, "--date-order", options.date_order)}
-    return [ColumnReader(column, sheet, conventions.get(column.type), options) for column in columns]
+    return [
+        ColumnReader(
+            column, sheet, conventions.get(column.type), options, encoding.missing_codes(column.name)
+        )
+        for column in encoding.columns
+    ]
+
+
+def missing_values(column: Column, codes: Collection[str]) -> np.ndarray:
+    """The declared codes as converted values, so that any spelling of one is missing."""
+    if column.type == "date":
+        return as_finite_float32(cells.read_dates(pa.array(list(codes), pa.string()), former=False)[0])
+    return numeric_codes(codes)
 
 
 def as_finite_float32(values: np.ndarray) -> np.ndarray:

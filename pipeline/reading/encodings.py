@@ -3,14 +3,15 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from pipeline.reading.options import bare_number
+from pipeline.reading.options import Codes, bare_number, codes_of
 
 Kind = Literal["table", "vectors", "images"]
+IDENTIFYING = ("name", "type", "categories", "open_ended", "limits")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,12 @@ class Column:
     categories: tuple[str, ...] = ()
     open_ended: bool = False  # many public values fall outside the categories too
     limits: tuple[float, ...] = ()  # the lowest and highest value, where a schema states them
+    in_points: bool = field(
+        default=False, compare=False
+    )  # 12% is 12, since the public values are on that scale
+    usual: tuple[float, ...] = field(
+        default=(), compare=False
+    )  # public: a low and a high value, and the share missing
 
     def codes_by_number(self) -> dict[str, int]:
         """The categories that are numbers, without their zeros, where that still tells them apart."""
@@ -48,17 +55,28 @@ class Encoding:
     shape: tuple[int, ...]  # of a converted row; images are uint8, height x width, or with 3 channels last
     columns: tuple[Column, ...] = ()
     value_range: tuple[float, ...] | None = None  # black and white in images that are not 8-bit
+    missing: Codes = ()  # declared codes
+
+    def missing_codes(self, column: str) -> set[str]:
+        return codes_of(self.missing, column)
+
+    def with_missing(self, codes: Codes) -> "Encoding":
+        return dataclasses.replace(self, missing=tuple(sorted({*self.missing, *codes})))
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
+    def identity(self) -> dict[str, Any]:
+        """What identifies a charge. The rest changes only the parsed values, which have their own digests."""
+        columns = [{name: getattr(column, name) for name in IDENTIFYING} for column in self.columns]
+        return {"kind": self.kind, "shape": self.shape, "columns": columns, "value_range": self.value_range}
+
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
-        columns = (
-            Column(**{**column, **{name: tuple(column.get(name, ())) for name in ("categories", "limits")}})
-            for column in stored["columns"]
-        )
-        value_range = stored["value_range"] and tuple(stored["value_range"])
-        return cls(
-            kind=stored["kind"], shape=tuple(stored["shape"]), columns=tuple(columns), value_range=value_range
-        )
+        columns = tuple(Column(**_with_tuples(column)) for column in stored["columns"])
+        nested: dict[str, Any] = {"columns": columns, "missing": tuple(map(tuple, stored.get("missing", ())))}
+        return cls(**_with_tuples(stored) | nested)
+
+
+def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}

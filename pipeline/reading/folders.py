@@ -8,16 +8,18 @@ import numpy as np
 from pipeline.errors import UserError
 from pipeline.reading.base import Input, Loaded, check_size, picture_mark
 from pipeline.reading.encodings import Encoding, Kind
-from pipeline.reading.options import Roles
+from pipeline.reading.formats import refuse_unread
+from pipeline.reading.options import ReadOptions, Roles
 from pipeline.storage.digests import digest_json
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
+DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 class FolderInput(Input):
-    def __init__(self, folder: Path) -> None:
-        self._folder, self.name = folder, str(folder)
+    def __init__(self, folder: Path, options: ReadOptions) -> None:
+        self._folder, self.name, self._is_former = folder, str(folder), options.former
 
     @property
     def kind(self) -> Kind:
@@ -26,7 +28,7 @@ class FolderInput(Input):
     def infer(self, roles: Roles) -> Encoding:
         from pipeline.reading.pictures import infer_pictures
 
-        return infer_pictures(map(self._open, self._images()[0]), roles.image_size)
+        return infer_pictures((self._open(file)[0] for file in self._images()[0]), roles.image_size)
 
     def assume(self, roles: Roles) -> Encoding:
         return Encoding(kind="images", shape=(roles.image_size, roles.image_size, 3))
@@ -41,44 +43,68 @@ class FolderInput(Input):
                 f"{self._folder / loose} has no class. Put each image in a subfolder named for its class."
             )
         x = np.empty((len(files), *encoding.shape), dtype=np.uint8)
-        marks = np.empty(len(files), np.uint64)
+        marks, ids = np.empty(len(files), np.uint64), []
         for row, file in enumerate(files):
-            picture = self._open(file)
+            picture, person = self._open(file, roles.unit or "patientid")
+            ids.append(person)
             x[row] = convert_picture(picture, encoding, str(self._folder / file))
             marks[row] = picture_mark(picture)
         labels = [file.split("/")[0] for file in files] if labelled else None
         skipped = f"Skipped {len(others):,} files that are not images, such as"
         notes = [f"{skipped} {self._folder / example}." for example in others[:1]]
-        return Loaded(
-            x, lambda row: str(self._folder / files[row]), labels, files=files, marks=marks, notes=notes
-        )
+        people = list(filter(None, ids))
+        if labelled and not roles.unit and len(set(people)) < len(people):
+            notes.append(f"Warning: {self.name} has several images of a patient. Give --unit PatientID.")
+        units = ids if roles.unit and people else None
+        return Loaded(x, lambda row: str(self._folder / files[row]), labels, units, files, notes, marks)
 
     def _images(self) -> tuple[list[str], list[str]]:
         files = list_files(self._folder)
-        images = [file for file in files if file.lower().endswith(IMAGE_SUFFIXES)]
+        images = [file for file in files if file.lower().endswith(IMAGE_SUFFIXES) or self._is_dicom(file)]
         if not images:
+            for file in files[:1]:
+                refuse_unread(self._folder / file, file)
             raise UserError(
-                f"{self.name} holds no images. These endings are read: {' '.join(IMAGE_SUFFIXES)}"
+                f"{self.name} holds no images or Parquet files. These endings are read: "
+                f"{' '.join((*IMAGE_SUFFIXES, *DICOM_SUFFIXES))}"
             )
         return images, sorted(set(files) - set(images))
 
-    def _open(self, file: str) -> np.ndarray:
-        from PIL import Image, ImageOps
+    def _is_dicom(self, file: str) -> bool:
+        """Scanners often give their files no ending."""
+        if self._is_former or file.lower().endswith((*IMAGE_SUFFIXES, "dicomdir")):
+            return False
+        return file.lower().endswith(DICOM_SUFFIXES) or _start(self._folder / file)[128:] == b"DICM"
 
-        try:
-            with Image.open(self._folder / file) as stored:
-                image = ImageOps.exif_transpose(stored)
-                if image.mode.startswith(("I", "F")):  # deeper than 8 bits, which convert() would clip
-                    return np.asarray(image)
-                if image.has_transparency_data:
-                    image = Image.alpha_composite(
-                        Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-                    )
-                return np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB"))
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise UserError(
-                f"Cannot read the image {self._folder / file}: {error}. Replace or remove it."
-            ) from error
+    def _open(self, file: str, unit: str = "") -> tuple[np.ndarray, str]:
+        from pipeline.reading.formats.dicom import read_dicom
+        from pipeline.reading.pictures import read_picture
+
+        if file.lower().endswith(IMAGE_SUFFIXES):
+            return read_picture(self._folder / file, any_size=self._is_former), ""
+        return read_dicom(self._folder / file, unit)
+
+
+def parquet_parts(folder: Path) -> list[str]:
+    """None in a folder of images. Writers begin the names of their own bookkeeping with an underscore."""
+    files = list_files(folder)
+    if any(file.lower().endswith((*IMAGE_SUFFIXES, *DICOM_SUFFIXES)) for file in files):
+        return []
+    wanted = (
+        file for file in files if not any(name[0] == "_" and "=" not in name for name in file.split("/"))
+    )
+    return [
+        file
+        for file in wanted
+        if file.lower().endswith((".parquet", ".pq")) or _start(folder / file)[:4] == b"PAR1"
+    ]
+
+
+def _start(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(132)
 
 
 def list_files(folder: Path) -> list[str]:

@@ -11,12 +11,11 @@ from pipeline.errors import UserError
 from pipeline.reading.arrays import ArrayInput
 from pipeline.reading.base import Input
 from pipeline.reading.encodings import Kind
-from pipeline.reading.folders import FolderInput, folder_fingerprint
+from pipeline.reading.folders import FolderInput, folder_fingerprint, parquet_parts
+from pipeline.reading.formats import open_sheet, refuse_unread
 from pipeline.reading.memory import InMemory, Origin
 from pipeline.reading.options import ReadOptions
 from pipeline.storage.digests import digest_file
-
-OTHER_FORMATS = (".npy", ".json", ".jsonl", ".zip", ".gz", ".pkl", ".pt", ".png", ".jpg", ".jpeg", ".pdf")
 
 
 def open_input(source: Any, options: ReadOptions) -> Input:
@@ -24,16 +23,14 @@ def open_input(source: Any, options: ReadOptions) -> Input:
     origin = origin_of(source)
     if not _is_table(origin):
         is_folder = isinstance(origin, Path) and origin.is_dir()
-        return FolderInput(Path(source)) if is_folder else ArrayInput(origin, options)
+        return FolderInput(Path(source), options) if is_folder else ArrayInput(origin, options)
 
     from pipeline.reading.table import TableInput
 
     if isinstance(origin, InMemory):
-        from pipeline.reading.frames import sheet_of_frame
+        from pipeline.reading.formats.frames import sheet_of_frame
 
         return TableInput(origin.name, lambda expected: sheet_of_frame(origin), options)
-
-    from pipeline.reading.sheets import open_sheet
 
     return TableInput(str(origin), lambda expected: open_sheet(origin, options, expected), options)
 
@@ -72,6 +69,12 @@ def _is_table(path: Origin) -> bool:
         return path.is_table
     if not path.exists():
         raise UserError(f"{path} does not exist. Check the path.")
-    if path.is_file() and path.suffix.lower() in OTHER_FORMATS:
-        raise UserError(f"{path} cannot be read. Give CSV, TSV, Parquet, Excel, .npz or a folder of images.")
-    return not path.is_dir() and path.suffix.lower() != ".npz"
+    if path.is_dir():
+        return _holds_parquet(path.absolute(), path.stat().st_ctime_ns)
+    refuse_unread(path, path.name)
+    return path.suffix.lower() != ".npz"
+
+
+@functools.lru_cache(maxsize=64)
+def _holds_parquet(folder: Path, _changed: int) -> bool:
+    return bool(parquet_parts(folder))

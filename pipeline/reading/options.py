@@ -2,8 +2,12 @@
 
 import codecs
 import re
+import string
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+import numpy as np
 
 from pipeline.errors import UserError, check_between, check_choice
 
@@ -13,9 +17,16 @@ UNIT_CASES = ("sensitive", "insensitive")
 MISSING = frozenset(
     {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "missing"}
 )
+# Spreadsheets' errors, and the markers of SPSS, Stata and SAS.
+MARKERS = MISSING | {
+    *(f"#{error}!" for error in ("null", "div/0", "value", "ref", "num", "spill", "calc", "field", "error")),
+    *("#name?", "#nv", "#n/d", "#n/b", "#wert!", "#zahl!", "#bezug!", "#valeur!", "#¡valor!", "#¡div/0!"),
+    *("$sysmis", "sysmis", "._", *(f".{letter}" for letter in string.ascii_lowercase)),
+}
 # With all that pandas reads as missing, or a DataFrame would differ from its file.
-MISSING_FEATURE = MISSING | {"none", "#n/a n/a", "#na", "-nan", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
+MISSING_FEATURE = MARKERS | {"none", "#n/a n/a", "#na", "-nan", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
 PADDED_NUMBER = re.compile(r"0{0,20}([0-9]{1,20})(?:(\.[0-9]{0,20}?)0{0,20})?")
+Codes = tuple[tuple[str, str], ...]  # each a column, or "" for all, and a folded value
 WHOLE_DECIMAL = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 
 
@@ -27,6 +38,20 @@ class ReadOptions:
     sheet: str | None = None
     multiline_cells: bool = False  # even those whose lines look like rows
     former: bool = False  # as ledger format 1 read files, for what it paid for or released
+    is_new_data: bool = False  # to be predicted, so that no charge depends on it
+    missing_codes: Codes = ()
+    stated_headers: tuple[tuple[str, ...], ...] = ()  # from a schema, for a file that has none
+    split: str = "train"  # of a file that holds several
+
+    @property
+    def keeps_layout(self) -> bool:
+        """Format 1 took every row below the header for a person."""
+        return self.former and not self.is_new_data
+
+    @property
+    def blanks(self) -> frozenset[str]:
+        """The folded spellings of a missing label or id."""
+        return MISSING if self.former else MARKERS
 
     @property
     def missing(self) -> frozenset[str]:
@@ -56,6 +81,7 @@ class Roles:
     unit: str | None = None
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    not_missing: Codes = ()  # values that only look like codes for missing
     image_size: int = 64  # the longest side that is kept
     unit_case: str | None = None  # whether letter case tells ids apart
 
@@ -86,10 +112,30 @@ def tidy_value(text: str) -> str:
 
 
 def fold_value(text: str) -> str:
-    return fold(tidy_value(text))
+    return text if text.isascii() and text.isdigit() else fold(tidy_value(text))
+
+
+def parse_codes(items: Iterable[str]) -> Codes:
+    """`-9999` is for every column, and `age:999` for one."""
+    matches = (re.fullmatch(r"(?:([^:]*[^\W\d][^:]*):)?(.*)", item, re.DOTALL) for item in items)
+    return tuple(sorted({(fold_name(each[1] or ""), fold_value(each[2])) for each in matches if each}))
+
+
+def codes_of(codes: Codes, column: str) -> set[str]:
+    return {code for name, code in codes if name in ("", column)}
+
+
+def numeric_codes(codes: Iterable[str]) -> np.ndarray:
+    plain = (code for code in codes if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?[0-2]?\d)?", code))
+    return np.array(list(map(float, plain)), np.float32)
 
 
 def bare_number(text: str) -> str | None:
     """A code such as 007 or 250.80, once pandas or a spreadsheet has taken it for a number."""
     match = PADDED_NUMBER.fullmatch(text)
     return match and f"{match[1]}{match[2] or ''}".removesuffix(".")
+
+
+def without_signs(blanks: frozenset[str], values: Iterable[str]) -> frozenset[str]:
+    """Among public values with + or 2+, a minus is a result."""
+    return blanks - {"-", "--"} if any(re.fullmatch(r"\d?\++", value) for value in values) else blanks

@@ -1,13 +1,43 @@
 """Bringing images of any size, depth and colour to the one form that the public images set."""
 
 import statistics
+import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from pipeline.errors import UserError
 from pipeline.reading.encodings import Encoding
+
+MAX_PIXELS = 64_000_000
+
+
+def read_picture(path: Path, *, any_size: bool) -> np.ndarray:
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            if not any_size:
+                check_pixels(path, *image.size)
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode.startswith(("I", "F")):  # deeper than 8 bits, which convert() would clip
+                return np.asarray(image)
+            opaque: Image.Image = image
+            if image.has_transparency_data:
+                opaque = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+            mode = "L" if opaque.mode in ("1", "L") else "RGB"
+            return np.asarray(opaque if opaque.mode == mode else opaque.convert(mode))
+    except Image.DecompressionBombError as error:
+        raise UserError(f"{path} is over the limit of {MAX_PIXELS:,} pixels. Shrink it.") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise UserError(f"Cannot read the image {path}: {error}. Replace or remove it.") from error
+
+
+def check_pixels(path: Path, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise UserError(
+            f"{path} is {width:,} x {height:,}, over the limit of {MAX_PIXELS:,} pixels. Shrink it."
+        )
 
 
 def infer_pictures(pictures: Iterable[np.ndarray], longest_side: int) -> Encoding:

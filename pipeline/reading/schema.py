@@ -1,7 +1,7 @@
 """A table's columns as the user states them, for a run that has no public rows to learn them from."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +11,11 @@ import pyarrow as pa
 from pipeline.errors import UserError
 from pipeline.reading.columns import WANTED, column_readers
 from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.formats import open_sheet
+from pipeline.reading.inference import LARGEST_FRACTION
 from pipeline.reading.inputs import kind_of
-from pipeline.reading.options import ReadOptions, Roles, fold_name, fold_value
-from pipeline.reading.sheets import Sheet, open_sheet
+from pipeline.reading.options import ReadOptions, Roles, fold_name, fold_value, without_signs
+from pipeline.reading.sheets import Sheet
 from pipeline.reading.table import MAX_COLUMNS
 
 HEADINGS = {
@@ -22,6 +24,7 @@ HEADINGS = {
     "min": ("min", "minimum", "low"),
     "max": ("max", "maximum", "high"),
     "categories": ("categories", "values", "levels"),
+    "missing": ("missing", "missing_values", "missing_value", "missing_codes", "na", "na_values"),
 }
 TYPES: dict[str, Any] = {
     **dict.fromkeys(("number", "numeric", "integer", "int", "float", "decimal"), "number"),
@@ -40,12 +43,15 @@ class Line(NamedTuple):
     min: str
     max: str
     categories: str
+    missing: str
 
 
 @dataclass(frozen=True)
 class Schema:
     encoding: Encoding
     classes: tuple[str, ...]  # the label's categories, if it has a row
+    # Its columns in order: all, then without the label, then without the unit too.
+    headers: tuple[tuple[str, ...], ...] = field(compare=False)
 
 
 def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
@@ -58,9 +64,13 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
     if not features:
         raise UserError(f"{path} lists no feature columns. {LAYOUT}")
     columns = _with_limits([_column(line, sheet, options) for line in features], features, sheet, options)
+    missing = tuple((name, fold_value(code)) for name, line in lines.items() for code in _items(line.missing))
+    encoding = Encoding(kind="table", shape=(len(columns),), columns=tuple(columns))
+    left_out = ((), (roles.label,), (roles.label, roles.unit))
     return Schema(
-        Encoding(kind="table", shape=(len(columns),), columns=tuple(columns)),
+        encoding.with_missing((*missing, *options.missing_codes)),
         tuple(_items(label.categories)) if label else (),
+        tuple(tuple(name for name in lines if name not in absent) for absent in left_out),
     )
 
 
@@ -95,7 +105,10 @@ def _column(line: Line, sheet: Sheet, options: ReadOptions) -> Column:
         return Column(line.column, "number", categories=("no", "yes"), limits=(0.0, 1.0))
     if kind != "category":
         return Column(line.column, kind)
-    categories = sorted(set(map(fold_value, _items(line.categories))) - options.missing)
+    stated = set(map(fold_value, _items(line.categories)))
+    categories = sorted(
+        stated - (options.missing if options.former else without_signs(options.missing, stated))
+    )
     if not 1 <= len(categories) <= MAX_STATED_CATEGORIES:
         raise UserError(
             f"List from 1 to {MAX_STATED_CATEGORIES:,} categories for {where}, as a|b|c, or remove the line."
@@ -110,11 +123,13 @@ def _with_limits(
     pending = [
         index for index, column in enumerate(columns) if column.type != "category" and not column.limits
     ]
-    readers = column_readers(
-        [dataclasses.replace(columns[index], open_ended=True) for index in pending], sheet, options
-    )
+    lenient = tuple(dataclasses.replace(columns[index], open_ended=True) for index in pending)
+    readers = column_readers(Encoding(kind="table", shape=(len(lenient),), columns=lenient), sheet, options)
     for index, reader in zip(pending, readers, strict=True):
-        reader.add(np.full(2, lines[index].number), pa.array([lines[index].min, lines[index].max]))
+        reader.add(
+            np.full(2, lines[index].number),
+            pa.array([lines[index].min, lines[index].max]).dictionary_encode(),
+        )
     for index, reader in zip(pending, readers, strict=True):
         low, high = reader.finish().tolist()
         if not low < high:
@@ -123,7 +138,11 @@ def _with_limits(
                 f"each {WANTED[columns[index].type]}.\n"
                 "State them from what you know, not from the private rows."
             )
-        columns[index] = dataclasses.replace(columns[index], limits=(low, high))
+        columns[index] = dataclasses.replace(
+            columns[index],
+            limits=(low, high),
+            in_points=high > LARGEST_FRACTION and "%" not in lines[index].max,
+        )
     return columns
 
 

@@ -1,35 +1,30 @@
-"""Any table as a header and chunks of text, whatever it was saved as."""
+"""Any table as a header and chunks of text, whatever it was saved as, and finding that header."""
 
-import contextlib
-import csv
 import datetime
-import functools
 import itertools
 import re
 import statistics
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.errors import UserError
+from pipeline.reading.cells import per_cell, where_all
 from pipeline.reading.options import ReadOptions, fold_name
-from pipeline.reading.parquet import column_text, is_plain
 
-EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-PARQUET_SUFFIXES = (".parquet", ".pq")
-SEPARATORS = ("\t", ";", "|", ",")  # on a tie the earlier wins, so a decimal comma splits nothing
 TOTALS = ("total", "totals", "total:", "grand_total", "sum")
-LINE_BREAK = re.compile(r"\r\n?|\n")
+IMPORT_ID = r"""^\{["']ImportId"""  # as each cell of Qualtrics' third header row starts
+VALUE = re.compile(r"[-_+<>]?\d[\d_.,:/]*")
 SAMPLE_ROWS = 100
 CHUNK_CELLS = 1_000_000
 
 Row = tuple[int, list[str]]  # its line number, and its cells
-Chunk = tuple[np.ndarray, list[pa.Array]]  # line numbers, and the text of the wanted columns
+Chunk = tuple[np.ndarray, list[pa.DictionaryArray]]  # line numbers, and the text of the wanted columns
+Pieces = Callable[[int, int], Iterable[Chunk | list[Row]]]  # from a line on, given the header's width
 
 
 @dataclass(frozen=True)
@@ -41,103 +36,62 @@ class Sheet:
     row_word: str = "line"
     is_frame: bool = False  # then pandas has already interpreted its cells
     opaque: Collection[int] = ()  # columns that cannot be had as text
+    value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by column, then by code
+    notes: tuple[str, ...] = ()  # on its layout
 
     def place(self, line: int) -> str:
         return f"{self.row_word} {line} of {self.name}"
 
 
-def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> Sheet:
-    """`expected` names columns that the header should have, which tells it from any titles above."""
-    if path.suffix.lower() in PARQUET_SUFFIXES:
-        return _parquet(path, options)
-    if path.suffix.lower() in EXCEL_SUFFIXES:
-        rows = _excel_rows(path, options.sheet)
-        return sheet_of_rows(str(path), lambda: iter(rows), expected, row_word="row")
-
-    separator = separator_of(path, options)
-
-    def split(width: int) -> Sheet:
-        rows = functools.partial(delimited_rows, path, options, separator, width)
-        return sheet_of_rows(str(path), rows, expected, uses_decimal_point=separator == ",")
-
-    return split(0) if options.multiline_cells or options.former else split(len(split(0).header))
-
-
 def sheet_of_rows(
-    name: str, rows: Callable[[], Iterator[Row]], expected: Collection[str], **style: Any
+    name: str,
+    rows: Iterable[Row],
+    pieces: Pieces,
+    expected: Collection[str],
+    options: ReadOptions,
+    **style: Any,
 ) -> Sheet:
-    def filled() -> Iterator[Row]:
-        return (row for row in rows() if "".join(row[1]).strip())
-
-    sample = [cells for _, cells in itertools.islice(filled(), SAMPLE_ROWS)]
-    if not sample:
+    """Only the first of `rows` are read, to find the header."""
+    filled = (row for row in itertools.islice(rows, 1000 * SAMPLE_ROWS) if "".join(row[1]).strip())
+    if not (sample := list(itertools.islice(filled, SAMPLE_ROWS))):
         raise UserError(f"{name} is empty. It needs a header and some rows.")
-    position = _header_position(sample, expected)
-    header = sample[position]
-    while not header[-1].strip():
-        header.pop()
+    header, body, notes = _layout(name, sample, expected, options)
+    has_row_names = not options.keeps_layout and _has_row_names(header, body)
+    header = [""] * has_row_names + header
 
     def chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
-        # Files that were joined end to end repeat their header.
-        body = (row for row in itertools.islice(filled(), position + 1, None) if row[1] != header)
-        while chunk := list(itertools.islice(body, max(1, CHUNK_CELLS // len(header)))):
-            for line, cells in chunk:
-                if len(cells) != len(header) and (
-                    len(cells) < len(header) or "".join(cells[len(header) :]).strip()
-                ):
-                    raise UserError(
-                        f"There are {len(cells)} cells in {sheet.place(line)}, "
-                        f"but {len(header)} in the header. "
-                        "Fix or remove it."
-                    )
-            *earlier, last = (fold_name(cells[0]) for _, cells in chunk[-SAMPLE_ROWS:])
-            if last in TOTALS and earlier and last not in earlier:
-                raise UserError(f"There is a row of totals in {sheet.place(chunk[-1][0])}. Remove it.")
-            columns = [pa.array([cells[index] for _, cells in chunk], pa.string()) for index in wanted]
-            yield np.array([line for line, _ in chunk]), columns
+        tail: list[tuple[int, str]] = []
+        for piece in pieces(body[0][0], len(header)) if body else ():
+            lines, columns = _transposed(piece, sheet) if isinstance(piece, list) else piece
+            lines, columns = _data_rows((lines, list(map(_unindented, columns))), header)
+            if not options.keeps_layout:
+                _check_layout((lines, columns), sheet, has_row_names)
+            firsts = zip(lines[-SAMPLE_ROWS:], columns[0][-SAMPLE_ROWS:].to_pylist(), strict=True)
+            tail = [*tail, *((line, fold_name(cell)) for line, cell in firsts)][-SAMPLE_ROWS:]
+            if len(lines):
+                yield lines, [columns[index] for index in wanted]
+        if len(tail) > 1 and tail[-1][1] in TOTALS and all(cell != tail[-1][1] for _, cell in tail[:-1]):
+            raise UserError(f"There is a row of totals in {sheet.place(tail[-1][0])}. Remove it.")
 
-    sheet = Sheet(name, [fold_name(cell) for cell in header], chunks, **style)
+    sheet = Sheet(name, [fold_name(cell) for cell in header], chunks, notes=tuple(notes), **style)
     return sheet
 
 
-def separator_of(path: Path, options: ReadOptions, candidates: Sequence[str] = SEPARATORS) -> str:
-    with _text(path, options) as lines:
-        sample = list(itertools.islice(filter(str.strip, lines), SAMPLE_ROWS))
-    return max(candidates, key=lambda candidate: _evenly_split_rows(sample, candidate))
+def in_pieces(rows: Callable[[], Iterable[Row]]) -> Pieces:
+    def pieces(start: int, width: int) -> Iterator[list[Row]]:
+        body = (row for row in rows() if row[0] >= start)
+        while piece := list(itertools.islice(body, max(1, CHUNK_CELLS // width))):
+            yield piece
+
+    return pieces
 
 
-def delimited_rows(path: Path, options: ReadOptions, separator: str, width: int = 0) -> Iterator[Row]:
-    """Given the header's `width`, it refuses a cell that seems to have swallowed rows."""
-    with _text(path, options) as lines:
-        # Strict, because a quote that is never closed would swallow the rows after it.
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-        line = 1
-        try:
-            for cells in reader:
-                if reader.line_num > line and width and _holds_rows(cells, separator, width):
-                    raise UserError(
-                        f"One quoted cell covers lines {line} to {reader.line_num} of {path}, which look "
-                        "like separate rows.\nRemove its stray quotation mark or, if it really holds those "
-                        "lines, add --multiline-cells."
-                    )
-                yield line, cells
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise UserError(
-                f"Cannot read line {line} of {path}: {error}. Check its quotation marks."
-            ) from error
+def only(chunk: Chunk, kept: np.ndarray) -> Chunk:
+    return chunk if kept.all() else (chunk[0][kept], [cells.filter(pa.array(kept)) for cells in chunk[1]])
 
 
-def _holds_rows(cells: list[str], separator: str, width: int) -> bool:
-    """Two stray quotation marks make one cell of all that lies between them."""
-    for index, cell in enumerate(cells):
-        first, *inside = (part.count(separator) + 1 for part in LINE_BREAK.split(cell))
-        if inside:
-            *middle, last = inside
-            ends = index + first, last + len(cells) - index - 1
-            if min(ends) >= width or max(middle, default=0) >= width:
-                return True
-    return False
+def looks_like_values(names: Collection[str]) -> bool:
+    return sum(bool(VALUE.fullmatch(fold_name(name))) for name in names) > len(names) / 4
 
 
 def cell_text(value: Any) -> str:
@@ -146,84 +100,91 @@ def cell_text(value: Any) -> str:
     return value.isoformat() if isinstance(value, datetime.date) else str(value)
 
 
-@contextlib.contextmanager
-def _text(path: Path, options: ReadOptions) -> Iterator[Iterable[str]]:
-    try:
-        with path.open(encoding=options.encoding or "utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeError as error:
-        raise UserError(
-            f"{path} is not {options.encoding or 'UTF-8'} text. Give its encoding with --encoding, such as "
-            "cp1252 or utf-16, or save it as UTF-8."
-        ) from error
+def _layout(
+    name: str, sample: list[Row], expected: Collection[str], options: ReadOptions
+) -> tuple[list[str], list[Row], list[str]]:
+    """The header, the sample's rows below it, and notes."""
+    matches = [len(set(map(fold_name, cells)).intersection(expected)) for _, cells in sample]
+    position = matches.index(max(matches)) if max(matches) else _first_full_row(sample)
+    header, body = list(sample[position][1]), sample[position + 1 :]
+    if options.keeps_layout:
+        return _trimmed(header), body, []
+    stated = next((names for names in options.stated_headers if len(names) == len(header)), None)
+    if stated and not max(matches) and any(VALUE.fullmatch(fold_name(cell)) for cell in header):
+        note = f"{name} has no header, so its columns are taken in the schema's order: {', '.join(stated)}."
+        return list(stated), sample[position:], [note]
+    for count, (_, cells) in enumerate(body[:2], 1):
+        if all(re.match(IMPORT_ID, cell) for cell in cells if cell):
+            return _trimmed(header), body[count:], [f"Skipped Qualtrics' extra header rows in {name}."]
+    return _trimmed(header), body, []
 
 
-def _evenly_split_rows(lines: list[str], separator: str) -> float:
-    with contextlib.suppress(csv.Error):
-        widths = Counter(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
-        most = max((count for width, count in widths.items() if width > 1), default=0)
-        # A table of one column has no separator, and is read as comma-separated.
-        return most if most > len(lines) / 3 else (separator == ",") / 2
-    return 0
+def _trimmed(header: list[str]) -> list[str]:
+    return header[: max(index for index, cell in enumerate(header) if cell.strip()) + 1]
 
 
-def _header_position(sample: list[list[str]], expected: Collection[str]) -> int:
-    matches = [len(set(map(fold_name, cells)) & set(expected)) for cells in sample]
-    if max(matches):
-        return matches.index(max(matches))
-    filled = [sum(bool(cell.strip()) for cell in cells) for cells in sample]
-    usual, width = statistics.median_high(filled), statistics.median_low(map(len, sample))
+def _first_full_row(sample: list[Row]) -> int:
+    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in sample]
+    usual, width = statistics.median_high(filled), statistics.median_low(len(cells) for _, cells in sample)
     # A header may leave one name blank, above the row numbers.
     fits = (
         count >= usual - 1 and count > usual / 2 and len(cells) >= width - 1
-        for count, cells in zip(filled, sample, strict=True)
+        for count, (_, cells) in zip(filled, sample, strict=True)
     )
-    return next(index for index, fit in enumerate(fits) if fit)
+    return next((index for index, fit in enumerate(fits) if fit), filled.index(max(filled)))
 
 
-def _excel_rows(path: Path, wanted: str | None) -> list[Row]:
-    import python_calamine
-
-    try:
-        book = python_calamine.CalamineWorkbook.from_path(path)
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
-    except python_calamine.CalamineError as error:
-        raise UserError(f"Cannot read {path} as a workbook: {error}. Save it again, or as CSV.") from error
-    names = [name for name, sheet in sheets.items() if sheet.height]
-    if len(names) > 1:
-        chosen = [name for name in names if fold_name(name) == fold_name(wanted or "")]
-        if not chosen:
-            raise UserError(f"{path} has several sheets: {', '.join(names)}. Choose one with --sheet.")
-        names = chosen
-    values = sheets[names[0]].to_python(skip_empty_area=False) if names else []
-    return [(number, [cell_text(cell) for cell in row]) for number, row in enumerate(values, 1)]
+def _has_row_names(header: list[str], body: list[Row]) -> bool:
+    """R's write.table gives the header no cell above them."""
+    longer = sum(len(cells) == len(header) + 1 and bool(cells[-1].strip()) for _, cells in body)
+    return len(header) > 1 and longer > len(body) / 2
 
 
-def _parquet(path: Path, options: ReadOptions) -> Sheet:
-    import pyarrow.parquet
+def _transposed(rows: list[Row], sheet: Sheet) -> Chunk:
+    width = len(sheet.header)
+    rows = [row for row in rows if len(row[1]) == width or "".join(row[1]).strip()]
+    for line, cells in rows:
+        if len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
+            if sheet.header[0] == "" and list(map(fold_name, cells)) == sheet.header[1:]:
+                cells[:] = [""] * width  # a repeated header above row names
+                continue
+            raise UserError(
+                f"There are {len(cells)} cells in {sheet.place(line)}, but {width} in the header. "
+                "Fix or remove it."
+            )
+    columns = (
+        itertools.islice(zip(*(cells for _, cells in rows), strict=False), width) if rows else [()] * width
+    )
+    texts = [pa.array(cells, pa.string()).dictionary_encode() for cells in columns]
+    return np.array([line for line, _ in rows], np.int64), texts
 
-    as_text = (lambda column: column.cast(pa.string())) if options.former else column_text
 
-    @contextlib.contextmanager
-    def explained() -> Iterator[None]:
-        try:
-            yield
-        except pa.ArrowException as error:
-            raise UserError(f"Cannot read {path}: {error}. Save it again with plain columns only.") from error
+def _unindented(cells: pa.DictionaryArray) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(cells.indices, pc.ascii_ltrim(cells.dictionary, " "), safe=False)
 
-    with explained():
-        file = pyarrow.parquet.ParquetFile(path)
-    names = file.schema_arrow.names
 
-    def chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
-        first = 1
-        with explained():
-            for batch in file.iter_batches(
-                max(1, CHUNK_CELLS // len(names)), columns=[names[i] for i in wanted]
-            ):
-                columns = [as_text(batch[names[index]]).fill_null("") for index in wanted]
-                yield np.arange(first, first + len(batch)), columns
-                first += len(batch)
+def _data_rows(chunk: Chunk, header: list[str]) -> Chunk:
+    """Without blank rows, or the header again, as files that were joined end to end have it."""
+    columns = chunk[1]
+    blank = where_all(columns, lambda _, text: pc.equal(pc.utf8_trim_whitespace(text), ""))
+    names = [name.lstrip("\ufeff ") for name in header]
+    repeated = where_all(columns, lambda index, text: pc.equal(pc.utf8_ltrim(text, "\ufeff"), names[index]))
+    return only(chunk, ~(blank | repeated))
 
-    opaque = [index for index, kind in enumerate(file.schema_arrow.types) if not is_plain(kind)]
-    return Sheet(str(path), [fold_name(name) for name in names], chunks, row_word="row", opaque=opaque)
+
+def _check_layout(chunk: Chunk, sheet: Sheet, has_row_names: bool) -> None:
+    """Whatever the first rows decided, a row that would be read another way without them stops the run."""
+    lines, columns = chunk
+    if (found := where_all(columns, lambda _, text: pc.match_substring_regex(text, f"{IMPORT_ID}|^$"))).any():
+        raise UserError(
+            f"There are Qualtrics header rows down to {sheet.place(lines[found][0])}. "
+            "Keep only the first, at the top."
+        )
+    if (
+        has_row_names
+        and (found := per_cell(columns[-1], lambda text: pc.equal(pc.utf8_trim_whitespace(text), ""))).any()
+    ):
+        raise UserError(
+            f"The header is one cell short, so {sheet.place(lines[found][0])} either starts with a row name "
+            "or ends with a spare separator. Give the header its missing cell."
+        )

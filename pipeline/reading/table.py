@@ -1,24 +1,28 @@
-"""Tables: CSV, TSV, Parquet, Excel, or a DataFrame."""
+"""Tables of any format as rows of numbers."""
 
 import difflib
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import UserError
+from pipeline.reading.annotations import MAX_LEADING, annotation_rows, leading
 from pipeline.reading.base import Input, Loaded, check_size, marks_of
-from pipeline.reading.cells import has_lost_digits, row_texts
-from pipeline.reading.columns import WANTED, ColumnReader, column_readers, infer_column
-from pipeline.reading.encodings import Encoding, Kind
-from pipeline.reading.options import ReadOptions, Roles
-from pipeline.reading.sheets import Sheet
+from pipeline.reading.cells import has_lost_digits, per_cell, row_texts, texts
+from pipeline.reading.columns import column_readers
+from pipeline.reading.encodings import Column, Encoding, Kind
+from pipeline.reading.inference import infer_column
+from pipeline.reading.options import ReadOptions, Roles, codes_of, fold_value
+from pipeline.reading.redcap import with_repeats_filled
+from pipeline.reading.sheets import SAMPLE_ROWS, Chunk, Sheet, looks_like_values, only
 
 MAX_COLUMNS = 5000
 MAX_PUBLIC_CELLS = 100_000_000
 ROW_NUMBERS = re.compile(r"|unnamed:_\d+|_index_level_\d+_")  # as pandas heads its index
+NO_HEADER = "seems to have no header. Add one, or give a --schema that lists all its columns in order."
 
 
 class TableInput(Input):
@@ -34,16 +38,19 @@ class TableInput(Input):
     def header(self, expected: Collection[str]) -> list[str]:
         return self._open(expected).header
 
-    def cells(self, names: Sequence[str], expected: Collection[str], flag: str) -> list[list[str]]:
-        sheet = self._open(expected)
+    def cells(
+        self, names: Sequence[str], encoding: Encoding, roles: Roles, flag: str, *, labelled: bool
+    ) -> list[list[str]]:
+        sheet = self._sheet(encoding.columns, roles, labelled)
+        positions = _positions(sheet, names, f"Check {flag}.")
         columns: list[list[str]] = [[] for _ in names]
-        for _, chunk in sheet.chunks(_positions(sheet, names, f"Check {flag}.")):
-            for column, text in zip(columns, chunk, strict=True):
-                column += text.to_pylist()
+        for _, found in self._people(sheet, encoding, positions, labelled, []):
+            for column, position in zip(columns, positions, strict=True):
+                column += _labelled(texts(found[position]), sheet, sheet.header[position])
         return columns
 
     def infer(self, roles: Roles) -> Encoding:
-        sheet = self._open([])
+        sheet = self._sheet((), roles, labelled=False)
         excluded = {roles.label, roles.unit, *roles.ignore}
         # Sorted, so that the order of the columns changes nothing.
         names = sorted(
@@ -54,76 +61,140 @@ class TableInput(Input):
                 f"{self.name} has {len(names):,} feature columns. It needs from 1 to {MAX_COLUMNS:,}."
             )
         _positions(sheet, roles.categorical, "Check --categorical.")
-        chunks, rows = [], 0
-        for lines, chunk in sheet.chunks(_positions(sheet, names, "")):
+        chunks: list[Chunk] = []
+        for chunk in sheet.chunks(_positions(sheet, names, "")):
             chunks.append(chunk)
-            if (rows := rows + len(lines)) * len(names) > MAX_PUBLIC_CELLS:
+            if sum(len(lines) for lines, _ in chunks) * len(names) > MAX_PUBLIC_CELLS:
                 raise UserError(
                     f"{self.name} is over the limit of {MAX_PUBLIC_CELLS:,} cells. Use a sample of it."
                 )
         if not chunks:
             raise UserError(f"{self.name} has a header but no rows. Check that it is the right file.")
-        columns = tuple(
-            infer_column(name, pa.concat_arrays(parts), self._options, as_category=name in roles.categorical)
-            for name, parts in zip(names, zip(*chunks, strict=True), strict=True)
+        lines, first = chunks[0]
+        if len(lines) > 2 * MAX_LEADING and not self._options.keeps_layout:
+            below = [[cells[MAX_LEADING:SAMPLE_ROWS] for cells in first]]
+            readers = column_readers(self._inferred(sheet, names, below, roles), sheet, self._options)
+            chunks[0] = only(chunks[0], ~leading(annotation_rows(readers, first)))
+        return self._inferred(sheet, names, [columns for _, columns in chunks], roles)
+
+    def _inferred(
+        self, sheet: Sheet, names: list[str], chunks: list[list[pa.DictionaryArray]], roles: Roles
+    ) -> Encoding:
+        columns, options = [], self._options
+        for name, parts in zip(names, zip(*chunks, strict=True), strict=True):
+            codes, labels = codes_of(options.missing_codes, name), sheet.value_labels.get(name, {})
+            found = pa.chunked_array([part.dictionary_decode() for part in parts]).value_counts()
+            written = dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True))
+            # A scale with only its ends labelled stays a number.
+            is_coded = labels and all(
+                not text or text in labels or fold_value(text) in codes for text in written
+            )
+            counts: Counter[str] = Counter()
+            for text, count in written.items():
+                counts[labels[text] if is_coded and text and fold_value(text) not in codes else text] += count
+            columns.append(infer_column(name, counts, options, codes, as_category=name in roles.categorical))
+        return Encoding(
+            kind="table", shape=(len(columns),), columns=tuple(columns), missing=options.missing_codes
         )
-        return Encoding(kind="table", shape=(len(columns),), columns=columns)
 
     def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded:
-        names = [column.name for column in encoding.columns]
-        sheet = self._open([*names, *filter(None, [roles.label])])
-        text_columns = {}
+        sheet, roled = self._sheet(encoding.columns, roles, labelled), {}
         if labelled:
             if roles.label is None:
                 raise UserError(f"Say which column of {self.name} holds the class, with --label.")
-            (text_columns["labels"],) = _positions(sheet, [roles.label], "Check --label.")
+            (roled["labels"],) = _positions(sheet, [roles.label], "Check --label.")
         if roles.unit in sheet.header:
-            (text_columns["units"],) = _positions(sheet, [roles.unit], "")
-        positions = _positions(
-            sheet, names, "The public file or schema has it: add it here, or train with --ignore."
+            (roled["units"],) = _positions(sheet, [roles.unit], "")
+        positions, readers = (
+            _feature_positions(sheet, encoding),
+            column_readers(encoding, sheet, self._options),
         )
-
-        readers = column_readers(encoding.columns, sheet, self._options)
-        texts: dict[str, list[str]] = {role: [] for role in text_columns}
+        written: dict[str, list[str]] = {role: [] for role in roled}
         codes = [at for at, each in zip(positions, encoding.columns, strict=True) if each.type == "category"]
         marked = _marked_positions(sheet) if labelled else []
-        wanted = sorted({*positions, *text_columns.values(), *marked})
-        chunk_lines, marks, rows = [], [], 0
-        for lines, chunk in sheet.chunks(wanted):
+        chunk_lines, marks, rows, notes = [], [], 0, list(sheet.notes)
+        for lines, found in self._people(sheet, encoding, [*roled.values(), *marked], labelled, notes):
             check_size(self.name, rows := rows + len(lines), encoding)
             chunk_lines.append(lines)
-            found = dict(zip(wanted, chunk, strict=True))
-            for position in (*codes, *text_columns.values()) if labelled and not self._options.former else ():
+            for position in (*codes, *roled.values()) if labelled and not self._options.former else ():
                 _check_digits(sheet, position, lines, found[position])
             for reader, position in zip(readers, positions, strict=True):
                 reader.add(lines, found[position])
-            for role, position in text_columns.items():
-                texts[role] += found[position].to_pylist()
+            for role, position in roled.items():
+                written[role] += texts(found[position])
             marks += [marks_of(row_texts([found[position] for position in marked]))] if marked else []
         if not rows:
-            return Loaded(np.empty((0, len(names))), str)
+            return Loaded(np.empty((0, len(readers))), str)
 
-        x, all_lines = np.empty((rows, len(names)), dtype=np.float32), np.concatenate(chunk_lines)
+        by_column, all_lines = np.empty((len(readers), rows), np.float32), np.concatenate(chunk_lines)
         for index, reader in enumerate(readers):
-            x[:, index] = reader.finish()
-        unused = sorted(set(sheet.header) - {*names, roles.label, roles.unit, *roles.ignore})
-        unused = [name for name in unused if not ROW_NUMBERS.fullmatch(name)]
-        notes = [_note(reader) for reader in readers if reader.unreadable and not reader.column.open_ended]
-        if labelled and (empty := [reader.column.name for reader in readers if not reader.present]):
-            notes.append(f"These columns of {self.name} are empty: {', '.join(empty)}.")
-        if unused and labelled:
+            by_column[index] = reader.finish()
+        known = {*(each.name for each in encoding.columns), roles.label, roles.unit, *roles.ignore}
+        if labelled and (
+            unused := sorted(name for name in set(sheet.header) - known if not ROW_NUMBERS.fullmatch(name))
+        ):
             notes.append(
                 f"These columns of {self.name} are not in the public file or schema, "
                 f"so are unused: {', '.join(unused)}."
             )
-        labels = texts.get("labels")
-        units = texts.get("units")
-        all_marks = np.concatenate(marks) if marks else None
-        return Loaded(x, lambda row: sheet.place(all_lines[row]), labels, units, notes=notes, marks=all_marks)
+        return Loaded(
+            np.ascontiguousarray(by_column.T),
+            lambda row: sheet.place(all_lines[row]),
+            _labelled(written["labels"], sheet, roles.label) if labelled else None,
+            written.get("units"),
+            notes=notes,
+            marks=np.concatenate(marks) if marks else None,
+            doubts=list(filter(None, (reader.doubt() for reader in readers))),
+            label_codes={
+                label: code for code, label in sheet.value_labels.get(roles.label or "", {}).items()
+            },
+        )
+
+    def _sheet(self, columns: Sequence[Column], roles: Roles, labelled: bool) -> Sheet:
+        names = [column.name for column in columns]
+        sheet = self._open([*names, *filter(None, [roles.label])] if names else [])
+        return sheet if self._options.former else with_repeats_filled(sheet, roles, labelled=labelled)
+
+    def _people(
+        self, sheet: Sheet, encoding: Encoding, others: Sequence[int], labelled: bool, notes: list[str]
+    ) -> Iterator[tuple[np.ndarray, dict[int, pa.DictionaryArray]]]:
+        """The features and `others`, by position. Among labelled rows, where one stands changes nothing."""
+        positions, readers = (
+            _feature_positions(sheet, encoding),
+            column_readers(encoding, sheet, self._options),
+        )
+        wanted, skipped = sorted({*positions, *others}), []
+        for number, chunk in enumerate(sheet.chunks(wanted)):
+            if not self._options.keeps_layout and (labelled or number == 0):
+                by_position = dict(zip(wanted, chunk[1], strict=True))
+                found = annotation_rows(readers, [by_position[position] for position in positions])
+                found = found if labelled else leading(found)
+                skipped += chunk[0][found].tolist()
+                chunk = only(chunk, ~found)
+            yield chunk[0], dict(zip(wanted, chunk[1], strict=True))
+        if skipped:
+            more = f" and {len(skipped) - 1:,} more" if len(skipped) > 1 else ""
+            notes.append(
+                f"Skipped {sheet.place(skipped[0])}{more}: a row of units or descriptions, with no values."
+            )
+
+
+def _labelled(cells: list[str], sheet: Sheet, name: str | None) -> list[str]:
+    labels = sheet.value_labels.get(name or "")
+    return [labels.get(cell, cell) for cell in cells] if labels else cells
+
+
+def _feature_positions(sheet: Sheet, encoding: Encoding) -> list[int]:
+    names = [column.name for column in encoding.columns]
+    if looks_like_values(names) and len(set(names) - set(sheet.header)) > len(names) / 2:
+        raise UserError(f"The public file {NO_HEADER}")
+    return _positions(sheet, names, "The public file or schema has it: add it here, or train with --ignore.")
 
 
 def _positions(sheet: Sheet, names: Collection[str], remedy: str) -> list[int]:
     for name in names:
+        if name not in sheet.header and looks_like_values(sheet.header) and sheet.header[:2] != ["0", "1"]:
+            raise UserError(f"{sheet.name} {NO_HEADER}")
         if name not in sheet.header:
             near = difflib.get_close_matches(name, sheet.header, n=1)
             found = (
@@ -148,17 +219,9 @@ def _marked_positions(sheet: Sheet) -> list[int]:
 
 
 def _check_digits(sheet: Sheet, position: int, lines: np.ndarray, text: pa.Array) -> None:
-    if (lost := has_lost_digits(text)).any():
+    if (lost := per_cell(text, has_lost_digits)).any():
         row = int(lost.argmax())
         raise UserError(
             f"Column {sheet.header[position]!r} in {sheet.place(lines[row])} has {text[row].as_py()}, a code "
             "that lost digits when it was saved as a number. Export that column as text."
         )
-
-
-def _note(reader: ColumnReader) -> str:
-    treated = "an unknown category" if reader.column.type == "category" else "missing"
-    return (
-        f"{reader.first_unreadable}, which is not {WANTED[reader.column.type]}. "
-        f"Such cells ({reader.unreadable:,} in all) count as {treated}."
-    )

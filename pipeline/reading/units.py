@@ -4,7 +4,7 @@ import unicodedata
 
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
-from pipeline.reading.options import MISSING, Roles, fold_value, tidy_value
+from pipeline.reading.options import ReadOptions, Roles, fold_value, tidy_value
 
 
 def unit_id(text: str, roles: Roles) -> str:
@@ -12,15 +12,16 @@ def unit_id(text: str, roles: Roles) -> str:
     return _as_written(text) if roles.unit_case == "sensitive" else fold_value(text)
 
 
-def unit_ids(loaded: Loaded, roles: Roles, *, may_merge: bool) -> list[str]:
+def unit_ids(loaded: Loaded, roles: Roles, options: ReadOptions) -> list[str]:
     """Two people under one id would move a sum twice as far as one, and one under two ids likewise."""
     texts, ids = loaded.units or (), {}
+    may_merge, blanks = roles.unit_case is not None or options.former, options.blanks
     first_spellings: dict[str, str] = {}
     for row, text in enumerate(texts):
         if text in ids:
             continue
         ids[text] = found = unit_id(text, roles)
-        if found.casefold() in MISSING:
+        if found.casefold() in blanks:
             raise UserError(
                 f"The {roles.unit} in {loaded.place(row)} is blank. Fill it in, or remove the row."
             )

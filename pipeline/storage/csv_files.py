@@ -21,8 +21,8 @@ def csv_bytes(columns: Mapping[str, Any]) -> bytes:
 
 
 def as_text(cell: str) -> str:
-    """Quote a cell that a spreadsheet would run as a formula. A signed number is harmless, and stays."""
+    """Quote a cell that a spreadsheet would run as a formula. A sign or a signed number is harmless."""
     is_formula = cell.startswith(FORMULA_STARTS) and not (
-        cell[0] in "+-" and cell[1:].replace(".", "", 1).isdecimal()
+        cell[0] in "+-" and (len(cell) == 1 or cell[1:].replace(".", "", 1).isdecimal())
     )
     return f"'{cell}" if is_formula else cell

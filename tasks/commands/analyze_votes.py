@@ -65,6 +65,10 @@ class AnalyzeVotes(DeltaFlag, Command):
             fields.append(
                 ("Worst case by the 2017 analysis", epsilon_text(analysis["data_independent_epsilon"]))
             )
+        if self.moments and analysis["order"] == self.moments + 1:
+            fields.append(
+                ("Note", "The best order is the last one tried, so more --moments may lower epsilon.")
+            )
         return [*fields, ("Saved (private)", self.out)] if self.out else fields
 
     def _vote_file(self) -> VoteFile:

@@ -11,6 +11,7 @@ from pipeline.errors import UserError
 from pipeline.reading import sheets
 from pipeline.reading.classes import class_list, match_labels
 from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.formats import delimited
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, Roles
 
@@ -100,12 +101,13 @@ def assert_reads_the_table(source):
         match_labels(loaded, ["Sick", "Well"], drop_unknown=False), TABLE.diagnosis == "Well"
     )
     assert [unit.strip() for unit in loaded.units] == [str(number) for number in range(150)]
-    assert not loaded.notes
+    assert not loaded.doubts
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_every_spelling_gives_the_right_values(tmp_path, name, monkeypatch):
     monkeypatch.setattr(sheets, "CHUNK_CELLS", 300)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2000)
     assert_reads_the_table(saved(tmp_path, SPELLINGS[name], name))
 
 
@@ -145,7 +147,7 @@ def days(*date):
         (["1.234", "2"], "number", {"decimal": "comma"}, [1234, 2]),
         (["1.234", "2"], "number", {"decimal": "point"}, [1.234, 2]),
         (["1.234", "1,234"], "number", {"separator": ","}, [1.234, 1234]),
-        (["1 234,5", "\u22122", "12 %", "1e3", "+.5"], "number", {}, [1234.5, -2, 12, 1000, 0.5]),
+        (["1 234,5", "\u22122", "12 %", "1e3", "+.5"], "number", {}, [1234.5, -2, 0.12, 1000, 0.5]),
         (["?", "inf", "1e99", "about 4", "7", "8"], "number", {}, [np.nan] * 4 + [7, 8]),
         (["01/02/2024", "13/02/2024"], "date", {}, [days(2024, 2, 1), days(2024, 2, 13)]),
         (["01/02/2024"], "date", {"date_order": "mdy"}, [days(2024, 1, 2)]),
@@ -181,9 +183,8 @@ def test_doubt_stops_the_run_and_names_the_column_and_line(tmp_path, cells, kind
 
 
 def test_an_odd_cell_is_reported(tmp_path):
-    (note,) = column(tmp_path, ["1", "two\nlines", "3", "about 4", "5"], "number").notes
-    assert "line 3" in note
-    assert "2 in all" in note
+    (doubt,) = column(tmp_path, ["1", "two\nlines", "3", "about 4", "5"], "number").doubts
+    assert ("line 3" in doubt.finding, "2 in all" in doubt.finding, doubt.share) == (True, True, 0.4)
 
 
 @pytest.mark.parametrize(
@@ -199,7 +200,7 @@ def test_an_odd_cell_is_reported(tmp_path):
         ("a,b\n1,2\n3,4\nTOTAL,6\n", "t.csv", "totals in line 4"),
         ("a,b", "t.xlsx", "as a workbook"),
         ("a,b", "t.parquet", "Cannot read"),
-        ("{}", "t.json", "Give CSV"),
+        ("{}", "t.json", "is JSON, which is not read"),
     ],
 )
 def test_a_broken_file_gets_its_cause(tmp_path, content, name, message):

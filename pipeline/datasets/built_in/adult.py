@@ -60,7 +60,8 @@ class Adult(Official):
 
 
 def _table(path: Path, first_rows: int | None = None) -> Input:
-    from pipeline.reading.sheets import Row, delimited_rows, sheet_of_rows
+    from pipeline.reading.formats.delimited import delimited_rows
+    from pipeline.reading.sheets import Row, in_pieces, sheet_of_rows
     from pipeline.reading.table import TableInput
 
     def rows() -> Iterator[Row]:
@@ -74,4 +75,7 @@ def _table(path: Path, first_rows: int | None = None) -> Input:
         for line, cells in itertools.islice(lines, first_rows):
             yield line, [*cells[:-1], cells[-1].removesuffix(".")]
 
-    return TableInput(str(path), lambda expected: sheet_of_rows(str(path), rows, ["income"]), ReadOptions())
+    options = ReadOptions(former=True)  # so that its rows keep their digest, and its ledger its charges
+    return TableInput(
+        str(path), lambda _: sheet_of_rows(str(path), rows(), in_pieces(rows), ["income"], options), options
+    )

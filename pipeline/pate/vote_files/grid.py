@@ -61,9 +61,9 @@ def _read_npy(path: Path) -> Grid:
 
 
 def _read_text(path: Path, options: ReadOptions) -> Grid:
-    from pipeline.reading.sheets import SEPARATORS, delimited_rows, separator_of
+    from pipeline.reading.formats.delimited import delimited_rows, separator_of
 
-    lines = delimited_rows(path, options, separator_of(path, options, (*SEPARATORS, " ")))
+    lines = delimited_rows(path, options, separator_of(path, options, is_grid=True))
     rows = {number: cells for number, written in lines if (cells := _trimmed(written))}
     # The table starts at the first line that is numbers, apart from a name in front. Before it come titles.
     width = _usual_width(list(rows.values()))

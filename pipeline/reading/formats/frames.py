@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from pipeline.reading.formats.parquet import column_text, is_plain
 from pipeline.reading.memory import InMemory
 from pipeline.reading.options import fold_name
-from pipeline.reading.parquet import column_text, is_plain
 from pipeline.reading.sheets import CHUNK_CELLS, Chunk, Sheet, cell_text
 
 
@@ -21,7 +21,13 @@ def sheet_of_frame(rows: InMemory) -> Sheet:
         step = max(1, CHUNK_CELLS // len(columns))
         for first in range(0, len(frame), step):
             lines = np.arange(first, min(first + step, len(frame)))
-            yield lines, [series_text(columns[index][1].iloc[first : first + step]) for index in wanted]
+            yield (
+                lines,
+                [
+                    series_text(columns[index][1].iloc[first : first + step]).dictionary_encode()
+                    for index in wanted
+                ],
+            )
 
     return Sheet(rows.name, [name for name, _ in columns], chunks, row_word="row", is_frame=True)
 
@@ -30,5 +36,5 @@ def series_text(cells: pd.Series) -> pa.Array:
     if cells.dtype != object and not isinstance(cells.dtype, pd.CategoricalDtype | pd.SparseDtype):
         typed = pa.chunked_array(pa.Table.from_pandas(cells.to_frame("cells"))["cells"]).combine_chunks()
         if is_plain(typed.type):
-            return column_text(typed).fill_null("")
+            return column_text(typed).cast(pa.string()).fill_null("")
     return pa.array(map(cell_text, cells.astype(object).where(cells.notna(), "")), pa.string())

@@ -1,0 +1,117 @@
+"""Doubts about a table's columns, and the one short table that shows them."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from pipeline.reading.base import Doubt
+from pipeline.reading.encodings import Column, Encoding
+
+ID_NAME = re.compile(
+    r"(?:^|.*[_.])(?:id|no|nr|nbr|num|number|mrn|key|index|row|seqn|record)|.*(?:patient|subject|record|row|case)id"
+)
+TAIL = 0.05
+FEW_ROWS = 20
+MINOR_SHARE = 0.01
+MAX_DOUBTS, MAX_NAMES = 8, 12
+
+
+def with_usual_values(encoding: Encoding, public: np.ndarray) -> Encoding:
+    """What other rows are compared with, also by a release."""
+
+    def usual(cells: np.ndarray) -> tuple[float, ...]:
+        values = cells[~np.isnan(cells)]
+        ends = np.quantile(values, [TAIL, 1 - TAIL], method="nearest").tolist() if len(values) else [0, 0]
+        return (*ends, round(1 - len(values) / len(cells), 3))
+
+    if not (len(public) and encoding.columns):
+        return encoding
+    columns = zip(encoding.columns, public.T, strict=True)
+    return dataclasses.replace(
+        encoding, columns=tuple(dataclasses.replace(each, usual=usual(cells)) for each, cells in columns)
+    )
+
+
+def unsuitable_columns(encoding: Encoding, public: np.ndarray) -> Iterator[Doubt]:
+    for column, cells in zip(encoding.columns, public.T, strict=True):
+        values = cells[~np.isnan(cells)]
+        if column.type == "category" and not column.categories and len(values):
+            finding = "Its values are all different, like a row id, so it is unused"
+            yield Doubt(
+                column.name, finding, f"Give --unit if it names a person, or --ignore {column.name}", 0.5
+            )
+        elif column.type == "number" and _looks_like_an_id(column, values):
+            remedy = f"Give --unit {column.name} if it names a person, or --ignore {column.name}"
+            yield Doubt(column.name, "It looks like a row id, and is read as a quantity", remedy)
+
+
+def unlike_columns(columns: Iterable[Column], x: np.ndarray, name: str) -> Iterator[Doubt]:
+    """Against the public rows, or else the schema."""
+    for column, cells in zip(columns, x[:: -(-len(x) // 50_000)].T, strict=True):
+        values = cells[~np.isnan(cells)]
+        low, high, usually_blank = column.usual or (*(column.limits or (-np.inf, np.inf)), np.nan)
+        blank = 1 - len(values) / len(cells)
+        if (blank == 1 and not usually_blank > 0.9) or (
+            len(cells) >= FEW_ROWS and blank > usually_blank + 0.4
+        ):
+            share = "blank" if blank == 1 else f"{blank:.0%} blank"
+            yield Doubt(
+                column.name, f"It is {share} in {name}, unlike in the public data", "Check the export"
+            )
+        elif column.type != "category" and len(values):
+            # New rows are naturally later, and a few rows may all be unusual.
+            slack = (high - low) * (2 if column.type == "date" or len(values) < FEW_ROWS else 0)
+            middle = float(np.median(values))
+            if not low - slack <= middle <= high + slack and (low < high or len(values) >= FEW_ROWS):
+                finding = (
+                    f"It is typically {column.text(middle)} in {name}, unlike the public data's "
+                    f"{column.text(low)} to {column.text(high)}"
+                )
+                yield Doubt(column.name, finding, "Check its unit and any codes for missing")
+
+
+def doubt_lines(doubts: Iterable[Doubt]) -> list[str]:
+    """The gravest for each column. Those that touch few cells share a line."""
+    gravest = {each.column: each for each in sorted(doubts, key=lambda each: each.share)}
+    ranked = sorted(gravest.values(), key=lambda each: (-each.share, each.column))
+    shown = [each for each in ranked if each.share >= MINOR_SHARE or len(ranked) <= 3][:MAX_DOUBTS]
+    width = max((len(each.column) for each in shown), default=0)
+    lines = [f"  {each.column:<{width}}  {each.finding}. {each.remedy}." for each in shown]
+    rest = [each for each in ranked if each not in shown]
+    for title, is_minor in (
+        ("Further doubts, as above", False),
+        ("Under 1% of cells unknown or unreadable", True),
+    ):
+        if names := [each.column for each in rest if (each.share < MINOR_SHARE) == is_minor]:
+            lines.append(f"  {title}: {_some(names)}")
+    return lines
+
+
+def column_table(encoding: Encoding, doubts: Iterable[Doubt]) -> str:
+    """So that a wrong guess is seen."""
+    groups: dict[str, list[str]] = {}
+    for column in encoding.columns:
+        is_unused = column.type == "category" and not column.categories
+        groups.setdefault("nothing" if is_unused else column.type, []).append(column.name)
+    lines = doubt_lines(doubts)
+    title = "Warning: check these columns (private)" if lines else "Columns"
+    return "\n".join(
+        [title, *lines, *(f"  Read as {kind}: {_some(groups[kind])}" for kind in sorted(groups))]
+    )
+
+
+def _looks_like_an_id(column: Column, values: np.ndarray) -> bool:
+    distinct = np.unique(values)
+    if len(values) < FEW_ROWS or (distinct % 1).any():
+        return False
+    counts_rows = len(distinct) == len(values) and (
+        np.ptp(distinct) < 3 * len(values) or (np.diff(values) > 0).all()
+    )
+    return bool(counts_rows or (ID_NAME.fullmatch(column.name) and len(distinct) > len(values) / 5))
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(names[:MAX_NAMES]) + more

@@ -1,0 +1,95 @@
+"""Finding numbers such as -9999 that probably stand for missing, and were not declared."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.options import Codes, codes_of, numeric_codes
+
+CODE = re.compile(r"-[1-9]|-?(?:[7-9]|9+[5-9]|9{2,}\.9+|66+|77+|88+|99\d\d9*)|-(?:([1-5])\1+|9+\d|1000+)")
+PLACEHOLDER_DAYS = np.array(
+    [
+        "1899-12-30",
+        "1899-12-31",
+        "1900-01-01",
+        "1800-01-01",
+        "1753-01-01",
+        "9999-09-09",
+        "9999-01-01",
+        "9999-12-31",
+    ],
+    "datetime64[D]",
+).astype(np.float32)
+FAR = 3  # times the range of the other values
+PRIVATE_SHARE, PRIVATE_ROWS = 0.01, 20  # so that one odd cell stops nothing
+
+
+class Suspect(NamedTuple):
+    column: str
+    code: str
+    rows: int
+    is_likely: bool  # or it only stands a little apart
+
+
+def suspects(encoding: Encoding, x: np.ndarray, declined: Codes) -> Iterator[Suspect]:
+    for index, column in enumerate(encoding.columns):
+        if column.type != "category":
+            accepted = codes_of(declined, column.name)
+            for value, rows, is_likely in _apart(
+                column, *np.unique(x[~np.isnan(x[:, index]), index], return_counts=True)
+            ):
+                if column.text(value) not in accepted and value not in numeric_codes(accepted):
+                    yield Suspect(column.name, column.text(value), rows, is_likely)
+
+
+def refuse_likely(found: list[Suspect], where: str) -> None:
+    if not (likely := [each for each in found if each.is_likely]):
+        return
+    names, codes = (
+        list(dict.fromkeys(values)) for values in zip(*(each[:2] for each in likely), strict=True)
+    )
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    # A small code may well be a real value in another column.
+    stated = ",".join(
+        dict.fromkeys(each.code if len(each.code) > 3 else f"{each.column}:{each.code}" for each in likely)
+    )
+    raise UserError(
+        f"{', '.join(codes)} in {where} (column {', '.join(names[:5])}{more}) looks like a code for missing, "
+        f"and would be read as a value.\nAdd --missing={shlex.quote(stated)} if it is one, or "
+        f"--not-missing={shlex.quote(stated)} if it is a real value."
+    )
+
+
+def _apart(column: Column, values: np.ndarray, counts: np.ndarray) -> Iterator[tuple[float, int, bool]]:
+    """Codes at either end of the column's sorted values."""
+
+    def is_code(value: float) -> bool:
+        return (
+            value in PLACEHOLDER_DAYS if column.type == "date" else bool(CODE.fullmatch(column.text(value)))
+        )
+
+    start, end = 0, len(values)
+    while start < end and is_code(values[start]) and (values[start] < 0):
+        start += 1
+    # 7 and 8 on a scale to 8 are values, and in 1, 2, 7, 8 they are codes.
+    while end > start and is_code(values[end - 1]):
+        end -= 1
+    while start < end < len(values) and values[end] - values[end - 1] <= 1:
+        end += 1
+    low, high = column.limits or (values[[start, end - 1]].tolist() if end - start > 1 else (0, 0))
+    for index in (*range(start), *range(end, len(values))) if low < high else ():
+        value, rows = float(values[index]), int(counts[index])
+        gap = max(low - value, value - high) / (high - low)
+        if gap <= 0 or rows < (1 if abs(value) >= 99 else 3):
+            continue
+        is_spike = start < end and end - start > 4 and rows > 3 * counts[start] + 2
+        is_alone = value < 0 <= low and (column.limits or values[start - 1] < low - 1 or is_spike)
+        if gap >= FAR or is_alone or column.limits or (column.type == "date" and gap >= 1):
+            yield value, rows, True
+        elif gap >= 0.5 and rows >= 3:
+            yield value, rows, False

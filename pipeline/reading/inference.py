@@ -1,0 +1,80 @@
+"""Deciding a column's type and categories from the public file."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.reading import cells
+from pipeline.reading.encodings import Column
+from pipeline.reading.options import ReadOptions, fold_value, without_signs
+
+MAX_CATEGORIES = 100
+FEW_VALUES = 30  # a mixed column with no more than these is a list of codes, such as 1, 2, 3+
+ODD_SHARE = 0.05
+LETTERED_CODE = r"^[a-z]{1,2}\d[\d.]*[a-z]{0,2}$"  # V57, among diagnoses such as 250.83
+CODE_NAME = re.compile(r"(?:^|.*[_.])(?:code|cd|icd\d*)|.+[_.]id")
+LARGEST_FRACTION = 3
+
+
+def infer_column(
+    name: str, counts: Mapping[str, int], options: ReadOptions, codes: Collection[str], *, as_category: bool
+) -> Column:
+    """`counts` says how often each text occurs, and `codes` which of them are missing."""
+    counts = {text: count for text, count in counts.items() if not codes or fold_value(text) not in codes}
+    clean, weights = cells.cleaned(pa.array(list(counts), pa.string())), np.array(list(counts.values()))
+    is_present = ~cells.has_no_value(clean, options)
+    present, weights = clean.filter(pa.array(is_present)), weights[is_present]
+    if len(present) and not as_category:
+        readings = cells.read_numbers(
+            present, uses_decimal_point=False, former=options.former, in_points=True
+        )
+        values = np.fmin(*readings)
+        if _are_numbers(present, weights, values) and (
+            options.former or not _are_codes(name, present, weights, values)
+        ):
+            plain = np.abs(values[~cells.matching(present, "%$") & ~np.isnan(values)])
+            return Column(name, "number", in_points=bool(len(plain) and np.median(plain) > LARGEST_FRACTION))
+        dates = [cells.looks_like_a_date(text, former=options.former) for text in present.to_pylist()]
+        if np.average(dates, weights=weights) > 0.5:
+            return Column(name, "date")
+    return _categories(name, counts, options)
+
+
+def _are_numbers(present: pa.Array, weights: np.ndarray, values: np.ndarray) -> bool:
+    total, odd = weights.sum(), weights[np.isnan(values)].sum()
+    return odd <= max(total > 3, ODD_SHARE * total) or (
+        odd < total / 2 and len(present.unique()) > FEW_VALUES
+    )
+
+
+def _are_codes(name: str, present: pa.Array, weights: np.ndarray, values: np.ndarray) -> bool:
+    """Cells that can be read as numbers, but whose column shows that they are not quantities."""
+    is_odd, is_limit = np.isnan(values), cells.matching(present, cells.LIMIT)
+    is_word = np.asarray(pc.is_in(present, pa.array([*cells.TRUE, *cells.FALSE])))
+    if (is_word | is_odd).all():  # No, Steady, Up
+        return len(set(values[is_word])) < 2 or weights[is_odd].sum() > 1
+    is_below = cells.matching(present, "^=?[<≤≦⩽]")
+    both_sides = np.intersect1d(values[is_limit & is_below], values[is_limit & ~is_below])
+    if (is_limit | is_odd).all() or (len(both_sides) and len(present) <= FEW_VALUES):  # <50, >=50
+        return True
+    if np.count_nonzero(is_odd & cells.matching(present, LETTERED_CODE)) > 1:
+        return True
+    is_listed = len(present) <= min(MAX_CATEGORIES, weights.sum() / 10) and not (values[~is_odd] % 1).any()
+    return bool(is_listed and CODE_NAME.fullmatch(name))
+
+
+def _categories(name: str, written: Mapping[str, int], options: ReadOptions) -> Column:
+    counts: Counter[str] = Counter()
+    for text, count in written.items():
+        counts[fold_value(text)] += count
+    blanks = options.missing if options.former else without_signs(options.missing, counts)
+    ranked = sorted(counts.keys() - blanks, key=lambda value: (-counts[value], value))
+    # Among many values, one that occurs once is a name or an id, and teaches nothing.
+    kept = [value for value in ranked[:MAX_CATEGORIES] if counts[value] > 1 or len(ranked) <= FEW_VALUES]
+    repeated = sum(counts[value] for value in kept if counts[value] > 1)
+    is_open = repeated <= 0.9 * sum(counts[value] for value in ranked)
+    return Column(name, "category", tuple(sorted(kept)), open_ended=is_open)
