@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from pipeline.storage.files import (
     read_tensors,
     tensor_bytes,
 )
+
+if TYPE_CHECKING:
+    from models.features.additive import Additive
 
 # Each module has `fit(name, pool, encoding)`, giving settings and tensors, and `transformer(featurizer)`.
 # One for tables also has `meanings(featurizer)`.
@@ -113,6 +116,12 @@ class Featurizer:
     def meanings(self) -> list[Meaning]:
         """Only a table's features have any."""
         return self.module.meanings(self) if self.encoding.kind == "table" else []
+
+    @functools.cached_property
+    def additive(self) -> "Additive | None":
+        from models.features.additive import Additive
+
+        return Additive.of(self) if self.name == "ramps" and self.encoding.kind == "table" else None
 
     def files(self) -> dict[str, bytes]:
         description = {"name": self.name, "encoding": self.encoding.to_json(), "settings": self.settings}

@@ -48,19 +48,20 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
         "gain": np.append(gain, np.ones(len(indicators))),
     }
     # A mean squared length of 1, so that a model of more columns is held back more.
-    raw = _rises(tensors, sample[:: -(-len(sample) // 20_000)])
+    some = sample[:: -(-len(sample) // 20_000)]
+    raw = np.hstack([_rises(tensors, some), flags(some, tensors["indicators"])])
     tensors["gain"] = tensors["gain"] / (np.sqrt(raw.var(axis=0) @ tensors["gain"] ** 2) or 1)
     return {}, {**tensors, "centre": raw.mean(axis=0)}
 
 
 def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
     fitted = featurizer.tensors
+    count, centre, gain = len(fitted["numeric"]), fitted["centre"], fitted["gain"]
+    unset, raised = (((value - centre[count:]) * gain[count:]).astype(np.float32) for value in (0, 1))
 
     def transform(x: np.ndarray) -> np.ndarray:
-        rises = _rises(fitted, x)
-        rises -= fitted["centre"]
-        rises *= fitted["gain"]
-        return rises.astype(np.float32)
+        numbers = (_rises(fitted, x) - centre[:count]) * gain[:count]
+        return np.hstack([numbers, np.where(flags(x, fitted["indicators"]), raised, unset)], dtype=np.float32)
 
     return transform
 
@@ -82,7 +83,7 @@ def meanings(featurizer: Featurizer) -> list[Meaning]:
 def _rises(fitted: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
     numbers = x[:, fitted["numeric"]]
     numbers = np.where(np.isnan(numbers), fitted["fill"], numbers).clip(fitted["low"], fitted["high"])
-    return np.hstack([numbers - fitted["low"], flags(x, fitted["indicators"])])
+    return numbers - fitted["low"]
 
 
 def _ramps(values: np.ndarray, may_bend: bool) -> list[tuple[float, float, float, int]]:

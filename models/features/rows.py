@@ -32,6 +32,12 @@ class Rows:
             self.known_features = self.featurizer(self.x)
         return self.known_features
 
+    def linear(self, weights: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+        """A linear map of the features, which a table need not write out."""
+        if self.known_features is None and self.featurizer and (additive := self.featurizer.additive):
+            return additive.mixes(self.x) @ additive.linear(weights, intercepts)
+        return self.features @ weights + intercepts
+
     def features_on(self, device: str) -> Array:
         """Copied to a GPU only once, however many teachers vote on them."""
         if device not in self._placed:

@@ -53,8 +53,8 @@ def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
 
 def flags(x: np.ndarray, indicators: np.ndarray) -> np.ndarray:
     """For each indicator, a column and a category, or -1 for "missing"."""
-    chosen, codes = x[:, indicators[:, 0]], indicators[:, 1].astype(np.float32)
-    return np.where(codes < 0, np.isnan(chosen), chosen == codes)
+    codes = np.where(indicators[:, 1] < 0, np.inf, indicators[:, 1]).astype(np.float32)
+    return np.where(np.isnan(x), np.float32(np.inf), x).take(indicators[:, 0], axis=1) == codes
 
 
 def check_width(width: int, pool_rows: int) -> None:

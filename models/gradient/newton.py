@@ -10,11 +10,13 @@ import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 from scipy.special import softmax
 
-from models.features import Featurizer, in_chunks
+from models.features import Featurizer
 from models.features.directions import Directions
+from models.features.rows import Rows
+from models.gradient.placed_rows import PlacedRows
 from models.gradient.stand_in import bought_rows
 from pipeline.noise.census import Census, Cohort, row_weights
-from pipeline.noise.sums import NoisySums, Vectors
+from pipeline.noise.sums import NoisySums
 
 CENSUS_SHARE, STAND_IN_SHARE = 0.03, 0.2
 MAX_DIRECTIONS, MAX_WEIGHTS, MIN_DIRECTIONS = 600, 3000, 30
@@ -25,12 +27,11 @@ INTERCEPT_LENGTH, INTERCEPT_VARIANCE = 0.3, 100.0
 FORGETTING = 0.7  # a round counts for less once the weights have moved on
 CAUTION = 1.3  # overstates the curvature, since a step too long costs more than one too short
 PRIOR_ROUNDS, PRIOR_WEIGHT = 3, 3.0
-CHUNK_UNITS = 20_000
 
 
 def newton_weights(
     featurizer: Featurizer,
-    features: np.ndarray,
+    rows: Rows,
     cohort: Cohort,
     public: np.ndarray,
     rounds: int,
@@ -41,21 +42,21 @@ def newton_weights(
     census = Census.taken(cohort, sums.part(CENSUS_SHARE * (2 if cohort.has_groups else 1)))
     counted = row_weights(cohort, census.cap)
     if len(public) < 2:
-        public = bought_rows(features, cohort, counted, census, sums.part(STAND_IN_SHARE))
+        public = bought_rows(rows.features, cohort, counted, census, sums.part(STAND_IN_SHARE))
     space = _Space(featurizer, public[:: -(-len(public) // MAX_STAND_IN_ROWS)], cohort.nb_classes)
-    placed = in_chunks(space.placed, features, CHUNK_UNITS) if len(features) else space.placed(features)
+    placed = PlacedRows.of(rows, featurizer, space.unscaled(space.metric), cohort)
     bound = clip * census.rows_per_unit**0.75  # between rows that err independently and rows that repeat
 
-    weights = np.zeros((features.shape[1] + 1, cohort.nb_classes))
+    weights = np.zeros((public.shape[1] + 1, cohort.nb_classes))
     weights[-1] = np.log(census.class_rows / census.class_rows[0])
     fitted = range(1, 2) if cohort.nb_classes == 2 else range(cohort.nb_classes)
     weights[-1] -= weights[-1].mean() * (len(fitted) > 1)
     evidence = [_Evidence(space) for _ in fitted]
     shares = np.arange(rounds).clip(min=1) / np.arange(rounds).clip(min=1).sum() * (1 - sums.spent)
     for share in shares:
-        errors = -softmax(space.scores(features, weights), axis=1)
+        errors = -softmax(placed.scores(space.unscaled(weights)), axis=1)
         errors[np.arange(len(errors)), cohort.y] += 1
-        vectors = _gradients(placed, (counted[:, None] * np.nan_to_num(errors))[:, fitted], cohort)
+        vectors = placed.gradients((counted[:, None] * np.nan_to_num(errors))[:, fitted])
         gradients, deviation = sums.take(vectors, bound=bound, share=share)
         curvatures = space.curvatures(weights, fitted, clip) * census.rows
         for index, each, gradient, curvature in zip(fitted, evidence, gradients.T, curvatures.T, strict=True):
@@ -82,17 +83,6 @@ class _Space:
         self.usual_variance = 1 / variances.sum()  # of a weight, for log-odds that vary by about 1
         self.inputs = np.column_stack([public * self._scales - self._centre, np.ones(len(public))])
         self.public_placed = self.inputs @ self.metric
-
-    def placed(self, features: np.ndarray) -> np.ndarray:
-        matrix = self.unscaled(self.metric).astype(np.float32)
-        # A row that overflows is left out, by what that row holds alone.
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.nan_to_num(features @ matrix[:-1] + matrix[-1], posinf=0, neginf=0).clip(-1e6, 1e6)
-
-    def scores(self, features: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        plain = self.unscaled(weights).astype(np.float32)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return np.nan_to_num(features @ plain[:-1] + plain[-1]).astype(np.float64)
 
     def unscaled(self, weights: np.ndarray) -> np.ndarray:
         """The same linear map, of the features as they are."""
@@ -147,27 +137,3 @@ class _Evidence:
                 variance = (size + PRIOR_WEIGHT * variance) / (count + PRIOR_WEIGHT)
             self.prior[:-1] = variance
         return mean
-
-
-def _gradients(placed: np.ndarray, errors: np.ndarray, cohort: Cohort) -> Vectors:
-    """Each unit's, over all its rows."""
-    units = cohort.units
-    summing, several = units.summing(np.ones(len(errors))), np.flatnonzero(units.sizes > 1)
-    squares = summing @ (np.einsum("ij,ij->i", placed, placed, dtype=np.float64) * (errors**2).sum(axis=1))
-    squares[several] = 0
-    for column in errors.T if len(several) else ():
-        weighted = units.summing(column.astype(np.float32))
-        for chunk in np.split(several, range(CHUNK_UNITS, len(several), CHUNK_UNITS)):
-            totals = weighted[chunk] @ placed
-            squares[chunk] += np.einsum("ij,ij->i", totals, totals, dtype=np.float64)
-
-    def weighted_sum(weights: np.ndarray) -> np.ndarray:
-        # In 64 bits and in the units' own order, so that rounding neither adds to a unit's reach nor
-        # depends on the order of the file.
-        scaled, total = errors * (weights @ summing)[:, None], np.zeros((placed.shape[1], errors.shape[1]))
-        for rows in np.split(units.rows, range(2000, len(units.rows), 2000)):
-            total += placed[rows].T.astype(np.float64) @ scaled[rows]
-        return total
-
-    # The margin covers the rounding of a unit's own sum in 32 bits.
-    return Vectors(np.sqrt(squares) * (1 + 1e-4), weighted_sum)

@@ -144,7 +144,7 @@ class NewtonStepper:
     mu: float
 
     def __post_init__(self) -> None:
-        self._weights = np.zeros((self.rows.features.shape[1] + 1, self.cohort.nb_classes))
+        self._weights = np.zeros((self.rows[:0].features.shape[1] + 1, self.cohort.nb_classes))
         self.census: Census | None = None
 
     def step(self, number: int, noise: NoiseSource) -> None:
@@ -152,7 +152,7 @@ class NewtonStepper:
 
         setup = self.setup
         public, settings, sums = setup.public_rows.features, setup.settings, NoisySums(self.mu, noise)
-        data = setup.featurizer, self.rows.features, self.cohort, public
+        data = setup.featurizer, self.rows, self.cohort, public
         self._weights, self.census = newton_weights(*data, settings.steps, float(settings.clip), sums)
 
     def state(self) -> State:

@@ -24,9 +24,9 @@ def export_layers(
 
 def restore(exported: Exported, device: str = "auto") -> Probabilities:
     def probabilities(rows: Rows) -> np.ndarray:
-        values = rows.features
-        for layer in range(exported.settings["layers"]):
-            values = ACTIVATIONS[exported.settings["activation"]](values) if layer else values
+        values = rows.linear(exported.tensors["weights_0"], exported.tensors["biases_0"])
+        for layer in range(1, exported.settings["layers"]):
+            values = ACTIVATIONS[exported.settings["activation"]](values)
             values = values @ exported.tensors[f"weights_{layer}"] + exported.tensors[f"biases_{layer}"]
         return from_scores(values)
 
@@ -40,7 +40,7 @@ def trained(exported: Exported) -> Trained:
 def from_scores(scores: np.ndarray) -> np.ndarray:
     """One score for each class or, for two classes, the second's log-odds."""
     scores = np.asarray(scores, dtype=np.float64).reshape(len(scores), -1)
-    return softmax(np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores, axis=1)
+    return expit(np.hstack([-scores, scores])) if scores.shape[1] == 1 else softmax(scores, axis=1)
 
 
 def sharpness(nb_classes: int) -> float:

@@ -13,6 +13,7 @@ from models.learners.dense import export_layers, fit_estimator, trained
 from pipeline.errors import UserError
 
 AUTO_C_RANGE = (2, 20)
+MAX_PAIRED_ROWS = 500
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
@@ -37,8 +38,15 @@ def suited_c(features: np.ndarray, y: np.ndarray) -> float:
 
     So a teacher is held back more where its own rows show a weak signal.
     """
-    x, labels = features - features.mean(axis=0, dtype=np.float64), np.eye(y.max() + 1)[y]
+    x, labels = features - features.mean(axis=0), np.eye(y.max() + 1, dtype=np.float32)[y]
     errors = (labels - labels.mean(axis=0))[:, int(labels.shape[1] == 2) :]
-    spread, gram = errors.T @ errors / len(y), x @ x.T if len(x) < x.shape[1] else x.T @ x
-    excess = np.square(x.T @ errors).sum() - np.trace(spread) * np.trace(gram)
-    return float(np.clip(2 * excess / (np.square(spread).sum() * np.square(gram).sum() or 1), *AUTO_C_RANGE))
+    spread, squares = (
+        (errors.T @ errors / len(y)).astype(np.float64),
+        np.einsum("ij,ij->i", x, x, dtype=np.float64),
+    )
+    # The sum of all pairs' squared products, from those of the first rows. A shard's order is that of hashes.
+    some = min(len(x), MAX_PAIRED_ROWS)
+    pairs = np.square(x[:some] @ x[:some].T, dtype=np.float64).sum() - np.square(squares[:some]).sum()
+    products = pairs * len(x) * (len(x) - 1) / max(1, some * (some - 1)) + np.square(squares).sum()
+    excess = np.square(x.T @ errors, dtype=np.float64).sum() - np.trace(spread) * squares.sum()
+    return float(np.clip(2 * excess / (np.square(spread).sum() * products or 1), *AUTO_C_RANGE))

@@ -34,7 +34,7 @@ def prediction_table(
         own["flagged"] = (rounded[:, event] >= cutoff).astype(int)
         predicted = np.where(own["flagged"], event, 1 - event)
     own = {
-        "prediction": np.array(release.classes)[predicted],
+        "prediction": np.array(release.classes, object)[predicted],
         **own,
         **{f"probability_{name}": rounded[:, index] for index, name in enumerate(release.classes)},
     }

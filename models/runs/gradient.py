@@ -76,6 +76,11 @@ class GradientRun(Run, NetworkFlags):
         learner.check_suits("--model", self.source().kind)
         return learner
 
+    def stores_row_features(self) -> bool:
+        """Newton steps use a table's ramps without writing them out."""
+        is_additive = self.features_name() == "ramps" and self.source().kind == "table"
+        return self.learner().kind.uses_features and not (is_additive and isinstance(self.descent(), Newton))
+
     def request(self) -> StepsRequest:
         is_derived = self.epsilon is None and self.noise_multiplier is None
         descent = self.descent()

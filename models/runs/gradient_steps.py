@@ -140,7 +140,7 @@ class GradientSteps(Steps[GradientRun]):
         return Setup(self.run.descent(), self.public, featurizer, self.run.unit_column())
 
     def _inputs(self) -> np.ndarray | None:
-        return self.private_features if self.run.learner().kind.uses_features else None
+        return self.private_features if self.run.stores_row_features() else None
 
     def _split(self) -> Split:
         return self._setup(self.weights.featurizer).split

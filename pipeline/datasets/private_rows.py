@@ -54,7 +54,8 @@ class PrivateData:
 
     def counts(self) -> tuple[int, int]:
         """Rows and units. They are private: only the terminal may show them."""
-        return len(self.y), len(np.unique(self.unit_hashes))
+        starts = np.sort(self.unit_hashes.astype("S8").view(np.uint64))
+        return len(starts), len(starts) - int(np.count_nonzero(starts[1:] == starts[:-1]))
 
     def save(self, folder: Path) -> None:
         for name in PRIVATE_ARRAYS:

@@ -98,7 +98,12 @@ def check_size(name: str, rows: int, encoding: Encoding) -> None:
 
 def marks_of(items: Iterable[bytes]) -> np.ndarray:
     """64-bit hashes by which a ledger knows a row or an id again. They are private."""
-    return np.frombuffer(b"".join(hashlib.blake2b(item, digest_size=8).digest() for item in items), "<u8")
+    fresh, marks = hashlib.blake2b(digest_size=8).copy, bytearray()
+    for item in items:
+        hasher = fresh()  # a copy is quicker than a new one
+        hasher.update(item)
+        marks += hasher.digest()
+    return np.frombuffer(marks, "<u8")
 
 
 def row_bytes(x: np.ndarray) -> Iterator[bytes]:

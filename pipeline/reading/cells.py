@@ -120,7 +120,7 @@ def where_all(columns: Sequence[pa.DictionaryArray], holds: Callable[[int, pa.Ar
 
 
 def texts(cells: pa.DictionaryArray) -> list[str]:
-    return per_cell(cells, lambda text: np.array(text.to_pylist(), object)).tolist()
+    return per_cell(cells, lambda text: text.to_numpy(zero_copy_only=False)).tolist()
 
 
 def _unpacked(text: str) -> str:

@@ -126,9 +126,10 @@ class TableInput(Input):
         if not rows:
             return Loaded(np.empty((0, len(readers))), str)
 
-        by_column, all_lines = np.empty((len(readers), rows), np.float32), np.concatenate(chunk_lines)
-        for index, reader in enumerate(readers):
-            by_column[index] = reader.finish()
+        x, all_lines = np.empty((rows, len(readers)), np.float32), np.concatenate(chunk_lines)
+        finished = [reader.finish() for reader in readers]
+        for start in range(0, rows, 4096):  # in blocks that stay in the cache
+            x[start : start + 4096] = np.array([values[start : start + 4096] for values in finished]).T
         known = {*(each.name for each in encoding.columns), roles.label, roles.unit, *roles.ignore}
         if labelled and (
             unused := sorted(name for name in set(sheet.header) - known if not ROW_NUMBERS.fullmatch(name))
@@ -138,7 +139,7 @@ class TableInput(Input):
                 f"so are unused: {', '.join(unused)}."
             )
         return Loaded(
-            np.ascontiguousarray(by_column.T),
+            x,
             lambda row: sheet.place(all_lines[row]),
             _labelled(written["labels"], sheet, roles.label) if labelled else None,
             written.get("units"),

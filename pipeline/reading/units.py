@@ -14,25 +14,30 @@ def unit_id(text: str, roles: Roles) -> str:
 
 def unit_ids(loaded: Loaded, roles: Roles, options: ReadOptions) -> list[str]:
     """Two people under one id would move a sum twice as far as one, and one under two ids likewise."""
-    texts, ids = loaded.units or (), {}
-    may_merge, blanks = roles.unit_case is not None or options.former, options.blanks
+    texts, blanks = loaded.units or [], options.blanks
+    may_merge = roles.unit_case is not None or options.former
+    # Plain digits are their own id.
+    ids = {
+        text: unit_id(text, roles)
+        for text in dict.fromkeys(texts)
+        if not text.isdigit() or not text.isascii()
+    }
+    plain = set(texts) - ids.keys() if ids else set()
     first_spellings: dict[str, str] = {}
-    for row, text in enumerate(texts):
-        if text in ids:
-            continue
-        ids[text] = found = unit_id(text, roles)
+    for text, found in ids.items():
         if found.casefold() in blanks:
             raise UserError(
-                f"The {roles.unit} in {loaded.place(row)} is blank. Fill it in, or remove the row."
+                f"The {roles.unit} in {loaded.place(texts.index(text))} is blank. "
+                "Fill it in, or remove the row."
             )
-        first = first_spellings.setdefault(found, text)
+        first = found if found in plain else first_spellings.setdefault(found, text)
         if first != text and not may_merge and _as_written(first) != _as_written(text):
             raise UserError(
-                f"The {roles.unit} {text.strip()!r} in {loaded.place(row)} differs from {first.strip()!r} "
-                "only by the case or form of its letters.\nGive --unit-case sensitive if such ids are "
-                "different people, or --unit-case insensitive if they are the same."
+                f"The {roles.unit} {text.strip()!r} in {loaded.place(texts.index(text))} differs from "
+                f"{first.strip()!r} only by the case or form of its letters.\nGive --unit-case sensitive "
+                "if such ids are different people, or --unit-case insensitive if they are the same."
             )
-    return [ids[text] for text in texts]
+    return list(map(ids.get, texts, texts))
 
 
 def _as_written(text: str) -> str:

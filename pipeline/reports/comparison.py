@@ -132,7 +132,7 @@ class Comparison:
     def write(self, folder: Path) -> None:
         everything = [*self.rows, *([{"method": "non-private", **self.baseline}] if self.baseline else [])]
         columns = {key: [row.get(key) for row in everything] for key in self.rows[0]}
-        write_csv(folder / self.files["Table"], {key: list(map(_cell, columns[key])) for key in columns})
+        write_csv(folder / self.files["Table"], columns)
         charts = {key: self._chart(key) for key in self.measures}
         for key, chart in charts.items():
             (folder / f"{key}.svg").write_text(chart, encoding="utf-8")
@@ -163,11 +163,6 @@ class Comparison:
         return comparison_chart(
             across, MEASURES[key][0], curves, self.baseline[key] if self.baseline else None
         )
-
-
-def _cell(value: Any) -> Any:
-    """A count stays whole in a column that has blanks."""
-    return "" if value is None else str(value)
 
 
 def _scores(rows: Repeats, key: str) -> list[float]:

@@ -32,13 +32,15 @@ class Partition:
         return Partition(self.rows[kept[self.rows]], before[self.starts])
 
     def without_empty(self) -> "Partition":
-        return Partition(self.rows, np.unique(self.starts))
+        return Partition(self.rows, self.starts[np.append(True, self.sizes > 0)])
 
     def summing(self, weights: np.ndarray) -> Any:
         """The sparse matrix, owners x rows, that adds up each owner's rows with these weights."""
         from scipy.sparse import csr_array
 
-        return csr_array((weights[self.rows], self.rows, self.starts), shape=(len(self), len(weights)))
+        # 32-bit indices, or a product with another sparse matrix would first copy all of that one's.
+        indices = (each.astype(np.int32) for each in (self.rows, self.starts))
+        return csr_array((weights[self.rows], *indices), shape=(len(self), len(weights)))
 
     def shard_digests(self, row_hashes: np.ndarray) -> list[str]:
         return [digest_array(row_hashes[self.shard(teacher)]) for teacher in range(len(self))]
@@ -62,8 +64,8 @@ def partition(unit_hashes: np.ndarray, row_hashes: np.ndarray, nb_teachers: int,
 def seeded_numbers(hashes: np.ndarray, seed: int | str) -> np.ndarray:
     """A 64-bit number for each, which depends on it and the seed alone."""
     salt = f"{seed}:".encode()
-    numbers = (int.from_bytes(hashlib.sha256(salt + each).digest()[:8]) for each in hashes)
-    return np.fromiter(numbers, dtype=np.uint64, count=len(hashes))
+    digests = b"".join([hashlib.sha256(salt + each).digest() for each in hashes.tolist()])
+    return np.frombuffer(digests, ">u8")[::4].astype(np.uint64)
 
 
 def grouped(owners: np.ndarray, row_hashes: np.ndarray, nb_owners: int) -> Partition:

@@ -25,8 +25,7 @@ class TrainingStage(RunStep, Stage):
         return [*super().requires(), *self.feature_stages().values()]
 
     def feature_stages(self) -> dict[str, Stage]:
-        uses_features = self.settings.learner().kind.uses_features
-        rows = {"rows": self.clone(ExtractPrivateFeatures)} if uses_features else {}
+        rows = {"rows": self.clone(ExtractPrivateFeatures)} if self.settings.stores_row_features() else {}
         return {"features": self.clone(ExtractFeatures), **rows}
 
 

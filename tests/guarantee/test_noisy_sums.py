@@ -16,7 +16,7 @@ from dp_accounting.pld import PLDAccountant
 from scipy.special import log_softmax
 from workspace import Clinic, Rules, files_in, patients, wrap
 
-from models.gradient import newton
+from models.gradient import newton, placed_rows
 from models.teachers.soft_votes import Projection
 from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.costs import GaussianCost, RunCost, SampledGaussianCost
@@ -99,11 +99,11 @@ def no_clipping(patch):
 
 
 def rows_clipped_instead_of_units(patch):
-    def gradients(original, placed, errors, cohort):
+    def gradients(original, placed, errors):
         rows = Partition(np.arange(len(errors)), np.arange(len(errors) + 1))
-        return original(placed, errors, dataclasses.replace(cohort, units=rows))
+        return original(dataclasses.replace(placed, units=rows), errors)
 
-    wrap(patch, newton, "_gradients", gradients)
+    wrap(patch, placed_rows.PlacedRows, "gradients", gradients)
 
 
 def exact_class_counts(patch):

@@ -75,7 +75,7 @@ def _table(path: Path, first_rows: int | None = None) -> Input:
         for line, cells in itertools.islice(lines, first_rows):
             yield line, [*cells[:-1], cells[-1].removesuffix(".")]
 
-    options = ReadOptions(former=True)  # so that its rows keep their digest, and its ledger its charges
+    options = ReadOptions()
     return TableInput(
         str(path), lambda _: sheet_of_rows(str(path), rows(), in_pieces(rows), ["income"], options), options
     )

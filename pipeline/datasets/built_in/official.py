@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from pipeline.datasets.column_doubts import with_usual_values
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.source import Source
@@ -65,7 +66,9 @@ class Official(Source):
         test_x, test_y = (
             self.labelled(self.public_files, encoding) if split == "hard" else (x[scored], y[scored])
         )
-        encoding = encoding or Encoding(kind="images", shape=x.shape[1:])
+        encoding = with_usual_values(
+            encoding or Encoding(kind="images", shape=x.shape[1:]), x[:share] if share else test_x
+        )
         return PublicData(x[:share], test_x, test_y.astype(np.int64), self.classes, encoding)
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
