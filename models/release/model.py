@@ -57,7 +57,7 @@ class ReleasedModel:
 
     def _open(self, data: Any, options: ReadOptions) -> Input:
         return open_input(
-            data, dataclasses.replace(options, former=self.former_reader, is_new_data=True, split="test")
+            data, dataclasses.replace(options, former=self.former_reader, is_new_data=True, part="test")
         )
 
     def _columns(self) -> list[Column]:

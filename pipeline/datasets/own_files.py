@@ -213,7 +213,7 @@ class Files(Source):
 
     def _open(self, flag: str) -> Input:
         headers = self._schema.headers if self._schema else ()
-        options = dataclasses.replace(self.files.options, stated_headers=headers, split=SPLITS[flag])
+        options = dataclasses.replace(self.files.options, stated_headers=headers, part=SPLITS[flag])
         return open_input(self._unprotected.get(flag, self.files.private), options)
 
     def _read(self, flag: str, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:

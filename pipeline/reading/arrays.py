@@ -22,7 +22,7 @@ CHANNEL_COUNTS = (1, 3, 4)
 
 class ArrayInput(Input):
     def __init__(self, source: Origin, options: ReadOptions) -> None:
-        self._source, self._is_former, self._split = source, options.former, options.split
+        self._source, self._is_former, self._split = source, options.former, options.part
         self.name = str(source)
 
     @functools.cached_property

@@ -41,7 +41,7 @@ class ReadOptions:
     is_new_data: bool = False  # to be predicted, so that no charge depends on it
     missing_codes: Codes = ()
     stated_headers: tuple[tuple[str, ...], ...] = ()  # from a schema, for a file that has none
-    split: str = "train"  # of a file that holds several
+    part: str = "train"  # of a file that holds several
 
     @property
     def keeps_layout(self) -> bool:

@@ -90,6 +90,7 @@ def shared_clinic(tmp_path_factory):
             for name in ("relu", "tanh", "logistic")
         ),
         {"features": "standard"},
+        {"missing": "age:50,South,2023-06-01,2023-02-01"},
         {"features": "none", "student": "random-forest", "ignore": "smoker"},
         {"student": "gradient-boosting", "classes": "Sick,Unheard of,Well"},
     ],

@@ -1,31 +1,21 @@
 """Tables as people save them."""
 
-import datetime
-
 import numpy as np
 import pandas as pd
 import pytest
-from workspace import patients
+from saved_tables import ROLES, TABLE, as_csv, assert_reads_the_table, column, days, saved
 
 from pipeline.errors import UserError
 from pipeline.reading import sheets
-from pipeline.reading.classes import class_list, match_labels
-from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.classes import class_list
+from pipeline.reading.encodings import Column
 from pipeline.reading.formats import delimited
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, Roles
 
-TABLE = patients(0, 150)
-ROLES = Roles(label="diagnosis", unit="patient_id")
-WARDS = ("north", "south", "süd, 2")
-
-
-def csv(table=TABLE, **options):
-    return table.to_csv(**{"index": False, **options})
-
 
 def dated(pattern):
-    return csv(TABLE.assign(seen=TABLE.seen.dt.strftime(pattern)))
+    return as_csv(TABLE.assign(seen=TABLE.seen.dt.strftime(pattern)))
 
 
 def workbook(path, **sheets_):
@@ -36,33 +26,33 @@ def workbook(path, **sheets_):
 
 
 SPELLINGS = {
-    "clean.csv": csv(),
-    "tabs.tsv": csv(sep="\t"),
-    "bars.txt": csv(sep="|"),
-    "german.csv": csv(sep=";", decimal=",", date_format="%d.%m.%Y"),
-    "semicolons.csv": csv(sep=";"),
-    "quoted-commas.csv": csv(decimal=","),
-    "windows.CSV": "\ufeff" + csv(lineterminator="\r\n"),
-    "old-mac.csv": csv(lineterminator="\r"),
-    "quoted.csv": csv(quoting=1),
-    "index.csv": csv(index=True),
-    "reordered.csv": csv(TABLE[TABLE.columns[::-1]]),
-    "shouting.csv": csv(TABLE.rename(columns=lambda name: f" {name.replace('_', ' ')} ")).upper(),
-    "padded.csv": csv(
+    "clean.csv": as_csv(),
+    "tabs.tsv": as_csv(sep="\t"),
+    "bars.txt": as_csv(sep="|"),
+    "german.csv": as_csv(sep=";", decimal=",", date_format="%d.%m.%Y"),
+    "semicolons.csv": as_csv(sep=";"),
+    "quoted-commas.csv": as_csv(decimal=","),
+    "windows.CSV": "\ufeff" + as_csv(lineterminator="\r\n"),
+    "old-mac.csv": as_csv(lineterminator="\r"),
+    "quoted.csv": as_csv(quoting=1),
+    "index.csv": as_csv(index=True),
+    "reordered.csv": as_csv(TABLE[TABLE.columns[::-1]]),
+    "shouting.csv": as_csv(TABLE.rename(columns=lambda name: f" {name.replace('_', ' ')} ")).upper(),
+    "padded.csv": as_csv(
         TABLE.assign(
             ward=" " + TABLE.ward + "  ", diagnosis=TABLE.diagnosis + " ", age=" " + TABLE.age.astype(str)
         )
     ),
-    "blank-rows.csv": csv().replace("\n", "\n\n,,,,,,,\n"),
-    "trailing-separator.csv": csv().replace("\n", ",\n"),
-    "title.csv": "Patients, by ward\nExported 2024-05-01,,,,,,,\n\n" + csv(),
-    "sep-line.csv": "sep=;\n" + csv(sep=";"),
-    "joined.csv": csv(TABLE[:70]) + csv(TABLE[70:]),
-    "missing-words.csv": csv(na_rep="N/A"),
-    "yes-no.csv": csv(TABLE.assign(smoker=TABLE.smoker.map({True: "Yes", False: "no"}))),
-    "one-zero.csv": csv(TABLE.assign(smoker=TABLE.smoker * 1.0)),
-    "thousands.csv": csv(TABLE.assign(income=TABLE.income.map("${:,}".format))),
-    "german-thousands.csv": csv(
+    "blank-rows.csv": as_csv().replace("\n", "\n\n,,,,,,,\n"),
+    "trailing-separator.csv": as_csv().replace("\n", ",\n"),
+    "title.csv": "Patients, by ward\nExported 2024-05-01,,,,,,,\n\n" + as_csv(),
+    "sep-line.csv": "sep=;\n" + as_csv(sep=";"),
+    "joined.csv": as_csv(TABLE[:70]) + as_csv(TABLE[70:]),
+    "missing-words.csv": as_csv(na_rep="N/A"),
+    "yes-no.csv": as_csv(TABLE.assign(smoker=TABLE.smoker.map({True: "Yes", False: "no"}))),
+    "one-zero.csv": as_csv(TABLE.assign(smoker=TABLE.smoker * 1.0)),
+    "thousands.csv": as_csv(TABLE.assign(income=TABLE.income.map("${:,}".format))),
+    "german-thousands.csv": as_csv(
         TABLE.assign(income=TABLE.income.map("{:,} €".format).str.replace(",", ".")), sep=";", decimal=","
     ),
     "us-dates.csv": dated("%m/%d/%Y"),
@@ -75,33 +65,6 @@ SPELLINGS = {
     ),
     "typed.xlsx": lambda path: workbook(path, data=TABLE),
 }
-
-
-def saved(tmp_path, content, name="table.csv", **options):
-    path = tmp_path / name
-    if callable(content):
-        content(path)
-    else:
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return open_input(path, ReadOptions(**options))
-
-
-def assert_reads_the_table(source):
-    encoding = source.infer(ROLES)
-    assert encoding.columns == (
-        *(Column(name, "number") for name in ("age", "crp", "income")),
-        *(Column("seen", "date"), Column("smoker", "number"), Column("ward", "category", WARDS)),
-    )
-    loaded = source.read(encoding, ROLES, labelled=True)
-    days, wards = (TABLE.seen - pd.Timestamp("1970-01-01")).dt.days, TABLE.ward.str.lower().map(WARDS.index)
-    np.testing.assert_array_equal(
-        loaded.x, np.float32([TABLE.age, TABLE.crp, TABLE.income, days, TABLE.smoker, wards]).T
-    )
-    np.testing.assert_array_equal(
-        match_labels(loaded, ["Sick", "Well"], drop_unknown=False), TABLE.diagnosis == "Well"
-    )
-    assert [unit.strip() for unit in loaded.units] == [str(number) for number in range(150)]
-    assert not loaded.doubts
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
@@ -118,8 +81,8 @@ def test_a_dataframe_gives_the_right_values():
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_asked_for_and_works(tmp_path, encoding):
     with pytest.raises(UserError, match="--encoding"):
-        saved(tmp_path, csv().encode(encoding)).infer(ROLES)
-    assert_reads_the_table(saved(tmp_path, csv().encode(encoding), encoding=encoding))
+        saved(tmp_path, as_csv().encode(encoding)).infer(ROLES)
+    assert_reads_the_table(saved(tmp_path, as_csv().encode(encoding), encoding=encoding))
 
 
 def test_one_of_several_sheets_must_be_chosen(tmp_path):
@@ -127,16 +90,6 @@ def test_one_of_several_sheets_must_be_chosen(tmp_path):
     with pytest.raises(UserError, match=r"notes, Data.*--sheet"):
         open_input(tmp_path / "two.xlsx", ReadOptions()).infer(ROLES)
     assert_reads_the_table(open_input(tmp_path / "two.xlsx", ReadOptions(sheet="data")))
-
-
-def column(tmp_path, cells, kind, separator=";", **options):
-    text = "".join(f'"{cell}"{separator}x\n' for cell in ["v", *cells])
-    encoding = Encoding(kind="table", shape=(1,), columns=(Column("v", kind, ("a", "b")),))
-    return saved(tmp_path, text, **options).read(encoding, Roles(), labelled=False)
-
-
-def days(*date):
-    return (datetime.date(*date) - datetime.date(1970, 1, 1)).days
 
 
 @pytest.mark.parametrize(
@@ -218,7 +171,7 @@ def test_types_of_awkward_columns(tmp_path):
             "zip": [10115.0, 20095.0] * 50,
         }
     )
-    assert saved(tmp_path, csv(table)).infer(Roles(categorical=("zip",))).columns == (
+    assert saved(tmp_path, as_csv(table)).infer(Roles(categorical=("zip",))).columns == (
         Column("grade", "category", ("1", "2", "3", "4+")),
         Column("name", "category", (), open_ended=True),
         Column("odd", "number"),

@@ -1,5 +1,7 @@
 """A release's inputs and features, inside an ONNX graph."""
 
+import functools
+
 import numpy as np
 
 from models.features import Featurizer
@@ -7,6 +9,7 @@ from models.release.export.cells import days_from, number_from
 from models.release.export.graph import Graph, Value
 from models.release.export.patterns import cell_pattern
 from models.release.model import ReleasedModel
+from pipeline.reading.columns import missing_values
 from pipeline.reading.encodings import Column
 from pipeline.reading.options import ReadOptions
 
@@ -18,15 +21,19 @@ def features_of(graph: Graph, release: ReleasedModel) -> tuple[Value, list[Value
     columns = encoding.columns or [Column(f"x{index}", "number") for index in range(encoding.shape[0])]
     cells, unreadable = [], []
     for index, column in enumerate(columns):
+        codes = encoding.missing_codes(column.name)
+        text = functools.partial(_text_input, graph, column, codes)
         if column.type == "category":
-            cell = graph.input(column.name, "a category", is_text=True)
+            cell = text("a category")
         elif column.type == "date":
-            cell, rows = days_from(graph, graph.input(column.name, "a date such as 2024-01-31", is_text=True))
+            cell, rows = days_from(graph, text("a date such as 2024-01-31"))
             unreadable.append(rows)
         elif encoding.columns and (column.categories or index not in varied):
-            cell = number_from(graph, graph.input(column.name, "yes or no, or a number", is_text=True))
+            cell = number_from(graph, text("yes or no, or a number"))
         else:
             cell = graph.input(column.name, "a number", is_text=False)
+        for value in missing_values(column, codes) if column.type != "category" else ():
+            cell = graph.Where(graph.Equal(cell, value), np.float32("nan"), cell)
         cells.append(cell)
 
     parts = [_scaled(graph, featurizer, cells)] if len(fitted["numeric"]) else []
@@ -40,6 +47,13 @@ def features_of(graph: Graph, release: ReleasedModel) -> tuple[Value, list[Value
     if featurizer.name != "none":
         features = graph.Sub(features, fitted["pool_mean"])
     return graph.doubles(features), unreadable
+
+
+def _text_input(graph: Graph, column: Column, codes: set[str], description: str) -> Value:
+    given = graph.input(column.name, description, is_text=True)
+    return (
+        graph.Where(graph.RegexFullMatch(given, pattern=cell_pattern(codes)), "", given) if codes else given
+    )
 
 
 def _more_than_yes_or_no(featurizer: Featurizer) -> set[int]:

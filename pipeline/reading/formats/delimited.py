@@ -98,8 +98,7 @@ def _pieces(
 ) -> Iterator[Chunk | list[Row]]:
     with _text(path, options) as file:
         rest, size = _lines(file, path), 0
-        for _ in range(line - 1):
-            next(rest, "")
+        is_padded = f"{separator} " in "".join(itertools.islice(rest, line - 1))
         while block := file.read(BLOCK_CHARACTERS):
             block += next(rest, "")
             if (size := size + len(block)) > MAX_CHARACTERS or line + block.count("\n") > MAX_LINES:
@@ -111,7 +110,10 @@ def _pieces(
             end = line + len(own)
             for first, line, cells in _records(itertools.chain(own, rest), path, separator, line):  # noqa: B020
                 if line > first + 1 and not (options.multiline_cells or options.former):
-                    _check_swallowed(cells, separator, width, f"lines {first} to {line - 1} of {path}")
+                    is_tight = not is_padded and f"{separator} " not in own[first - end].partition('"')[0]
+                    _check_swallowed(
+                        cells, separator, width, is_tight, f"lines {first} to {line - 1} of {path}"
+                    )
                 if cells:
                     is_aligned = separator == " " and len(cells) != width
                     rows.append((first, list(filter(None, cells)) if is_aligned else cells))
@@ -130,6 +132,7 @@ def _plain_columns(block: str, separator: str, width: int) -> list[pa.Array] | N
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(content),
+            read_options=pyarrow.csv.ReadOptions(block_size=len(content) // 2 + 1_000_000),
             parse_options=pyarrow.csv.ParseOptions(delimiter=separator),
             convert_options=pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string())), check_utf8=False
@@ -165,16 +168,18 @@ def _records(
         ) from error
 
 
-def _check_swallowed(cells: Sequence[str], separator: str, width: int, place: str) -> None:
+def _check_swallowed(cells: Sequence[str], separator: str, width: int, is_tight: bool, place: str) -> None:
     """Two stray quotation marks make one cell of all that lies between them."""
     for index, cell in enumerate(cells):
         first, *inside = (part.split(separator) for part in LINE_BREAK.split(cell))
         if not inside:
             continue
         *middle, last = inside
+        # Lines with a space after every separator are prose, if this file's rows have none.
+        is_prose = is_tight and all(part[:1] == " " for parts in inside for part in parts[1:])
         ends = index + len(first), len(last) + len(cells) - index - 1
         rows = (parts for parts in middle if len(parts) >= width and not "".join(parts[width:]).strip())
-        if min(ends) >= width or any(rows):
+        if (min(ends) >= width and not (is_prose and len(last) > 1)) or (any(rows) and not is_prose):
             raise UserError(
                 f"One quoted cell covers {place}, which look like separate rows.\nRemove its stray "
                 "quotation mark or, if it really holds those lines, add --multiline-cells."
