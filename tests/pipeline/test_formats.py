@@ -1,5 +1,6 @@
 """Compressed text, Parquet folders, statistics packages' files, workbooks, MedMNIST and DICOM."""
 
+import os
 import sys
 import zipfile
 
@@ -133,6 +134,17 @@ def test_what_is_not_read_is_named(tmp_path, content, name, message, monkeypatch
     monkeypatch.setattr(delimited, "MAX_LINE", 2000)
     with pytest.raises(UserError, match=message):
         saved(tmp_path, content, name).infer(ROLES)
+
+
+def crash(*_, **__):
+    os._exit(1)
+
+
+def test_a_file_that_crashes_its_library_is_named(tmp_path, monkeypatch):
+    source = saved(tmp_path, FILES["t.sav"], "t.sav")
+    monkeypatch.setattr(pyreadstat, "read_sav", crash)
+    with pytest.raises(UserError, match=r"t\.sav as a SPSS file: it is damaged"):
+        source.infer(ROLES)
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

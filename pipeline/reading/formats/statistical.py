@@ -1,7 +1,9 @@
 """Stata, SPSS and SAS files, with their value labels. Codes that they declare missing are missing."""
 
 import functools
+import multiprocessing
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,11 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
     def read(function: str, file: Path, **how: Any) -> Any:
         stated = {"encoding": options.encoding} if options.encoding and function != "read_por" else {}
         try:
-            return getattr(library, function)(str(file), **stated, **how)
+            # In another process, since a damaged file can crash the library.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+                return child.submit(getattr(library, function), str(file), **stated, **how).result()
+        except BrokenProcessPool as error:
+            raise UserError(f"Cannot read {file} as a {title} file: it is damaged. Save it again.") from error
         except (library.ReadstatError, library.PyreadstatError, ValueError, OverflowError) as error:
             remedy = "Give --encoding, such as cp1252" if isinstance(error, UnicodeError) else "Save it again"
             raise UserError(f"Cannot read {file} as a {title} file: {error}. {remedy}.") from error
