@@ -75,10 +75,10 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):
         self.report_ = json.loads(self.release_._files["report.json"])
         self.epsilon_, self.classes_ = self.report_["epsilon"], self.release_.classes_
         encoding = steps.public.encoding
-        self.n_features_in_ = encoding.shape[0]
+        self.n_features_in_ = len(encoding.names) or encoding.shape[0]
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
-            used = {column.name for column in encoding.columns}
+            used = set(encoding.names)
             names = [str(name) for name in X.columns if fold_name(str(name)) in used]
             self.feature_names_in_ = np.array(names, dtype=object)
         for finding in filter(None, [*self.report_["findings"], self.report_.get("warning")]):

@@ -1,73 +1,25 @@
-"""The stages that read the data and prepare its features. All methods share them."""
+"""The stages that prepare the data's features. All methods share them."""
 
-import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from models.features import features_identity
-from models.runs.data import Preparation
+from models.features.names import features_identity
+from tasks.embeddings import FetchEncoder, embedding_stages
+from tasks.loading import DataStage, LoadPrivateData, LoadPublicData
 from tasks.runtime.stage import Inputs, Stage, contents
-from tasks.runtime.task import SettingsTask, Task
-from tasks.terminal import progress
-
-
-class FetchData(SettingsTask):
-    takes = (Preparation,)
-
-    def complete(self) -> bool:
-        return self.settings.source().is_available()
-
-    def run(self) -> None:
-        progress(f"Downloading {self.settings.dataset} to {self.settings.data_dir}")
-        self.settings.source().fetch()
-
-
-class DataStage(Stage):
-    takes = (Preparation,)
-    settings: Preparation
-
-
-class LoadStage(DataStage):
-    """A stage whose key comes from the user's files."""
-
-    def fingerprint(self) -> Any:
-        source = self.steps_on({}).source
-        return source.public_fingerprint() if self.kind == "public" else source.private_fingerprint()
-
-    def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), self._first_fingerprint if self.settings.looks_once else self.fingerprint()]
-
-    def build(self, inputs: Inputs, folder: Path) -> None:
-        steps = self.steps_on(inputs)
-        (steps.public if self.kind == "public" else steps.private).save(folder)
-        if self.key_parts(inputs)[1] != self.fingerprint():
-            raise self._changed()
-
-    @functools.cached_property
-    def _first_fingerprint(self) -> Any:
-        return self.fingerprint()
-
-
-class LoadPublicData(LoadStage):
-    kind = "public"
-    format_version = 3
-
-    def requires(self) -> list[Any]:
-        return [self.clone(FetchData)]
-
-
-class LoadPrivateData(LoadStage):
-    kind = "rows"
-    format_version = 4
-    needs = {"public": LoadPublicData}
+from tasks.runtime.task import Task
 
 
 class ExtractFeatures(DataStage):
     kind = "features"
     format_version = 3
-    needs = {"public": LoadPublicData}
+
+    def upstream(self) -> dict[str, Stage]:
+        embedded = embedding_stages(self, "public")
+        encoder = {"encoder": self.clone(FetchEncoder)} if embedded else {}
+        return {"public": self.clone(LoadPublicData), **encoder, **embedded}
 
     def key_parts(self, inputs: Inputs) -> Any:
         return [contents(inputs), features_identity(self.settings.features_name())]
@@ -81,6 +33,9 @@ class ExtractPrivateFeatures(DataStage):
 
     kind = "row-features"
     needs = {"private": LoadPrivateData, "features": ExtractFeatures}
+
+    def upstream(self) -> dict[str, Stage]:
+        return super().upstream() | embedding_stages(self, "private")
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         np.save(folder / "features.npy", self.steps_on(inputs).private_features)

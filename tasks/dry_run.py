@@ -9,7 +9,7 @@ from models.runs.methods import steps_of
 from models.runs.run import Run
 from models.runs.steps import Steps
 from pipeline.ledger.charge import check_together
-from tasks.data import FetchData
+from tasks.loading import FetchData
 from tasks.past_runs import COMMANDS
 from tasks.runtime.task import SettingsTask, Task
 from tasks.terminal import say, say_columns, say_fields

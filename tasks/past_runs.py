@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from models.features import FEATURES
+from models.features.names import FEATURES, TFIDF
 from models.runs.data import DataFlags
 from models.runs.flags import ArtifactFlags, Flags, declared
 from models.runs.methods import METHODS
@@ -124,7 +124,9 @@ def _anchored(flags: Mapping[str, Any]) -> dict[str, Any]:
 
     def is_path(name: str, value: Any) -> bool:
         is_model_file = name in ("teacher", "student", "model") and ".py:" in value
-        is_backbone = name == "features" and value not in FEATURES and Path(value).is_dir()
+        is_backbone = (
+            name in ("features", "text_model") and value not in (*FEATURES, TFIDF) and Path(value).is_dir()
+        )
         return name in PATHS or is_model_file or is_backbone
 
     return {

@@ -1,8 +1,8 @@
 """Fixed features. A row's features depend on that row and on the public pool, and nothing else."""
 
+import dataclasses
 import functools
 import importlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from models.features.embeddings import Embeddings
 from models.features.made_up import how_many, nudged, random_shapes
+from models.features.names import BACKBONE, FEATURES, TEXT, features_identity, features_module, is_pretrained
 from models.features.whitening import steadying, whitening
 from pipeline.datasets.image_geometry import Array, library
-from pipeline.errors import UserError
-from pipeline.reading.encodings import Column, Encoding, Kind
-from pipeline.storage.digests import digest_file, digest_json
+from pipeline.reading.encodings import Column, Encoding
 from pipeline.storage.files import (
     json_bytes,
     read_array,
@@ -28,42 +28,8 @@ from pipeline.storage.files import (
 if TYPE_CHECKING:
     from models.features.additive import Additive
 
-# Each module has `fit(name, pool, encoding)`, giving settings and tensors, and `transformer(featurizer)`.
-# One for tables also has `meanings(featurizer)`.
-IMAGE_FEATURES = dict.fromkeys(("strokes", "gradients", "gradients-colour", "none"), "models.features.fixed")
-TABLE_FEATURES = {
-    "ramps": "models.features.ramps",
-    **dict.fromkeys(("standard", "none"), "models.features.tabular"),
-}
-FEATURES = {**IMAGE_FEATURES, **TABLE_FEATURES}
-BACKBONE = "models.features.backbone"
-HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
-BACKBONE_FILES = ("config.json", "model.safetensors")
 FEATURE_FILES = ("features.json", "features.safetensors")
 CHUNK_ROWS = 8192
-
-
-def features_module(name: str, kind: Kind) -> str:
-    offered = IMAGE_FEATURES if kind == "images" else TABLE_FEATURES
-    if name in offered:
-        return offered[name]
-    if kind == "images" and name not in FEATURES and (HUB_NAME.fullmatch(name) or Path(name).is_dir()):
-        return BACKBONE
-    backbone = ", a timm model on the Hugging Face hub, or its folder" if kind == "images" else ""
-    raise UserError(
-        f"For {kind} data, --features must be one of {', '.join(offered)}{backbone}; not {name!r}."
-    )
-
-
-def features_identity(name: str) -> str:
-    """What keys and releases call them. A folder goes by its content, never by its path."""
-    if name in FEATURES or not Path(name).is_dir():
-        return name
-    if not all((Path(name) / file).is_file() for file in BACKBONE_FILES):
-        raise UserError(
-            f"--features {name} must hold {' and '.join(BACKBONE_FILES)}, as a timm model on the hub does."
-        )
-    return f"backbone-{digest_json([digest_file(Path(name) / file) for file in BACKBONE_FILES])[:32]}"
 
 
 def unit_rows(vectors: Array) -> Array:
@@ -95,6 +61,18 @@ class Featurizer:
     settings: dict[str, Any]
     tensors: dict[str, np.ndarray]
     device: str = "auto"
+    embeddings: Embeddings | None = None  # that its pretrained model has already given
+
+    @classmethod
+    def pretrained(cls, name: str, encoding: Encoding, device: str = "auto") -> Self:
+        """With only what comes from a pretrained model, if it uses one."""
+        module = importlib.import_module(features_module(name, encoding.kind))
+        settings, tensors = module.pretrained(name, encoding) if is_pretrained(name) else ({}, {})
+        return cls(features_identity(name), encoding, settings, tensors, device)
+
+    def embedded(self, x: np.ndarray) -> np.ndarray:
+        """The pretrained model is loaded only if some row needs it."""
+        return self.embeddings.of(x, lambda new: self._embed(new)) if self.embeddings else self._embed(x)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if len(x) == 0:
@@ -115,7 +93,7 @@ class Featurizer:
 
     def meanings(self) -> list[Meaning]:
         """Only a table's features have any."""
-        return self.module.meanings(self) if self.encoding.kind == "table" else []
+        return self.module.meanings(self) if self.encoding.is_plain_table else []
 
     @functools.cached_property
     def additive(self) -> "Additive | None":
@@ -140,9 +118,13 @@ class Featurizer:
 
     @functools.cached_property
     def module(self) -> ModuleType:
-        return importlib.import_module(
-            BACKBONE if self.name not in FEATURES else features_module(self.name, self.encoding.kind)
-        )
+        if self.name not in FEATURES:
+            return importlib.import_module(TEXT if self.encoding.texts else BACKBONE)
+        return importlib.import_module(features_module(self.name, self.encoding.kind))
+
+    @functools.cached_property
+    def _embed(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self.module.embedder(self)
 
     @functools.cached_property
     def _transform(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -159,13 +141,19 @@ class PublicFeatures:
     def of(
         cls, name: str, encoding: Encoding, pool: np.ndarray, test: np.ndarray, device: str = "auto"
     ) -> Self:
+        return cls.fitted(Featurizer.pretrained(name, encoding, device), pool, test)
+
+    @classmethod
+    def fitted(cls, base: Featurizer, pool: np.ndarray, test: np.ndarray) -> Self:
+        name, encoding = base.name, base.encoding
         sample = pool if len(pool) else _stand_in(encoding, test)
-        settings, tensors = importlib.import_module(features_module(name, encoding.kind)).fit(
-            name, sample, encoding
-        )
-        featurizer = Featurizer(features_identity(name), encoding, settings, tensors, device)
+        settings, tensors = base.module.fit(name, sample, encoding)
+        tensors = base.tensors | tensors
+        featurizer = dataclasses.replace(base, settings=base.settings | settings, tensors=tensors)
         if len(sample) == 0:
-            tensors["pool_mean"] = np.zeros(featurizer._transform(sample).shape[1], np.float32)
+            tensors["pool_mean"] = np.zeros(
+                featurizer._transform(np.zeros((1, *encoding.shape), np.float32)).shape[1], np.float32
+            )
             return cls(featurizer, featurizer(pool), featurizer(test))
         vectors = featurizer._transform(sample)
         tensors["pool_mean"] = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -187,6 +175,8 @@ class PublicFeatures:
 
 def _fit_whitening(featurizer: Featurizer, images: np.ndarray, centred: np.ndarray) -> np.ndarray:
     rng, first = np.random.default_rng(0), whitening(centred)
+    if "config" in featurizer.settings:  # a transformers model, which has learned to look past a nudge
+        return first
     some = rng.permutation(len(images))[: how_many(images.shape[1:])]
     moved = in_chunks(lambda chunk: featurizer._transform(nudged(chunk, rng)), images[some], 100)
     whitened = centred @ first

@@ -1,78 +1,75 @@
-"""Features from a pretrained timm network, whose weights travel with the release."""
+"""Features of images from a pretrained timm or transformers network. Its weights go in the release."""
 
+import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from models.devices.torch_device import as_input, resolve_device
-from models.features import Featurizer, in_chunks, unit_rows
-from pipeline.errors import UserError, require_extra
+from models.features import Featurizer, hub, unit_rows
+from models.features.names import ModelName
 from pipeline.reading.encodings import Encoding
-from pipeline.storage.files import read_json
 
-CHUNK_ROWS = 32
+BATCH_ROWS = 16
 ENLARGEMENT = 4  # small images are enlarged only this much, which is far quicker than to the native size
-PREFIX = "backbone."
+IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+
+
+def pretrained(name: str, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    named, enlarged = ModelName.parse(name), max(64, ENLARGEMENT * max(encoding.shape[:2]))
+    with hub.fetching(named):
+        if "architecture" in (stated := hub.settings_file(named, "config.json")):
+            from models.features import timm_backbone
+
+            return timm_backbone.pretrained(named, stated, enlarged)
+        config, tensors = hub.stored_network(named, "pixel_values")
+        scaling = IMAGENET | hub.settings_file(named, "preprocessor_config.json")
+    patch = int(np.max(config.get("patch_size") or 1))
+    side = max(1, round((named.side or min(224, enlarged)) / patch)) * patch
+    return {
+        "config": config,
+        "side": side,
+        "mean": scaling["image_mean"],
+        "std": scaling["image_std"],
+    }, tensors
 
 
 def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    timm = _timm()
-    import huggingface_hub
-
-    is_folder = Path(name).is_dir()
-    try:
-        file = (
-            Path(name, "config.json") if is_folder else huggingface_hub.hf_hub_download(name, "config.json")
-        )
-        config = read_json(Path(file))
-        if "architecture" not in config:
-            raise ValueError("it is not a timm model")
-        network = timm.create_model(
-            f"{'local-dir' if is_folder else 'hf-hub'}:{name}", pretrained=True, num_classes=0
-        )
-    except Exception as error:  # the hub's client raises its own network library's errors
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise UserError(
-            f"Could not load --features {name}: {cause}\nGive a timm model on the Hugging Face hub, such as "
-            "timm/resnet18.a1_in1k, or a folder with its config.json and model.safetensors."
-        ) from error
-    stated = network.pretrained_cfg
-    native = stated["input_size"][-1]
-    enlarged = max(64, ENLARGEMENT * max(encoding.shape[:2]))
-    side = native if stated.get("fixed_input_size") else min(native, enlarged)
-    settings = {
-        "architecture": config["architecture"],
-        "arguments": {**config.get("model_args", {}), "num_classes": 0},
-        "side": side,
-        "mean": list(stated["mean"]),
-        "std": list(stated["std"]),
-    }
-    return settings, {PREFIX + key: tensor.numpy() for key, tensor in network.state_dict().items()}
+    return {}, {}
 
 
 def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
-    settings, device, timm = featurizer.settings, resolve_device(featurizer.device), _timm()
-    if not timm.is_model(settings["architecture"]) or ":" in settings["architecture"]:
-        raise UserError(f"This version of timm has no {settings['architecture']!r}. Upgrade it.")
-    network = timm.create_model(settings["architecture"], **settings["arguments"])
-    weights = {
-        key.removeprefix(PREFIX): value for key, value in featurizer.tensors.items() if key.startswith(PREFIX)
-    }
-    network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
-    # In eval mode, batch normalisation shares nothing between rows.
-    network.to(device).eval()
-    mean, std = (torch.tensor(settings[name], device=device)[:, None, None] for name in ("mean", "std"))
+    return featurizer.embedded
 
-    @torch.inference_mode()
+
+def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
+    import torch
+
+    from models.devices.torch_device import as_input
+
+    settings = featurizer.settings
+    if "architecture" in settings:
+        from models.features import timm_backbone
+
+        return timm_backbone.embedder(featurizer)
+    named = ModelName.parse(featurizer.name)
+    network, hidden = hub.running(named, settings["config"], featurizer.tensors, featurizer.device)
+    mean, std = (torch.tensor(settings[name]).reshape(-1, 1, 1) for name in ("mean", "std"))
+    any_size = {"interpolate_pos_encoding": True}
+    options = any_size if any_size.keys() <= inspect.signature(network.forward).parameters.keys() else {}
+    has_class_token = any(name.endswith("cls_token") for name in featurizer.tensors)
+
     def embed(images: np.ndarray) -> np.ndarray:
-        batch = torch.nn.functional.interpolate(as_input(images, device), settings["side"], mode="bilinear")
-        return unit_rows(network((batch - mean) / std).cpu().numpy())
+        batch = as_input(images, torch.device("cpu"))
+        batch = torch.nn.functional.interpolate(batch, settings["side"], mode="bicubic", antialias=True)
+        state = hidden(pixel_values=(batch.clamp(0, 1) - mean) / std, **options)
+        pooled = (
+            state.mean(dim=(2, 3))
+            if state.ndim == 4
+            else state[:, 0]
+            if has_class_token
+            else state.mean(dim=1)
+        )
+        return unit_rows(pooled.numpy())
 
-    return lambda images: in_chunks(embed, images, CHUNK_ROWS)
-
-
-def _timm() -> Any:
-    return require_extra("A pretrained backbone", "timm", "backbones")
+    return lambda images: hub.in_full_batches(embed, images, BATCH_ROWS)

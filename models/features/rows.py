@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from models.devices.gpu_arrays import placed
-from models.features import FEATURES, Featurizer
+from models.features import Featurizer
+from models.features.names import FEATURES
 from pipeline.datasets.image_geometry import Array
 
 

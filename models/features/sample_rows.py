@@ -13,6 +13,7 @@ def sample_rows(public: PublicData, count: int) -> np.ndarray:
     if encoding.kind == "images":
         return rng.integers(256, size=(count, *encoding.shape), dtype=np.uint8)
     x = rng.integers(2, size=(count, *encoding.shape)).astype(np.float32)  # valid as numbers and as codes
+    x[:, len(encoding.columns) :] *= ord("a") if encoding.texts else 1
     for index, column in enumerate(encoding.columns):
         if column.type == "category":
             x[:, index] = rng.integers(max(1, len(column.categories)), size=count)

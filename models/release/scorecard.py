@@ -20,7 +20,7 @@ def log_odds_weights(model: Fitted, featurizer: Featurizer) -> np.ndarray | None
     if not (
         exported
         and is_linear
-        and featurizer.encoding.kind == "table"
+        and featurizer.encoding.is_plain_table
         and len(model.present) == model.nb_classes
     ):
         return None

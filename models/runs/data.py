@@ -4,7 +4,14 @@ import dataclasses
 from pathlib import Path
 from typing import Any, ClassVar
 
-from models.features import FEATURES, features_identity, features_module
+from models.features.names import (
+    FEATURES,
+    TFIDF,
+    USUAL_TEXT_MODEL,
+    ModelName,
+    features_identity,
+    features_module,
+)
 from models.runs.flags import (
     DeviceFlags,
     Flags,
@@ -64,8 +71,12 @@ class OwnFileFlags(ReadFlags):
     not_missing = items(None, "Values that look like codes for missing but are real, written as in --missing")
     drop_unknown_labels = switch("Leave out rows whose label is not among the classes")
     image_size = integer(
-        None, "Longest side to which images are shrunk (default: 64, or 224 with a backbone)"
+        None, "Longest side of the images, as a backbone sees them (default: 64, or 224 with a backbone)"
     )
+    text_model = path(
+        None, f"A sentence encoder's hub name or folder, or tfidf (default: {USUAL_TEXT_MODEL})"
+    )
+    text = items(None, "Columns of free text, such as title,body")
 
     def own_files(self, usual_image_size: int, former_reader: bool) -> OwnFiles | None:
         if self.private is None:
@@ -85,6 +96,7 @@ class OwnFileFlags(ReadFlags):
             unit=self.unit and fold_name(self.unit),
             ignore=tuple(sorted(set(map(fold_name, listed(self.ignore))))),
             categorical=tuple(sorted(set(map(fold_name, listed(self.categorical))))),
+            text=tuple(sorted(set(map(fold_name, listed(self.text))))),
             not_missing=parse_codes(listed(self.not_missing)),
             unit_case=self.unit_case,
             image_size=usual_image_size if self.image_size is None else self.image_size,
@@ -115,7 +127,7 @@ class DataFlags(OwnFileFlags, DeviceFlags, Settings):
     )
     glyph_rows = integer(None, "Private images in the glyphs data set (default: 60000)")
     glyph_classes = integer(None, "Classes in the glyphs data set (default: 10)")
-    features = text(None, f"One of {', '.join(FEATURES)}, or a timm backbone (default: suits the data)")
+    features = text(None, f"One of {', '.join(FEATURES)}, or a pretrained backbone (default: suits the data)")
 
     def source(self, *, former_reader: bool = False) -> Source:
         has_backbone = self.features is not None and self._stated_features() not in FEATURES
@@ -134,8 +146,11 @@ class DataFlags(OwnFileFlags, DeviceFlags, Settings):
 
     def features_name(self) -> str:
         source = self.source()
+        if self.text:
+            return str(ModelName(self._text_model(), is_text=True))
         if stated := self._stated_features():
-            return stated
+            is_sized = self.image_size and stated not in FEATURES and not self.keeps_former_reader()
+            return str(ModelName(stated, side=self.image_size)) if is_sized else stated
         if source.kind == "images":
             return source.image_features
         return "ramps" if source.kind == "table" and not self.keeps_former_defaults() else "standard"
@@ -144,8 +159,20 @@ class DataFlags(OwnFileFlags, DeviceFlags, Settings):
         super().check_flags()
         if self.needs_pool or self.stdnt_share:
             check_between("--stdnt-share", self.stdnt_share, 2, MAX_POOL_ROWS)
+        if self.text_model and not self.text:
+            raise UserError("--text-model applies to the columns in --text. Give that too, or leave it out.")
+        if self.text and self._stated_features() not in (None, "ramps"):
+            raise UserError(
+                "Beside --text, the other columns get --features ramps. Choose a --text-model instead."
+            )
         features_module(self.features_name(), self.source().kind)
         features_identity(self.features_name())
+
+    def _text_model(self) -> str:
+        name = self.text_model or USUAL_TEXT_MODEL
+        if name.lower().replace("-", "") == TFIDF:
+            return TFIDF
+        return name if "/" in name or Path(name).is_dir() else f"sentence-transformers/{name}"
 
     def _stated_features(self) -> str | None:
         built_in = (self.features or "").strip().lower().replace("_", "-")

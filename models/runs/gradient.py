@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from models.features import features_identity
+from models.features.names import features_identity
 from models.gradient import NETWORKS
 from models.gradient.settings import AUTO, Descent, Dpsgd, Federated, Newton
 from models.learners.learner import Learner

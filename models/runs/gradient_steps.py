@@ -87,12 +87,16 @@ class GradientSteps(Steps[GradientRun]):
                 self.announce(UNPROTECTED_ROWS)
             for doubt in self.doubts():
                 self.announce(f"Warning: {doubt}")
+            for hint in self.hints():
+                self.announce(f"Note. Before anything is spent: {hint}")
 
         def stepper(resumed: Path | None, cost: RunCost) -> Stepper:
             # A resumed run's preprocessing may differ from what this machine computes.
             own = Featurizer.load(resumed, run.device) if resumed else featurizer
             is_current = own is featurizer or own.files() == featurizer.files()
-            return self._setup(own).whole_run(self.private, self._inputs() if is_current else None, cost)
+            return self._setup(featurizer if is_current else own).whole_run(
+                self.private, self._inputs() if is_current else None, cost
+            )
 
         self.charge.train_once(
             featurizer.files(), stepper, self.announce, functools.partial(self.progress, "Training")
@@ -129,11 +133,11 @@ class GradientSteps(Steps[GradientRun]):
     def model(self) -> ReleasedModel:
         # Codes that were declared since the charge changed no private value, but may occur in new rows.
         featurizer = dataclasses.replace(self.weights.featurizer, encoding=self.public.encoding)
-        model = self._setup(featurizer).release(self.weights.state)
+        model = self._setup(self.remembering(featurizer)).release(self.weights.state)
         return dataclasses.replace(model, former_reader=self.run.keeps_former_reader())
 
     def publish(self, folder: Path) -> None:
-        pool, test = (Rows(x, self.weights.featurizer) for x in (self.public.pool, self.public.test_x))
+        pool, test = (Rows(x, self.model.featurizer) for x in (self.public.pool, self.public.test_x))
         write_statement(folder, self.weights.statement, self.public, self._scored(folder, pool, test))
 
     def _setup(self, featurizer: Featurizer) -> Setup:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from models.devices.gpu_arrays import uses_gpu
-from models.features import features_identity
+from models.features.names import features_identity
 from models.learners import LEARNERS
 from models.learners.learner import Learner
 from models.runs.flags import Flags, hyperparameters, integer, listed, one_of, switch, text

@@ -92,7 +92,8 @@ class PateSteps(Steps[PateRun]):
 
     def hints(self) -> list[str]:
         suits_soft = len(self.public.classes) == 2 and self.source.kind != "images"
-        return [SOFT_HINT] if suits_soft and not self.run.is_soft and not self.charge.stored_entry() else []
+        is_open = suits_soft and not self.run.is_soft and not self.charge.stored_entry()
+        return [*super().hints(), *[SOFT_HINT] * is_open]
 
     def warn(self, when: str) -> None:
         for kind, messages in (("Warning", self.doubts()), ("Note", self.hints())):

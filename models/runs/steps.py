@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from models.features import PublicFeatures
+from models.features import Featurizer, PublicFeatures
+from models.features.embeddings import Embeddings
+from models.features.names import is_pretrained
 from models.features.rows import Rows
 from models.learners.recalibrating import probabilities_apart
 from models.release.model import ReleasedModel
@@ -43,6 +45,10 @@ R = TypeVar("R", bound=Run)
 
 HOLDOUT_FILE = "holdout.json"
 HOLDOUT_STREAM = 10**6  # of seeded noise, past every step's
+BACKBONE_HINT = (
+    "the built-in features are usually poor on colour photographs. A pretrained backbone, such as "
+    "--features facebook/dinov2-small, does far better for the same epsilon."
+)
 UNPROTECTED_ROWS = (
     "Note: the --public and --test rows get no protection, so they must not be those of people who need it."
 )
@@ -81,12 +87,30 @@ class DataSteps(Generic[D]):
     @functools.cached_property
     def features(self) -> PublicFeatures:
         if "features" in self.stored:
-            return PublicFeatures.load(self.stored["features"], self.run.device)
+            loaded = PublicFeatures.load(self.stored["features"], self.run.device)
+            return dataclasses.replace(loaded, featurizer=self.remembering(loaded.featurizer))
+        base, public = self.remembering(self.encoder), self.public
         self.progress("Computing the public features")
-        public = self.public
-        return PublicFeatures.of(
-            self.run.features_name(), public.encoding, public.pool, public.test_x, self.run.device
+        return PublicFeatures.fitted(base, public.pool, public.test_x)
+
+    @functools.cached_property
+    def encoder(self) -> Featurizer:
+        """The part of the features that is pretrained."""
+        if "encoder" in self.stored:
+            return Featurizer.load(self.stored["encoder"], self.run.device)
+        return Featurizer.pretrained(self.run.features_name(), self.public.encoding, self.run.device)
+
+    def remembering(self, featurizer: Featurizer) -> Featurizer:
+        """So that no row goes through a pretrained model twice."""
+        return (
+            dataclasses.replace(featurizer, embeddings=self._embeddings)
+            if is_pretrained(featurizer.name)
+            else featurizer
         )
+
+    @functools.cached_property
+    def _embeddings(self) -> Embeddings:
+        return Embeddings.load(folder for name, folder in self.stored.items() if name.startswith("embedded "))
 
     @step("rows", lambda folder: read_array(folder / "features.npy"))
     def private_features(self) -> np.ndarray:
@@ -121,7 +145,8 @@ class Steps(DataSteps[R], ABC):
 
     def hints(self) -> list[str]:
         """What might do better."""
-        return []
+        are_photographs = len(self.public.encoding.shape) == 3 and not is_pretrained(self.run.features_name())
+        return [BACKBONE_HINT] if are_photographs and not self.charge.stored_entry() else []
 
     @abstractmethod
     def rehearse(self, *, fully: bool) -> None:

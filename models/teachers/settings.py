@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from models.features import features_identity
+from models.features.names import features_identity
 from models.learners.learner import Learner
 
 MAX_TEACHERS = 100_000

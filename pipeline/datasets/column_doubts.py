@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from pipeline.errors import UserError
 from pipeline.reading.base import Doubt
 from pipeline.reading.encodings import Column, Encoding
 
@@ -28,16 +29,22 @@ def with_usual_values(encoding: Encoding, public: np.ndarray) -> Encoding:
 
     if not (len(public) and encoding.columns):
         return encoding
-    columns = zip(encoding.columns, public.T, strict=True)
+    columns = zip(encoding.columns, public.T, strict=False)
     return dataclasses.replace(
         encoding, columns=tuple(dataclasses.replace(each, usual=usual(cells)) for each, cells in columns)
     )
 
 
 def unsuitable_columns(encoding: Encoding, public: np.ndarray) -> Iterator[Doubt]:
-    for column, cells in zip(encoding.columns, public.T, strict=True):
+    for column, cells in zip(encoding.columns, public.T, strict=False):
         values = cells[~np.isnan(cells)]
-        if column.type == "category" and not column.categories and len(values):
+        if column.looks_like_text:
+            yield Doubt(
+                column.name,
+                "It looks like text, and is all but unused",
+                f"Give --text {column.name}, or --ignore it",
+            )
+        elif column.type == "category" and not column.categories and len(values):
             finding = "Its values are all different, like a row id, so it is unused"
             yield Doubt(
                 column.name, finding, f"Give --unit if it names a person, or --ignore {column.name}", 0.5
@@ -47,9 +54,27 @@ def unsuitable_columns(encoding: Encoding, public: np.ndarray) -> Iterator[Doubt
             yield Doubt(column.name, "It looks like a row id, and is read as a quantity", remedy)
 
 
+def check_usable(encoding: Encoding) -> None:
+    """Or the budget would buy a constant."""
+    usable = (
+        each.type != "category" or (each.categories and not each.looks_like_text) for each in encoding.columns
+    )
+    if encoding.texts or any(usable):
+        return
+    if names := [each.name for each in encoding.columns if each.looks_like_text]:
+        raise UserError(
+            f"The column {', '.join(names)} looks like text, and no other is usable. "
+            f"Give --text {','.join(names)}."
+        )
+    raise UserError(
+        "Every column is empty or all different in the public rows, so there is nothing to learn from. "
+        "For free text, give --text."
+    )
+
+
 def unlike_columns(columns: Iterable[Column], x: np.ndarray, name: str) -> Iterator[Doubt]:
     """Against the public rows, or else the schema."""
-    for column, cells in zip(columns, x[:: -(-len(x) // 50_000)].T, strict=True):
+    for column, cells in zip(columns, x[:: -(-len(x) // 50_000)].T, strict=False):
         values = cells[~np.isnan(cells)]
         low, high, usually_blank = column.usual or (*(column.limits or (-np.inf, np.inf)), np.nan)
         blank = 1 - len(values) / len(cells)
@@ -95,6 +120,7 @@ def column_table(encoding: Encoding, doubts: Iterable[Doubt]) -> str:
     for column in encoding.columns:
         is_unused = column.type == "category" and not column.categories
         groups.setdefault("nothing" if is_unused else column.type, []).append(column.name)
+    groups |= {"text": [name for name, _ in encoding.texts]} if encoding.texts else {}
     lines = doubt_lines(doubts)
     title = "Warning: check these columns (private)" if lines else "Columns"
     return "\n".join(

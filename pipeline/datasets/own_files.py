@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pipeline.datasets.column_doubts import (
+    check_usable,
     column_table,
     unlike_columns,
     unsuitable_columns,
@@ -61,8 +62,9 @@ class Files(Source):
                 )
         if self._kind == "table" and files.roles.label is None:
             raise UserError(f"Say which column of {files.private} holds the class, with --label.")
-        if files.schema and self._kind != "table":
-            raise UserError(f"--schema describes a table, but --private holds {self._kind}. Leave it out.")
+        if (files.schema or files.roles.text) and self._kind != "table":
+            flag = "--schema" if files.schema else "--text"
+            raise UserError(f"{flag} describes a table, but --private holds {self._kind}. Leave it out.")
 
     @property
     def name(self) -> str:
@@ -121,6 +123,8 @@ class Files(Source):
             )
             refuse_likely(list(found), " or ".join(map(str, self._unprotected.values())))
             encoding = with_usual_values(encoding, seen[0])
+            if not files.options.former:
+                check_usable(encoding)
 
         nothing = np.empty((0, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
         pool_x = pool.x if pool else nothing
@@ -170,7 +174,7 @@ class Files(Source):
 
     def test_cells(self, column: str, public: PublicData) -> list[str] | None:
         files = self.files
-        names = [each.name for each in public.encoding.columns]
+        names = public.encoding.names
         if not files.test or column not in (test := self._open("--test")).header(names):
             return None
         (cells,) = test.cells([column], public.encoding, files.roles, "--subgroups", labelled=True)
@@ -234,7 +238,7 @@ class Files(Source):
 
     def _check_named(self, encoding: Encoding) -> None:
         """A misspelt name would leave the column in use, or its code undeclared."""
-        files, features = self.files, [column.name for column in encoding.columns]
+        files, features = self.files, encoding.names
         coded = (("--missing", files.options.missing_codes), ("--not-missing", files.roles.not_missing))
         named = {name: flag for flag, codes in coded for name, _ in codes if name}
         named |= dict.fromkeys(files.roles.ignore, "--ignore")

@@ -24,6 +24,7 @@ class Column:
     categories: tuple[str, ...] = ()
     open_ended: bool = False  # many public values fall outside the categories too
     limits: tuple[float, ...] = ()  # the lowest and highest value, where a schema states them
+    looks_like_text: bool = field(default=False, compare=False)
     in_points: bool = field(
         default=False, compare=False
     )  # 12% is 12, since the public values are on that scale
@@ -56,6 +57,20 @@ class Encoding:
     columns: tuple[Column, ...] = ()
     value_range: tuple[float, ...] | None = None  # black and white in images that are not 8-bit
     missing: Codes = ()  # declared codes
+    texts: tuple[tuple[str, int], ...] = ()  # each one's name and width. They are packed after the columns
+
+    @property
+    def is_plain_table(self) -> bool:
+        return self.kind == "table" and not self.texts
+
+    @property
+    def names(self) -> list[str]:
+        return [*(column.name for column in self.columns), *(name for name, _ in self.texts)]
+
+    def with_texts(self, texts: tuple[tuple[str, int], ...]) -> "Encoding":
+        return dataclasses.replace(
+            self, shape=(len(self.columns) + sum(width for _, width in texts),), texts=texts
+        )
 
     def missing_codes(self, column: str) -> set[str]:
         return codes_of(self.missing, column)
@@ -69,12 +84,14 @@ class Encoding:
     def identity(self) -> dict[str, Any]:
         """What identifies a charge. The rest changes only the parsed values, which have their own digests."""
         columns = [{name: getattr(column, name) for name in IDENTIFYING} for column in self.columns]
-        return {"kind": self.kind, "shape": self.shape, "columns": columns, "value_range": self.value_range}
+        stated = {"kind": self.kind, "shape": self.shape, "columns": columns, "value_range": self.value_range}
+        return stated | ({"texts": self.texts} if self.texts else {})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
         columns = tuple(Column(**_with_tuples(column)) for column in stored["columns"])
-        nested: dict[str, Any] = {"columns": columns, "missing": tuple(map(tuple, stored.get("missing", ())))}
+        pairs = {name: tuple(map(tuple, stored.get(name, ()))) for name in ("missing", "texts")}
+        nested: dict[str, Any] = {"columns": columns, **pairs}
         return cls(**_with_tuples(stored) | nested)
 
 

@@ -77,4 +77,7 @@ def _categories(name: str, written: Mapping[str, int], options: ReadOptions) -> 
     kept = [value for value in ranked[:MAX_CATEGORIES] if counts[value] > 1 or len(ranked) <= FEW_VALUES]
     repeated = sum(counts[value] for value in kept if counts[value] > 1)
     is_open = repeated <= 0.9 * sum(counts[value] for value in ranked)
-    return Column(name, "category", tuple(sorted(kept)), open_ended=is_open)
+    is_wordy = sum(value.count(" ") > 2 or len(value) > 40 for value in ranked) > len(ranked) / 2
+    return Column(
+        name, "category", tuple(sorted(kept)), open_ended=is_open, looks_like_text=is_open and is_wordy
+    )

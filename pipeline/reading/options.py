@@ -81,6 +81,7 @@ class Roles:
     unit: str | None = None
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
     not_missing: Codes = ()  # values that only look like codes for missing
     image_size: int = 64  # the longest side that is kept
     unit_case: str | None = None  # whether letter case tells ids apart
@@ -90,6 +91,8 @@ class Roles:
             check_choice("--unit-case", self.unit_case, UNIT_CASES)
             if self.unit is None:
                 raise UserError("--unit-case applies to the ids in --unit. Give that too, or leave it out.")
+        if twice := set(self.text).intersection([self.label, self.unit, *self.ignore, *self.categorical]):
+            raise UserError(f"--text names {min(twice)!r}, which another flag names too. Leave one out.")
         check_between("--image-size", self.image_size, 8, 512)
         if self.label is not None and self.label == self.unit:
             raise UserError("--label and --unit name the same column. Give two different ones.")

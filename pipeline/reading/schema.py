@@ -15,6 +15,7 @@ from pipeline.reading.formats import open_sheet
 from pipeline.reading.inference import LARGEST_FRACTION
 from pipeline.reading.inputs import kind_of
 from pipeline.reading.options import ReadOptions, Roles, fold_name, fold_value, without_signs
+from pipeline.reading.packed_text import width_for
 from pipeline.reading.sheets import Sheet
 from pipeline.reading.table import MAX_COLUMNS
 
@@ -60,12 +61,15 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
     sheet = open_sheet(path, options, [name for names in HEADINGS.values() for name in names])
     lines = _lines(sheet)
     label = lines.get(roles.label or "")
-    features = [lines[name] for name in sorted(lines.keys() - {roles.label, roles.unit, *roles.ignore})]
-    if not features:
+    features = [
+        lines[name] for name in sorted(lines.keys() - {roles.label, roles.unit, *roles.ignore, *roles.text})
+    ]
+    if not features and not roles.text:
         raise UserError(f"{path} lists no feature columns. {LAYOUT}")
     columns = _with_limits([_column(line, sheet, options) for line in features], features, sheet, options)
     missing = tuple((name, fold_value(code)) for name, line in lines.items() for code in _items(line.missing))
     encoding = Encoding(kind="table", shape=(len(columns),), columns=tuple(columns))
+    encoding = encoding.with_texts(tuple((name, width_for(())) for name in roles.text))
     left_out = ((), (roles.label,), (roles.label, roles.unit))
     return Schema(
         encoding.with_missing((*missing, *options.missing_codes)),
@@ -111,7 +115,8 @@ def _column(line: Line, sheet: Sheet, options: ReadOptions) -> Column:
     )
     if not 1 <= len(categories) <= MAX_STATED_CATEGORIES:
         raise UserError(
-            f"List from 1 to {MAX_STATED_CATEGORIES:,} categories for {where}, as a|b|c, or remove the line."
+            f"List from 1 to {MAX_STATED_CATEGORIES:,} categories for {where}, as a|b|c, or remove the line. "
+            f"For free text, give --text {line.column}."
         )
     return Column(line.column, "category", tuple(categories))
 

@@ -13,9 +13,10 @@ from pipeline.reading.annotations import MAX_LEADING, annotation_rows, leading
 from pipeline.reading.base import Input, Loaded, check_size, marks_of
 from pipeline.reading.cells import has_lost_digits, per_cell, row_texts, texts
 from pipeline.reading.columns import column_readers
-from pipeline.reading.encodings import Column, Encoding, Kind
+from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.inference import infer_column
 from pipeline.reading.options import ReadOptions, Roles, codes_of, fold_value
+from pipeline.reading.packed_text import packed, width_for
 from pipeline.reading.redcap import with_repeats_filled
 from pipeline.reading.sheets import SAMPLE_ROWS, Chunk, Sheet, looks_like_values, only
 
@@ -41,7 +42,7 @@ class TableInput(Input):
     def cells(
         self, names: Sequence[str], encoding: Encoding, roles: Roles, flag: str, *, labelled: bool
     ) -> list[list[str]]:
-        sheet = self._sheet(encoding.columns, roles, labelled)
+        sheet = self._sheet(encoding.names, roles, labelled)
         positions = _positions(sheet, names, f"Check {flag}.")
         columns: list[list[str]] = [[] for _ in names]
         for _, found in self._people(sheet, encoding, positions, labelled, []):
@@ -62,6 +63,7 @@ class TableInput(Input):
             )
         _positions(sheet, roles.categorical, "Check --categorical.")
         chunks: list[Chunk] = []
+        _positions(sheet, roles.text, "Check --text.")
         for chunk in sheet.chunks(_positions(sheet, names, "")):
             chunks.append(chunk)
             if sum(len(lines) for lines, _ in chunks) * len(names) > MAX_PUBLIC_CELLS:
@@ -71,17 +73,21 @@ class TableInput(Input):
         if not chunks:
             raise UserError(f"{self.name} has a header but no rows. Check that it is the right file.")
         lines, first = chunks[0]
-        if len(lines) > 2 * MAX_LEADING and not self._options.keeps_layout:
+        if len(lines) > 2 * MAX_LEADING and not self._options.keeps_layout and len(names) > len(roles.text):
             below = [[cells[MAX_LEADING:SAMPLE_ROWS] for cells in first]]
             readers = column_readers(self._inferred(sheet, names, below, roles), sheet, self._options)
+            first = [cells for name, cells in zip(names, first, strict=True) if name not in roles.text]
             chunks[0] = only(chunks[0], ~leading(annotation_rows(readers, first)))
         return self._inferred(sheet, names, [columns for _, columns in chunks], roles)
 
     def _inferred(
         self, sheet: Sheet, names: list[str], chunks: list[list[pa.DictionaryArray]], roles: Roles
     ) -> Encoding:
-        columns, options = [], self._options
+        columns, widths, options = [], [], self._options
         for name, parts in zip(names, zip(*chunks, strict=True), strict=True):
+            if name in roles.text:
+                widths.append((name, width_for(text for part in parts for text in texts(part))))
+                continue
             codes, labels = codes_of(options.missing_codes, name), sheet.value_labels.get(name, {})
             found = pa.chunked_array([part.dictionary_decode() for part in parts]).value_counts()
             written = dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True))
@@ -93,12 +99,11 @@ class TableInput(Input):
             for text, count in written.items():
                 counts[labels[text] if is_coded and text and fold_value(text) not in codes else text] += count
             columns.append(infer_column(name, counts, options, codes, as_category=name in roles.categorical))
-        return Encoding(
-            kind="table", shape=(len(columns),), columns=tuple(columns), missing=options.missing_codes
-        )
+        encoding = Encoding(kind="table", shape=(), columns=tuple(columns), missing=options.missing_codes)
+        return encoding.with_texts(tuple(widths))
 
     def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded:
-        sheet, roled = self._sheet(encoding.columns, roles, labelled), {}
+        sheet, roled = self._sheet(encoding.names, roles, labelled), {}
         if labelled:
             if roles.label is None:
                 raise UserError(f"Say which column of {self.name} holds the class, with --label.")
@@ -109,14 +114,16 @@ class TableInput(Input):
             _feature_positions(sheet, encoding),
             column_readers(encoding, sheet, self._options),
         )
-        written: dict[str, list[str]] = {role: [] for role in roled}
         codes = [at for at, each in zip(positions, encoding.columns, strict=True) if each.type == "category"]
+        codes += roled.values()
         marked = _marked_positions(sheet) if labelled else []
         chunk_lines, marks, rows, notes = [], [], 0, list(sheet.notes)
+        roled |= {f"text {name}": _positions(sheet, [name], "Check --text.")[0] for name, _ in encoding.texts}
+        written: dict[str, list[str]] = {role: [] for role in roled}
         for lines, found in self._people(sheet, encoding, [*roled.values(), *marked], labelled, notes):
             check_size(self.name, rows := rows + len(lines), encoding)
             chunk_lines.append(lines)
-            for position in (*codes, *roled.values()) if labelled and not self._options.former else ():
+            for position in codes if labelled and not self._options.former else ():
                 _check_digits(sheet, position, lines, found[position])
             for reader, position in zip(readers, positions, strict=True):
                 reader.add(lines, found[position])
@@ -126,11 +133,16 @@ class TableInput(Input):
         if not rows:
             return Loaded(np.empty((0, len(readers))), str)
 
-        x, all_lines = np.empty((rows, len(readers)), np.float32), np.concatenate(chunk_lines)
+        x, all_lines = np.empty((rows, *encoding.shape), np.float32), np.concatenate(chunk_lines)
         finished = [reader.finish() for reader in readers]
         for start in range(0, rows, 4096):  # in blocks that stay in the cache
-            x[start : start + 4096] = np.array([values[start : start + 4096] for values in finished]).T
-        known = {*(each.name for each in encoding.columns), roles.label, roles.unit, *roles.ignore}
+            block = slice(start, start + 4096)
+            parts = [np.array([values[block] for values in finished]).T] if finished else []
+            parts += [
+                packed(written[f"text {name}"][block], width, self._options) for name, width in encoding.texts
+            ]
+            x[block] = np.hstack(parts)
+        known = {*encoding.names, roles.label, roles.unit, *roles.ignore}
         if labelled and (
             unused := sorted(name for name in set(sheet.header) - known if not ROW_NUMBERS.fullmatch(name))
         ):
@@ -151,8 +163,7 @@ class TableInput(Input):
             },
         )
 
-    def _sheet(self, columns: Sequence[Column], roles: Roles, labelled: bool) -> Sheet:
-        names = [column.name for column in columns]
+    def _sheet(self, names: Sequence[str], roles: Roles, labelled: bool) -> Sheet:
         sheet = self._open([*names, *filter(None, [roles.label])] if names else [])
         return sheet if self._options.former else with_repeats_filled(sheet, roles, labelled=labelled)
 
@@ -166,7 +177,7 @@ class TableInput(Input):
         )
         wanted, skipped = sorted({*positions, *others}), []
         for number, chunk in enumerate(sheet.chunks(wanted)):
-            if not self._options.keeps_layout and (labelled or number == 0):
+            if readers and not self._options.keeps_layout and (labelled or number == 0):
                 by_position = dict(zip(wanted, chunk[1], strict=True))
                 found = annotation_rows(readers, [by_position[position] for position in positions])
                 found = found if labelled else leading(found)

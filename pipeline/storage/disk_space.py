@@ -6,7 +6,18 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 # Labels, votes, analyses, releases and ledgers are never among them.
-DISPOSABLE = ("rows", "public", "shards", "teachers", "features", "row-features", "graph", "inspection")
+DISPOSABLE = (
+    "rows",
+    "public",
+    "shards",
+    "teachers",
+    "features",
+    "row-features",
+    "graph",
+    "inspection",
+    "encoder",
+    "embeddings",
+)
 KEY = re.compile(r"[0-9a-f]{16,64}")
 
 

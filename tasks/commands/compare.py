@@ -13,6 +13,7 @@ from pipeline.reports.comparison import Comparison, result_row
 from pipeline.storage.files import read_json, write_json
 from tasks.data import ExtractFeatures, row_stages
 from tasks.dry_run import Spender
+from tasks.embeddings import embedding_stages
 from tasks.past_runs import task_for
 from tasks.runtime.stage import Inputs, Stage, contents
 from tasks.runtime.task import Task
@@ -27,7 +28,7 @@ class FitBaseline(Stage):
     format_version = 2
 
     def upstream(self) -> dict[str, Stage]:
-        return _data_stages(self)
+        return _data_stages(self) | embedding_stages(self, "private")
 
     def key_parts(self, inputs: Inputs) -> Any:
         return [contents(inputs), self.settings.baseline_model().to_json("student")]

@@ -10,14 +10,15 @@ from models.runs.steps import HOLDOUT_FILE
 from pipeline.accounting.epsilon_text import epsilon_text
 from pipeline.storage.digests import digest_file
 from pipeline.storage.files import read_json
-from tasks.data import LoadPublicData
 from tasks.dry_run import Spender
+from tasks.embeddings import embedding_stages
 from tasks.gradient.training import (
     TrainDPSGD,
     TrainFederated,
     TrainingStage,
     TrainPlainFederated,
 )
+from tasks.loading import LoadPublicData
 from tasks.past_runs import ReleaseStage
 from tasks.runtime.stage import Inputs, Stage
 from tasks.summary import guarantee_field, say_summary
@@ -31,7 +32,11 @@ class TrainedRelease(Spender, ReleaseStage):
         raise NotImplementedError
 
     def upstream(self) -> dict[str, Stage]:
-        return {"model": self.trainer(), "public": self.clone(LoadPublicData)}
+        return {
+            "model": self.trainer(),
+            "public": self.clone(LoadPublicData),
+            **embedding_stages(self, "public"),
+        }
 
     def key_parts(self, inputs: Inputs) -> Any:
         names = (*PUBLIC_FILES, *[HOLDOUT_FILE] * bool(self.settings.holdout))

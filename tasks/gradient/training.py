@@ -7,6 +7,7 @@ from models.runs.gradient import DpsgdRun, FederatedRun, GradientRun
 from pipeline.gradient.checkpoints import Checkpoint
 from pipeline.gradient.training import REUSED_MODEL
 from tasks.data import ExtractFeatures, ExtractPrivateFeatures, row_stages
+from tasks.embeddings import embedding_stages
 from tasks.past_runs import RunStep
 from tasks.runtime.stage import Inputs, Stage, contents
 from tasks.runtime.task import Task
@@ -26,7 +27,11 @@ class TrainingStage(RunStep, Stage):
 
     def feature_stages(self) -> dict[str, Stage]:
         rows = {"rows": self.clone(ExtractPrivateFeatures)} if self.settings.stores_row_features() else {}
-        return {"features": self.clone(ExtractFeatures), **rows}
+        return {
+            "features": self.clone(ExtractFeatures),
+            **rows,
+            **embedding_stages(self, "public", "private"),
+        }
 
 
 class ChargedStage(TrainingStage):
@@ -43,7 +48,9 @@ class ChargedStage(TrainingStage):
         super().run()
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        steps = self.steps_on(inputs)
+        steps = self.steps_on(
+            inputs | self.inputs(self.feature_stages()) if self.settings.holdout else inputs
+        )
         steps.weights.save(folder)
         steps.save_holdout(folder)
 

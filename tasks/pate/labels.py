@@ -7,6 +7,7 @@ from typing import Any
 from models.runs.pate_steps import REUSED_ANSWERS
 from tasks.data import LoadPrivateData, pool_stages, row_stages
 from tasks.dry_run import Spender
+from tasks.embeddings import embedding_stages
 from tasks.past_runs import RunStep
 from tasks.pate.teachers import CountVotes, PartitionData, PateTask
 from tasks.runtime.cluster import is_central
@@ -51,6 +52,7 @@ class LabelPublicData(PateTask, Spender, RunStep, Stage):
             run.source().kind == "images" and run.asker_uses_features()
         ) or run.recalibrates_by_graph()
         private = {"private": self.clone(LoadPrivateData), "shards": self.clone(PartitionData)}
+        private |= embedding_stages(self, "private")
         return {"votes": self.clone(CountVotes), **private, **pool_stages(self, with_graph=uses_graph)}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from models.release.model import save_release
 from tasks.data import pool_stages, row_stages
 from tasks.dry_run import Spender
+from tasks.embeddings import embedding_stages
 from tasks.past_runs import ReleaseStage, RunStep
 from tasks.pate.labels import LabelPublicData
 from tasks.pate.teachers import PateTask
@@ -29,7 +30,7 @@ class ScoreStudent(StudentStage):
     kind = "scored-student"
 
     def upstream(self) -> dict[str, Stage]:
-        return super().upstream() | row_stages(self)
+        return super().upstream() | row_stages(self) | embedding_stages(self, "private")
 
     def key_parts(self, inputs: Inputs) -> Any:
         entry = self.steps_on(inputs).charge.paid_entry()

@@ -5,12 +5,13 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from models.features import features_module
+from models.features.names import features_module
 from models.runs.flags import integer
 from models.runs.pate import PateRun
 from pipeline.datasets.public_rows import PublicData
 from pipeline.storage.files import read_json, write_json
 from tasks.data import ExtractFeatures, LoadPrivateData, LoadPublicData, row_stages
+from tasks.embeddings import embedding_stages
 from tasks.past_runs import RunStep
 from tasks.runtime.cluster import is_central
 from tasks.runtime.stage import Built, Inputs, Seen, Stage, contents
@@ -58,7 +59,11 @@ class TrainTeacherBatch(PateTask, Stage):
 
     def upstream(self) -> dict[str, Stage]:
         uses_features = self.settings.teacher_settings().uses_features
-        features = {"features": self.clone(ExtractFeatures)} if uses_features else {}
+        features = (
+            {"features": self.clone(ExtractFeatures), **embedding_stages(self, "private")}
+            if uses_features
+            else {}
+        )
         return {**row_stages(self), "shards": self.clone(PartitionData), **features}
 
     def key_parts(self, inputs: Inputs) -> Any:

@@ -117,3 +117,8 @@ def keep_freed_memory() -> None:
 
 def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def threads_for_one_of(tasks: int) -> int:
+    """This task's part of the cores, where the workers run up to so many like it."""
+    return max(1, _usable_cores() // min(tasks, luigi.interface.core().workers))

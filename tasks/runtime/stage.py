@@ -76,7 +76,7 @@ class Stage(SettingsTask):
         artifact = self._artifact(inputs)
         if artifact is None:
             raise self._changed()
-        with building_alone(self._work_folder(), artifact.key) as draft:
+        with building_alone(self.work_folder(), artifact.key) as draft:
             # Luigi does not look again before run(), and another command may have been here since.
             if artifact.content() is None:
                 with artifact.building(draft) as folder:
@@ -138,7 +138,7 @@ class Stage(SettingsTask):
         key = digest_json([self.kind, self.format_version, parts])
         return Artifact(self.folder_for(key), key)
 
-    def _work_folder(self) -> Path:
+    def work_folder(self) -> Path:
         """Locks and unfinished output stay on the private side, even a release's."""
         private = Path(self.artifacts_dir) / "private"
         make_private_folder(private)

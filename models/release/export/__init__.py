@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 LISTED_INPUTS = 60
 STATED = ("method", "epsilon", "delta", "unit")
-IMAGES = "Export takes models of tables and vectors, and this one is of images. Apply it with Predict."
+OTHER_DATA = "Export takes models of tables and vectors, and this one is of {}. Apply it with Predict."
 OWN_CODE = "Export cannot convert a model from its author's own file. Apply it with Predict --trust-code."
 
 
@@ -24,8 +24,8 @@ def onnx_model(folder: Path) -> "onnx.ModelProto":
     from models.release.export.models import probabilities_of
 
     release = read_release(folder, trust_code=False, device="cpu", if_own=OWN_CODE)
-    if release.featurizer.encoding.kind == "images":
-        raise UserError(IMAGES)
+    if (encoding := release.featurizer.encoding).kind == "images" or encoding.texts:
+        raise UserError(OTHER_DATA.format("text" if encoding.texts else "images"))
     graph = Graph()
     features, unreadable = features_of(graph, release)
     probabilities = probabilities_of(graph, release.fitted, features)

@@ -170,16 +170,19 @@ def _records(
 
 def _check_swallowed(cells: Sequence[str], separator: str, width: int, is_tight: bool, place: str) -> None:
     """Two stray quotation marks make one cell of all that lies between them."""
+
+    def fills(parts: list[str], wanted: int) -> bool:
+        # A space after every separator is prose, if this file's rows have none.
+        is_prose = is_tight and wanted > 1 and all(part[:1] == " " for part in parts[1:])
+        return len(parts) >= wanted and not is_prose
+
     for index, cell in enumerate(cells):
         first, *inside = (part.split(separator) for part in LINE_BREAK.split(cell))
-        if not inside:
+        if not inside or width == 1:  # a labelled file has two columns or more
             continue
         *middle, last = inside
-        # Lines with a space after every separator are prose, if this file's rows have none.
-        is_prose = is_tight and all(part[:1] == " " for parts in inside for part in parts[1:])
-        ends = index + len(first), len(last) + len(cells) - index - 1
-        rows = (parts for parts in middle if len(parts) >= width and not "".join(parts[width:]).strip())
-        if (min(ends) >= width and not (is_prose and len(last) > 1)) or (any(rows) and not is_prose):
+        has_ends = fills(first, width - index) and fills(last, width - len(cells) + index + 1)
+        if has_ends or any(fills(parts, width) and not "".join(parts[width:]).strip() for parts in middle):
             raise UserError(
                 f"One quoted cell covers {place}, which look like separate rows.\nRemove its stray "
                 "quotation mark or, if it really holds those lines, add --multiline-cells."

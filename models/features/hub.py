@@ -1,0 +1,125 @@
+"""Pretrained transformers models: fetching one, storing it as plain data, and running it."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from models.features.names import ModelName
+from pipeline.errors import UserError, require_extra
+
+if TYPE_CHECKING:
+    import torch
+
+PREFIX = "backbone."
+UNUSED = "pooler."  # which some checkpoints lack, so that it would be random
+# Settings that name a place, or that would fetch code or other weights.
+UNSTORED = ("_", "auto_map", "transformers_version", "attn_impl", "experts_impl", "quantization", "backbone")
+
+
+def transformers(named: ModelName) -> Any:
+    library = require_extra(named.flag, "transformers", "text" if named.is_text else "backbones")
+    library.logging.set_verbosity_error()
+    library.logging.disable_progress_bar()
+    return library
+
+
+@contextlib.contextmanager
+def fetching(named: ModelName) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # the hub's client raises its own network library's errors
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        other = "--text-model tfidf, which needs no download" if named.is_text else "built-in features"
+        raise UserError(
+            f"Could not load {named.flag} {named.model}: {cause}\nGive a model on the Hugging Face hub, or a "
+            f"folder with its config.json and model.safetensors, or use {other}."
+        ) from error
+
+
+def settings_file(named: ModelName, file: str) -> dict[str, Any]:
+    """Empty if the model has no such file. A failed download is an error, or it would change the features."""
+    if named.is_folder:
+        path = Path(named.model, file)
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+    hub = require_extra(named.flag, "huggingface_hub", "text" if named.is_text else "backbones")
+    try:
+        return json.loads(Path(hub.hf_hub_download(named.model, file)).read_bytes())
+    except hub.errors.LocalEntryNotFoundError:
+        raise
+    except hub.errors.EntryNotFoundError:
+        return {}
+
+
+def stored_network(named: ModelName, main_input: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Its configuration and its weights."""
+    network = transformers(named).AutoModel.from_pretrained(
+        named.model, use_safetensors=True, trust_remote_code=False
+    )
+    if network.main_input_name != main_input or network.config.is_encoder_decoder:
+        raise UserError(
+            f"{named.flag} {named.model} is not an encoder of {'text' if named.is_text else 'images'}."
+        )
+    weights = network.float().state_dict()
+    tensors = {PREFIX + key: value.numpy() for key, value in weights.items() if not key.startswith(UNUSED)}
+    return _plain(json.loads(network.config.to_json_string(use_diff=False))), tensors
+
+
+def running(
+    named: ModelName, config: Mapping[str, Any], tensors: Mapping[str, np.ndarray], device_name: str
+) -> "tuple[Any, Callable[..., torch.Tensor]]":
+    """The network, and a function from a batch to its last hidden state.
+
+    Give it batches of one shape only, or one row could change how the others are rounded.
+    """
+    import torch
+
+    from models.devices.torch_device import resolve_device
+
+    library, device = transformers(named), resolve_device(device_name)
+    network = library.AutoModel.from_config(
+        library.AutoConfig.for_model(**_plain(config)), trust_remote_code=False
+    )
+    weights = {
+        key.removeprefix(PREFIX): torch.tensor(tensors[key]) for key in tensors if key.startswith(PREFIX)
+    }
+    found = network.load_state_dict(weights, strict=False)
+    if found.unexpected_keys or not all(key.startswith(UNUSED) for key in found.missing_keys):
+        raise UserError(
+            f"This version of transformers names the weights of {named.model} differently. "
+            "Use the one that stored them."
+        )
+    kind = torch.bfloat16 if device.type == "cpu" and has_quick_bfloat16() else torch.float32
+    network.to(device, kind).eval()
+
+    @torch.inference_mode()
+    def hidden(**inputs: Any) -> torch.Tensor:
+        for name, value in inputs.items():
+            if isinstance(value, torch.Tensor):
+                inputs[name] = value.to(device, kind if value.is_floating_point() else None)
+        return network(**inputs).last_hidden_state.float().cpu()
+
+    return network, hidden
+
+
+def has_quick_bfloat16() -> bool:
+    """Where the processor has it, it is about twice as fast."""
+    import torch
+
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def in_full_batches(embed: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, size: int) -> np.ndarray:
+    """The last is filled up with repeats."""
+    batches = (rows[start : start + size] for start in range(0, len(rows), size))
+    return np.concatenate([embed(batch[np.arange(size) % len(batch)])[: len(batch)] for batch in batches])
+
+
+def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in config.items() if not key.startswith(UNSTORED)}
+    return {key: _plain(value) if isinstance(value, dict) else value for key, value in kept.items()}

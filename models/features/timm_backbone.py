@@ -1,0 +1,58 @@
+"""Backbones from the timm library."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from models.devices.torch_device import as_input, resolve_device
+from models.features import Featurizer, unit_rows
+from models.features.hub import PREFIX, in_full_batches
+from models.features.names import ModelName
+from pipeline.errors import UserError, require_extra
+
+BATCH_ROWS = 16
+
+
+def pretrained(
+    named: ModelName, config: dict[str, Any], enlarged: int
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    place = "local-dir" if named.is_folder else "hf-hub"
+    network = _timm().create_model(f"{place}:{named.model}", pretrained=True, num_classes=0)
+    stated = network.pretrained_cfg
+    native = stated["input_size"][-1]
+    side = native if stated.get("fixed_input_size") else named.side or min(native, enlarged)
+    settings = {
+        "architecture": config["architecture"],
+        "arguments": {**config.get("model_args", {}), "num_classes": 0},
+        "side": side,
+        "mean": list(stated["mean"]),
+        "std": list(stated["std"]),
+    }
+    return settings, {PREFIX + key: tensor.numpy() for key, tensor in network.state_dict().items()}
+
+
+def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
+    settings, device, timm = featurizer.settings, resolve_device(featurizer.device), _timm()
+    if not timm.is_model(settings["architecture"]) or ":" in settings["architecture"]:
+        raise UserError(f"This version of timm has no {settings['architecture']!r}. Upgrade it.")
+    network = timm.create_model(settings["architecture"], **settings["arguments"])
+    weights = {
+        key.removeprefix(PREFIX): value for key, value in featurizer.tensors.items() if key.startswith(PREFIX)
+    }
+    network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
+    # In eval mode, batch normalisation shares nothing between rows.
+    network.to(device).eval()
+    mean, std = (torch.tensor(settings[name], device=device)[:, None, None] for name in ("mean", "std"))
+
+    @torch.inference_mode()
+    def embed(images: np.ndarray) -> np.ndarray:
+        batch = torch.nn.functional.interpolate(as_input(images, device), settings["side"], mode="bilinear")
+        return unit_rows(network((batch - mean) / std).cpu().numpy())
+
+    return lambda images: in_full_batches(embed, images, BATCH_ROWS)
+
+
+def _timm() -> Any:
+    return require_extra("A pretrained backbone", "timm", "backbones")

@@ -1,0 +1,38 @@
+"""Texts as fixed-width rows of numbers, so that they are hashed, shared out and stored as any other cell."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from pipeline.reading.encodings import Encoding
+from pipeline.reading.options import ReadOptions
+
+BYTES_A_CELL = 3  # as many as a float32 holds exactly
+MIN_BYTES, MAX_BYTES = 1536, 6144
+PLACES = 256 ** np.arange(BYTES_A_CELL, dtype=np.int32)
+
+
+def width_for(public: Iterable[str]) -> int:
+    """Cells enough for nearly all of these texts."""
+    usual = np.quantile([0, *(len(text.encode()) for text in public)], 0.95)
+    return next((size for size in (MIN_BYTES, 2 * MIN_BYTES) if usual <= size), MAX_BYTES) // BYTES_A_CELL
+
+
+def packed(texts: Iterable[str], width: int, options: ReadOptions) -> np.ndarray:
+    """A longer text is cut. Line breaks and padding become single spaces."""
+    size = width * BYTES_A_CELL
+    tidy = (" ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split()) for text in texts)
+    content = b"".join(
+        (b"" if text.lower() in options.missing else text.encode()[:size]).ljust(size, b"\0") for text in tidy
+    )
+    return (np.frombuffer(content, np.uint8).reshape(-1, width, BYTES_A_CELL) @ PLACES).astype(np.float32)
+
+
+def unpacked(x: np.ndarray, encoding: Encoding) -> Iterator[list[str]]:
+    """Each text column's texts."""
+    start = len(encoding.columns)
+    for _, width in encoding.texts:
+        cells = np.ascontiguousarray(np.nan_to_num(x[:, start : (start := start + width)]), "<u4")
+        content = cells[..., None].view(np.uint8)[..., :BYTES_A_CELL]
+        yield [row.tobytes().rstrip(b"\0").decode(errors="ignore") for row in content]

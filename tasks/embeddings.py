@@ -1,0 +1,140 @@
+"""The stages that put the rows through a pretrained model, once for all methods and settings."""
+
+import contextlib
+import importlib
+import shutil
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from models.features import FEATURE_FILES
+from models.features.embeddings import Embeddings
+from models.features.names import features_identity, is_pretrained
+from models.runs.data import Preparation
+from models.runs.embedding_pieces import Pieces
+from models.runs.flags import integer, switch
+from pipeline.storage.digests import digest_file, digest_json
+from pipeline.storage.files import read_json
+from tasks.loading import DataStage, LoadPrivateData, LoadPublicData
+from tasks.runtime.configure import threads_for_one_of
+from tasks.runtime.stage import Inputs, Stage, contents
+from tasks.runtime.task import SettingsTask
+from tasks.terminal import progress
+
+SHARES = 8
+
+
+class FetchEncoder(DataStage):
+    kind = "encoder"
+    needs = {"public": LoadPublicData}
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        return [contents(inputs), features_identity(self.settings.features_name())]
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        progress("Fetching the pretrained model")
+        self.steps_on(inputs).encoder.save(folder)
+
+
+class EmbeddingStage(DataStage):
+    """Its key has only the model and the rows, so other labels, units or scored rows change nothing."""
+
+    kind = "embeddings"
+    side: ClassVar[str]
+    files: ClassVar[tuple[str, ...]]
+
+    def requires(self) -> list[Any]:
+        # Before the shares fork, so that they need not each import it.
+        for library in ("models.devices.torch_device", "transformers.modeling_utils"):
+            with contextlib.suppress(ImportError):
+                importlib.import_module(library)
+        return [
+            self.clone(EmbedShare, is_private=self.side == "private", share=each) for each in range(SHARES)
+        ]
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        description, weights = (inputs["encoder"].folder / name for name in FEATURE_FILES)
+        stored, rows = (
+            read_json(description),
+            [digest_file(inputs[self.side].folder / name) for name in self.files],
+        )
+        return [
+            stored["settings"],
+            len(stored["encoding"]["columns"]),
+            stored["encoding"]["texts"],
+            digest_file(weights),
+            rows,
+        ]
+
+    def pieces(self, inputs: Inputs) -> Pieces:
+        steps = self.steps_on(inputs)
+        x = (
+            steps.private.x
+            if self.side == "private"
+            else np.concatenate([steps.public.pool, steps.public.test_x])
+        )
+        return Pieces(self.work_folder() / digest_json(self.key_parts(inputs)), x)
+
+    def report(self, estimate: str, done: int, total: int) -> None:
+        progress(f"Embedding the {self.side} rows, {estimate}", done, total)
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        pieces = self.pieces(inputs)
+        Embeddings.save(folder, pieces.x, pieces.whole(self.steps_on(inputs).encoder, self.report))
+
+    def run(self) -> None:
+        super().run()
+        shutil.rmtree(self.pieces(self.inputs()).folder, ignore_errors=True)
+
+
+class EmbedPublicRows(EmbeddingStage):
+    side, files = "public", ("pool.npy", "test_x.npy")
+    needs = {"encoder": FetchEncoder, "public": LoadPublicData}
+
+
+class EmbedPrivateRows(EmbeddingStage):
+    side, files = "private", ("x.npy",)
+    needs = {"encoder": FetchEncoder, "private": LoadPrivateData}
+
+
+class EmbedShare(SettingsTask):
+    takes = (Preparation,)
+    is_private = switch("Of the private rows")
+    share = integer(0, "Which share of the pieces")
+
+    @property
+    def stage(self) -> EmbeddingStage:
+        return self.clone(EmbedPrivateRows if self.is_private else EmbedPublicRows)
+
+    def requires(self) -> list[Stage]:
+        return list(self.stage.upstream().values())
+
+    def complete(self) -> bool:
+        if not all(stage.complete() for stage in self.requires()):
+            return False
+        return self.stage.complete() or not self.stage.pieces(self.stage.inputs()).unfinished(
+            self.share, SHARES
+        )
+
+    def run(self) -> None:
+        if self.complete():
+            return
+        import torch
+
+        inputs = self.stage.inputs()
+        pieces, threads = self.stage.pieces(inputs), torch.get_num_threads()
+        torch.set_num_threads(min(threads, threads_for_one_of(SHARES)))
+        try:
+            pieces.compute(
+                pieces.unfinished(self.share, SHARES), self.stage.steps_on(inputs).encoder, self.stage.report
+            )
+        finally:
+            torch.set_num_threads(threads)
+
+
+def embedding_stages(task: SettingsTask, *sides: str) -> dict[str, Stage]:
+    """None unless the features are pretrained."""
+    kinds = {"public": EmbedPublicRows, "private": EmbedPrivateRows}
+    is_needed = is_pretrained(task.settings.features_name())
+    return {f"embedded {side}": task.clone(kinds[side]) for side in sides if is_needed}
