@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from models.release.predictor import Release, load_release
 
 if TYPE_CHECKING:
-    from models.estimators import DPSGDClassifier, PATEClassifier
+    from models.estimators import DPSGDClassifier, DPSGDRegressor, PATEClassifier, PATERegressor
 
-__all__ = ["DPSGDClassifier", "PATEClassifier", "Release", "load_release"]
+__all__ = ["DPSGDClassifier", "DPSGDRegressor", "PATEClassifier", "PATERegressor", "Release", "load_release"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""PATEClassifier and DPSGDClassifier: scikit-learn estimators that take the commands' steps, in memory."""
+"""The scikit-learn estimators, such as PATEClassifier. They take the commands' steps, in memory."""
 
 import contextlib
 import inspect
@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from models.release.predictor import Release
@@ -39,7 +39,7 @@ class EstimatorError(UserError, ValueError):
     """scikit-learn expects a ValueError."""
 
 
-class PrivateClassifier(ClassifierMixin, BaseEstimator):
+class PrivateEstimator(BaseEstimator):
     _kind: ClassVar[type[Run]]
     # So that a cross-validation which routes its groups gives them to `fit` too.
     __metadata_request__fit: ClassVar = {"groups": True, "public": True, "test": True}
@@ -63,17 +63,21 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):
             given = GivenRows(X, y, groups, _or(public, flags["public"]), _or(test, flags["test"]))
             run = self._kind(**(flags | given.flags(flags["label"], flags["unit"])))
             run.looks_once = True
+            if run.predicts_number() != isinstance(self, RegressorMixin):
+                raise UserError(
+                    "A regressor needs --label-range, such as (0, 40), and a classifier takes none."
+                )
             steps = steps_of(run, announce=_announce)
             steps.approve()
             steps.pay()
-            labels = given.labels(steps.public.classes, flags["classes"])
+            labels = None if run.predicts_number() else given.labels(steps.public.classes, flags["classes"])
             with tempfile.TemporaryDirectory() as temporary:
                 artifact = Artifact(Path(temporary, "release"), "estimator")
                 with artifact.building(Path(temporary, "draft")) as folder:
                     steps.publish(folder)
                 self.release_ = Release(artifact.folder, True, run.device, labels)
         self.report_ = json.loads(self.release_._files["report.json"])
-        self.epsilon_, self.classes_ = self.report_["epsilon"], self.release_.classes_
+        self.epsilon_ = self.report_["epsilon"]
         encoding = steps.public.encoding
         self.n_features_in_ = len(encoding.names) or encoding.shape[0]
         self.__dict__.pop("feature_names_in_", None)
@@ -85,8 +89,7 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):
             _announce(finding)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Rows x classes, in the order of `classes_`."""
+    def _applied(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self)
         with _in_python_terms():
             rows = as_rows(X, "X")
@@ -99,11 +102,7 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):
                 if hasattr(self, "feature_names_in_"):
                     rows = pd.DataFrame(rows, columns=self.feature_names_in_)
             options = {name: getattr(self, name) for name in declared(ReadFlags)}
-            return self.release_.predict_proba(rows, **options)
-
-    def predict(self, X: Any) -> np.ndarray:
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+            return getattr(self.release_, method)(rows, **options)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the release folder, which is safe to hand over. An earlier release there is replaced."""
@@ -119,8 +118,30 @@ class PrivateClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        return tags
+
+
+class PrivateClassifier(ClassifierMixin, PrivateEstimator):
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.release_.classes_
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Rows x classes, in the order of `classes_`."""
+        return self._applied("predict_proba", X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._applied("predict", X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # on the few hundred rows of scikit-learn's checks
         return tags
+
+
+class PrivateRegressor(RegressorMixin, PrivateEstimator):
+    def predict(self, X: Any) -> np.ndarray:
+        return self._applied("predict", X)
 
 
 def _take_flags(estimator: Any, run: type[Run]) -> None:
@@ -200,3 +221,11 @@ class PATEClassifier(PrivateClassifier, run=PateRun):
 
 class DPSGDClassifier(PrivateClassifier, run=DpsgdRun):
     """DP-SGD, as RunDPSGD does it."""
+
+
+class PATERegressor(PrivateRegressor, run=PateRun):
+    """PATE by soft votes, as RunPATE does it with a `label_range`. `fit` needs `public` rows."""
+
+
+class DPSGDRegressor(PrivateRegressor, run=DpsgdRun):
+    """DP-SGD, as RunDPSGD does it with a `label_range`."""

@@ -14,7 +14,8 @@ class Recalibration:
     intercepts: tuple[float, ...]
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(self.slope * scores + self.intercepts, axis=1)
+        moved = self.slope * scores + self.intercepts
+        return softmax(moved, axis=1) if len(self.intercepts) > 1 else moved  # a number's scores stay scores
 
     def to_json(self) -> dict[str, Any]:
         return {"slope": self.slope, "intercepts": list(self.intercepts)}
@@ -28,6 +29,11 @@ def matching(scores: np.ndarray, probabilities: np.ndarray) -> Recalibration:
     """The one that brings these scores closest to another model's probabilities, on the same public rows."""
     from scipy.optimize import minimize
 
+    if scores.shape[1] == 1:
+        slope, intercept = np.linalg.lstsq(np.hstack([scores, 0 * scores + 1]), probabilities[:, 0])[
+            0
+        ].tolist()
+        return Recalibration(slope, (intercept,))
     model, centred = parameterised(scores), scores - scores.mean(axis=0)
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:

@@ -31,7 +31,7 @@ def say_summary(
     unprotected = (
         report["pool_rows"] or report["test_rows"]
     ) and "The public pool and the test rows get no protection."
-    former = run.former_note(len(report["classes"]))
+    former = run.former_note(len(steps.public.classes))
     for note in filter(
         None, [*report["findings"], *notes, report.get("note"), unprotected, steps.source.note, former]
     ):
@@ -39,12 +39,17 @@ def say_summary(
 
 
 def quality_fields(report: dict[str, Any], noun: str) -> Fields:
-    if report["accuracy"] is None:
+    is_number = "label_range" in report
+    if report["r2" if is_number else "accuracy"] is None:
         why = "see below" if "holdout" in report["settings"] else "no test rows. --holdout 0.2 needs none"
-        return [(f"{noun} accuracy", f"not measured: {why}")]
+        return [(f"{noun} {'R²' if is_number else 'accuracy'}", f"not measured: {why}")]
     rows = f"{report['scored_rows']:,} test rows"
     if report["scored_on"] == "holdout":
         rows = f"about {report['scored_rows']:,} held-out rows, with noise"
+    if is_number:
+        fit = "{:.3f} on {} ({:.3f} to {:.3f})".format(report["r2"], rows, *report["r2_interval"])
+        error = "{mae:.4g}, where always guessing the median gets {mae_baseline:.4g}".format(**report)
+        return [(f"{noun} R²", fit), ("Mean absolute error", error)]
     accuracy = "{:.1%} on {} ({:.1%} to {:.1%})".format(
         report["accuracy"], rows, *report["accuracy_interval"]
     )

@@ -13,9 +13,10 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from models.devices.torch_device import as_input, resolve_device, scaled
 from models.features import in_chunks
 from models.features.rows import Rows
+from models.features.sample_rows import sample_labels
 from models.learners import NETWORK_TRAINING, Exported
 from models.learners.learner import Learner
-from models.learners.networks import PREDICT_ROWS, Untrained, class_scores, seeded
+from models.learners.networks import PREDICT_ROWS, Untrained, class_scores, loss_of, seeded
 from models.learners.own_file import explained
 from models.learners.probing import changes_weights, mixes_rows
 from models.learners.snapshot import unchanged
@@ -31,6 +32,7 @@ class Network:
     learner: Learner
     weights: torch.Tensor  # the model's parameters are views of it
     sample: Rows
+    nb_classes: int
 
     @classmethod
     def of(cls, learner: Learner, sample: Rows, nb_classes: int, seed: int, device: str) -> Self:
@@ -55,7 +57,7 @@ class Network:
             raise UserError(f"--model {learner.name}() has no weights to learn.")
         flat = parameters_to_vector(learned).detach()
         vector_to_parameters(flat, learned)
-        network = cls(made, learner, flat, sample)
+        network = cls(made, learner, flat, sample, nb_classes)
         if learner.file:
             network._try_out()
         return network
@@ -73,7 +75,9 @@ class Network:
         return changes_weights(self.model, scaled(self.sample_batch()[0]))
 
     def sample_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.batch(np.array(self.inputs(self.sample)), np.arange(len(self.sample)) % 2)
+        return self.batch(
+            np.array(self.inputs(self.sample)), sample_labels(len(self.sample), min(2, self.nb_classes))
+        )
 
     def check_can_read(self, x: np.ndarray) -> None:
         """So that a row which a user's module fails on stops the run before its charge."""
@@ -99,7 +103,7 @@ class Network:
 
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         """Summed over the rows."""
-        return nn.functional.cross_entropy(class_scores(self.model(scaled(x))), y, reduction="sum")
+        return loss_of(self.model(scaled(x)), y, "sum")
 
     def batch(self, x: np.ndarray, y: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         return torch.as_tensor(x, device=self.weights.device), torch.as_tensor(y, device=self.weights.device)
@@ -111,7 +115,7 @@ class Network:
 
     @torch.no_grad()
     def accuracy(self, x: np.ndarray, y: np.ndarray) -> float:
-        if len(y) == 0:
+        if len(y) == 0 or y.dtype.kind == "f":
             return float("nan")
         self.model.eval()
 

@@ -16,9 +16,11 @@ from models.features.rows import Rows
 from models.gradient.placed_rows import PlacedRows
 from models.gradient.stand_in import bought_rows
 from pipeline.noise.census import Census, Cohort, row_weights
+from pipeline.noise.numbers import Means, Scale
 from pipeline.noise.sums import NoisySums
 
-CENSUS_SHARE, STAND_IN_SHARE = 0.03, 0.2
+CENSUS_SHARE, SCALE_SHARE, STAND_IN_SHARE = 0.03, 0.06, 0.2
+NUMBER_CLIP = 1.5  # spreads of a number, beyond which its error is clipped
 MAX_DIRECTIONS, MAX_WEIGHTS, MIN_DIRECTIONS = 600, 3000, 30
 MAX_STAND_IN_ROWS = 10_000
 KIND_SCALES = {"line": 0.73, "bend": 0.4, "flag": 1.0}  # a bend must earn its place against the straight line
@@ -48,21 +50,29 @@ def newton_weights(
     bound = clip * census.rows_per_unit**0.75  # between rows that err independently and rows that repeat
 
     weights = np.zeros((public.shape[1] + 1, cohort.nb_classes))
+    is_number = cohort.nb_classes == 1
+    scale = Means(cohort, census).scale(cohort.y, sums.part(SCALE_SHARE)) if is_number else Scale(0, 1)
     weights[-1] = np.log(census.class_rows / census.class_rows[0])
     fitted = range(1, 2) if cohort.nb_classes == 2 else range(cohort.nb_classes)
     weights[-1] -= weights[-1].mean() * (len(fitted) > 1)
     evidence = [_Evidence(space) for _ in fitted]
     shares = np.arange(rounds).clip(min=1) / np.arange(rounds).clip(min=1).sum() * (1 - sums.spent)
     for share in shares:
-        errors = -softmax(placed.scores(space.unscaled(weights)), axis=1)
-        errors[np.arange(len(errors)), cohort.y] += 1
+        scores = placed.scores(space.unscaled(weights))
+        if is_number:
+            errors = (((cohort.y - scale.mean) / scale.spread)[:, None] - scores) / NUMBER_CLIP
+        else:
+            errors = -softmax(scores, axis=1)
+            errors[np.arange(len(errors)), cohort.y] += 1
         vectors = placed.gradients((counted[:, None] * np.nan_to_num(errors))[:, fitted])
         gradients, deviation = sums.take(vectors, bound=bound, share=share)
         curvatures = space.curvatures(weights, fitted, clip) * census.rows
         for index, each, gradient, curvature in zip(fitted, evidence, gradients.T, curvatures.T, strict=True):
             each.add(gradient, curvature, weights[:, index], deviation, share)
             weights[:, index] = each.posterior_mean()
-    return space.unscaled(weights), census
+    weights = scale.spread * space.unscaled(weights)
+    weights[-1] += scale.mean
+    return weights, census
 
 
 class _Space:
@@ -90,6 +100,8 @@ class _Space:
 
     def curvatures(self, weights: np.ndarray, fitted: range, clip: float) -> np.ndarray:
         """Each public row's part in each class's curvature, allowing for the clip."""
+        if weights.shape[1] == 1:
+            return np.full((len(self.inputs), 1), min(1, clip) / NUMBER_CLIP / len(self.inputs))
         chances = softmax(self.inputs @ weights, axis=1)
         squares = (chances[:, fitted] ** 2).sum(axis=1, keepdims=True)
         errors = squares + np.where(np.isin(np.arange(chances.shape[1]), fitted), 1 - 2 * chances, 0)

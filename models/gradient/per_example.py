@@ -6,14 +6,13 @@ import warnings
 import torch
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
-from torch import nn
 from torch.func import functional_call, grad, vmap
 from torch.nn.utils import parameters_to_vector
 
 from models.devices.torch_device import scaled
 from models.gradient.clipping import Clipping
 from models.gradient.network import Network
-from models.learners.networks import class_scores
+from models.learners.networks import loss_of
 from models.learners.probing import shaken
 from models.learners.snapshot import unchanged
 
@@ -75,8 +74,7 @@ class Isolated:
         model = self._network.model
 
         def loss(weights: dict[str, torch.Tensor], row: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
-            scores = class_scores(functional_call(model, weights, (scaled(row[None]),)))
-            return nn.functional.cross_entropy(scores, label[None])
+            return loss_of(functional_call(model, weights, (scaled(row[None]),)), label[None], "sum")
 
         weights = {name: each.detach() for name, each in zip(self._names, self._network.learned, strict=True)}
         if weight_axis is not None:

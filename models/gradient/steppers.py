@@ -46,9 +46,7 @@ class Setup:
     def split(self) -> Split:
         settings = self.settings
         made_up = settings.made_up if isinstance(settings, Federated) else None
-        return Split(
-            len(self.public.classes), self.unit is not None, made_up, settings.holdout, settings.seed
-        )
+        return Split(self.public.nb_outputs, self.unit is not None, made_up, settings.holdout, settings.seed)
 
     def whole_run(self, private: PrivateData, features: np.ndarray | None, cost: RunCost) -> Stepper:
         """The steps on the units that are not held out, with recalibration as part of the last."""
@@ -102,7 +100,7 @@ class Setup:
 
     def model(self, state: State) -> Fitted:
         """The network is made afresh, so that nothing but this state can come from the private rows."""
-        weights, size = state["weights"], len(self.public.classes)
+        weights, size = state["weights"], self.public.nb_outputs
         if isinstance(self.settings, Newton):
             exported = export_layers([weights[:-1]], [weights[-1]])
         else:
@@ -114,7 +112,13 @@ class Setup:
         return recalibrated(model, Recalibration(slope, tuple(intercepts)))
 
     def release(self, state: State) -> ReleasedModel:
-        return ReleasedModel(self.public.classes, self.featurizer, self.model(state), self.unit)
+        return ReleasedModel(
+            self.public.classes,
+            self.featurizer,
+            self.model(state),
+            self.unit,
+            label_range=self.public.label_range,
+        )
 
     @functools.cached_property
     def public_rows(self) -> Rows:
@@ -123,7 +127,7 @@ class Setup:
 
     def _clients(self, private: PrivateData, settings: Federated) -> Clients:
         return Clients.of(
-            private, settings.made_up, len(self.public.classes), settings.held_out_share, settings.seed
+            private, settings.made_up, self.public.nb_outputs, settings.held_out_share, settings.seed
         )
 
     def network(self) -> "Network":
@@ -131,7 +135,7 @@ class Setup:
 
         settings, featurizer = self.settings, self.featurizer
         sample = Rows(sample_rows(self.public, 4), featurizer)
-        return Network.of(settings.model, sample, len(self.public.classes), settings.seed, featurizer.device)
+        return Network.of(settings.model, sample, self.public.nb_outputs, settings.seed, featurizer.device)
 
 
 @dataclass(eq=False)

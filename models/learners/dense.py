@@ -45,7 +45,11 @@ def from_scores(scores: np.ndarray) -> np.ndarray:
 
 def sharpness(nb_classes: int) -> float:
     """Scales least-squares scores, which run from 0 to 1, so that a score of 1 is a probability near 0.98."""
-    return 4 + float(np.log(max(1, nb_classes - 1)))
+    return 4 + float(np.log(nb_classes - 1)) if nb_classes > 1 else 1.0
+
+
+def least_squares_targets(y: np.ndarray, nb_classes: int) -> np.ndarray:
+    return np.eye(nb_classes, dtype=np.float32)[y] if nb_classes > 1 else y[:, None].astype(np.float32)
 
 
 def fit_estimator(kind: Any, rows: Rows, y: np.ndarray, context: Context) -> Any:
@@ -58,3 +62,9 @@ def fit_estimator(kind: Any, rows: Rows, y: np.ndarray, context: Context) -> Any
             return estimator.fit(rows.features, y)
     except (TypeError, ValueError) as error:
         raise UserError(f"{kind.__name__} refused its parameters or its rows: {error}") from error
+
+
+def estimated(estimator: Any, rows: Rows) -> np.ndarray:
+    if hasattr(estimator, "predict_proba"):
+        return estimator.predict_proba(rows.features)
+    return from_scores(estimator.predict(rows.features))

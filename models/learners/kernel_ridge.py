@@ -6,7 +6,7 @@ from models.devices.gpu_arrays import beside, fetched, placed
 from models.features import in_chunks
 from models.features.rows import Rows
 from models.learners import Context, Exported, Probabilities, Trained
-from models.learners.dense import from_scores, sharpness
+from models.learners.dense import from_scores, least_squares_targets, sharpness
 from pipeline.datasets.image_geometry import Array, library
 
 CHUNK_ROWS = 2048
@@ -22,10 +22,11 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     # The small diagonal keeps this solvable when rows repeat.
     diagonal = 1e-4 * xp.eye(len(marks), dtype=xp.float64, device=marks.device)
     normal, moments = params["alpha"] * _kernel(marks, marks, gamma) + diagonal, 0
+    targets = least_squares_targets(y, context.nb_classes).astype(np.float64)
     for start in range(0, len(x), CHUNK_ROWS):
         similarity = _kernel(beside(x[start : start + CHUNK_ROWS], marks), marks, gamma)
         normal += similarity.T @ similarity
-        moments += similarity.T @ beside(np.eye(context.nb_classes)[y[start : start + CHUNK_ROWS]], marks)
+        moments += similarity.T @ beside(targets[start : start + CHUNK_ROWS], marks)
     weights = sharpness(context.nb_classes) * fetched(xp.linalg.solve(normal, moments))
     exported = Exported("kernel-ridge", {"landmarks": landmarks, "weights": weights}, {"gamma": gamma})
     return Trained(restore(exported, context.device), lambda: exported)

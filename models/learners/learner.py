@@ -59,6 +59,11 @@ class Learner:
         if not self.kind.uses_features and kind != "images":
             raise UserError(f"{flag} {self.name} needs images, but this is {kind} data. Try mlp.")
 
+    def for_number(self, flag: str, usual_ridge: "Learner | None" = None) -> "Learner":
+        if self.name == "logistic" and not self.file:
+            raise UserError(f"{flag} logistic is for classes. For a number, try ridge.")
+        return usual_ridge if usual_ridge and self == Learner("ridge") else self
+
     def to_json(self, role: str) -> dict[str, Any]:
         """For keys and releases: a file goes by its content, never by its path."""
         source = {f"{role}_source": digest_file(self.file)} if self.file else {}
@@ -82,6 +87,10 @@ class Learner:
     def fit(
         self, rows: Rows, y: np.ndarray, nb_classes: int, rng: np.random.Generator, device: str = "auto"
     ) -> "Fitted":
+        """With `nb_classes` 1, `y` holds a number's scores."""
+        if nb_classes == 1:
+            model = self.load().fit(rows, y, self.context(1, rng, device)) if np.ptp(y) else None
+            return Fitted(model, np.arange(1), 1)
         present, renumbered = np.unique(y, return_inverse=True)
         if len(present) == 1:
             return Fitted(None, present, nb_classes)
@@ -107,7 +116,13 @@ class Fitted:
     smoothing: float = 0.0  # added to each probability before it is recalibrated
 
     def probabilities(self, rows: Rows) -> np.ndarray:
+        """For a number, one column of its scores."""
         result = np.zeros((len(rows), self.nb_classes))
+        if self.nb_classes == 1:
+            if self.model and len(rows):
+                # Every kind of model reads a single output as log-odds.
+                result = np.diff(np.log(self.model.probabilities(rows).clip(min=1e-300)), axis=1)
+            return self.recalibration(result) if self.recalibration else result
         if len(rows):
             result[:, self.present] = self.model.probabilities(rows) if self.model else 1
         return self.recalibration(np.log(result + self.smoothing)) if self.recalibration else result

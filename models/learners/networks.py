@@ -18,6 +18,7 @@ from models.learners.probing import Scores, output_kind
 from pipeline.errors import UserError
 
 PREDICT_ROWS = 250
+NUMBER_WEIGHT = 0.02  # so that the step sizes that suit classes do not overshoot a number
 
 
 @contextlib.contextmanager
@@ -46,8 +47,7 @@ class Untrained:
         for batch, rate in zip(picks, plan.rates.tolist(), strict=True):
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
-            scores = class_scores(model(picked(rows, batch)))
-            nn.functional.cross_entropy(scores, labels[batch[:, 0]]).backward()
+            loss_of(model(picked(rows, batch)), labels[batch[:, 0]], "mean").backward()
             optimiser.step()
         return model
 
@@ -57,9 +57,10 @@ def checked_scores(model: nn.Module, x: np.ndarray, nb_classes: int) -> Scores:
     batch = as_input(x, torch.device("cpu"))
     with torch.no_grad():  # also gives lazy layers their sizes
         shape = tuple(model.cpu().eval()(batch).shape[1:])
-    if shape != (nb_classes,) and (shape, nb_classes) not in (((1,), 2), ((), 2)):
+    if shape != (nb_classes,) and (shape, nb_classes) not in (((1,), 2), ((), 2), ((), 1)):
         raise UserError(
-            f"The torch module gives scores of shape {shape} for a row, but there are {nb_classes} classes."
+            f"The torch module gives scores of shape {shape} for a row, but "
+            + (f"there are {nb_classes} classes." if nb_classes > 1 else "the label is one number.")
         )
     return Scores(model, output_kind(model, batch))
 
@@ -68,6 +69,12 @@ def class_scores(output: torch.Tensor) -> torch.Tensor:
     """Rows x classes. A single output is the second class's log-odds."""
     scores = output.reshape(len(output), -1)
     return nn.functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+
+
+def loss_of(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tensor:
+    if y.is_floating_point():
+        return NUMBER_WEIGHT * nn.functional.huber_loss(output.reshape(len(output)), y, reduction, delta=2.0)
+    return nn.functional.cross_entropy(class_scores(output), y, reduction=reduction)
 
 
 def predictor(model: nn.Module, device_name: str) -> Probabilities:

@@ -45,7 +45,9 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
                 f"{context.factory}() has no parameter {next(iter(training))!r}. Check the parameters given."
             )
         # Many estimators insist on classes numbered from 0 with no gaps.
-        present, renumbered = np.unique(y, return_inverse=True)
+        present, renumbered = (
+            np.unique(y, return_inverse=True) if context.nb_classes > 1 else (np.arange(1), y)
+        )
         _fit_estimator(model, rows.features, renumbered, context)
 
     def export() -> Exported:
@@ -157,6 +159,8 @@ def _fit_estimator(model: Any, x: np.ndarray, y: np.ndarray, context: Context) -
 
 def _estimator_predictor(model: Any, present: np.ndarray, nb_classes: int) -> Probabilities:
     def probabilities(rows: Rows) -> np.ndarray:
+        if nb_classes == 1:
+            return from_scores(np.asarray(model.predict(rows.features)))
         x = np.array(rows.features)  # a copy: estimators may write to it
         result = np.zeros((len(rows), nb_classes))
         if hasattr(model, "predict_proba"):

@@ -8,6 +8,7 @@ from models.features import in_chunks
 from models.features.rows import Rows
 from models.learners.dense import trained
 from models.learners.learner import Fitted
+from pipeline.label_range import REACH
 from pipeline.recalibration import Recalibration
 
 CHUNK_ROWS = 20_000
@@ -16,6 +17,8 @@ SMOOTHING, USUAL_SMOOTHING = {"dense": 1e-300, "trees": 0.01}, 1e-5
 
 
 def raw_scores(model: Fitted, rows: Rows) -> np.ndarray:
+    if model.nb_classes == 1:
+        return probabilities_apart(model, rows)
     return np.log(probabilities_apart(model, rows) + SMOOTHING.get(_kind(model), USUAL_SMOOTHING))
 
 
@@ -25,6 +28,8 @@ def probabilities_apart(model: Fitted, rows: Rows) -> np.ndarray:
         return np.empty((0, model.nb_classes))
     size = 1 if model.model and model.model.export().kind == "own-file" else CHUNK_ROWS
     found = in_chunks(lambda chunk: model.probabilities(rows[chunk]), np.arange(len(rows)), size)
+    if model.nb_classes == 1:
+        return np.nan_to_num(found).clip(-100 * REACH, 100 * REACH)
     return np.nan_to_num(found, nan=1 / model.nb_classes).clip(0, 1)
 
 
@@ -39,7 +44,7 @@ def recalibrated(model: Fitted, recalibration: Recalibration) -> Fitted:
     last = {
         name: recalibration.slope * exported.tensors[name].astype(np.float64) for name in (weights, biases)
     }
-    last[biases] += intercepts if len(last[biases]) > 1 else intercepts[1] - intercepts[0]
+    last[biases] += intercepts if len(last[biases]) == len(intercepts) else intercepts[1] - intercepts[0]
     return dataclasses.replace(
         model, model=trained(dataclasses.replace(exported, tensors=exported.tensors | last))
     )

@@ -16,6 +16,7 @@ from models.learners import RESTORERS, Exported, Trained
 from models.learners.learner import Fitted
 from pipeline.datasets.column_doubts import unlike_columns
 from pipeline.errors import UserError
+from pipeline.label_range import LabelRange
 from pipeline.reading.base import Input, Loaded
 from pipeline.reading.encodings import Column
 from pipeline.reading.inputs import open_input
@@ -24,7 +25,7 @@ from pipeline.recalibration import Recalibration
 from pipeline.storage.artifacts import MANIFEST, is_intact
 from pipeline.storage.files import read_json, read_tensors, write_json, write_tensors
 
-STUDENT_FORMAT = 2
+STUDENT_FORMAT = 3
 DESCRIPTION, WEIGHTS = "student.json", "student.safetensors"
 STATEMENTS = ("report.json", "PRIVACY.md")
 CHUNK_ROWS = 20_000
@@ -38,6 +39,11 @@ class ReleasedModel:
     unit: str | None = None
     positive: int | None = None  # the event's class, where there are two
     former_reader: bool = False  # its features were fitted to cells as format 1 read them
+    label_range: LabelRange | None = None
+
+    def numbers(self, x: np.ndarray) -> np.ndarray:
+        assert self.label_range
+        return self.label_range.values(self.probabilities(x)[:, 0])
 
     def read(self, data: Any, options: ReadOptions) -> Loaded:
         """Its doubts include the columns that are blank, or unlike the public data's."""
@@ -75,7 +81,8 @@ def save_release(folder: Path, release: ReleasedModel) -> None:
     exported = fitted.model.export() if fitted.model else Exported("constant")
     description = {
         "format": STUDENT_FORMAT,
-        "classes": release.classes,
+        "classes": () if release.label_range else release.classes,
+        "label_range": release.label_range and release.label_range.to_json(),
         "unit": release.unit,
         "model": exported.kind,
         "settings": exported.settings,
@@ -136,8 +143,13 @@ def _assembled(path: Path, trust_code: bool, device: str, if_own: str) -> tuple[
     model = None if exported.kind == "constant" else restored(exported, device)
     recalibration = Recalibration.from_json(stored["recalibration"]) if stored.get("recalibration") else None
     classes, present = tuple(stored["classes"]), np.array(stored["modelled_classes"])
-    fitted = Fitted(model, present, len(classes), recalibration, stored.get("smoothing", 0.0))
-    roles = stored["unit"], stored.get("positive"), stored.get("former_reader", True)
+    fitted = Fitted(model, present, len(classes) or 1, recalibration, stored.get("smoothing", 0.0))
+    roles = (
+        stored["unit"],
+        stored.get("positive"),
+        stored.get("former_reader", True),
+        LabelRange.from_json(stored.get("label_range")),
+    )
     return ReleasedModel(classes, Featurizer.load(path, device), fitted, *roles), exported.kind == "own-file"
 
 

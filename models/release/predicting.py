@@ -1,5 +1,6 @@
 """The table that Predict writes."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,18 +28,8 @@ def prediction_table(
     names = [fold_name(name) for name in keep]
     kept = release.cells(data, options, names) if keep else []
     loaded = release.read(data, options)
-    probabilities = release.probabilities(loaded.x)
-    rounded, predicted = probabilities.round(6), probabilities.argmax(axis=1)
-    own: dict[str, Any] = {}
-    if event is not None:
-        own["flagged"] = (rounded[:, event] >= cutoff).astype(int)
-        predicted = np.where(own["flagged"], event, 1 - event)
-    own = {
-        "prediction": np.array(release.classes, object)[predicted],
-        **own,
-        **{f"probability_{name}": rounded[:, index] for index, name in enumerate(release.classes)},
-    }
-    columns: dict[str, Any] = {"row": np.arange(len(probabilities))}
+    own = _predictions(release, loaded.x, event, cutoff)
+    columns: dict[str, Any] = {"row": np.arange(len(loaded.x))}
     if loaded.files:
         columns["file"] = loaded.files
     if loaded.units:
@@ -54,9 +45,33 @@ def prediction_table(
     return columns | own, [*loaded.notes, *doubts]
 
 
+def _predictions(
+    release: ReleasedModel, x: np.ndarray, event: int | None, cutoff: float | None
+) -> dict[str, Any]:
+    if release.label_range:
+        return {
+            "prediction": release.numbers(x).round(
+                6 - min(0, math.floor(math.log10(release.label_range.step)))
+            )
+        }
+    probabilities = release.probabilities(x)
+    rounded, predicted = probabilities.round(6), probabilities.argmax(axis=1)
+    own: dict[str, Any] = {}
+    if event is not None:
+        own["flagged"] = (rounded[:, event] >= cutoff).astype(int)
+        predicted = np.where(own["flagged"], event, 1 - event)
+    return {
+        "prediction": np.array(release.classes, object)[predicted],
+        **own,
+        **{f"probability_{name}": rounded[:, index] for index, name in enumerate(release.classes)},
+    }
+
+
 def _event(release: ReleasedModel, positive: str | None) -> int:
     if len(release.classes) != 2:
-        raise UserError(f"--cutoff is for a model of two classes, and this has {len(release.classes)}.")
+        raise UserError(
+            f"--cutoff is for a model of two classes, and this has {len(release.classes) or 'none'}."
+        )
     event = event_class(positive, release.classes) if positive else release.positive
     if event is None:
         raise UserError(

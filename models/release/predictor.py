@@ -1,4 +1,4 @@
-"""load_release: a released model as a Python object, which scikit-learn takes for a fitted classifier."""
+"""load_release: a released model as a Python object, which scikit-learn takes for a fitted model."""
 
 import os
 import tempfile
@@ -48,11 +48,18 @@ class Release:
         return self._labels
 
     def predict(self, data: Any, **read_options: Any) -> np.ndarray:
-        """The class of each row of a path, DataFrame or array like the public data."""
+        """The class or the number of each row of a path, DataFrame or array like the public data."""
+        if self._model.label_range:
+            return self._model.numbers(self._read(data, read_options))
         return self._labels[self.predict_proba(data, **read_options).argmax(axis=1)]
 
     def predict_proba(self, data: Any, **read_options: Any) -> np.ndarray:
         """Rows x classes, in the order of `classes`."""
+        if self._model.label_range:
+            raise UserError("This model predicts a number, and has no probabilities. Use predict.")
+        return self._model.probabilities(self._read(data, read_options))[:, self._order]
+
+    def _read(self, data: Any, read_options: dict[str, Any]) -> np.ndarray:
         model, is_frame = self._model, hasattr(data, "columns")
         if is_frame and model.featurizer.encoding.kind == "vectors":
             data = np.asarray(data, dtype=np.float64)
@@ -69,10 +76,14 @@ class Release:
                 warnings.warn(f"Column {doubt.column!r}: {doubt.finding}.", stacklevel=2)
         if is_frame:
             _restore_none(x, model.featurizer)
-        return model.probabilities(x)[:, self._order]
+        return x
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. Labels are compared as they are in files, so 1 is the class "1"."""
+        """Accuracy, or R². Labels are compared as they are in files, so 1 is the class "1"."""
+        if self._model.label_range:
+            from sklearn.metrics import r2_score
+
+            return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
         predicted, true = (
             [fold_value(str(each)) for each in np.ravel(side)] for side in (self.predict(X), y)
         )
@@ -97,12 +108,13 @@ class Release:
         return True
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
+        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 
         return Tags(
-            estimator_type="classifier",
+            estimator_type="regressor" if self._model.label_range else "classifier",
             target_tags=TargetTags(required=False),
-            classifier_tags=ClassifierTags(),
+            classifier_tags=None if self._model.label_range else ClassifierTags(),
+            regressor_tags=RegressorTags() if self._model.label_range else None,
             input_tags=InputTags(allow_nan=True),
         )
 
@@ -110,7 +122,7 @@ class Release:
         return unpacked, (self._files, *self._options)
 
     def __repr__(self) -> str:
-        return f"Release(classes={self.classes})"
+        return f"Release({self._model.label_range or f'classes={self.classes}'})"
 
 
 def load_release(

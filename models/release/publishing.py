@@ -13,6 +13,7 @@ from models.release.model import ReleasedModel, save_release
 from models.release.scorecard import log_odds_weights, write_scorecard, write_weights
 from pipeline.datasets.public_rows import PublicData
 from pipeline.reports.scores.assessment import Assessment, held_out_rows
+from pipeline.reports.scores.numbers import NumberAssessment
 from pipeline.reports.statement import Evidence
 from pipeline.reports.subgroups import Grouping
 
@@ -40,6 +41,8 @@ def publish_model(
 ) -> Evidence:
     model, featurizer, classes = release.fitted, release.featurizer, public.classes
     counts, typical = scoring.holdout and scoring.holdout["counts"], (pool if len(pool) else test)[:5000]
+    if release.label_range:
+        return _publish_number(folder, release, public, test, typical, scoring)
     positive = scoring.positive
     if positive is None and len(classes) == 2:
         if counts:
@@ -71,6 +74,25 @@ def publish_model(
             folder, weights[:, 1] * (1 if positive else -1), featurizer, typical.features
         )
     return Evidence(assessment, curves)
+
+
+def _publish_number(
+    folder: Path, release: ReleasedModel, public: PublicData, test: Rows, typical: Rows, scoring: Scoring
+) -> Evidence:
+    span, featurizer = release.label_range, release.featurizer
+    assert span
+    save_release(folder, release)
+    if scoring.holdout and scoring.holdout["counts"]:
+        assessment = NumberAssessment.of_holdout(scoring.holdout["counts"], span)
+    else:
+        predicted = span.values(release.fitted.probabilities(test)[:, 0])
+        assessment = NumberAssessment.of_test_rows(predicted, span.values(public.test_y), span)
+        assessment = dataclasses.replace(assessment, notes=(SCORED_ANOTHER,) if scoring.holdout else ())
+    if (weights := log_odds_weights(release.fitted, featurizer)) is None:
+        return Evidence(assessment)
+    points = span.step * weights[:, 1]
+    points[-1] += span.middle
+    return Evidence(assessment, write_scorecard(folder, points, featurizer, typical.features))
 
 
 def _expected_sizes(release: ReleasedModel, typical: Rows) -> np.ndarray:

@@ -25,6 +25,7 @@ from pipeline.ledger.overview import cost_text
 from pipeline.messages import Announce, flag
 from pipeline.pate.aggregators.request import EPSILON_RANGE
 from pipeline.reports.scores.classes import score
+from pipeline.reports.scores.numbers import NumberAssessment
 from pipeline.storage.digests import digest_json
 
 MAX_EPSILONS, MAX_RUNS = 20, 500
@@ -150,7 +151,12 @@ class Sweep(SweepFlags, Run, PateModelFlags, AggregatorFlag, NetworkFlags, Clien
 
     def baseline_model(self) -> Learner:
         return StudentSettings.parse(
-            self.student, self.student_params, self.student_rows, self.source().kind
+            self.student,
+            self.student_params,
+            self.student_rows,
+            self.source().kind,
+            "",
+            self.predicts_number(),
         ).learner
 
 
@@ -168,7 +174,12 @@ def non_private_scores(learner: Learner, steps: DataSteps[Any]) -> dict[str, flo
     """Fitted to all the private rows and their true labels, so the figures are private."""
     private, public, featurizer = steps.private, steps.public, steps.features.featurizer
     rng = np.random.default_rng(0)
-    model = learner.fit(Rows(private.x, featurizer), private.y, len(public.classes), rng, featurizer.device)
+    model = learner.fit(Rows(private.x, featurizer), private.y, public.nb_outputs, rng, featurizer.device)
     probabilities = model.probabilities(Rows(public.test_x, featurizer, steps.features.test))
+    if span := public.label_range:
+        found = NumberAssessment.of_test_rows(
+            span.values(probabilities[:, 0]), span.values(public.test_y), span
+        )
+        return {key: found.scores[key] for key in ("r2", "mae")}
     scores = score(probabilities, public.test_y, public.classes)
     return {key: scores[key] for key in ("accuracy", "auroc", "brier")}

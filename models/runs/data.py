@@ -31,6 +31,7 @@ from pipeline.datasets.registry import DATASETS, open_source
 from pipeline.datasets.settings import MAX_POOL_ROWS, SPLITS, DataSettings, OwnFiles
 from pipeline.datasets.source import Source
 from pipeline.errors import UserError, check_between
+from pipeline.label_range import LabelRange
 from pipeline.messages import flag
 from pipeline.reading.inputs import origin_of
 from pipeline.reading.options import ReadOptions, Roles, fold_name, parse_codes
@@ -64,6 +65,9 @@ class OwnFileFlags(ReadFlags):
     )
     label = text(None, "The column that holds the class")
     classes = items(None, "All the classes, such as yes,no (default: those in --test)")
+    label_range = items(
+        None, "The public range of a label that is a number, such as 0,40. It makes a regression"
+    )
     unit = text(None, "The column that identifies a person, whose rows are then protected together")
     unit_case = choice(None, "sensitive or insensitive, where some --unit ids differ only by letter case")
     ignore = items(None, "Columns to leave out, such as name,notes")
@@ -106,9 +110,17 @@ class OwnFileFlags(ReadFlags):
             for name in ("private", "public", "test", "schema")
             if (value := getattr(self, name))
         }
+        if self.label_range and self.classes:
+            raise UserError("--label-range is for a number, and --classes for classes. Give one of them.")
+        span = LabelRange.parse(listed(self.label_range)) if self.label_range else None
         options = dataclasses.replace(self.read_options(), former=former_reader)
         return self.filled(
-            OwnFiles, **paths, classes=tuple(listed(self.classes)), roles=roles, options=options
+            OwnFiles,
+            **paths,
+            classes=tuple(listed(self.classes)),
+            label_range=span,
+            roles=roles,
+            options=options,
         )
 
 
@@ -143,6 +155,12 @@ class DataFlags(OwnFileFlags, DeviceFlags, Settings):
 
     def keeps_former_reader(self) -> bool:
         return False
+
+    def predicts_number(self) -> bool:
+        return bool(
+            self.label_range
+            or (self.schema and self.source(former_reader=self.keeps_former_reader()).label_range)
+        )
 
     def features_name(self) -> str:
         source = self.source()

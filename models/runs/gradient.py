@@ -29,6 +29,7 @@ from pipeline.units.clients import MAX_CLIENTS, PARTITIONS, MadeUpClients
 
 USUAL_CLIENTS, USUAL_EXPECTED_CLIENTS = 3000, 1000
 MAX_STEPS, SIZE_RANGE = 100_000, (1e-6, 1e6)
+NUMBER_CALIBRATION_SHARE = 0.2  # clipping pulls a skewed label towards its median, and this restores its mean
 OPTIMIZERS = ("newton", "adam", "sgd")
 SAMPLING_FLAGS = ("sample_rate", "learning_rate", "expected_units", "clip_quantile")
 
@@ -110,9 +111,12 @@ class GradientRun(Run, NetworkFlags):
     def check_flags(self) -> None:
         super().check_flags()
         self.descent()
+        if getattr(self, "partition", None) == "label-skew" and self.predicts_number():
+            raise UserError("--partition label-skew deals out classes, and the label is a number. Use iid.")
 
     def _shared_settings(self) -> dict[str, Any]:
         usual = IMAGE_CALIBRATION_SHARE if self.source().kind == "images" else CALIBRATION_SHARE
+        usual = NUMBER_CALIBRATION_SHARE if self.predicts_number() else usual
         return {"model": self.learner(), "calibration_share": self.share_for_calibration(usual)}
 
     def _clip_settings(self, fixed: float, quantile: float) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from models.runs.run import CALIBRATION_SHARE, Run
 from models.student.selection import SELECTIONS
 from models.student.settings import STUDENT_ROWS, StudentSettings
 from models.teachers.ensemble import GPU_BATCHES, MAX_BATCHES, USUAL_BATCHES, teacher_batches
-from models.teachers.settings import MAX_TEACHERS, RAMPS_TEACHER, VOTES, TeacherSettings
+from models.teachers.settings import MAX_TEACHERS, NUMBER_TEACHER, RAMPS_TEACHER, VOTES, TeacherSettings
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
@@ -24,6 +24,7 @@ from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.draw import LabelDraw
 from pipeline.units.split import Split
 
+NUMBER_CALIBRATION_SHARE = 0.25  # soft votes give only the shape, and this buys the mean and the scale
 HARD_VOTE_FLAGS = ("select", "student_rows", "vote")
 MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
 
@@ -58,18 +59,27 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
 
     @property
     def is_soft(self) -> bool:
-        return self.aggregator == SoftVotes.name
+        return self.aggregator_name() == SoftVotes.name
+
+    def aggregator_name(self) -> str:
+        """A number has no classes to count votes for."""
+        is_usual = self.aggregator == MechanismFlags.aggregator.default
+        return SoftVotes.name if is_usual and self.predicts_number() else self.aggregator
 
     def teacher_settings(self, nb_classes: int | None = None) -> TeacherSettings:
         """The default vote depends on the number of classes, which the flags alone do not give."""
-        kind = self.source().kind
+        kind, is_number = self.source().kind, self.predicts_number()
         usual_vote = "risk" if nb_classes == 2 and not self.keeps_former_defaults() else "class"
         if self.vote == "risk" and nb_classes not in (None, 2):
             raise UserError(f"--vote risk is for two classes, and there are {nb_classes}. Leave it out.")
         learner = Learner.parse(
-            "--teacher", self.teacher or ("ridge" if kind == "images" else "logistic"), self.teacher_params
+            "--teacher",
+            self.teacher or ("ridge" if kind == "images" or is_number else "logistic"),
+            self.teacher_params,
         )
         learner.check_suits("--teacher", kind)
+        if is_number:
+            learner = learner.for_number("--teacher", NUMBER_TEACHER if not self.teacher_params else None)
         if learner == Learner("logistic") and not self.teacher_params and self.features_name() == "ramps":
             learner = RAMPS_TEACHER
         directions = (self.directions or SoftVotes.directions) if self.is_soft else None
@@ -88,20 +98,21 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
         )
 
     def student_settings(self) -> StudentSettings:
-        return StudentSettings.parse(
-            self.student, self.student_params, self.student_rows, self.source().kind, self.features_name()
-        )
+        data = self.source().kind, self.features_name(), self.predicts_number()
+        return StudentSettings.parse(self.student, self.student_params, self.student_rows, *data)
 
     def selection(self) -> str:
         return self.select or ("diverse" if self.source().kind == "images" else "uncertain")
 
     def asker_uses_features(self) -> bool:
         """If it does, then for images it uses their graph too."""
-        consults_student = AGGREGATORS[self.aggregator].consults_student
+        consults_student = AGGREGATORS[self.aggregator_name()].consults_student
         return not self.is_soft and (SELECTIONS[self.selection()].uses_features or consults_student)
 
     def calibration(self, nb_classes: int | None) -> float:
         """Off for many classes of images, where it would take a second student and every row's features."""
+        if self.predicts_number():
+            return self.calibration_share or NUMBER_CALIBRATION_SHARE
         return self.share_for_calibration(
             CALIBRATION_SHARE * (nb_classes == 2 or self.source().kind != "images")
         )
@@ -151,6 +162,8 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
         super().check_flags()
         self.teacher_settings()
         self.student_settings()
+        if self.predicts_number() and (not self.is_soft or self.calibration_share == 0):
+            raise UserError("A number needs --aggregator soft, and some --calibration-share. Leave both out.")
         if self.is_soft and (stray := next((name for name in HARD_VOTE_FLAGS if getattr(self, name)), None)):
             raise UserError(
                 f"{flag(stray)} does not apply to soft votes, which score the whole pool. Leave it out."

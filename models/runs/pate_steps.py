@@ -85,7 +85,10 @@ class PateSteps(Steps[PateRun]):
         if draw.stored_entry():
             return []
         rows, units = (round(count * (1 - self.run.holdout)) for count in self.private.counts())
-        found = [*draw.warnings(), thin_shards(rows, units, draw.sizes)]
+        found = [
+            *draw.warnings(),
+            thin_shards(rows, units, draw.sizes, is_number=bool(self.public.label_range)),
+        ]
         if draw.sizes.nb_classes == 2 and not self.run.is_soft and "vote" not in draw.settings:
             found.append(outvoted_class(float(self.private.y.mean())))
         return list(filter(None, found))
@@ -103,7 +106,9 @@ class PateSteps(Steps[PateRun]):
     def rehearse(self, *, fully: bool) -> None:
         run, featurizer = self.run, self.features.featurizer
         student = run.student_settings()
-        usual = StudentSettings.parse(None, None, None, self.source.kind, run.features_name())
+        usual = StudentSettings.parse(
+            None, None, None, self.source.kind, run.features_name(), run.predicts_number()
+        )
         if student.learner != usual.learner:
             answers = (
                 getattr(self.charge.mechanism, "max_answers", None) if student.rows == "answered" else None
@@ -155,7 +160,11 @@ class PateSteps(Steps[PateRun]):
     def pool(self) -> Pool:
         rows = Rows(self.public.pool, self.features.featurizer, self.features.pool)
         return Pool(
-            rows=rows, nb_classes=len(self.public.classes), seed=self.run.seed, graph=lambda: self.graph
+            rows=rows,
+            nb_classes=self.public.nb_outputs,
+            seed=self.run.seed,
+            graph=lambda: self.graph,
+            has_hard_queries=self.run.selection() == "uncertain",
         )
 
     @functools.cached_property
@@ -172,7 +181,14 @@ class PateSteps(Steps[PateRun]):
         classes = self.public.classes
         featurizer = self.features.featurizer
         is_former = run.keeps_former_reader()
-        return ReleasedModel(classes, featurizer, student, run.unit_column(), former_reader=is_former)
+        return ReleasedModel(
+            classes,
+            featurizer,
+            student,
+            run.unit_column(),
+            former_reader=is_former,
+            label_range=self.public.label_range,
+        )
 
     def publish(self, folder: Path) -> None:
         test = Rows(self.public.test_x, self.features.featurizer, self.features.test)
@@ -180,7 +196,7 @@ class PateSteps(Steps[PateRun]):
         write_report(folder, self.labels, self.public, evidence, self.run.student_key())
 
     def _split(self) -> Split:
-        return self.run.unit_split(len(self.public.classes))
+        return self.run.unit_split(self.public.nb_outputs)
 
     def _model_name(self) -> str:
         return digest_json(self.run.student_key())

@@ -36,12 +36,18 @@ def column_lines(public: PublicData, private: PrivateData) -> list[list[str]]:
 
 def data_fields(public: PublicData, private: PrivateData, unit: str | None) -> Fields:
     rows, units = private.counts()
-    sizes = np.bincount(private.y, minlength=len(public.classes))
     people = f"of {units:,} values of {unit}" if unit else "each its own unit"
-    shares = [f"{name} {size / rows:.1%}" for name, size in zip(public.classes, sizes, strict=True)]
+    if span := public.label_range:
+        labels = (
+            "Label (private)",
+            "{:g} to {:g}, with median {:g}".format(*span.values(np.quantile(private.y, [0, 1, 0.5]))),
+        )
+    else:
+        sizes = zip(public.classes, np.bincount(private.y, minlength=len(public.classes)), strict=True)
+        labels = "Classes (private)", _some([f"{name} {size / rows:.1%}" for name, size in sizes])
     return [
         ("Rows (private)", f"{rows:,}, {people}"),
-        ("Classes (private)", _some(shares)),
+        labels,
         ("Unprotected rows", f"{len(public.pool):,} in the pool, and {len(public.test_y):,} to score on"),
     ]
 

@@ -82,11 +82,14 @@ class MechanismFlags(NoiseFlags, AggregatorFlag):
     ).within(0, 1)
 
     def request(self) -> MechanismRequest:
-        return self.filled(MechanismRequest)
+        return self.filled(MechanismRequest, aggregator=self.aggregator_name())
+
+    def aggregator_name(self) -> str:
+        return self.aggregator
 
     def states_mechanism(self) -> bool:
         stated = self.request().given().keys() - {"rounds", "confidence"}
-        return bool(stated) and self.aggregator != SoftVotes.name
+        return bool(stated) and self.aggregator_name() != SoftVotes.name
 
     def check_flags(self) -> None:
         super().check_flags()

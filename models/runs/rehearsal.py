@@ -8,7 +8,7 @@ import numpy as np
 
 from models.features import Featurizer
 from models.features.rows import Rows
-from models.features.sample_rows import sample_rows
+from models.features.sample_rows import sample_labels, sample_rows
 from models.gradient.settings import Descent, Federated
 from models.gradient.steppers import Setup
 from models.learners.learner import Learner
@@ -27,12 +27,18 @@ def rehearse_learner(
     learner: Learner, public: PublicData, featurizer: Featurizer, nb_rows: int | None, *, is_released: bool
 ) -> None:
     """`nb_rows` is the most that it will really get, if that is known."""
-    size = len(public.classes)
+    size = public.nb_outputs
     count = max(2, min(nb_rows or np.inf, max(LEARNER_ROWS, 2 * size)))
     rows = Rows(sample_rows(public, int(count)), featurizer)
-    model = learner.fit(rows, np.arange(len(rows)) % size, size, np.random.default_rng(0), featurizer.device)
+    model = learner.fit(
+        rows, sample_labels(len(rows), size), size, np.random.default_rng(0), featurizer.device
+    )
     if is_released:
-        _check_release(ReleasedModel(public.classes, featurizer, model), rows.x[:TRAINING_ROWS], learner)
+        _check_release(
+            ReleasedModel(public.classes, featurizer, model, label_range=public.label_range),
+            rows.x[:TRAINING_ROWS],
+            learner,
+        )
     else:
         model.classes(rows[:TRAINING_ROWS])
 
@@ -40,7 +46,7 @@ def rehearse_learner(
 def rehearse_training(settings: Descent, public: PublicData, featurizer: Featurizer) -> None:
     x = sample_rows(public, TRAINING_ROWS)
     made_up = PrivateData.of(
-        x, np.arange(len(x)) % len(public.classes), [str(row // 2) for row in range(len(x))]
+        x, sample_labels(len(x), public.nb_outputs), [str(row // 2) for row in range(len(x))]
     )
     settings = dataclasses.replace(settings, sample_rate=1)
     if isinstance(settings, Federated):

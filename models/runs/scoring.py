@@ -32,6 +32,8 @@ class ReportFlags(DataFlags):
 
     def scoring(self, public: PublicData) -> Scoring:
         """Also called before the charge, so that a misspelt name costs nothing."""
+        if public.label_range and (self.positive or self.subgroups):
+            raise UserError("--positive and --subgroups are for two classes, not a number. Leave them out.")
         return Scoring(
             positive=event_class(self.positive, public.classes) if self.positive else None,
             groupings=[self._grouping(column, public) for column in self.subgroup_columns()],

@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pool:
     rows: Rows
-    nb_classes: int
+    nb_classes: int  # 1 for a number
     seed: int
     graph: Callable[[], "PoolGraph"]  # called only where something uses it
+    has_hard_queries: bool = False
 
     @property
     def features(self) -> np.ndarray:

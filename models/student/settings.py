@@ -19,14 +19,23 @@ class StudentSettings:
 
     @classmethod
     def parse(
-        cls, name: str | None, params: str | None, rows: str | None, kind: Kind, features: str = ""
+        cls,
+        name: str | None,
+        params: str | None,
+        rows: str | None,
+        kind: Kind,
+        features: str = "",
+        is_number: bool = False,
     ) -> Self:
         # Images fall into clusters, which a graph can follow. Tables seldom do.
         usual_name, usual_rows = ("semi-supervised", "auto") if kind == "images" else ("logistic", "answered")
+        usual_name, usual_rows = ("ridge", "answered") if is_number else (usual_name, usual_rows)
         name = name or usual_name
         name, usual_rows = STUDENT_RECIPES.get(name.strip().lower().replace("_", "-"), (name, usual_rows))
         learner = Learner.parse("--student", name, params)
         learner.check_suits("--student", kind)
+        if is_number:
+            learner = learner.for_number("--student")
         if features == "ramps" and learner == Learner("logistic") and not params:
             learner = RAMPS_STUDENT
         return cls(learner, rows or usual_rows)

@@ -9,6 +9,7 @@ from models.learners.dense import export_layers, trained
 from models.learners.learner import Fitted, Learner
 from models.learners.recalibrating import raw_scores, recalibrated
 from models.student.pool import Pool
+from models.student.selection.uncertain import typical_answers
 from models.student.settings import RAMPS_STUDENT, StudentSettings
 from models.student.spreading import FOLDS, folds, second_opinions, spread, trust
 from pipeline.pate.aggregators.request import MAX_DIRECTIONS
@@ -43,14 +44,19 @@ def default_student(pool: Pool, answers: Answers) -> Fitted:
 def _default_settings(pool: Pool, answers: Answers) -> StudentSettings:
     is_graphed = pool.rows.are_images and answers.scores is None
     features = pool.rows.featurizer.name if pool.rows.featurizer else ""
-    return StudentSettings.parse(None, None, None, "images" if is_graphed else "table", features)
+    return StudentSettings.parse(
+        None, None, None, "images" if is_graphed else "table", features, pool.nb_classes == 1
+    )
 
 
 def train_student(settings: StudentSettings, pool: Pool, answers: Answers, device: str = "auto") -> Fitted:
     rows, labels = answers.labelled()
     if answers.scores is not None:
+        scores = SCORE_STEP * answers.scores[:, -pool.nb_classes :]
         if settings.learner in LINEAR_MODELS:
-            return _linear_student(pool, SCORE_STEP * answers.scores)
+            return _linear_student(pool, scores)
+        if pool.nb_classes == 1:
+            labels = scores[:, 0].astype(np.float32)
         if pool.nb_classes == 2:
             rows, labels = _graded_labels(answers.scores[:, 1] - answers.scores[:, 0])
     elif settings.rows != "answered":
@@ -96,6 +102,8 @@ def graph_follows_labels(pool: Pool, rows: np.ndarray, labels: np.ndarray, by_gr
             pool.rows[rows[~held]], labels[~held], pool.nb_classes, np.random.default_rng(0), "cpu"
         )
         by_plain[held] = plain.classes(pool.rows[rows[held]])
-    lead = ((by_plain == labels).astype(int) - (by_graph == labels))[:MAX_CHECKED_ANSWERS]
+    # Queries that were chosen because the graph was unsure of them would be held against it.
+    typical = typical_answers(pool, len(rows)) if pool.has_hard_queries else len(rows)
+    lead = ((by_plain == labels).astype(int) - (by_graph == labels))[: min(typical, MAX_CHECKED_ANSWERS)]
     # A sign test at 2.5 deviations, so that chance alone seldom gives up the graph.
     return lead.sum() <= 2.5 * math.sqrt(np.count_nonzero(lead))

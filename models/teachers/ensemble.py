@@ -58,10 +58,18 @@ class Ensemble:
         if len(y) == 0:
             self._cast_soft_vote(teacher, np.zeros((len(self.public.pool), nb_classes)))
             # An empty shard guesses, so that many of them do not add up to a false majority.
-            return self._compact(rng.integers(nb_classes, size=sum(map(len, self.queries))))
+            return self._compact(
+                rng.integers(
+                    nb_classes, size=sum(map(len, self.queries[: 1 if self.public.label_range else 2]))
+                )
+            )
         shard = Rows(x, self.queries[0].featurizer)
-        model = self.settings.learner.fit(shard, y, nb_classes, rng, self.settings.device)
+        model = self.settings.learner.fit(shard, y, self.public.nb_outputs, rng, self.settings.device)
         pool, test = self.queries
+        if self.public.label_range:
+            scores = model.probabilities(pool)
+            self.soft_votes[teacher] = self._projection.vote_on(np.hstack([-scores, scores]))
+            return self._compact(scores[:, 0] > scores.mean())
         if not self._needs_scores:
             return self._compact(np.concatenate([model.classes(pool), model.classes(test)]))
         probabilities = model.probabilities(pool)

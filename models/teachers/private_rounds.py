@@ -12,7 +12,7 @@ from models.student.pool import Pool
 from models.student.training import default_student
 from models.teachers.soft_votes import Projection
 from pipeline.datasets.private_rows import PrivateData
-from pipeline.noise.recalibration_fit import recalibrate
+from pipeline.noise.recalibration_fit import GRAVE_DOUBT, NO_SCALE, recalibrate
 from pipeline.noise.sums import NoisySums
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.answers import Answers
@@ -39,7 +39,13 @@ class Rounds:
         student, private = default_student(self.pool, answers), self.private
         scores = raw_scores(student, self._rows)
         cohort = self.split.cohort(private, self.split.training_rows(private))
-        return recalibrate(scores, cohort, raw_scores(student, self.pool.rows), sums)
+        return recalibrate(
+            scores,
+            cohort,
+            raw_scores(student, self.pool.rows),
+            sums,
+            NO_SCALE if self.pool.nb_classes == 1 else GRAVE_DOUBT,
+        )
 
     def _shards(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for shard in map(self.shards.shard, range(len(self.shards))):

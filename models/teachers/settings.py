@@ -11,6 +11,7 @@ from models.learners.learner import Learner
 MAX_TEACHERS = 100_000
 VOTES = ("class", "risk")
 RAMPS_TEACHER = Learner("logistic", {"C": "auto"})
+NUMBER_TEACHER = Learner("ridge", {"alpha": 3.0})
 
 
 @dataclass(frozen=True, kw_only=True)

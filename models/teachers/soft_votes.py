@@ -38,7 +38,10 @@ class Projection:
     def vote(self, probabilities: np.ndarray) -> np.ndarray:
         """Directions x classes. A teacher that gives every row the same scores has nothing to say."""
         scores = np.log(probabilities + SMOOTHING * probabilities.mean(axis=0) + 1e-12)
-        scores -= scores.mean(axis=1, keepdims=True)
+        return self.vote_on(scores - scores.mean(axis=1, keepdims=True))
+
+    def vote_on(self, scores: np.ndarray) -> np.ndarray:
+        """A number's scores come as two classes' would: less them, and them."""
         along = self.pool.T @ (scores - scores.mean(axis=0)) / len(scores)
         return _unit(along / self.strengths[:, None] ** EMPHASIS)
 
@@ -62,7 +65,11 @@ class Projection:
         if len(y) < 2:
             return np.zeros_like(weights)
         coordinates = self.directions.coordinates(features)
-        errors = np.eye(weights.shape[1])[y] - softmax(coordinates @ weights, axis=1)
+        if y.dtype.kind == "f":  # the scores have no scale yet, so the shard gives its own
+            line = np.column_stack([coordinates @ weights[:, 1], np.ones(len(y))])
+            errors = np.outer(y - line @ np.linalg.lstsq(line, y)[0], [-1, 1])
+        else:
+            errors = np.eye(weights.shape[1])[y] - softmax(coordinates @ weights, axis=1)
         return _unit(coordinates.T @ (errors - errors.mean(axis=0)))
 
     def _shrunk(self, noisy: Noisy) -> np.ndarray:

@@ -16,17 +16,18 @@ from pipeline.datasets.column_doubts import (
     unsuitable_columns,
     with_usual_values,
 )
+from pipeline.datasets.labels import Labels
 from pipeline.datasets.missing_codes import PRIVATE_ROWS, PRIVATE_SHARE, refuse_likely, suspects
 from pipeline.datasets.overlap import check_rows_apart, check_units_apart
 from pipeline.datasets.people import People, row_marks
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.datasets.settings import MAX_POOL_ROWS, NO_CLASSES, DataSettings, OwnFiles
+from pipeline.datasets.settings import MAX_POOL_ROWS, DataSettings, OwnFiles
 from pipeline.datasets.source import Source
 from pipeline.errors import UserError
-from pipeline.messages import Announce
+from pipeline.label_range import LabelRange
+from pipeline.messages import Announce, silent
 from pipeline.reading.base import Doubt, Input, Loaded
-from pipeline.reading.classes import UNKNOWN, class_list, classes_in, match_labels
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.inputs import fingerprint, kind_of, open_input
 from pipeline.reading.memory import Origin
@@ -75,12 +76,17 @@ class Files(Source):
     def kind(self) -> Kind:
         return self._kind
 
+    @property
+    def label_range(self) -> LabelRange | None:
+        files = self.files
+        return files.label_range or (self._schema.label_range if not files.classes and self._schema else None)
+
     def file_digest(self) -> str | None:
         return _digest(self.files.private)
 
     def public_fingerprint(self) -> Any:
         how = {
-            name: dataclasses.asdict(value) if isinstance(value, Roles | ReadOptions) else value
+            name: dataclasses.asdict(value) if isinstance(value, Roles | ReadOptions | LabelRange) else value
             for name, value in vars(self.files).items()
             if not isinstance(value, Origin)
         }
@@ -128,18 +134,12 @@ class Files(Source):
 
         nothing = np.empty((0, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
         pool_x = pool.x if pool else nothing
-        if stated_classes:
-            classes = class_list(stated_classes, "--classes" if files.classes else "--schema")
-        elif test:
-            classes = classes_in(
-                test, str(files.test), files.options, encoding.missing_codes(files.roles.label or "")
-            )
-        else:
-            raise UserError(NO_CLASSES)
-        if not test:
-            return PublicData(pool_x, nothing, np.empty(0, np.int64), classes, encoding)
-        y = match_labels(test, classes, drop_unknown=files.drop_unknown_labels)
-        return PublicData(pool_x, test.x[y != UNKNOWN], y[y != UNKNOWN], classes, encoding)
+        labels = Labels.of(files, encoding, stated_classes, self.label_range, test or None)
+        test_x, test_y = nothing, np.empty(0, np.int64)
+        if test:
+            y, kept = labels.read(test, str(files.test), announce, is_private=False)
+            test_x, test_y = test.x[kept], y[kept]
+        return PublicData(pool_x, test_x, test_y, labels.classes, encoding, label_range=labels.span)
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         files = self.files
@@ -147,7 +147,7 @@ class Files(Source):
         loaded = self._read(
             "--private", public.encoding, lambda note: announce(f"(private) {note}"), labelled=True
         )
-        y = match_labels(loaded, public.classes, drop_unknown=files.drop_unknown_labels)
+        y, kept = self._labels(public).read(loaded, str(files.private), announce, is_private=True)
         units = self._unit_ids(loaded)
         private_ids, doubts = set(units or ()), list(loaded.doubts)
         people = People.of(loaded.x, loaded.marks, files.roles.unit, private_ids if units else None)
@@ -159,10 +159,8 @@ class Files(Source):
                 doubts += others.doubts
             check_rows_apart(f"{flag} {path}", row_marks(rows), people.parsed_rows)
 
-        if not (kept := y != UNKNOWN).all():
-            announce(
-                f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is not among the classes."
-            )
+        if not kept.all():
+            announce(f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is unknown.")
         if self._kind == "table":
             announce(
                 column_table(
@@ -178,10 +176,13 @@ class Files(Source):
         if not files.test or column not in (test := self._open("--test")).header(names):
             return None
         (cells,) = test.cells([column], public.encoding, files.roles, "--subgroups", labelled=True)
-        y = match_labels(
-            test.read(public.encoding, files.roles, labelled=True), public.classes, drop_unknown=True
+        loaded = test.read(public.encoding, files.roles, labelled=True)
+        return list(
+            itertools.compress(cells, self._labels(public).read(loaded, "", silent, is_private=False)[1])
         )
-        return list(itertools.compress(cells, y != UNKNOWN))
+
+    def _labels(self, public: PublicData) -> Labels:
+        return Labels(self.files, public.classes, public.label_range, public.encoding)
 
     def _doubts(self, public: PublicData, x: np.ndarray) -> Iterator[Doubt]:
         """A code that fills much of a private column stops the run, like one in the public files."""
@@ -198,11 +199,12 @@ class Files(Source):
 
     @functools.cached_property
     def _schema(self) -> "Schema | None":
-        if not self.files.schema:
-            return None
-        from pipeline.reading.schema import read_schema
-
-        return read_schema(self.files.schema, self.files.roles, self.files.options)
+        files = self.files
+        return (
+            _schema_in(files.schema, str(fingerprint(files.schema)), files.roles, files.options)
+            if files.schema
+            else None
+        )
 
     def _description(self) -> tuple[Encoding, tuple[str, ...]]:
         """How rows become numbers, and any classes that the user stated."""
@@ -247,6 +249,13 @@ class Files(Source):
             named = {name: named[name] for name in named if name not in header}
         for name, flag in named.items():
             raise UserError(f"{flag} names {name!r}, which is not a column of any file. Check its spelling.")
+
+
+@functools.lru_cache(maxsize=8)
+def _schema_in(path: Path, _content: str, roles: Roles, options: ReadOptions) -> "Schema":
+    from pipeline.reading.schema import read_schema
+
+    return read_schema(path, roles, options)
 
 
 def _digest(origin: Origin) -> str | None:

@@ -31,7 +31,7 @@ def _people_in(path: Path, _content: str) -> Callable[[], People]:
 @dataclass(frozen=True, eq=False)
 class PrivateData:
     x: np.ndarray = field(repr=False)
-    y: np.ndarray = field(repr=False)  # indices into the public class list
+    y: np.ndarray = field(repr=False)  # indices into the public class list, or a number's scores
     row_hashes: np.ndarray = field(repr=False)
     unit_hashes: np.ndarray = field(repr=False)  # of each row's unit id or, with no ids, of the row
     people: Callable[[], People] | None = field(default=None, repr=False)  # of a user's own rows
@@ -39,7 +39,7 @@ class PrivateData:
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray, units: Sequence[str] | None = None) -> Self:
-        labels = y.astype("<i8")
+        labels = y.astype("<f4" if y.dtype.kind == "f" else "<i8")
         rows, label_bytes = row_bytes(x), row_bytes(labels[:, None])
         if units is None:
             hashes = _hashes(rows, label_bytes)

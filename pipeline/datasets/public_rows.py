@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from pipeline.label_range import LabelRange
 from pipeline.reading.encodings import Encoding
 from pipeline.reading.options import fold_value
 from pipeline.storage.digests import digest_array, digest_json
@@ -23,6 +24,12 @@ class PublicData:
     classes: tuple[str, ...]
     encoding: Encoding
     known_digest: str | None = None  # of a stored pool, which is then not read again
+    label_range: LabelRange | None = None  # of a label that is a number. Labels are then its scores
+
+    @property
+    def nb_outputs(self) -> int:
+        """Of a model: one for each class, or one for a number."""
+        return 1 if self.label_range else len(self.classes)
 
     @classmethod
     def of_images(
@@ -35,12 +42,13 @@ class PublicData:
         for name in ("pool", "test_x", "test_y"):
             np.save(folder / f"{name}.npy", getattr(self, name))
         encoding, digest = self.encoding.to_json(), self.pool_digest()
-        description = {"classes": self.classes, "encoding": encoding, "pool_digest": digest}
+        description: dict[str, Any] = {"classes": self.classes, "encoding": encoding, "pool_digest": digest}
+        description |= {"label_range": self.label_range.to_json()} if self.label_range else {}
         write_json(folder / "public.json", description)
 
     def pool_digest(self) -> str:
         """Identifies what can be asked and answered: the pool and the classes, not the scored rows."""
-        classes = [fold_value(name) for name in self.classes]
+        classes = self.label_range.to_json() if self.label_range else list(map(fold_value, self.classes))
         return self.known_digest or digest_json([digest_array(self.pool), classes])
 
     @classmethod
@@ -48,4 +56,5 @@ class PublicData:
         pool, test_x, test_y = (read_array(folder / f"{name}.npy") for name in ("pool", "test_x", "test_y"))
         description = read_json(folder / "public.json")
         classes, encoding = tuple(description["classes"]), Encoding.from_json(description["encoding"])
-        return cls(pool, test_x, test_y, classes, encoding, description["pool_digest"])
+        span = LabelRange.from_json(description.get("label_range"))
+        return cls(pool, test_x, test_y, classes, encoding, description["pool_digest"], span)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.errors import UserError
+from pipeline.label_range import LabelRange
 from pipeline.reading.memory import Origin
 from pipeline.reading.options import ReadOptions, Roles
 
@@ -22,6 +23,7 @@ class OwnFiles:
     test: Origin | None = None
     schema: Path | None = None
     classes: tuple[str, ...] = ()
+    label_range: LabelRange | None = None
     drop_unknown_labels: bool = False
     roles: Roles = field(default_factory=Roles)
     options: ReadOptions = field(default_factory=ReadOptions)

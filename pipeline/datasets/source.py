@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.settings import DataSettings
+from pipeline.label_range import LabelRange
 from pipeline.messages import Announce
 from pipeline.reading.encodings import Kind
 
@@ -31,6 +32,11 @@ class Source(ABC):
     @property
     def kind(self) -> Kind:
         return "images"
+
+    @property
+    def label_range(self) -> LabelRange | None:
+        """Where the label is a number."""
+        return None
 
     def file_digest(self) -> str | None:
         """Recognises a renamed copy of a private file, however its columns are used."""

@@ -22,6 +22,11 @@ class Cohort:
     nb_classes: int
     has_groups: bool  # whether a unit may have several rows. It comes from the flags
 
+    @property
+    def classes(self) -> np.ndarray:
+        """A number's rows are all of one class."""
+        return self.y if self.nb_classes > 1 else np.zeros(len(self.y), np.int64)
+
     def vectors(self, values: np.ndarray, weights: np.ndarray) -> Vectors:
         """Each unit's weighted sum of its rows' values."""
         finite = np.nan_to_num(values, posinf=0, neginf=0)
@@ -47,7 +52,9 @@ class Census:
             seen = counts > SIGNIFICANT * deviation
             cap, units = int(CAPS[seen].max(initial=1)), counts[seen].sum()
         rows, weights = np.arange(len(cohort.y)), row_weights(cohort, cap)
-        classes = csr_array((np.ones(len(rows)), (rows, cohort.y)), shape=(len(rows), cohort.nb_classes))
+        classes = csr_array(
+            (np.ones(len(rows)), (rows, cohort.classes)), shape=(len(rows), cohort.nb_classes)
+        )
         summing = cohort.units.summing(weights)
         by_class = Vectors(summing.sum(axis=1), lambda unit_weights: unit_weights @ summing @ classes)
         counts, deviation = sums.take(by_class, bound=cap, share=share)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.noise.census import Census, Cohort, row_weights
+from pipeline.noise.numbers import held_out_means
 from pipeline.noise.sums import NoisySums, Vectors
 from pipeline.reports.subgroups import Grouping
 
@@ -25,6 +26,8 @@ Counts = dict[str, Any]
 def noisy_counts(
     probabilities: np.ndarray, cohort: Cohort, groupings: Sequence[Grouping], sums: NoisySums
 ) -> Counts:
+    if cohort.nb_classes == 1:
+        return held_out_means(probabilities[:, 0], cohort, sums)
     cap = Census.taken(cohort, sums.part(0.06)).cap if cohort.has_groups else 1
     counter, left = _Counter(cohort, cap), 1 - sums.spent
     probabilities = np.nan_to_num(probabilities).clip(0, 1)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.noise.census import Census, Cohort, row_weights
+from pipeline.noise.numbers import recalibrate_number
 from pipeline.noise.sums import NoisySums, Vectors
 from pipeline.recalibration import Recalibration, parameterised
 
@@ -30,6 +31,7 @@ class Doubt(NamedTuple):
 
 
 SLIGHT_DOUBT, GRAVE_DOUBT = Doubt(0.15, 0.4), Doubt(1.0, 2.0)
+NO_SCALE = Doubt(np.inf, np.inf)  # of soft votes on a number
 
 
 class _Round(NamedTuple):
@@ -49,6 +51,8 @@ def recalibrate(
     from scipy.optimize import least_squares
     from scipy.special import chdtri
 
+    if cohort.nb_classes == 1:
+        return recalibrate_number(scores[:, 0], cohort, public_scores[:, 0], sums, doubt.slope, census)
     census = census or Census.taken(cohort, sums.part(CENSUS_SHARE))
     weights, nb_classes = row_weights(cohort, census.cap), cohort.nb_classes
     if len(public_scores):

@@ -43,7 +43,9 @@ class Tally:
         return cls(
             tally((ballot[:pool_rows] for ballot in ballots), pool_rows, len(public.classes)),
             np.concatenate(soft) if soft else None,
-            teacher_accuracy((ballot[pool_rows:] for ballot in ballots), public.test_y),
+            []
+            if public.label_range
+            else teacher_accuracy((ballot[pool_rows:] for ballot in ballots), public.test_y),
         )
 
     def save(self, folder: Path) -> None:

@@ -9,6 +9,7 @@ from pipeline.accounting.costs import GaussianCost
 from pipeline.datasets.public_rows import PublicData
 from pipeline.pate.answers import SCORE_STEP
 from pipeline.pate.released_labels import ReleasedLabels
+from pipeline.recalibration import Recalibration
 from pipeline.reports.statement import INSECURE_WARNING, Evidence, Statement, write_statement
 from pipeline.storage.csv_files import write_csv
 
@@ -41,7 +42,10 @@ def write_report(
     rows, classes = answers.labelled()
     source = np.where(np.isin(rows, answers.rows[answers.answered]), "teachers", "student")
     columns = {"row": rows, "label": np.array(public.classes)[classes], "source": source}
-    if answers.scores is not None:
+    if answers.scores is not None and public.label_range:
+        scores = Recalibration.from_json(labels.recalibration or {})(SCORE_STEP * answers.scores[:, 1])
+        columns["label"] = public.label_range.values(scores).round(6)
+    elif answers.scores is not None:
         scores = (SCORE_STEP * answers.scores.T).round(6)
         columns |= {f"score_{name}": values for name, values in zip(public.classes, scores, strict=True)}
     write_csv(folder / "labels.csv", columns)

@@ -26,6 +26,7 @@ class Loaded:
     files: Sequence[str] | None = field(default=None, repr=False)
     notes: Sequence[str] = ()
     marks: np.ndarray | None = field(default=None, repr=False)  # of labelled rows, as they were written
+    uses_decimal_point: bool = True
     doubts: Sequence["Doubt"] = ()
     label_codes: Mapping[str, str] = field(default_factory=dict)  # where the labels are a file's value labels
 

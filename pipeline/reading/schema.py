@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import UserError
+from pipeline.label_range import LabelRange
 from pipeline.reading.columns import WANTED, column_readers
 from pipeline.reading.encodings import Column, Encoding
 from pipeline.reading.formats import open_sheet
@@ -51,6 +52,7 @@ class Line(NamedTuple):
 class Schema:
     encoding: Encoding
     classes: tuple[str, ...]  # the label's categories, if it has a row
+    label_range: LabelRange | None  # if that row is a number's, with a min and a max
     # Its columns in order: all, then without the label, then without the unit too.
     headers: tuple[tuple[str, ...], ...] = field(compare=False)
 
@@ -74,8 +76,17 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
     return Schema(
         encoding.with_missing((*missing, *options.missing_codes)),
         tuple(_items(label.categories)) if label else (),
+        _label_range(label, sheet, options),
         tuple(tuple(name for name in lines if name not in absent) for absent in left_out),
     )
+
+
+def _label_range(line: Line | None, sheet: Sheet, options: ReadOptions) -> LabelRange | None:
+    is_number = line and TYPES.get(fold_name(line.type)) == "number" and not line.categories.strip()
+    if not (line and is_number and (line.min + line.max).strip()) or options.former:
+        return None
+    (column,) = _with_limits([Column(line.column, "number")], [line], sheet, options)
+    return LabelRange(*(float(column.text(limit)) for limit in column.limits))
 
 
 def _lines(sheet: Sheet) -> dict[str, Line]:

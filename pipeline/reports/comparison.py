@@ -13,7 +13,13 @@ from pipeline.reports.pages import render
 from pipeline.reports.statement import METHOD_NAMES
 from pipeline.storage.csv_files import write_csv
 
-MEASURES = {"accuracy": ("Accuracy", ".1%"), "auroc": ("AUROC", ".3f"), "brier": ("Brier score", ".4f")}
+MEASURES = {
+    "accuracy": ("Accuracy", ".1%"),
+    "auroc": ("AUROC", ".3f"),
+    "brier": ("Brier score", ".4f"),
+    "r2": ("R²", ".3f"),
+    "mae": ("Mean absolute error", ".4g"),
+}
 BASELINE = "No privacy (private)"
 
 Repeats = list[dict[str, Any]]
@@ -33,6 +39,7 @@ def result_row(report: dict[str, Any], point: dict[str, Any], release: str) -> d
         **_with_limits(report, "auroc"),
         **{key: report[key] for key in ("brier", "brier_baseline", "judged_by", "scored_on")},
         **point,
+        **({**_with_limits(report, "r2"), "mae": report["mae"]} if "r2" in report else {}),
     }
 
 
@@ -72,6 +79,8 @@ class Comparison:
     @property
     def measures(self) -> list[str]:
         """The first is the one to judge by."""
+        if "r2" in self.rows[0]:
+            return ["r2", "mae"]
         is_risk_score = any(row["judged_by"] == "auroc" for row in self.rows)
         return ["auroc", "brier", "accuracy"] if is_risk_score else ["accuracy", "auroc", "brier"]
 
@@ -136,7 +145,7 @@ class Comparison:
         charts = {key: self._chart(key) for key in self.measures}
         for key, chart in charts.items():
             (folder / f"{key}.svg").write_text(chart, encoding="utf-8")
-        shown = [charts[key] for key in self.measures[: 2 if self.measures[0] == "auroc" else 1]]
+        shown = [charts[key] for key in self.measures[: 1 if self.measures[0] == "accuracy" else 2]]
         headers, *lines = self.table()
         page = render("comparison.html.jinja", comparison=self, charts=shown, headers=headers, rows=lines)
         (folder / self.files["Page"]).write_text(page, encoding="utf-8")

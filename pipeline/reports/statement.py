@@ -11,6 +11,7 @@ from pipeline.reports.pages import render
 from pipeline.reports.pages.release_page import release_page
 from pipeline.reports.pages.scorecard import Curve
 from pipeline.reports.scores.assessment import Assessment
+from pipeline.reports.scores.numbers import NumberAssessment
 from pipeline.storage.files import write_json
 
 REPORT_FORMAT = 1
@@ -31,7 +32,7 @@ class Statement:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    assessment: Assessment
+    assessment: Assessment | NumberAssessment
     curves: Sequence[Curve] = ()  # of its scorecard
 
 
@@ -54,7 +55,7 @@ def write_statement(
         **evidence.assessment.report_keys(noun),
         "test_rows": len(public.test_y),
         "pool_rows": len(public.pool),
-        "classes": public.classes,
+        "classes": () if public.label_range else public.classes,
         **statement.details,
         "settings": statement.settings,
     }

@@ -32,7 +32,8 @@ class Export(Command):
         save_whole(Path(self.out), model.SerializeToString())
         stated = {each.key: each.value for each in model.metadata_props}
         say_columns("Inputs, each of shape [N, 1]", described_inputs(model))
-        say(f"\nWrote {self.out}. Its output, probabilities, is in the order {stated['classes']}.")
+        order = f", in the order {stated['classes']}" if stated["classes"] != "[]" else ""
+        say(f"\nWrote {self.out}. Its output is {model.graph.output[0].name}{order}.")
         if warning := edited_files_warning(folder):
             say(f"Warning: {warning}")
         if stated["epsilon"] == "null":

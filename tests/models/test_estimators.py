@@ -118,7 +118,7 @@ def test_a_pickle_holds_the_parameters_and_the_release_alone(study, task):
     X = frames(study)[2]
     np.testing.assert_array_equal(restored.predict_proba(X), model.predict_proba(X))
     state = vars(restored).keys() - restored.get_params().keys()
-    assert state == {"release_", "report_", "epsilon_", "classes_", "n_features_in_", "feature_names_in_"}
+    assert state == {"release_", "report_", "epsilon_", "n_features_in_", "feature_names_in_"}
     assert restored.release_.__reduce__()[1][0] == files_in(model.save("release"))
 
 

@@ -35,7 +35,9 @@ def served(model, table):
         cells, is_text = table[each.name], each.type == "tensor(string)"
         column = cells.to_numpy(object) if is_text else pd.to_numeric(cells, "coerce").to_numpy(np.float32)
         feed[each.name] = column[:, None]
-    return session.run(["probabilities"], feed)[0]
+    return session.run(
+        ["prediction" if model.graph.output[0].name == "prediction" else "probabilities"], feed
+    )[0]
 
 
 def as_text(path):
@@ -140,7 +142,7 @@ def test_readmission(clinic):
 
 
 def run_on_text(convert, texts):
-    graph = Graph()
+    graph = Graph("probabilities")
     result = convert(graph, graph.input("cell", "", is_text=True))
     session = onnxruntime.InferenceSession(graph.model(result, 1, {}).SerializeToString())
     return session.run(None, {"cell": np.array(texts, object)[:, None]})[0][:, 0]

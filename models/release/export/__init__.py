@@ -26,16 +26,19 @@ def onnx_model(folder: Path) -> "onnx.ModelProto":
     release = read_release(folder, trust_code=False, device="cpu", if_own=OWN_CODE)
     if (encoding := release.featurizer.encoding).kind == "images" or encoding.texts:
         raise UserError(OTHER_DATA.format("text" if encoding.texts else "images"))
-    graph = Graph()
+    graph = Graph("prediction" if release.label_range else "probabilities")
     features, unreadable = features_of(graph, release)
     probabilities = probabilities_of(graph, release.fitted, features)
+    if span := release.label_range:
+        values = graph.Add(graph.Mul(probabilities, span.step), span.middle)
+        probabilities = graph.Min(graph.Max(values, span.low), span.high)
     for rows in unreadable:
         probabilities = graph.Where(rows, float("nan"), probabilities)
     report = read_json(folder / "report.json") if (folder / "report.json").is_file() else {}
     stated = {"classes": release.classes, **{key: report.get(key) for key in STATED}}
     return graph.model(
         probabilities,
-        len(release.classes),
+        release.fitted.nb_classes,
         {key: json.dumps(value, ensure_ascii=False) for key, value in stated.items()},
     )
 

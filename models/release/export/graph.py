@@ -11,7 +11,6 @@ from onnx import TensorProto, helper, numpy_helper
 from pipeline.errors import UserError
 
 OPSET, IR_VERSION = 20, 9  # the first with regular expressions
-OUTPUT = "probabilities"
 MAX_BYTES = 2_000_000_000  # of one protobuf message
 
 
@@ -22,7 +21,8 @@ class Value(str):
 class Graph:
     """`graph.Add(value, 1.0)` adds that operator. Inner names are in capitals, which no column's name is."""
 
-    def __init__(self) -> None:
+    def __init__(self, output: str) -> None:
+        self._output = output
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[TensorProto] = []
@@ -31,8 +31,10 @@ class Graph:
         return functools.partial(self._add, operator)
 
     def input(self, name: str, description: str, *, is_text: bool) -> Value:
-        if name == OUTPUT:
-            raise UserError(f"The model has a column named {OUTPUT!r}, which Export needs for its output.")
+        if name == self._output:
+            raise UserError(
+                f"The model has a column named {self._output!r}, which Export needs for its output."
+            )
         kind = TensorProto.STRING if is_text else TensorProto.FLOAT
         self._inputs.append(helper.make_tensor_value_info(name, kind, ["N", 1], description))
         return Value(name)
@@ -53,8 +55,8 @@ class Graph:
     def model(self, probabilities: Value, nb_classes: int, metadata: Mapping[str, str]) -> onnx.ModelProto:
         if sum(len(constant.raw_data) for constant in self._constants) > MAX_BYTES:
             raise UserError("The model is over ONNX's limit of 2 GB. Apply it with Predict.")
-        last = helper.make_node("Cast", [probabilities], [OUTPUT], to=TensorProto.FLOAT)
-        output = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["N", nb_classes])
+        last = helper.make_node("Cast", [probabilities], [self._output], to=TensorProto.FLOAT)
+        output = helper.make_tensor_value_info(self._output, TensorProto.FLOAT, ["N", nb_classes])
         model = helper.make_model(
             helper.make_graph([*self._nodes, last], "release", self._inputs, [output], self._constants),
             opset_imports=[helper.make_opsetid("", OPSET)],

@@ -16,6 +16,14 @@ def probabilities_of(graph: Graph, fitted: Fitted, features: Value) -> Value:
         modelled = CONVERTERS[exported.kind](graph, exported, features)
     else:
         modelled = graph.Add(graph.blank_rows(), 1.0)
+    if fitted.nb_classes == 1:
+        scores = (
+            graph.MatMul(graph.Log(modelled), np.array([[-1.0], [1.0]]))
+            if fitted.model
+            else graph.blank_rows()
+        )
+        found = fitted.recalibration
+        return graph.Add(graph.Mul(scores, found.slope), found.intercepts[0]) if found else scores
     result = graph.MatMul(modelled, np.eye(fitted.nb_classes)[fitted.present])
     if (recalibration := fitted.recalibration) is None:
         return result

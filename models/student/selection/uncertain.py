@@ -17,10 +17,14 @@ SHORTLIST = 5  # times a round's size, from which unlike rows are picked
 IMAGE_SHORTLIST_SHARE = 0.15
 
 
+def typical_answers(pool: Pool, nb_answers: int) -> int:
+    fewest = (FIRST_PER_IMAGE_CLASS if pool.rows.are_images else FIRST_PER_CLASS) * pool.nb_classes
+    return min(nb_answers, max(fewest, round(FIRST_SHARE * nb_answers)))
+
+
 def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
     are_images = pool.rows.are_images
-    fewest = (FIRST_PER_IMAGE_CLASS if are_images else FIRST_PER_CLASS) * pool.nb_classes
-    first, size = min(nb_answers, max(fewest, round(FIRST_SHARE * nb_answers))), max(2, nb_answers // ROUNDS)
+    first, size = typical_answers(pool, nb_answers), max(2, nb_answers // ROUNDS)
     points = diverse.positions(pool, first)
     typical = diverse.ClusterSelector.of(points, pool.features, first, pool.seed)
     listed = max(SHORTLIST * size, round(are_images * IMAGE_SHORTLIST_SHARE * len(points)))

@@ -23,6 +23,7 @@ WORRYING_MISS_CHANCE = 0.05
 RARE_SHARE = 0.2
 MAX_RESERVATIONS = 3
 MIN_SHARD_ROWS, MIN_SHARD_UNITS = 20, 3
+MIN_NUMBER_ROWS = 5  # a number tells a teacher more than a class does
 
 
 def complete_request(request: MechanismRequest) -> MechanismRequest:
@@ -109,9 +110,10 @@ def rows_needed(nb_classes: int) -> int:
     return max(MIN_SHARD_ROWS, 2 * nb_classes)
 
 
-def thin_shards(rows: int, units: int, sizes: Sizes) -> str | None:
+def thin_shards(rows: int, units: int, sizes: Sizes, *, is_number: bool = False) -> str | None:
     """It quotes private counts, so it is for the terminal alone, and must never change the plan."""
-    most = max(1, min(rows // rows_needed(sizes.nb_classes), units // MIN_SHARD_UNITS))
+    fewest = MIN_NUMBER_ROWS if is_number else rows_needed(sizes.nb_classes)
+    most = max(1, min(rows // fewest, units // MIN_SHARD_UNITS))
     if sizes.nb_teachers <= most:
         return None
     people = f" from {units / sizes.nb_teachers:.1f} units" if units < rows * 0.9 else ""

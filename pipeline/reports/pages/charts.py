@@ -64,6 +64,15 @@ def calibration_chart(bins: Sequence[Mapping[str, Any]]) -> str:
     return _svg(axes)
 
 
+def prediction_chart(points: Sequence[Sequence[float]]) -> str:
+    axes, ends = _axes("Predicted", "Observed", height=3.6), [np.min(points), np.max(points)]
+    axes.plot(ends, ends, color="grey", linestyle="--", linewidth=1)
+    axes.plot(
+        *np.transpose(points), ".", color=BLUE, alpha=1 if len(points) < 50 else 0.25, markeredgewidth=0
+    )
+    return _svg(axes)
+
+
 def _against_the_diagonal(across: str, up: str, top: float) -> Axes:
     axes = _axes(across, up, height=3.6)
     axes.plot([0, top], [0, top], color="grey", linestyle="--", linewidth=1)

@@ -20,13 +20,12 @@ class Curve:
     spread: float  # how much the column moves a typical row's log-odds
 
 
-def cards(curves: Sequence[Curve]) -> tuple[list[dict[str, Any]], float]:
+def cards(curves: Sequence[Curve], most: float) -> tuple[list[dict[str, Any]], float]:
     """All on one scale, which runs from minus to plus the second value."""
     shown = curves[:MAX_CURVES]
-    reach = (
-        float(np.ceil(2 * min(10, max((abs(p) for curve in shown for p in curve.points), default=0))) / 2)
-        or 1
-    )
+    furthest = min(most, max((abs(points) for curve in shown for points in curve.points), default=0)) or 1
+    step = 10.0 ** np.floor(np.log10(furthest)) / 2
+    reach = float(f"{np.ceil(furthest / step) * step:.3g}")
     return [_card(curve, reach) for curve in shown], reach
 
 
