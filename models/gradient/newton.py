@@ -20,7 +20,8 @@ from pipeline.noise.numbers import Means, Scale
 from pipeline.noise.sums import NoisySums
 
 CENSUS_SHARE, SCALE_SHARE, STAND_IN_SHARE = 0.03, 0.06, 0.2
-NUMBER_CLIP = 1.5  # spreads of a number, beyond which its error is clipped
+NUMBER_CLIP = 1.0  # spreads of a number, beyond which its error is clipped
+EMBEDDED_CLIP = 0.3  # an embedding soon gets most of many classes right, and their gradients are then short
 MAX_DIRECTIONS, MAX_WEIGHTS, MIN_DIRECTIONS = 600, 3000, 30
 MAX_STAND_IN_ROWS = 10_000
 KIND_SCALES = {"line": 0.73, "bend": 0.4, "flag": 1.0}  # a bend must earn its place against the straight line
@@ -47,6 +48,8 @@ def newton_weights(
         public = bought_rows(rows.features, cohort, counted, census, sums.part(STAND_IN_SHARE))
     space = _Space(featurizer, public[:: -(-len(public) // MAX_STAND_IN_ROWS)], cohort.nb_classes)
     placed = PlacedRows.of(rows, featurizer, space.unscaled(space.metric), cohort)
+    if cohort.nb_classes > 2 and not featurizer.encoding.is_plain_table:
+        clip *= EMBEDDED_CLIP
     bound = clip * census.rows_per_unit**0.75  # between rows that err independently and rows that repeat
 
     weights = np.zeros((public.shape[1] + 1, cohort.nb_classes))
@@ -84,7 +87,7 @@ class _Space:
         columns = np.array([each.column for each in meanings] or [0] * public.shape[1])
         self.kinds, self.groups = kinds, columns * len(KIND_SCALES) + kinds
         self._scales = np.array(list(KIND_SCALES.values()))[kinds]
-        most = int(np.clip(MAX_WEIGHTS // (nb_classes - 1), MIN_DIRECTIONS, MAX_DIRECTIONS))
+        most = int(np.clip(MAX_WEIGHTS // max(1, nb_classes - 1), MIN_DIRECTIONS, MAX_DIRECTIONS))
         directions = Directions.of(public * self._scales, most)
         variances, self._centre = directions.spreads**2, directions.centre
         stretch = (variances + 0.01 * variances.mean()) ** -WHITENING

@@ -160,7 +160,7 @@ def _fit_estimator(model: Any, x: np.ndarray, y: np.ndarray, context: Context) -
 def _estimator_predictor(model: Any, present: np.ndarray, nb_classes: int) -> Probabilities:
     def probabilities(rows: Rows) -> np.ndarray:
         if nb_classes == 1:
-            return from_scores(np.asarray(model.predict(rows.features)))
+            return from_scores(np.asarray(model.predict(np.array(rows.features))))
         x = np.array(rows.features)  # a copy: estimators may write to it
         result = np.zeros((len(rows), nb_classes))
         if hasattr(model, "predict_proba"):

@@ -14,7 +14,7 @@ from models.features import Featurizer
 from pipeline.storage.files import save_whole
 
 IMAGE_ROWS, TEXT_ROWS = 256, 1024  # in a piece
-FEWEST_ROWS = 2048  # for which it is worth loading the model in one more process
+FEWEST_ROWS = 1024  # for which it is worth loading the model in one more process
 SECONDS_BETWEEN_REPORTS = 5
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from models.features.names import features_identity
+from models.features.names import features_identity, is_pretrained
 from models.gradient import NETWORKS
 from models.gradient.settings import AUTO, Descent, Dpsgd, Federated, Newton
 from models.learners.learner import Learner
@@ -138,7 +138,7 @@ class DpsgdRun(GradientRun):
 
     steps = integer(None, "Noisy steps to take (default: 200, or 6 for newton)").within(1, MAX_STEPS)
     optimizer = one_of(
-        OPTIMIZERS, None, "One of {} (default: newton for a linear model of a table, else adam)"
+        OPTIMIZERS, None, "One of {} (default: newton for a linear model of a table or a backbone, else adam)"
     )
     expected_units = integer(
         None, "Roughly how many rows or units there are, for sgd. It is published (default: 10000)"
@@ -177,7 +177,8 @@ class DpsgdRun(GradientRun):
         if self.optimizer:
             return self.optimizer
         learner = self.learner()
-        suits = learner.name == "linear" and not learner.file and self.source().kind == "table"
+        has_few_directions = self.source().kind == "table" or is_pretrained(self.features_name())
+        suits = learner.name == "linear" and not learner.file and has_few_directions
         is_sampled = any(getattr(self, name) is not None for name in (*SAMPLING_FLAGS, "steps", "clip"))
         return "newton" if suits and not is_sampled and not self.keeps_former_defaults() else "adam"
 

@@ -24,7 +24,7 @@ from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.draw import LabelDraw
 from pipeline.units.split import Split
 
-NUMBER_CALIBRATION_SHARE = 0.25  # soft votes give only the shape, and this buys the mean and the scale
+NUMBER_CALIBRATION_SHARE = 0.15  # soft votes give only the shape, and this buys the mean and the scale
 HARD_VOTE_FLAGS = ("select", "student_rows", "vote")
 MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
 

@@ -95,7 +95,9 @@ class Ensemble:
 
     @functools.cached_property
     def _projection(self) -> Projection:
-        return Projection.of(self.queries[0].features, self.settings.directions or 1)
+        return Projection.of(
+            self.queries[0].features, self.settings.directions or 1, is_number=bool(self.public.label_range)
+        )
 
     def _cast_soft_vote(self, teacher: int, probabilities: np.ndarray) -> None:
         if self.settings.directions:

@@ -31,7 +31,9 @@ class Rounds:
 
     def soft_answers(self, mechanism: SoftVotes, sums: NoisySums) -> Answers:
         assert self.soft_votes is not None
-        projection = Projection.of(self.pool.features, mechanism.directions)
+        projection = Projection.of(
+            self.pool.features, mechanism.directions, is_number=self.pool.nb_classes == 1
+        )
         return Answers.of_scores(projection.pool_scores(mechanism, self.soft_votes, self._shards, sums))
 
     def recalibration(self, answers: Answers, sums: NoisySums) -> Recalibration:

@@ -11,7 +11,7 @@ from models.learners.learner import Learner
 MAX_TEACHERS = 100_000
 VOTES = ("class", "risk")
 RAMPS_TEACHER = Learner("logistic", {"C": "auto"})
-NUMBER_TEACHER = Learner("ridge", {"alpha": 3.0})
+NUMBER_TEACHER = Learner("ridge", {"alpha": 0.3})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ STEP = 0.3  # of the scores so far, in the first further round
 SMOOTHING = 0.5  # of a class's mean probability, so that a tree's exact 0 does not decide its vote
 # A small shard's teacher leans on the strong directions, so the weak ones are turned up. These are powers of
 # their strength: before the noise, and the part that is undone after it.
-EMPHASIS, UNDONE = 0.75, 0.25
+CLASS_POWERS, NUMBER_POWERS = (0.75, 0.25), (0.5, 0.0)
 Shards = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]  # each teacher's features and labels
 
 
@@ -25,11 +25,15 @@ Shards = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]  # each teacher's
 class Projection:
     directions: Directions
     pool: np.ndarray  # the pool's coordinates
+    emphasis: float
+    undone: float
 
     @classmethod
-    def of(cls, pool_features: np.ndarray, count: int) -> Self:
+    def of(cls, pool_features: np.ndarray, count: int, *, is_number: bool = False) -> Self:
         directions = Directions.of(pool_features, count)
-        return cls(directions, directions.coordinates(pool_features))
+        return cls(
+            directions, directions.coordinates(pool_features), *(NUMBER_POWERS if is_number else CLASS_POWERS)
+        )
 
     @functools.cached_property
     def strengths(self) -> np.ndarray:
@@ -43,14 +47,14 @@ class Projection:
     def vote_on(self, scores: np.ndarray) -> np.ndarray:
         """A number's scores come as two classes' would: less them, and them."""
         along = self.pool.T @ (scores - scores.mean(axis=0)) / len(scores)
-        return _unit(along / self.strengths[:, None] ** EMPHASIS)
+        return _unit(along / self.strengths[:, None] ** self.emphasis)
 
     def pool_scores(
         self, mechanism: SoftVotes, votes: np.ndarray, shards: Shards, sums: NoisySums
     ) -> np.ndarray:
         """In each further round, a teacher votes on how the scores so far err on its own shard."""
         nb_classes = votes.shape[2]
-        weights = _unit(self._shrunk(mechanism.total(votes, sums)) * self.strengths[:, None] ** UNDONE)
+        weights = _unit(self._shrunk(mechanism.total(votes, sums)) * self.strengths[:, None] ** self.undone)
         weights *= np.sqrt(nb_classes) * (TWO_CLASS_SPREAD if nb_classes == 2 else SCORE_SPREAD)
         size = np.linalg.norm(weights)
         for number in range(1, mechanism.rounds):
