@@ -14,6 +14,8 @@ from commands import HERE
 
 NAMES = (
     "risk_scores",
+    "kinds",
+    "embeddings",
     "accuracy",
     "aggregators",
     "methods",

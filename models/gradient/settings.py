@@ -51,9 +51,9 @@ class Dpsgd(Descent):
         return self.sample_rate * self.expected_units * (1 - self.holdout)
 
     @staticmethod
-    def usual_learning_rate(model: Learner, kind: Kind, features: str) -> float:
+    def usual_learning_rate(model: Learner, kind: Kind, features: str, *, is_number: bool) -> float:
         if _is_linear_on_unit_rows(model, kind, features):
-            return 0.22
+            return 0.05 if is_number else 0.22
         return 0.07 if model.name == "linear" and kind != "images" else 0.02
 
 
@@ -112,7 +112,9 @@ class Federated(Descent):
         }
 
     @staticmethod
-    def usual_learning_rate(model: Learner, kind: Kind, features: str) -> float:
+    def usual_learning_rate(model: Learner, kind: Kind, features: str, *, is_number: bool) -> float:
+        if is_number:  # its gradient does not fade as a probability's does, so a long step overshoots
+            return 0.7 if _is_linear_on_unit_rows(model, kind, features) else 0.05
         if _is_linear_on_unit_rows(model, kind, features):
             return 18.0
         return 0.5 if model.name == "linear" and kind != "images" else 0.1

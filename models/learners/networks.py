@@ -18,7 +18,6 @@ from models.learners.probing import Scores, output_kind
 from pipeline.errors import UserError
 
 PREDICT_ROWS = 250
-NUMBER_WEIGHT = 0.02  # so that the step sizes that suit classes do not overshoot a number
 
 
 @contextlib.contextmanager
@@ -73,7 +72,7 @@ def class_scores(output: torch.Tensor) -> torch.Tensor:
 
 def loss_of(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tensor:
     if y.is_floating_point():
-        return NUMBER_WEIGHT * nn.functional.huber_loss(output.reshape(len(output)), y, reduction, delta=2.0)
+        return nn.functional.huber_loss(output.reshape(len(output)), y, reduction, delta=2.0)
     return nn.functional.cross_entropy(class_scores(output), y, reduction=reduction)
 
 

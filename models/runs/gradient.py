@@ -164,7 +164,10 @@ class DpsgdRun(GradientRun):
             steps=_or(self.steps, 200),
             sample_rate=_or(self.sample_rate, 0.1),
             learning_rate=_or(
-                self.learning_rate, Dpsgd.usual_learning_rate(learner, kind, self.features_name())
+                self.learning_rate,
+                Dpsgd.usual_learning_rate(
+                    learner, kind, self.features_name(), is_number=self.predicts_number()
+                ),
             ),
             optimizer=self._optimizer(),
             expected_units=_or(self.expected_units, 10_000),
@@ -214,7 +217,10 @@ class FederatedRun(GradientRun, ClientFlags):
             Federated,
             steps=self.rounds,
             sample_rate=_or(self.sample_rate, 0.1),
-            learning_rate=_or(self.learning_rate, Federated.usual_learning_rate(learner, *data)),
+            learning_rate=_or(
+                self.learning_rate,
+                Federated.usual_learning_rate(learner, *data, is_number=self.predicts_number()),
+            ),
             made_up=made_up,
             expected_clients=made_up.count if made_up else _or(self.expected_clients, USUAL_EXPECTED_CLIENTS),
             row_cap=_or(self.row_cap, 20 if made_up else 1),

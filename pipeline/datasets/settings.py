@@ -29,7 +29,7 @@ class OwnFiles:
     options: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
-        if not (self.classes or self.test or self.schema):
+        if not (self.classes or self.label_range or self.test or self.schema):
             raise UserError(NO_CLASSES)
         if self.schema and self.roles.categorical:
             raise UserError("The schema states each column's type. Leave out --categorical.")

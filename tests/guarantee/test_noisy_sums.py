@@ -23,6 +23,7 @@ from pipeline.accounting.costs import GaussianCost, RunCost, SampledGaussianCost
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.ledger.ledger import Ledger
 from pipeline.noise.census import Census
+from pipeline.noise.numbers import Means
 from pipeline.noise.recalibration_fit import recalibrate
 from pipeline.noise.source import NoiseSource
 from pipeline.noise.sums import NoisySums, Vectors
@@ -163,6 +164,22 @@ def scores_from_the_exact_votes(patch):
 )
 def soft_votes_cost_what_they_state(clinic):
     check_whole_run(clinic, SOFT)
+
+
+NUMBER = {"label": "income", "label_range": "0,90000", "not_missing": "-1000000000"}
+
+
+def exact_scale(patch):
+    def scale(original, self, values, *args):
+        return original(self, values, *args)._replace(spread=float(values.std()))
+
+    wrap(patch, Means, "scale", scale)
+
+
+@rule({exact_scale: "something got past the sums", no_clipping: "past its bound"})
+def numbers_cost_what_they_state(clinic):
+    for name, flags in (("newton", NEWTON), ("soft", SOFT)):
+        check_whole_run(Clinic(clinic.folder / name), flags | NUMBER)
 
 
 def held_out_rows_train_too(patch):
