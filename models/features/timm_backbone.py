@@ -13,6 +13,7 @@ from models.features.names import ModelName
 from pipeline.errors import UserError, require_extra
 
 BATCH_ROWS = 16
+NO_FILES = {"pretrained": False, "checkpoint_path": None}  # whatever stored settings say
 
 
 def pretrained(
@@ -37,7 +38,7 @@ def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
     settings, device, timm = featurizer.settings, resolve_device(featurizer.device), _timm()
     if not timm.is_model(settings["architecture"]) or ":" in settings["architecture"]:
         raise UserError(f"This version of timm has no {settings['architecture']!r}. Upgrade it.")
-    network = timm.create_model(settings["architecture"], **settings["arguments"])
+    network = timm.create_model(settings["architecture"], **settings["arguments"] | NO_FILES)
     weights = {
         key.removeprefix(PREFIX): value for key, value in featurizer.tensors.items() if key.startswith(PREFIX)
     }

@@ -143,6 +143,8 @@ def _assembled(path: Path, trust_code: bool, device: str, if_own: str) -> tuple[
     model = None if exported.kind == "constant" else restored(exported, device)
     recalibration = Recalibration.from_json(stored["recalibration"]) if stored.get("recalibration") else None
     classes, present = tuple(stored["classes"]), np.array(stored["modelled_classes"])
+    if (len(classes) < 2) != bool(stored.get("label_range")):
+        raise ValueError("A model predicts classes or a number.")
     fitted = Fitted(model, present, len(classes) or 1, recalibration, stored.get("smoothing", 0.0))
     roles = (
         stored["unit"],

@@ -9,7 +9,7 @@ from models.learners.dense import export_layers, trained
 from models.learners.learner import Fitted, Learner
 from models.learners.recalibrating import raw_scores, recalibrated
 from models.student.pool import Pool
-from models.student.selection.uncertain import typical_answers
+from models.student.selection.schedule import typical_answers
 from models.student.settings import RAMPS_STUDENT, StudentSettings
 from models.student.spreading import FOLDS, folds, second_opinions, spread, trust
 from pipeline.pate.aggregators.request import MAX_DIRECTIONS

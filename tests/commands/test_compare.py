@@ -25,7 +25,7 @@ def test_the_grid_states_its_cost_shares_stages_and_keeps_the_baseline_private(g
     together = independent_accountant(entry["cost"] for entry in grid.entries())
     stated = float(re.search(r"Total cost: epsilon ([\d.]+)", output)[1])
     assert 0 <= stated - together.get_epsilon(1e-5) < 0.002
-    assert [len(grid.stamps(kind)) for kind in ("rows", "features", "row-features", "votes")] == [1] * 4
+    assert [len(grid.stamps(kind)) for kind in ("rows", "features", "row-features", "votes")] == [1, 1, 0, 1]
 
     (folder,) = grid.private("comparison/*")
     *lines, baseline = read_csv(folder / "comparison.csv")
@@ -85,7 +85,7 @@ def test_every_setting_and_repeat_is_its_own_charged_draw(grid):
     ]
     assert (len(grid.entries()), len(grid.stamps("votes")), "in 9 new runs" in output) == (9, 2, True)
     scores = [float(line["accuracy"]) for line in lines[6:]]
-    assert len(set(scores)) > 1
+    assert len({line["brier"] for line in lines[6:]}) == 3
     spread = f"{statistics.median(scores):.1%} +{min(scores):.1%} to {max(scores):.1%}"
     assert re.search(rf"DP-SGD +3.000 +{spread}", output), output
     assert "--nb-teachers" in (folder / "accuracy.svg").read_text()

@@ -57,7 +57,7 @@ def infer_from_the_private_file(patch):
 
     def opened(self, path):
         source = real(self, path)
-        source.infer = real(self, self.files.private).infer
+        source.infer = real(self, "--private").infer
         return source
 
     patch.setattr(own_files.Files, "_open", opened)

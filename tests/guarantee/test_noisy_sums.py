@@ -63,7 +63,7 @@ def sums_of(clinic, flags, replayed=None):
         wrap(patch, NoisySums, "take", take)
         patch.setattr(NoiseSource, "from_os", classmethod(lambda cls: cls.insecure(0)))
         task = clinic.defaults.pop("task")
-        return seen, clinic.run(task, epsilon=3)
+        return seen, clinic.run(task, epsilon=3, not_missing="-1000000000")
 
 
 def moves(clinic, flags, patient=TRAINED):
@@ -166,7 +166,7 @@ def soft_votes_cost_what_they_state(clinic):
     check_whole_run(clinic, SOFT)
 
 
-NUMBER = {"label": "income", "label_range": "0,90000", "not_missing": "-1000000000"}
+NUMBER = {"label": "income", "label_range": "0,90000"}
 
 
 def exact_scale(patch):

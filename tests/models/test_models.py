@@ -9,8 +9,9 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import kneighbors_graph
 from workspace import digits
 
-from models.features import IMAGE_FEATURES, PublicFeatures, unit_rows
+from models.features import PublicFeatures, unit_rows
 from models.features.gradients import deskew
+from models.features.names import IMAGE_FEATURES
 from models.features.rows import Rows
 from models.features.whitening import steadying, whitening
 from models.learners import LEARNERS

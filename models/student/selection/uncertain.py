@@ -7,24 +7,17 @@ import numpy as np
 from models.student.interim_model import interim_probabilities
 from models.student.pool import Pool
 from models.student.selection import diverse
+from models.student.selection.schedule import later_round, typical_answers
 from pipeline.pate.answers import Answers
 
-FIRST_SHARE = 0.2  # of the answers, spent on typical rows
-FIRST_PER_CLASS, FIRST_PER_IMAGE_CLASS = 2, 6  # a class of images has several looks, each needing a label
-ROUNDS = 12
 SHORTLIST = 5  # times a round's size, from which unlike rows are picked
 # An answer spreads to the images around it, so it must be typical of a doubtful region, not its oddest row.
 IMAGE_SHORTLIST_SHARE = 0.15
 
 
-def typical_answers(pool: Pool, nb_answers: int) -> int:
-    fewest = (FIRST_PER_IMAGE_CLASS if pool.rows.are_images else FIRST_PER_CLASS) * pool.nb_classes
-    return min(nb_answers, max(fewest, round(FIRST_SHARE * nb_answers)))
-
-
 def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
     are_images = pool.rows.are_images
-    first, size = typical_answers(pool, nb_answers), max(2, nb_answers // ROUNDS)
+    first, size = typical_answers(pool, nb_answers), later_round(nb_answers)
     points = diverse.positions(pool, first)
     typical = diverse.ClusterSelector.of(points, pool.features, first, pool.seed)
     listed = max(SHORTLIST * size, round(are_images * IMAGE_SHORTLIST_SHARE * len(points)))

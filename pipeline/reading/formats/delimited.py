@@ -239,7 +239,7 @@ def _refuse_binary(path: Path, start: bytes, options: ReadOptions) -> None:
     """Or it would be blamed on its encoding."""
     is_wide = start[:2] in (b"\xff\xfe", b"\xfe\xff") or re.search("16|32", options.encoding or "")
     name = next((name for mark, name in SIGNATURES.items() if start.startswith(mark)), None)
-    if not (is_wide or options.former) and (name or len(re.findall(rb"[\x01-\x08]", start)) > 2):
+    if not (is_wide or options.former) and (name or len(re.findall(rb"[\x01-\x06]", start)) > 2):
         raise UserError(
             f"{path} is {name or 'a binary file'}, not text. Give it its usual ending, or export it as CSV."
         )

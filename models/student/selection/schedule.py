@@ -1,0 +1,16 @@
+"""How many queries each round of `--select uncertain` has."""
+
+from models.student.pool import Pool
+
+FIRST_SHARE = 0.2  # of the answers, spent on typical rows
+FIRST_PER_CLASS, FIRST_PER_IMAGE_CLASS = 2, 6  # a class of images has several looks, each needing a label
+ROUNDS = 12
+
+
+def typical_answers(pool: Pool, nb_answers: int) -> int:
+    fewest = (FIRST_PER_IMAGE_CLASS if pool.rows.are_images else FIRST_PER_CLASS) * pool.nb_classes
+    return min(nb_answers, max(fewest, round(FIRST_SHARE * nb_answers)))
+
+
+def later_round(nb_answers: int) -> int:
+    return max(2, nb_answers // ROUNDS)
