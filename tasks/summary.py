@@ -19,7 +19,9 @@ def say_summary(
 ) -> None:
     run, report = steps.run, read_json(folder / "report.json")
     quality = quality_fields(report, "Student" if run.method == "pate" else "Model")
-    totals = total_fields(steps.charge.ledger, run.delta) if run.spends() else []
+    totals = (
+        total_fields(steps.charge.ledger, run.delta) if run.spends() and not run.is_without_private else []
+    )
     places = [
         ("Release" if run.spends() else "Model (private)", str(folder)),
         ("Report", str(folder / "report.html")),
@@ -31,7 +33,7 @@ def say_summary(
     unprotected = (
         report["pool_rows"] or report["test_rows"]
     ) and "The public pool and the test rows get no protection."
-    former = run.former_note(len(steps.public.classes))
+    former = None if run.is_without_private else run.former_note(len(steps.public.classes))
     for note in filter(
         None, [*report["findings"], *notes, report.get("note"), unprotected, steps.source.note, former]
     ):

@@ -62,6 +62,7 @@ class Featurizer:
     tensors: dict[str, np.ndarray]
     device: str = "auto"
     embeddings: Embeddings | None = None  # that its pretrained model has already given
+    is_trusted: bool = True  # to keep the rows of a batch apart. Another party's model sees one at a time
 
     @classmethod
     def pretrained(cls, name: str, encoding: Encoding, device: str = "auto") -> Self:
@@ -73,6 +74,9 @@ class Featurizer:
     def embedded(self, x: np.ndarray) -> np.ndarray:
         """The pretrained model is loaded only if some row needs it."""
         return self.embeddings.of(x, lambda new: self._embed(new)) if self.embeddings else self._embed(x)
+
+    def batch_rows(self, usual: int) -> int:
+        return max(1, usual) if self.is_trusted else 1
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if len(x) == 0:

@@ -72,4 +72,4 @@ def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
         )
         return unit_rows(pooled.numpy())
 
-    return lambda images: hub.in_full_batches(embed, images, BATCH_ROWS)
+    return lambda images: hub.in_full_batches(embed, images, featurizer.batch_rows(BATCH_ROWS))

@@ -30,6 +30,10 @@ class Embeddings:
             known.update(zip(keys.tolist(), vectors, strict=True))
         return cls(known)
 
+    @classmethod
+    def of_rows(cls, x: np.ndarray, vectors: np.ndarray) -> Self:
+        return cls(dict(zip(row_keys(x), vectors, strict=True)))
+
     @staticmethod
     def save(folder: Path, x: np.ndarray, vectors: np.ndarray) -> None:
         np.save(folder / "keys.npy", np.frombuffer(b"".join(row_keys(x)), "V32"))

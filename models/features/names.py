@@ -20,6 +20,7 @@ FEATURES = {**IMAGE_FEATURES, **TABLE_FEATURES}
 BACKBONE, TEXT = "models.features.backbone", "models.features.text"
 TFIDF, USUAL_TEXT_MODEL = "tfidf", "sentence-transformers/all-MiniLM-L6-v2"
 HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
+IDENTITY = re.compile(r"backbone-[0-9a-f]{32}")  # of a folder's model, which a study brings with it
 MODEL_FILES = ("config.json", "model.safetensors")
 TEXT_FILES = ("tokenizer.json", "vocab.txt", "sentence_bert_config.json", "1_Pooling/config.json")
 
@@ -57,7 +58,7 @@ def features_module(name: str, kind: Kind) -> str:
     offered, named = IMAGE_FEATURES if kind == "images" else TABLE_FEATURES, ModelName.parse(name)
     if name in offered:
         return offered[name]
-    is_model = named.is_folder or HUB_NAME.fullmatch(named.model)
+    is_model = named.is_folder or HUB_NAME.fullmatch(named.model) or IDENTITY.fullmatch(named.model)
     if named.is_text:
         if is_model or named.model == TFIDF:
             return TEXT

@@ -62,7 +62,9 @@ def embedder(featurizer: Featurizer) -> Callable[[Sequence[str]], np.ndarray]:
         for length in np.unique(lengths):
             rows = np.flatnonzero(lengths == length)
             padded = np.array([tokens[row] + [-1] * (length - len(tokens[row])) for row in rows])
-            parts.append(hub.in_full_batches(embed_batch, padded, max(1, BATCH_TOKENS // length)))
+            parts.append(
+                hub.in_full_batches(embed_batch, padded, featurizer.batch_rows(BATCH_TOKENS // length))
+            )
         return np.concatenate(parts)[np.argsort(np.argsort(lengths, kind="stable"))]
 
     return embed

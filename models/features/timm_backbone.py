@@ -52,7 +52,7 @@ def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
         batch = torch.nn.functional.interpolate(as_input(images, device), settings["side"], mode="bilinear")
         return unit_rows(network((batch - mean) / std).cpu().numpy())
 
-    return lambda images: in_full_batches(embed, images, BATCH_ROWS)
+    return lambda images: in_full_batches(embed, images, featurizer.batch_rows(BATCH_ROWS))
 
 
 def _timm() -> Any:

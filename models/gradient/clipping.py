@@ -38,11 +38,14 @@ class Clipping:
         """Ends a step."""
         marks, self._marks = self._marks, np.zeros(2)
         if self.is_auto:
-            deviation, quantile = self.noise_multiplier / math.sqrt(COUNT_SHARE), self.settings.clip_quantile
-            within, over = marks + noise.gaussian(deviation, (2,))
-            # The count is noisy too, so a step that may have heard from few barely moves the clip.
-            excess = ((1 - quantile) * within - quantile * over) / max(within + over, 5 * deviation, 1)
-            self.clip = float(np.clip(self.clip * math.exp(-SPEED * np.clip(excess, -1, 1)), *CLIP_RANGE))
+            deviation = self.noise_multiplier / math.sqrt(COUNT_SHARE)
+            self.move(*marks + noise.gaussian(deviation, (2,)), deviation=deviation)
+
+    def move(self, within: float, over: float, *, deviation: float) -> None:
+        """The counts are noisy, so a step that may have heard from few barely moves the clip."""
+        quantile = self.settings.clip_quantile
+        excess = ((1 - quantile) * within - quantile * over) / max(within + over, 5 * deviation, 1)
+        self.clip = float(np.clip(self.clip * math.exp(-SPEED * np.clip(excess, -1, 1)), *CLIP_RANGE))
 
     def state(self) -> State:
         return {"clip": np.array([self.clip])} if self.is_auto else {}

@@ -1,4 +1,4 @@
-"""Federated averaging (McMahan et al. 2017), and its private form (2018), simulated on one machine."""
+"""Federated averaging (McMahan et al. 2017), and its private form (2018)."""
 
 import contextlib
 import math
@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from models.gradient.clipping import Clipping
+from models.gradient.clipping import COUNT_SHARE, Clipping
 from models.gradient.network import Network
 from models.gradient.settings import Federated
 from models.learners.snapshot import unchanged
 from pipeline.gradient.checkpoints import State
 from pipeline.noise.source import NoiseSource
+from pipeline.noise.sums import NoisySums
+from pipeline.noise.vectors import Vectors
 from pipeline.units.clients import HISTORY, Clients
 
 
@@ -69,24 +71,41 @@ class FederatedStepper:
     def clipped_sum(self, heard: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
         """One client moves it by at most the clip."""
         total = torch.zeros_like(self.network.weights)
-        for rows in map(self.clients.rows.shard, heard):
-            update = self._update(rows, rng)
-            length = float(update.norm())
-            if 0 < length < math.inf:  # a NaN would pass through the clip, and show in every weight
-                weight = min(len(rows) / self.settings.row_cap, 1)
-                total.add_(update, alpha=weight * min(1, self.clipping.clip / length))
-                self.clipping.mark(np.array([length]))
+        for client in heard:
+            if found := self.clipped(client, rng):
+                total += found[0]
+                self.clipping.mark(np.array([found[1]]))
         return total
+
+    def clipped(self, client: int, rng: np.random.Generator) -> tuple[torch.Tensor, float] | None:
+        """Its weighted update, and its length before the clip."""
+        rows = self.clients.rows.shard(client)
+        update = self._update(rows, rng)
+        length = float(update.norm())
+        if not 0 < length < math.inf:  # a NaN would pass through the clip, and show in every weight
+            return None
+        return update * (
+            min(len(rows) / self.settings.row_cap, 1) * min(1, self.clipping.clip / length)
+        ), length
+
+    def noisy_total(
+        self, heard: np.ndarray, rng: np.random.Generator, noise: NoiseSource
+    ) -> tuple[torch.Tensor, float]:
+        """With its noise's deviation. It also moves an automatic clip."""
+        deviation = self.clipping.deviation
+        total = self.network.noisy(self.clipped_sum(heard, rng), deviation, noise)
+        self.clipping.follow(noise)
+        return total, deviation
 
     def _private_average(
         self, heard: np.ndarray, rng: np.random.Generator, noise: NoiseSource
     ) -> torch.Tensor:
-        clip, deviation, divisor = self.clipping.clip, self.clipping.deviation, self.settings.divisor
-        average = self.network.noisy(self.clipped_sum(heard, rng), deviation, noise) / divisor
-        self.clipping.follow(noise)
+        clip, divisor = self.clipping.clip, self.settings.divisor
+        total, deviation = self.noisy_total(heard, rng, noise)
+        average = total / divisor
         # No true average is longer than this. It steadies a run with far more clients than stated.
         longest = math.hypot(clip, deviation * math.sqrt(len(average)) / divisor)
-        return average * min(1, longest / float(average.norm()))
+        return average * min(1, longest / (float(average.norm()) or 1))
 
     def _plain_average(self, heard: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
         total, shards = torch.zeros_like(self.network.weights), list(map(self.clients.rows.shard, heard))
@@ -122,3 +141,28 @@ class FederatedStepper:
                 gradients = torch.autograd.grad(network.loss(x, y), self._learned, materialize_grads=True)
                 for weights, gradient in zip(self._learned, gradients, strict=True):
                     weights.data.sub_(gradient, alpha=settings.learning_rate / len(y))
+
+
+class SummedFederatedStepper(FederatedStepper):
+    """Each round is one noisy sum, which sites can share. It takes no credit for sampling."""
+
+    def noisy_total(
+        self, heard: np.ndarray, rng: np.random.Generator, noise: NoiseSource
+    ) -> tuple[torch.Tensor, float]:
+        clipping, size = self.clipping, len(self.network.weights)
+        bound = clipping.deviation / self.noise_multiplier
+        mark = bound * math.sqrt(COUNT_SHARE) * clipping.is_auto
+
+        def written_out(some: slice) -> np.ndarray:
+            vectors = np.zeros((len(heard[some]), size + 2))
+            for vector, client in zip(vectors, heard[some], strict=True):
+                if found := self.clipped(client, rng):
+                    vector[:size], vector[size + (found[1] > clipping.clip)] = found[0].cpu().numpy(), mark
+            return vectors
+
+        lengths = np.full(len(heard), bound * (1 + 1e-6))
+        vectors = Vectors(lengths, lambda weights: weights @ written_out(slice(None)), written_out)
+        total, deviation = NoisySums(1 / self.noise_multiplier, noise).take(vectors, bound=bound, share=1)
+        if mark:
+            clipping.move(*total[size:] / mark, deviation=deviation / mark)
+        return torch.from_numpy(total[:size]).to(self.network.weights), deviation

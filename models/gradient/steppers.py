@@ -1,13 +1,14 @@
 """From the data and the settings to something that takes steps, and from its weights to a model."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from models.features import Featurizer
+from models.features import Featurizer, PublicFeatures
 from models.features.rows import Rows
 from models.features.sample_rows import sample_rows
 from models.gradient.settings import Descent, Dpsgd, Federated, Newton
@@ -41,6 +42,7 @@ class Setup:
     public: PublicData
     featurizer: Featurizer
     unit: str | None
+    public_features: PublicFeatures | None = None  # where they are known already
 
     @property
     def split(self) -> Split:
@@ -57,6 +59,9 @@ class Setup:
         if isinstance(settings, Newton):
             assert isinstance(cost.main, GaussianCost)
             steps, last = NewtonStepper(self, rows, self.split.cohort(private), cost.main.mu), 0
+        elif isinstance(cost.main, GaussianCost):
+            multiplier = math.sqrt(settings.steps) / cost.main.mu
+            steps, last = self.stepper(private, features, multiplier, is_summed=True), settings.steps - 1
         else:
             assert isinstance(cost.main, SampledGaussianCost)
             steps, last = self.stepper(private, features, cost.main.noise_multiplier), settings.steps - 1
@@ -77,7 +82,14 @@ class Setup:
 
         return Recalibrating(steps, last, fit)
 
-    def stepper(self, private: PrivateData, features: np.ndarray | None, noise_multiplier: float) -> Stepper:
+    def stepper(
+        self,
+        private: PrivateData,
+        features: np.ndarray | None,
+        noise_multiplier: float,
+        *,
+        is_summed: bool = False,
+    ) -> Stepper:
         settings, network = self.settings, self.network()
         x, y = network.inputs(Rows(private.x, self.featurizer, features)), private.y
         if settings.model.file:
@@ -90,11 +102,11 @@ class Setup:
             return DpsgdStepper(
                 settings, network, noise_multiplier, x, y, rows_by_unit(private)[0] if self.unit else None
             )
-        from models.gradient.federated import FederatedStepper
+        from models.gradient.federated import FederatedStepper, SummedFederatedStepper
 
         assert isinstance(settings, Federated)
         test = network.inputs(Rows(self.public.test_x, self.featurizer)), self.public.test_y
-        return FederatedStepper(
+        return (SummedFederatedStepper if is_summed else FederatedStepper)(
             settings, network, noise_multiplier, x, y, self._clients(private, settings), test
         )
 
@@ -123,9 +135,14 @@ class Setup:
     @functools.cached_property
     def public_rows(self) -> Rows:
         """The pool or, with none, the test rows, whose labels are not used."""
-        return Rows(self.public.pool if len(self.public.pool) else self.public.test_x, self.featurizer)
+        known = self.public_features
+        if len(self.public.pool):
+            return Rows(self.public.pool, self.featurizer, known.pool if known else None)
+        return Rows(self.public.test_x, self.featurizer, known.test if known else None)
 
     def _clients(self, private: PrivateData, settings: Federated) -> Clients:
+        if not (self.unit or settings.made_up):  # each row is a client, even one that equals another
+            return Clients(self.split.cohort(private).units, np.arange(len(private.y)), np.arange(0))
         return Clients.of(
             private, settings.made_up, self.public.nb_outputs, settings.held_out_share, settings.seed
         )

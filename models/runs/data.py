@@ -56,6 +56,7 @@ class ReadFlags(Flags):
 
 class OwnFileFlags(ReadFlags):
     needs_pool: ClassVar[bool] = False
+    is_without_private: ClassVar[bool] = False  # as the coordinator of a study is
 
     private = rows("Your private, labelled rows: a table, an .npz file or a folder of images")
     public = rows("Unlabelled rows of the same kind. They get no protection")
@@ -83,7 +84,7 @@ class OwnFileFlags(ReadFlags):
     text = items(None, "Columns of free text, such as title,body")
 
     def own_files(self, usual_image_size: int, former_reader: bool) -> OwnFiles | None:
-        if self.private is None:
+        if self.private is None and not self.is_without_private:
             if stray := next((name for name in declared(OwnFileFlags) if getattr(self, name)), None):
                 raise UserError(
                     f"{flag(stray)} applies to your own files. Give --private too, or leave it out."

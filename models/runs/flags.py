@@ -30,6 +30,7 @@ class Flag(Generic[T]):
     description: str
     wanted: str = "text"
     check: Callable[[str, Any], None] = silent
+    is_secret: bool = False  # it may hold a password, so nothing may log it
     name: str = ""
     position: int = field(default_factory=lambda: next(_positions))  # in --help
 
@@ -147,6 +148,10 @@ def one_of(choices: Collection[str], default: T, description: str) -> Flag[str |
 
 def text(default: T, description: str) -> Flag[str | T]:
     return Flag(str, default, description)
+
+
+def secret(description: str) -> Flag[str | None]:
+    return Flag(str, None, description, is_secret=True)
 
 
 def path(default: T, description: str) -> Flag[str | T]:

@@ -82,10 +82,13 @@ class GradientRun(Run, NetworkFlags):
         is_additive = self.features_name() == "ramps" and self.source().kind == "table"
         return self.learner().kind.uses_features and not (is_additive and isinstance(self.descent(), Newton))
 
+    def counts_on_sampling(self) -> bool:
+        return not isinstance(self.descent(), Newton)
+
     def request(self) -> StepsRequest:
         is_derived = self.epsilon is None and self.noise_multiplier is None
         descent = self.descent()
-        kind = FullBatchRequest if isinstance(descent, Newton) else StepsRequest
+        kind = StepsRequest if self.counts_on_sampling() else FullBatchRequest
         epsilon = DEFAULT_EPSILON if is_derived else self.epsilon
         return self.filled(kind, rate=descent.sample_rate, steps=descent.steps, epsilon=epsilon)
 

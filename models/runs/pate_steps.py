@@ -23,7 +23,7 @@ from pipeline.accounting.costs import cost_from_json
 from pipeline.errors import UserError
 from pipeline.ledger.journal import Record
 from pipeline.pate.aggregators.asking import Asker
-from pipeline.pate.aggregators.base import Mechanism
+from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.planning import outvoted_class, thin_shards
 from pipeline.pate.analysis import analyse_run
 from pipeline.pate.ballots import Ballots, Tally
@@ -80,6 +80,10 @@ class PateSteps(Steps[PateRun]):
     def charge(self) -> LabelDraw:
         return self.run.charge(self.private, self.public)
 
+    @property
+    def mechanism(self) -> Aggregator:
+        return self.charge.mechanism
+
     def doubts(self) -> list[str]:
         draw = self.charge
         if draw.stored_entry():
@@ -110,9 +114,7 @@ class PateSteps(Steps[PateRun]):
             None, None, None, self.source.kind, run.features_name(), run.predicts_number()
         )
         if student.learner != usual.learner:
-            answers = (
-                getattr(self.charge.mechanism, "max_answers", None) if student.rows == "answered" else None
-            )
+            answers = getattr(self.mechanism, "max_answers", None) if student.rows == "answered" else None
             rehearse_learner(student.learner, self.public, featurizer, answers, is_released=True)
         if fully:
             rehearse_learner(run.teacher_settings().learner, self.public, featurizer, None, is_released=False)
@@ -134,18 +136,22 @@ class PateSteps(Steps[PateRun]):
         if not draw.stored_entry():
             self.rehearse(fully=False)
 
-        def asker() -> Asker:
-            self.progress("Choosing the queries")
-            assert isinstance(draw.mechanism, Mechanism)
-            next_rows = SELECTIONS[self.run.selection()].selector(self.pool, draw.mechanism.most_labels)
-            return Asker(next_rows, functools.partial(interim_probabilities, self.pool))
-
         rounds = Rounds(self.pool, self.private, self.shards, self._split(), self.votes.soft_votes)
-        return draw.draw_once(self.votes.counts, asker, self.announce, rounds)
+        return draw.draw_once(self.votes.counts, self.asker, self.announce, rounds)
+
+    def asker(self) -> Asker:
+        mechanism = self.mechanism
+        self.progress("Choosing the queries")
+        assert isinstance(mechanism, Mechanism)
+        next_rows = SELECTIONS[self.run.selection()].selector(self.pool, mechanism.most_labels)
+        return Asker(next_rows, functools.partial(interim_probabilities, self.pool))
+
+    def paid_entries(self) -> list[Record]:
+        return self.charge.entries()
 
     @step("labels", ReleasedLabels.load)
     def labels(self) -> ReleasedLabels:
-        labels = ReleasedLabels.from_entries(self.charge.entries(), self.run.delta)
+        labels = ReleasedLabels.from_entries(self.paid_entries(), self.run.delta)
         if labels.answers.nb_answered == 0:
             raise UserError(
                 f"None of the {labels.answers.nb_asked:,} queries was answered, so there is no student; "

@@ -128,6 +128,11 @@ class DataSteps(Generic[D]):
         return PoolGraph.of(self.features.pool, len(self.public.classes), strongest_first=is_ordered)
 
 
+def backbone_hint(steps: DataSteps[Any]) -> list[str]:
+    are_photographs = len(steps.public.encoding.shape) == 3 and not is_pretrained(steps.run.features_name())
+    return [BACKBONE_HINT] * are_photographs
+
+
 class Steps(DataSteps[R], ABC):
     """A whole run is `approve`, `pay` and `publish`."""
 
@@ -145,8 +150,7 @@ class Steps(DataSteps[R], ABC):
 
     def hints(self) -> list[str]:
         """What might do better."""
-        are_photographs = len(self.public.encoding.shape) == 3 and not is_pretrained(self.run.features_name())
-        return [BACKBONE_HINT] if are_photographs and not self.charge.stored_entry() else []
+        return [] if not (found := backbone_hint(self)) or self.charge.stored_entry() else found
 
     @abstractmethod
     def rehearse(self, *, fully: bool) -> None:

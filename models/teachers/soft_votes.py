@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import softmax
 
 from models.features.directions import Directions
-from pipeline.noise.sums import Noisy, NoisySums
+from pipeline.noise.sums import NoisySums
+from pipeline.noise.vectors import Noisy
 from pipeline.pate.aggregators.soft import SoftVotes
 
 SCORE_SPREAD, TWO_CLASS_SPREAD = 3.0, 0.75  # the scores' deviation over the pool, as votes have no scale

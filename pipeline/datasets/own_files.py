@@ -42,18 +42,21 @@ SPLITS = {"--private": "train", "--public": "val", "--test": "test"}  # of a fil
 
 
 class Files(Source):
-    def __init__(self, settings: DataSettings, files: OwnFiles) -> None:
+    def __init__(self, settings: DataSettings, files: OwnFiles, kind: Kind | None = None) -> None:
+        """`kind` is that of a study, which the files must then have."""
         super().__init__(settings)
         self.files = files
-        self._unprotected = {
-            flag: path for flag, path in (("--public", files.public), ("--test", files.test)) if path
-        }
-        self._kind = kind_of(files.private)
-        for flag, path in self._unprotected.items():
-            if (kind := kind_of(path)) != self._kind:
+        given = (("--private", files.private), ("--public", files.public), ("--test", files.test))
+        self._given = {flag: path for flag, path in given if path}
+        self._unprotected = {flag: path for flag, path in self._given.items() if flag != "--private"}
+        kinds = {flag: kind_of(path) for flag, path in self._given.items()}
+        first, self._kind = ("the study", kind) if kind else next(iter(kinds.items()), ("--schema", "table"))
+        for flag, path in self._given.items():
+            if kinds[flag] != self._kind:
                 raise UserError(
-                    f"{flag} {path} holds {kind} data, but --private holds {self._kind}. Use one kind."
+                    f"{flag} {path} holds {kinds[flag]} data, but {first} holds {self._kind}. Use one kind."
                 )
+        for flag, path in self._unprotected.items():
             is_same = (
                 isinstance(path, Path) and isinstance(files.private, Path) and path.samefile(files.private)
             )
@@ -62,15 +65,19 @@ class Files(Source):
                     f"{flag} is the private data itself, and its rows get no protection. Give other rows."
                 )
         if self._kind == "table" and files.roles.label is None:
-            raise UserError(f"Say which column of {files.private} holds the class, with --label.")
+            raise UserError(
+                f"Say which column of {self._given.get(first, 'the table')} holds the class, with --label."
+            )
         if (files.schema or files.roles.text) and self._kind != "table":
             flag = "--schema" if files.schema else "--text"
-            raise UserError(f"{flag} describes a table, but --private holds {self._kind}. Leave it out.")
+            raise UserError(f"{flag} describes a table, but {first} holds {self._kind}. Leave it out.")
 
     @property
     def name(self) -> str:
         private = self.files.private
-        return private.absolute().stem if isinstance(private, Path) else private.name
+        return (
+            private.absolute().stem if isinstance(private, Path) else private.name if private else "the study"
+        )
 
     @property
     def kind(self) -> Kind:
@@ -94,11 +101,11 @@ class Files(Source):
         # With nothing else to go by, the encoding follows the private file's format.
         return [
             how,
-            {flag: fingerprint(path) for flag, path in (described or {"": self.files.private}).items()},
+            {flag: fingerprint(path) for flag, path in (described or {"": self._given["--private"]}).items()},
         ]
 
     def private_fingerprint(self) -> Any:
-        return [self.public_fingerprint(), fingerprint(self.files.private)]
+        return [self.public_fingerprint(), fingerprint(self._given["--private"])]
 
     def load_public(self, announce: Announce = print) -> PublicData:
         files = self.files
@@ -135,11 +142,22 @@ class Files(Source):
         nothing = np.empty((0, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
         pool_x = pool.x if pool else nothing
         labels = Labels.of(files, encoding, stated_classes, self.label_range, test or None)
-        test_x, test_y = nothing, np.empty(0, np.int64)
-        if test:
-            y, kept = labels.read(test, str(files.test), announce, is_private=False)
-            test_x, test_y = test.x[kept], y[kept]
-        return PublicData(pool_x, test_x, test_y, labels.classes, encoding, label_range=labels.span)
+        unscored = PublicData(
+            pool_x, nothing, np.empty(0, np.int64), labels.classes, encoding, label_range=labels.span
+        )
+        if not files.private:
+            self._check_named(encoding)
+        return self._with_test(unscored, test, announce) if test else unscored
+
+    def with_test(self, public: PublicData, announce: Announce) -> PublicData:
+        """The same, with these files' test rows."""
+        return self._with_test(
+            public, self._read("--test", public.encoding, announce, labelled=True), announce
+        )
+
+    def _with_test(self, public: PublicData, test: Loaded, announce: Announce) -> PublicData:
+        y, kept = self._labels(public).read(test, str(self.files.test), announce, is_private=False)
+        return dataclasses.replace(public, test_x=test.x[kept], test_y=y[kept])
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         files = self.files
@@ -220,7 +238,7 @@ class Files(Source):
     def _open(self, flag: str) -> Input:
         headers = self._schema.headers if self._schema else ()
         options = dataclasses.replace(self.files.options, stated_headers=headers, part=SPLITS[flag])
-        return open_input(self._unprotected.get(flag, self.files.private), options)
+        return open_input(self._given[flag], options)
 
     def _read(self, flag: str, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:
         loaded = self._open(flag).read(encoding, self.files.roles, labelled=labelled)
@@ -244,7 +262,7 @@ class Files(Source):
         coded = (("--missing", files.options.missing_codes), ("--not-missing", files.roles.not_missing))
         named = {name: flag for flag, codes in coded for name, _ in codes if name}
         named |= dict.fromkeys(files.roles.ignore, "--ignore")
-        for flag in ("--private", *self._unprotected) if named else ():
+        for flag in self._given if named else ():
             header = set(self._open(flag).header(features))
             named = {name: named[name] for name in named if name not in header}
         for name, flag in named.items():
@@ -258,5 +276,5 @@ def _schema_in(path: Path, _content: str, roles: Roles, options: ReadOptions) ->
     return read_schema(path, roles, options)
 
 
-def _digest(origin: Origin) -> str | None:
+def _digest(origin: Origin | None) -> str | None:
     return digest_file(origin) if isinstance(origin, Path) and origin.is_file() else None

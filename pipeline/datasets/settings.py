@@ -18,7 +18,7 @@ NO_CLASSES = (
 
 @dataclass(frozen=True, kw_only=True)
 class OwnFiles:
-    private: Origin
+    private: Origin | None  # None for the coordinator of a study
     public: Origin | None = None
     test: Origin | None = None
     schema: Path | None = None

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.noise.sums import NoisySums, Vectors
+from pipeline.noise.sums import NoisySums
+from pipeline.noise.vectors import Vectors, in_cells
 from pipeline.units.partition import Partition
 
 CAPS = 2 ** np.arange(13)
@@ -41,22 +42,16 @@ class Census:
 
     @classmethod
     def taken(cls, cohort: Cohort, sums: NoisySums) -> Self:
-        from scipy.sparse import csr_array
-
         cap, units, share = 1, 0.0, 0.5 if cohort.has_groups else 1.0
         if cohort.has_groups:
             sizes = np.searchsorted(CAPS, cohort.units.sizes).clip(max=len(CAPS) - 1)
-            ones = Vectors(np.ones(len(sizes)), lambda weights: np.bincount(sizes, weights, len(CAPS)))
+            ones = Vectors.of_cells(sizes[:, None], len(CAPS))
             counts, deviation = sums.take(ones, bound=1, share=share)
             # Only sizes that are common enough to see: each doubling of the cap adds noise.
             seen = counts > SIGNIFICANT * deviation
             cap, units = int(CAPS[seen].max(initial=1)), counts[seen].sum()
-        rows, weights = np.arange(len(cohort.y)), row_weights(cohort, cap)
-        classes = csr_array(
-            (np.ones(len(rows)), (rows, cohort.classes)), shape=(len(rows), cohort.nb_classes)
-        )
-        summing = cohort.units.summing(weights)
-        by_class = Vectors(summing.sum(axis=1), lambda unit_weights: unit_weights @ summing @ classes)
+        classes = in_cells(cohort.classes[:, None], np.ones(len(cohort.y)), cohort.nb_classes)
+        by_class = Vectors.of_sparse(cohort.units.summing(row_weights(cohort, cap)) @ classes)
         counts, deviation = sums.take(by_class, bound=cap, share=share)
         # A count that is lost in the noise is more likely small than nothing.
         counts = np.maximum(counts, min(deviation, max(1, counts.sum()) / (10 * len(counts))))

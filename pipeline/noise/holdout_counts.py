@@ -10,7 +10,8 @@ import numpy as np
 
 from pipeline.noise.census import Census, Cohort, row_weights
 from pipeline.noise.numbers import held_out_means
-from pipeline.noise.sums import NoisySums, Vectors
+from pipeline.noise.sums import NoisySums
+from pipeline.noise.vectors import Vectors, in_cells
 from pipeline.reports.subgroups import Grouping
 
 _LOW = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4)
@@ -90,11 +91,7 @@ class _Counter:
         return {"table": total.reshape(size, 3).round(3).tolist(), "deviation": deviation}
 
     def _vectors(self, cells: np.ndarray, amounts: np.ndarray, width: int) -> Vectors:
-        from scipy.sparse import csr_array
-
-        starts = np.arange(len(cells) + 1) * cells.shape[1]
-        units = self._summing @ csr_array((amounts.ravel(), cells.ravel(), starts), (len(cells), width))
-        return Vectors(np.sqrt((units * units).sum(axis=1)), lambda weights: weights @ units)
+        return Vectors.of_sparse(self._summing @ in_cells(cells, amounts, width))
 
 
 def _edges(rungs: np.ndarray, deviation: float) -> np.ndarray:

@@ -10,7 +10,8 @@ import numpy as np
 
 from pipeline.noise.census import Census, Cohort, row_weights
 from pipeline.noise.numbers import recalibrate_number
-from pipeline.noise.sums import NoisySums, Vectors
+from pipeline.noise.sums import NoisySums
+from pipeline.noise.vectors import Vectors, in_cells
 from pipeline.recalibration import Recalibration, parameterised
 
 CENSUS_SHARE, HISTOGRAM_SHARE = 0.15, 0.15
@@ -135,17 +136,13 @@ def _moments(errors: np.ndarray, levers: np.ndarray, width: int) -> np.ndarray:
 def _bought_scores(scores: np.ndarray, cohort: Cohort, weights: np.ndarray, sums: NoisySums) -> np.ndarray:
     """With no public rows, made-up scores that follow a noisy histogram of each class's log-odds."""
     rivals, size = cohort.nb_classes - 1, len(SCORE_EDGES) + 1
-    cells = np.searchsorted(SCORE_EDGES, scores[:, 1:] - scores[:, :1])
-    summing = cohort.units.summing(weights)
-
-    def histograms(unit_weights: np.ndarray) -> np.ndarray:
-        return np.array([np.bincount(column, unit_weights @ summing, size) for column in cells.T])
-
-    vectors = Vectors(np.sqrt(rivals) * summing.sum(axis=1), histograms)
+    cells = np.searchsorted(SCORE_EDGES, scores[:, 1:] - scores[:, :1]) + size * np.arange(rivals)
+    marks = in_cells(cells, np.ones(cells.shape), rivals * size)
+    vectors = Vectors.of_sparse(cohort.units.summing(weights) @ marks)
     counts, deviation = sums.take(vectors, bound=np.sqrt(rivals), share=1)
     rng, edges = np.random.default_rng(0), np.pad(SCORE_EDGES, 1, mode="edge")
     columns = [np.zeros(2000)]
-    for histogram in counts:
+    for histogram in counts.reshape(rivals, size):
         kept = np.where(histogram > 2.5 * deviation, histogram, histogram == histogram.max())
         picked = rng.choice(size, 2000, p=kept / kept.sum())
         columns.append(rng.uniform(edges[picked], edges[picked + 1]))

@@ -4,19 +4,32 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from scipy.special import ndtri
+
+from pipeline.noise.vectors import Noisy, Vectors
+
+
+class Sites(Protocol):
+    """A party's link to a study. Every party runs the same method on its own rows, and meets the others here."""
+
+    def noisy_sum(self, vectors: Vectors, bound: float, mu: float, swing: float) -> Noisy:
+        """Over all the sites' contributors, at the cost GaussianCost(mu)."""
+
+    def agreed(self, count: int, choose: Callable[[], np.ndarray]) -> np.ndarray:
+        """So many whole numbers, which the coordinator alone chooses."""
 
 
 @dataclass(frozen=True)
 class NoiseSource:
     random_bytes: Callable[[int], bytes] = field(repr=False)
+    sites: Sites | None = field(default=None, repr=False)  # in a study, they add the noise of every sum
 
     @classmethod
-    def from_os(cls) -> Self:
-        return cls(os.urandom)
+    def from_os(cls, sites: Sites | None = None) -> Self:
+        return cls(os.urandom, sites)
 
     @classmethod
     def insecure(cls, *seed: int) -> Self:

@@ -94,7 +94,7 @@ def make_private_folder(path: Path) -> None:
         path.chmod(0o700)
 
 
-def write_durably(path: Path, content: bytes, *, replace: bool = False) -> None:
+def write_durably(path: Path, content: bytes, *, replace: bool = False, mode: int | None = None) -> None:
     """Make the whole file appear at once and survive a power cut.
 
     Without `replace` it is written once: FileExistsError if the name is taken.
@@ -104,6 +104,8 @@ def write_durably(path: Path, content: bytes, *, replace: bool = False) -> None:
         with naming(path), temporary.open("xb") as file:
             if replace and path.exists():
                 shutil.copymode(path, temporary)
+            if mode:
+                temporary.chmod(mode)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

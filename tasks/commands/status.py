@@ -8,10 +8,16 @@ from typing import Any
 
 from models.runs.flags import choice, switch
 from models.runs.methods import METHODS, method_named
+from pipeline.errors import UserError
+from pipeline.sites.exchange import Exchange
+from pipeline.sites.keys import party_name
+from pipeline.sites.memory import latest_exchange
 from pipeline.storage.disk_space import disposable_folders, folder_bytes, size_text
 from pipeline.storage.run_history import past_runs
-from tasks.past_runs import COMMANDS, RunChooser, flags_text, task_for
+from tasks.past_runs import COMMANDS, PLACES, RunChooser, flags_text, task_for
 from tasks.runtime.stage import Seen, Stage
+from tasks.sites.flags import ExchangeFlag, PartyFlags
+from tasks.sites.status import show_study
 from tasks.terminal import say, say_columns
 
 LISTED_RUNS = 20
@@ -27,10 +33,20 @@ class AnyRunChooser(RunChooser):
         return task_for(self.chosen(), self.artifacts_dir)
 
 
-class Status(AnyRunChooser):
-    """Show which stages of a run are done, missing or damaged, and list the earlier runs."""
+class Status(PartyFlags, ExchangeFlag, AnyRunChooser):
+    """Show the stages of a run and list the earlier runs, or show the rounds of a study."""
 
     def run(self) -> None:
+        is_of_study = (
+            self.exchange
+            or self.site
+            or not (past_runs(Path(self.artifacts_dir)) or self._stated.keys() - PLACES)
+        )
+        exchange = self.exchange or latest_exchange(Path(self.keys_dir), self.site and party_name(self.site))
+        if exchange and is_of_study:
+            return show_study(Exchange(exchange))
+        if self.site:
+            raise UserError(f"{self.site} has taken part in no study from this folder. Give --exchange.")
         try:
             self._show_stages(self.chosen_task())
         finally:  # they are worth seeing even if this run's files are gone

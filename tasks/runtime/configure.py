@@ -26,6 +26,7 @@ DEFAULTS = {
     ("core", "log_level"): "WARNING",
     ("core", "no_lock"): "true",  # stages lock their own outputs, so a second command can join in
     **{("retcode", name): "1" for name in ("task_failed", "scheduling_error", *UNFINISHED)},
+    ("retcode", "missing_data"): "3",  # which only the other parties of a study can be
 }
 LOCAL_SCHEDULER_DEFAULTS = {
     ("core", "local_scheduler"): "true",

@@ -104,6 +104,8 @@ def on_process_failure(task: luigi.Task, _message: str) -> None:
 
 def _shorten_failure(record: logging.LogRecord) -> bool:
     """Luigi logs a failed task with all its parameters and a traceback, whatever the cause."""
+    if "OtherParties()" in record.getMessage():  # the command has said who they are
+        return False
     task = record.args[-1] if isinstance(record.args, tuple) and record.args else None
     if not (record.exc_info and isinstance(task, luigi.Task) and task.task_module.startswith("tasks.")):
         return True

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 import luigi
+from luigi.parameter import ParameterVisibility
 
 from models.runs.flags import Flag
 from tasks.runtime.failures import usage_errors
@@ -52,6 +53,8 @@ def parameter_for(declared: Flag[Any]) -> luigi.Parameter[Any]:
             f" (default: {'off' if is_switch else 'none' if declared.default is None else declared.default})"
         )
     options: dict[str, Any] = {"description": text.replace("%", "%%"), "positional": False}
+    if declared.is_secret:
+        options |= {"significant": False, "visibility": ParameterVisibility.PRIVATE}
     parameter = luigi.BoolParameter(**options) if is_switch else _Parameter(declared, **options)
     parameter.__set_name__(None, declared.name)
     parameter._counter = declared.position

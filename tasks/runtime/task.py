@@ -1,6 +1,7 @@
 """The base of every task: it turns the library's flags into parameters, and those into settings."""
 
 import sys
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import luigi
@@ -8,9 +9,11 @@ from luigi.cmdline_parser import CmdlineParser
 
 from models.runs.data import Preparation
 from models.runs.flags import ArtifactFlags, Flags, declared
+from pipeline.sites.waiting import Awaiting
 from tasks.runtime import configure, failures
 from tasks.runtime.cluster import is_central, join
 from tasks.runtime.parameters import parameter_for
+from tasks.terminal import say
 
 
 class Task(Flags, luigi.Task):
@@ -98,6 +101,27 @@ class Command(Task):
 
     def leaves_output(self) -> bool:
         return False
+
+
+class OtherParties(luigi.ExternalTask):
+    """Luigi ends with the status for missing data when a task waits for this."""
+
+    def complete(self) -> bool:
+        return False
+
+
+class AwaitingCommand(Command):
+    """A command that may end unfinished, with status 3, because others have yet to act."""
+
+    def proceed(self) -> None:
+        raise NotImplementedError
+
+    def run(self) -> Iterator[luigi.Task]:
+        try:
+            self.proceed()
+        except Awaiting as awaited:
+            say(str(awaited))
+            yield OtherParties()
 
 
 class SettingsTask(ArtifactFlags, Task):

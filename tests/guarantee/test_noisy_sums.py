@@ -26,7 +26,8 @@ from pipeline.noise.census import Census
 from pipeline.noise.numbers import Means
 from pipeline.noise.recalibration_fit import recalibrate
 from pipeline.noise.source import NoiseSource
-from pipeline.noise.sums import NoisySums, Vectors
+from pipeline.noise.sums import NoisySums
+from pipeline.noise.vectors import Vectors
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.storage.files import read_json
 from pipeline.units.partition import Partition
@@ -50,7 +51,9 @@ def sums_of(clinic, flags, replayed=None):
 
     def take(original, self, vectors, *, bound, **options):
         totals, scales = [], []
-        watched = Vectors(vectors.lengths, lambda w: totals.append(vectors.weighted_sum(w)) or totals[-1])
+        watched = dataclasses.replace(
+            vectors, weighted_sum=lambda w: totals.append(vectors.weighted_sum(w)) or totals[-1]
+        )
         with pytest.MonkeyPatch.context() as patch:
             wrap(patch, NoiseSource, "gaussian", lambda real, *args: scales.append(args[1]) or real(*args))
             noisy = original(self, watched, bound=bound, **options)

@@ -14,3 +14,9 @@ def typical_answers(pool: Pool, nb_answers: int) -> int:
 
 def later_round(nb_answers: int) -> int:
     return max(2, nb_answers // ROUNDS)
+
+
+def round_sizes(pool: Pool, nb_answers: int) -> list[int]:
+    """Where every query is answered."""
+    first, size = typical_answers(pool, nb_answers), later_round(nb_answers)
+    return [first, *(min(size, nb_answers - asked) for asked in range(first, nb_answers, size))]

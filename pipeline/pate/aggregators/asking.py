@@ -1,11 +1,15 @@
 """Putting queries to a mechanism, round by round, until one of its caps is reached."""
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline.noise.source import NoiseSource
+from pipeline.noise.sums import NoisySums
+from pipeline.noise.vectors import Vectors
 from pipeline.pate.aggregators.base import Mechanism
 from pipeline.pate.answers import ABSTAIN, Answers
 from pipeline.pate.votes import VoteCounts, student_votes
@@ -40,3 +44,37 @@ def _round_with_student(
     labels = mechanism.answer(VoteCounts(votes.counts[rows], expected), noise)
     kept = (labels == ABSTAIN) & mechanism.keeps_student_label(probabilities)
     return Answers(rows, labels, expected, np.where(kept, probabilities.argmax(axis=1), ABSTAIN))
+
+
+def ask_sites(
+    ballots: np.ndarray,
+    nb_classes: int,
+    sizes: Sequence[int],
+    asker: Callable[[], Asker],
+    threshold: float | None,
+    sums: NoisySums,
+) -> Answers:
+    """GNMax by noisy sums of the teachers' ballots, in rounds of these sizes. The counts are then public."""
+    assert sums.noise.sites
+    answers = Answers()
+    for size in sizes:
+        rows = (
+            sums.noise.sites.agreed(size, functools.partial(_exactly, size, asker, answers))
+            % ballots.shape[1]
+        )
+        votes = Vectors.of_cells(ballots[:, rows] + nb_classes * np.arange(size), size * nb_classes)
+        # No vote is negative, so two teachers' vectors are at most a right angle apart.
+        total, _ = sums.take(votes, bound=math.sqrt(size), share=size / sum(sizes), swing=math.sqrt(2))
+        counts = total.reshape(size, nb_classes)
+        is_answered = counts.max(axis=1) >= (-np.inf if threshold is None else threshold)
+        answers = answers.followed_by(Answers(rows, np.where(is_answered, counts.argmax(axis=1), ABSTAIN)))
+    return answers
+
+
+def _exactly(count: int, asker: Callable[[], Asker], answers: Answers) -> np.ndarray:
+    """A round's size is in the terms, so where the asker wants fewer it is told that those got no answer."""
+    rows = np.arange(0)
+    while len(rows) < count:
+        more = asker().next_rows(answers.followed_by(Answers(rows, np.full(len(rows), ABSTAIN))))
+        rows = np.append(rows, more if len(more) else np.arange(count))
+    return rows[:count]

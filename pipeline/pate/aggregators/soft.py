@@ -9,7 +9,8 @@ import numpy as np
 from pipeline.accounting.costs import GaussianCost
 from pipeline.accounting.target import Target
 from pipeline.errors import UserError
-from pipeline.noise.sums import Noisy, NoisySums, Vectors
+from pipeline.noise.sums import NoisySums
+from pipeline.noise.vectors import Noisy, Vectors
 from pipeline.pate.aggregators.base import Aggregator, derived_noise
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 
@@ -45,7 +46,7 @@ class SoftVotes(Aggregator):
 
     def total(self, votes: np.ndarray, sums: NoisySums) -> Noisy:
         """One round. `votes` is teachers x directions x classes."""
-        return sums.take(Vectors.of(votes), bound=1, share=1 / self.rounds, replaced=True)
+        return sums.take(Vectors.of(votes), bound=1, share=1 / self.rounds, swing=2)
 
     def noise_to_signal(self, sizes: Sizes) -> float:
         """The noise's length, over that of the sum if every teacher voted alike."""

@@ -1,0 +1,52 @@
+"""Contributors' vectors: what a noisy sum adds up, on one machine or across sites."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vectors:
+    """One vector for each contributor (a unit or a teacher), which need not all be in memory."""
+
+    lengths: np.ndarray  # at least each one's true length
+    weighted_sum: Callable[[np.ndarray], np.ndarray]
+    written_out: Callable[[slice], np.ndarray]  # some of them, along the first axis
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of each one."""
+        return self.written_out(slice(0, 0)).shape[1:]
+
+    @classmethod
+    def of(cls, vectors: np.ndarray) -> Self:
+        """The first axis runs over the contributors."""
+        lengths = np.sqrt(np.square(vectors, dtype=np.float64).sum(axis=tuple(range(1, vectors.ndim))))
+        return cls(
+            lengths, lambda weights: np.tensordot(weights, np.nan_to_num(vectors), 1), vectors.__getitem__
+        )
+
+    @classmethod
+    def of_sparse(cls, vectors: Any) -> Self:
+        lengths = np.sqrt((vectors * vectors).sum(axis=1))
+        return cls(lengths, lambda weights: weights @ vectors, lambda some: vectors[some].toarray())
+
+    @classmethod
+    def of_cells(cls, cells: np.ndarray, width: int) -> Self:
+        """Each contributor adds 1 to each cell in its row of `cells`."""
+        return cls.of_sparse(in_cells(cells, np.ones(cells.shape), width))
+
+
+def in_cells(cells: np.ndarray, amounts: np.ndarray, width: int) -> Any:
+    """The sparse matrix whose rows have these amounts in these cells."""
+    from scipy.sparse import csr_array
+
+    starts = np.arange(len(cells) + 1) * cells.shape[1]
+    return csr_array((amounts.ravel(), cells.ravel(), starts), (len(cells), width))
+
+
+class Noisy(NamedTuple):
+    total: np.ndarray
+    deviation: float

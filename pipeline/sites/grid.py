@@ -1,0 +1,69 @@
+"""A site's part of a secure sum, in whole steps of a grid: its contributors' vectors, and its share of noise.
+
+In steps, the sensitivity and the noise follow from the terms alone. So a coordinator who gives sites
+different messages, and with them different bounds, cannot thin the noise.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pipeline.errors import UserError, require_extra
+from pipeline.noise.vectors import Noisy, Vectors
+from pipeline.reading.base import MAX_ROWS
+from pipeline.sites.quorum import Quorum
+from pipeline.sites.shamir import PRIME
+
+NOISE_STEPS = 2**10  # from here up, a sum of discrete Gaussians has the Renyi bound of one Gaussian
+BOUND_STEPS = 2**22  # from here up, rounding loses next to nothing
+FURTHEST_NOISE = 40  # deviations
+CHUNK_VALUES = 250_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    bound_steps: float  # the longest that a contributor's vector may be
+    noise_steps: float  # the deviation that each site adds
+
+    @classmethod
+    def of(cls, quorum: Quorum, mu: float, swing: float) -> Self:
+        noise_per_bound = swing * quorum.sites_per_person / mu / math.sqrt(quorum.fewest_honest)
+        bound = max(BOUND_STEPS, NOISE_STEPS / noise_per_bound)
+        grid = cls(bound, bound * noise_per_bound)
+        if not quorum.count * (MAX_ROWS * bound + FURTHEST_NOISE * grid.noise_steps) < PRIME // 2:
+            raise UserError(
+                "With this much or this little noise, the secure sum could wrap around. Choose a more usual --epsilon."
+            )
+        return grid
+
+    def total(self, vectors: Vectors, bound: float, size: int) -> np.ndarray:
+        """Each vector is clipped, then rounded toward zero, so that it cannot grow. Zeros fill it to `size`."""
+        total, width = np.zeros(size, np.int64), math.prod(vectors.shape)
+        rows = max(1, CHUNK_VALUES // width)
+        for start in range(0, len(vectors.lengths), rows):
+            chunk = np.array(vectors.written_out(slice(start, start + rows)), np.float64).reshape(-1, width)
+            with np.errstate(over="ignore", invalid="ignore"):
+                lengths = np.sqrt(np.einsum("ij,ij->i", chunk, chunk))
+            chunk[~np.isfinite(lengths)] = 0
+            chunk *= (self.bound_steps * (1 - 1e-9) / np.fmax(lengths, bound))[:, None]
+            total[:width] += chunk.astype(np.int64).sum(axis=0)
+        return total
+
+    def real(self, steps: np.ndarray, bound: float, nb_sites: int) -> Noisy:
+        """An opened sum, to which so many sites added their noise."""
+        step = bound / self.bound_steps
+        return Noisy(steps * step, self.noise_steps * math.sqrt(nb_sites) * step)
+
+
+def discrete_gaussian(deviation: float, count: int) -> np.ndarray:
+    """Exact samples, from a generator that the operating system seeds."""
+    mod, domains, metrics, measurements = (
+        require_extra("A study", f"opendp.{name}", "sites")
+        for name in ("mod", "domains", "metrics", "measurements")
+    )
+    mod.enable_features("contrib")
+    integers = domains.vector_domain(domains.atom_domain(T="i64"))
+    noisy = measurements.make_gaussian(integers, metrics.l2_distance(T="f64"), scale=deviation)
+    return np.array(noisy(np.zeros(count, np.int64)), np.int64)

@@ -1,0 +1,27 @@
+"""A study's rounds, found by running its method on no rows. So a plan that cannot work is never proposed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pipeline.noise.source import NoiseSource
+from pipeline.noise.vectors import Noisy, Vectors
+from pipeline.sites.grid import Grid
+from pipeline.sites.quorum import Quorum
+
+
+@dataclass(eq=False)
+class Rehearsal:
+    quorum: Quorum
+    sizes: list[int] = field(default_factory=list)
+
+    def noisy_sum(self, vectors: Vectors, bound: float, mu: float, swing: float) -> Noisy:
+        Grid.of(self.quorum, mu, swing)
+        self.sizes.append(math.prod(vectors.shape))
+        deviation = swing * bound / mu
+        return Noisy(NoiseSource.insecure(len(self.sizes)).gaussian(deviation, vectors.shape), deviation)
+
+    def agreed(self, count: int, choose: Callable[[], np.ndarray]) -> np.ndarray:
+        return np.arange(count) + sum(self.sizes)

@@ -1,0 +1,90 @@
+"""A site's two steps of the secure sum: it shares its noisy total, then adds up the shares that it was sent."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.noise.source import NoiseSource
+from pipeline.sites import shamir
+from pipeline.sites.charge import StudyCharge
+from pipeline.sites.grid import Grid, discrete_gaussian
+from pipeline.sites.messages import Message, Slot
+from pipeline.sites.party import Party
+from pipeline.sites.progress import listed_bundles
+
+
+@dataclass(eq=False, kw_only=True)
+class Site(Party):
+    charge: StudyCharge
+
+    def _opened(self, grid: Grid, own_total: Callable[[], np.ndarray]) -> bytes:
+        slot = self._slot("bundle", self.keys.site)
+        draw = functools.partial(self._bundle, slot, grid, own_total)
+        bundle = functools.cache(lambda: self.charge.bundle(self.round, draw, self.waiting.announce))
+
+        def attempt() -> bytes | None:
+            if opened := self.mailbox.read(self._slot("sum")):
+                return opened.parts[0]
+            listed = self.mailbox.read(self._slot("list"))
+            if not listed or self.keys.site in listed_bundles(self.study, listed):
+                self._post(slot, bundle)
+            if listed:
+                self._add(listed)
+            return None
+
+        return self._until(attempt)
+
+    def _queries(self, slot: Slot, choose: Callable[[], np.ndarray]) -> bytes:
+        awaited = f"queries from the coordinator, {self.study.coordinator.site}"
+        return self._until(lambda: self.mailbox.read(slot), lambda: awaited).parts[0]
+
+    def _bundle(self, slot: Slot, grid: Grid, own_total: Callable[[], np.ndarray]) -> bytes:
+        if self.mailbox.read(slot, ()):
+            raise UserError(
+                f"{self.mailbox.exchange}/{slot.name} is this site's, but its ledger has no record of it. "
+                "Restore the ledger: a round is never drawn twice."
+            )
+        total, study = own_total(), self.study
+        noisy = total + discrete_gaussian(grid.noise_steps, len(total))
+        shares = shamir.split(
+            noisy, len(study.sites), study.quorum.needed, NoiseSource.from_os().random_bytes
+        )
+        pairs = zip(study.sites, shares.astype("<u8"), strict=True)
+        return slot.written([card.sealed(share.tobytes(), slot.header) for card, share in pairs], self.keys)
+
+    def _add(self, listed: Message) -> None:
+        bundles, slot = listed_bundles(self.study, listed), self._slot("total", self.keys.site)
+        name = self._slot("list").name
+        if len(bundles) < self.study.quorum.needed:
+            raise UserError(
+                f"Refused {self.mailbox.exchange}/{name}: it lists too few sites to hide any one's sum."
+            )
+        if self._memory.kept(name, lambda: listed.identity) != listed.identity:
+            raise UserError(
+                f"Refused {self.mailbox.exchange}/{name}: the coordinator has offered two lists for one round, which "
+                "could expose a site's sum.\nThis site adds up only the first. Tell the other sites."
+            )
+        path = self._memory / slot.name
+        if not path.exists():
+            shares = [self._share_from(site, identity) for site, identity in bundles.items()]
+            if any(share is None for share in shares):
+                return
+            total = shamir.added([share for share in shares if share is not None]).astype("<u8").tobytes()
+            self._memory.kept(
+                slot.name,
+                lambda: slot.written([self.study.coordinator.sealed(total, slot.header)], self.keys),
+            )
+        self._post(slot, path.read_bytes)
+
+    def _share_from(self, site: str, identity: bytes) -> np.ndarray | None:
+        slot = self._slot("bundle", site)
+        if not (bundle := self.mailbox.read(slot, [self.study.names.index(self.keys.site)])):
+            return None
+        share = self.keys.unsealed(bundle.parts[0], slot.header) if bundle.identity == identity else None
+        if share is None:
+            fault = "it is not the one that was listed, or its share is not for this site and round"
+            self.mailbox.refusals[slot.name] = f"Refused {self.mailbox.exchange}/{slot.name}: {fault}."
+        return None if share is None else np.frombuffer(share, "<u8")
