@@ -80,7 +80,8 @@ class StudyRun(Run):
         for name in ("teacher", "student", "model"):
             if ":" in (getattr(self, name, None) or ""):
                 raise UserError(
-                    f"A study takes only built-in models, since its sites run them. Choose another {flag(name)}."
+                    "A study takes only built-in models, since its sites run them. Choose another "
+                    f"{flag(name)}."
                 )
         super().check_flags()
         self.cost()
@@ -144,7 +145,8 @@ class StudyDpsgd(StudyRun, DpsgdRun):
     def descent(self) -> Dpsgd | Newton:
         if self.optimizer not in (None, "newton") or self.learner().name != "linear":
             raise UserError(
-                "Across sites, --method dpsgd takes Newton steps on a linear model. For others, use --method federated."
+                "Across sites, --method dpsgd takes Newton steps on a linear model. For others, use "
+                "--method federated."
             )
         return super().descent()
 

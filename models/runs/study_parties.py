@@ -61,7 +61,10 @@ class Participant:
         return self.waiting.announce
 
     def posted_study(self) -> Study:
-        line = f"The exchange {self.exchange} has no whole {STUDY_FILE} yet, so the coordinator's ProposeStudy is awaited."
+        line = (
+            f"The exchange {self.exchange} has no whole {STUDY_FILE} yet, so the coordinator's "
+            "ProposeStudy is awaited."
+        )
         return self.waiting.until(lambda: Study.posted_in(self.exchange), lambda: line)
 
     def folder(self, study: Study) -> Path:
@@ -212,7 +215,8 @@ class Joining:
         ]
         if budget and budget.admits(after := [*ledger.costs(), *charge.owed()]):
             costs.append(
-                f"Its budget of {budget.epsilon:g} would then have room for a run at epsilon {allowance_text(budget.epsilon_left(after))}."
+                f"Its budget of {budget.epsilon:g} would then have room for a run at epsilon "
+                f"{allowance_text(budget.epsilon_left(after))}."
             )
         fit = f"\n{self.steps.run.private} fits the study, with {rows:,} rows of {units:,} units (private)."
         return "\n".join([_terms(self.study, self.steps, costs), fit, *self._doubts()])
@@ -236,7 +240,8 @@ def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[
     study = hub.posted_study()
     if not (hub.memory(study) / STUDY_FILE).exists():
         raise UserError(
-            f"Refused {hub.exchange}/{STUDY_FILE}: {hub.keys.site} did not propose it from this folder. Check --site and --keys-dir."
+            f"Refused {hub.exchange}/{STUDY_FILE}: {hub.keys.site} did not propose it from this folder. "
+            "Check --site and --keys-dir."
         )
     hub.memory(study).note(exchange=hub.exchange.anchored)
     own = own if own.get("test") else hub.memory(study).notes().get("scoring", {}) | own

@@ -13,7 +13,7 @@ from pipeline.noise.vectors import Noisy, Vectors
 
 
 class Sites(Protocol):
-    """A party's link to a study. Every party runs the same method on its own rows, and meets the others here."""
+    """A party's link to a study. Each runs the same method on its own rows, and meets the others here."""
 
     def noisy_sum(self, vectors: Vectors, bound: float, mu: float, swing: float) -> Noisy:
         """Over all the sites' contributors, at the cost GaussianCost(mu)."""

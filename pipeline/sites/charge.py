@@ -1,4 +1,4 @@
-"""What a site pays for a study: all of it, in one write with its first bundle. Each bundle stays in the ledger."""
+"""What a site pays for a study: all of it, in one write with its first bundle, which its ledger keeps."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

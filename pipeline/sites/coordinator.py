@@ -72,21 +72,21 @@ class Coordinator(Party):
                     if total := self.keys.unsealed(message.parts[0], slot.header):
                         totals[number] = np.frombuffer(total, "<u8")
                     else:
-                        self.mailbox.refusals[slot.name] = (
-                            f"Refused {self.mailbox.exchange}/{slot.name}: it is not sealed for this round."
-                        )
+                        self.mailbox.refuse(slot, "it is not sealed for this round")
             return totals if len(totals) >= study.quorum.needed else None
 
         if (found := shamir.opened(self._until(attempt), study.quorum.needed)) is None:
             senders = ", ".join(study.names[number] for number in sorted(totals))
             raise UserError(
-                f"The totals of round {self.round + 1} disagree, so one of {senders} sent a wrong one. The study cannot go on."
+                f"The totals of round {self.round + 1} disagree, so one of {senders} sent a wrong one. "
+                "The study cannot go on."
             )
         return found
 
     def _shortfall(self, came: int) -> str:
         quorum = self.study.quorum
         return (
-            f". Too many sites are late: it needs {quorum.needed} of {quorum.count} and has {came}, so the study "
+            f". Too many sites are late: it needs {quorum.needed} of {quorum.count} and has {came}, so "
+            "the study "
             "has stopped until more return"
         )

@@ -34,12 +34,13 @@ class Grid:
         grid = cls(bound, bound * noise_per_bound)
         if not quorum.count * (MAX_ROWS * bound + FURTHEST_NOISE * grid.noise_steps) < PRIME // 2:
             raise UserError(
-                "With this much or this little noise, the secure sum could wrap around. Choose a more usual --epsilon."
+                "With this much or this little noise, the secure sum could wrap around. Choose a more "
+                "usual --epsilon."
             )
         return grid
 
     def total(self, vectors: Vectors, bound: float, size: int) -> np.ndarray:
-        """Each vector is clipped, then rounded toward zero, so that it cannot grow. Zeros fill it to `size`."""
+        """Each vector is clipped, then rounded toward zero so that it cannot grow. Zeros pad the sum."""
         total, width = np.zeros(size, np.int64), math.prod(vectors.shape)
         rows = max(1, CHUNK_VALUES // width)
         for start in range(0, len(vectors.lengths), rows):

@@ -33,7 +33,10 @@ def missing_input(study: Study, folder: Path, exchange: Exchange) -> str | None:
         if not (path.is_file() and digest_file(path) == digest):
             content = exchange.read(name, 0, size) if exchange.size(name) == size else b""
             if hashlib.sha256(content).hexdigest() != digest:
-                return f"Refused {exchange}/{name}: it is absent, still being written, or not the file in the terms."
+                return (
+                    f"Refused {exchange}/{name}: it is absent, still being written, or not the file in "
+                    "the terms."
+                )
             save_whole(path, content)
     return None
 

@@ -104,7 +104,8 @@ class Keys:
         path = keys_dir / site / "keys.json"
         if not path.exists():
             raise UserError(
-                f"There are no keys for {site} in {keys_dir}. Run EnrolSite --site {site} in this folder, or check --keys-dir."
+                f"There are no keys for {site} in {keys_dir}. Run EnrolSite --site {site} in this folder, "
+                "or check --keys-dir."
             )
         try:
             stored = json.loads(path.read_bytes())

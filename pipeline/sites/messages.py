@@ -114,14 +114,17 @@ class Mailbox:
         if isinstance(found, Message):
             self.refusals.pop(slot.name, None)
             return found
-        self.refusals[slot.name] = f"Refused {self.exchange}/{slot.name}: {found}."
+        self.refuse(slot, found)
         return None
+
+    def refuse(self, slot: Slot, fault: str) -> None:
+        self.refusals[slot.name] = f"Refused {self.exchange}/{slot.name}: {fault}."
 
     def _checked(self, slot: Slot, size: int, parts: Iterable[int]) -> Message | str:
         head = self.exchange.read(slot.name, 0, min(size, slot.head_bytes))
         fault = slot.fault_in(head) if len(head) == slot.head_bytes else None
         if size > slot.size:
-            return f"it is larger than the {slot.size:,} bytes that the terms allow{f', and {fault}' if fault else ''}"
+            return " and ".join(filter(None, [f"it is larger than the terms' {slot.size:,} bytes", fault]))
         if fault or size < slot.size or len(head) < slot.head_bytes:
             return fault or "it is cut short, or is still being written"
         found = []

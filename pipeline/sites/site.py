@@ -1,4 +1,4 @@
-"""A site's two steps of the secure sum: it shares its noisy total, then adds up the shares that it was sent."""
+"""A site's two steps of the secure sum: sharing its noisy total, and adding up the shares that it gets."""
 
 import functools
 from collections.abc import Callable
@@ -64,7 +64,8 @@ class Site(Party):
             )
         if self._memory.kept(name, lambda: listed.identity) != listed.identity:
             raise UserError(
-                f"Refused {self.mailbox.exchange}/{name}: the coordinator has offered two lists for one round, which "
+                f"Refused {self.mailbox.exchange}/{name}: the coordinator has offered two lists for one "
+                "round, which "
                 "could expose a site's sum.\nThis site adds up only the first. Tell the other sites."
             )
         path = self._memory / slot.name
@@ -85,6 +86,5 @@ class Site(Party):
             return None
         share = self.keys.unsealed(bundle.parts[0], slot.header) if bundle.identity == identity else None
         if share is None:
-            fault = "it is not the one that was listed, or its share is not for this site and round"
-            self.mailbox.refusals[slot.name] = f"Refused {self.mailbox.exchange}/{slot.name}: {fault}."
+            self.mailbox.refuse(slot, "it is not the one listed, or its share is not for this site and round")
         return None if share is None else np.frombuffer(share, "<u8")

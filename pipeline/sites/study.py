@@ -92,7 +92,8 @@ class Study:
         except UserError as error:
             raise UserError(f"Refused {place}: {error}") from None
         raise UserError(
-            f"Refused {place}: it has changed since its coordinator signed it, so it is not the study with the fingerprint that was agreed."
+            f"Refused {place}: it has changed since its coordinator signed it, so it is not the study "
+            "with the fingerprint that was agreed."
         )
 
     @classmethod

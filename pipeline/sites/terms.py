@@ -11,68 +11,67 @@ from pipeline.sites.messages import Slot
 from pipeline.sites.study import Study
 from pipeline.storage.disk_space import size_text
 
-CONTRIBUTIONS = {
-    "pate": "teachers' votes",
-    "dpsgd": "clipped gradients",
-    "federated": "clipped model updates",
-}
-WIDTH = 100
+CONTRIBUTIONS = {"pate": "teachers' votes", "dpsgd": "clipped gradients", "federated": "clipped updates"}
+_wrapped = textwrap.TextWrapper(100, "  ", "  ", break_long_words=False, break_on_hyphens=False).fill
 
 
 def terms_text(study: Study, public: PublicData, epsilon: float, delta: float, costs: Sequence[str]) -> str:
     """`epsilon` is what the reader's own side works out, and `costs` what it means for their ledger."""
-    flags, quorum, hub, encoding = study.flags, study.quorum, study.coordinator, public.encoding
-    unit = (
-        f"all rows that share a value of {flags['unit']!r}"
-        if "unit" in flags
-        else "one row, so a person with several rows is less protected"
+    unit = "one row. A person with several rows is less protected"
+    if "unit" in study.flags:
+        unit = f"all the rows that share a value of {study.flags['unit']!r}"
+    price = (
+        f"Epsilon {epsilon_text(epsilon)} at delta {delta:g}, for {unit}. All of it is charged with the "
+        "site's first message, even if the study never finishes."
     )
-    span = public.label_range
-    outcome = (
-        f"a number from {span.low:g} to {span.high:g}" if span else f"one of {', '.join(public.classes)}"
-    )
-    inputs = f"the columns {', '.join(encoding.names)}" if encoding.kind == "table" else encoding.kind
-    stated = " ".join(f"{flag(name)} {value}" for name, value in study.flags.items())
-    slots = (
-        Slot(study, number, kind, study.names[0])
-        for number in range(len(study.rounds))
-        for kind in ("bundle", "total")
-    )
-    curious = (
-        ""
-        if quorum.colluders
-        else " Every site sees the noisy sums too, so with none allowed to collude, all must be trusted not to study them."
-    )
+    cards = [("coordinator", study.coordinator), *(("site", card) for card in study.sites)]
     sections = {
-        "What is made": [
-            f"One model, by {METHOD_NAMES[study.method]}, that predicts {flags.get('label', 'the label')!r} ({outcome}) from {inputs}. The coordinator gets it, and may publish it.",
-            f"Flags: {stated or 'the defaults'}.",
-        ],
-        "What leaves a site": [
-            f"No row, row count or file name. In each of {len(study.rounds)} rounds, a sum of counts or "
-            f"{CONTRIBUTIONS[study.method]} gets noise and is split into {quorum.count} encrypted shares. That is "
-            f"{size_text(sum(slot.size for slot in slots))} in all.",
-            f"The only thing that can be opened is a round's noisy sum over at least {quorum.needed} sites. Anyone who can read the exchange sees it.",
-        ],
-        "Who is trusted for what": [
-            f"Privacy holds even if the coordinator and the exchange work against it, with up to {quorum.colluders} of the sites. It can fail if more sites join them.{curious}",
-            f"Nobody is assumed to have rows at more than {quorum.sites_per_person} of the sites.",
-            f"Up to {quorum.dropouts} sites may miss a round. Any party can spoil the model with wrong numbers, and the coordinator or more sites can stall it. The protocol has had no outside audit.",
-        ],
-        "What it costs each site": [
-            f"Epsilon {epsilon_text(epsilon)} at delta {delta:g}, for {unit}. All of it is charged with the site's first message, even if the study never finishes.",
-            *costs,
+        "What is made": _model(study, public),
+        "What leaves a site": _messages(study),
+        "Who is trusted for what": _trust(study),
+        "What it costs a site's budget": [price, *costs],
+        "Cards: check each fingerprint with its owner, by another channel": [
+            f"{card.fingerprint} {card.site} ({role})" for role, card in cards
         ],
     }
-    lines = [f"Study {study.fingerprint}"]
-    for title, paragraphs in sections.items():
-        indents = {
-            "initial_indent": "  ",
-            "subsequent_indent": "  ",
-            "break_long_words": False,
-            "break_on_hyphens": False,
-        }
-        lines += ["", title, *(textwrap.fill(each, WIDTH, **indents) for each in paragraphs)]  # type: ignore[arg-type]
-    cards = [("coordinator", hub), *(("site", card) for card in study.sites)]
-    lines += ["", "Cards. Check each fingerprint with its owner, by another channel"]
-    return "\n".join([*lines, *(f"  {card.fingerprint}  {card.site} ({role})" for role, card in cards)])
+    texts = ("\n".join([title, *map(_wrapped, paragraphs)]) for title, paragraphs in sections.items())
+    return "\n\n".join([f"Study {study.fingerprint}", *texts])
+
+
+def _model(study: Study, public: PublicData) -> list[str]:
+    span, encoding = public.label_range, public.encoding
+    outcome = f"a number from {span.low:g} to {span.high:g}" if span else " or ".join(public.classes)
+    inputs = f"the columns {', '.join(encoding.names)}" if encoding.kind == "table" else encoding.kind
+    stated = (flag(name) if value is True else f"{flag(name)} {value}" for name, value in study.flags.items())
+    return [
+        f"One model, by {METHOD_NAMES[study.method]}, that predicts {study.flags.get('label', 'the label')} "
+        f"({outcome}) from {inputs}. The coordinator gets it, and may publish it.",
+        f"Flags: {' '.join(stated) or 'the defaults'}",
+    ]
+
+
+def _messages(study: Study) -> list[str]:
+    rounds, site = range(len(study.rounds)), study.names[0]
+    size = sum(
+        Slot(study, each, "bundle", site).size + Slot(study, each, "total", site).size for each in rounds
+    )
+    return [
+        f"No row, row count or file name. In each round, of {len(rounds)}, a sum of counts or "
+        f"{CONTRIBUTIONS[study.method]} gets noise and is split into {len(study.sites)} encrypted shares. "
+        f"That is {size_text(size)} in all.",
+        f"All that can be opened is a round's noisy sum over at least {study.quorum.needed} sites. Anyone "
+        "who can read the exchange sees that.",
+    ]
+
+
+def _trust(study: Study) -> list[str]:
+    colluding = "No site may collude with them, nor even study the noisy sums itself."
+    if study.colluders:
+        colluding = f"Up to {study.colluders} of the sites may collude with them. With more, it can fail."
+    missing = f"Up to {study.dropouts} of the sites" if study.dropouts else "No site"
+    return [
+        f"Privacy does not rest on the coordinator or the exchange. {colluding}",
+        f"It assumes that nobody has rows at more than {study.sites_per_person} of the sites.",
+        f"{missing} may drop out of a round, or the study stalls. Any party can spoil the model with wrong "
+        "numbers. The protocol has had no outside audit.",
+    ]

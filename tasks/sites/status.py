@@ -16,7 +16,8 @@ def show_study(exchange: Exchange) -> None:
         )
     mailbox = Mailbox(exchange)
     rounds = [[str(number), *state] for number, state in enumerate(Progress(study, mailbox).rounds(), 1)]
-    parties = f"{METHOD_NAMES.get(study.method, study.method)} across {', '.join(study.names)}, coordinated by {study.coordinator.site}"
+    method = METHOD_NAMES.get(study.method, study.method)
+    parties = f"{method} across {', '.join(study.names)}, coordinated by {study.coordinator.site}"
     say_columns(f"Study {study.fingerprint}\n{parties}", [["Round", "State", ""], *rounds])
     for line in [*mailbox.refusals.values(), *["The study is finished."] * (rounds[-1][1] == "done")]:
         say(line)

@@ -92,7 +92,8 @@ class ProposeStudy(StudyCommand):
         data = PublicInputs(**self.given(PublicFlags, DeviceFlags))
         study, terms = propose(hub, cards, assumed, method, data, self.given(MethodFlags))
         say(
-            f"\n{terms}\n\nWrote {hub.exchange}/study.json. The public rows are there too, and get no protection."
+            f"\n{terms}\n\nWrote {hub.exchange}/study.json. The public rows are there too, and get no "
+            "protection."
         )
         say(f"Tell each site its fingerprint by another channel: {study.fingerprint}")
 
@@ -113,7 +114,8 @@ class JoinStudy(RoundsCommand):
         super().check_flags()
         if self.accept and not re.fullmatch(r"[0-9a-f]{64}", self._accepted):
             raise UserError(
-                "--accept must be the study's whole fingerprint: 64 digits and letters. Leave it out to see the terms."
+                "--accept must be the study's whole fingerprint: 64 digits and letters. Leave it out to "
+                "see the terms."
             )
 
     @property
@@ -125,7 +127,8 @@ class JoinStudy(RoundsCommand):
         study = site.posted_study()
         if self.accept and study.fingerprint != self._accepted:
             raise UserError(
-                f"Refused {site.exchange}/study.json: its fingerprint is not the one in --accept, so these are not the terms that "
+                f"Refused {site.exchange}/study.json: its fingerprint is not the one in --accept, so "
+                "these are not the terms that "
                 "you accepted.\nNothing was sent. Leave out --accept to read them, and ask the coordinator."
             )
         joining = Joining(site, study, self.given(SiteFlags))
@@ -133,7 +136,8 @@ class JoinStudy(RoundsCommand):
             say(f"\n{joining.terms()}")
             joining.charge.check()
             say(
-                "\nNothing was sent or charged. If the coordinator gives you the same fingerprint by another channel,"
+                "\nNothing was sent or charged. If the coordinator gives you the same fingerprint by "
+                "another channel,"
             )
             say(f"take part by adding: --accept {study.fingerprint}")
             return

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny_models
+from tiny_models import notes
 from workspace import build, digits, files_in, read_csv, wrap
 
 import tasks
@@ -17,20 +18,6 @@ from pipeline.reading.encodings import Encoding
 from pipeline.storage.files import read_json
 
 SECRET = "zebrowski"
-
-
-def notes(first, count):
-    """The note tells an illness from an injury, and so does nothing else."""
-    rng = np.random.default_rng(first)
-    is_ill = rng.random(count) < 0.5
-    signs, filling = np.reshape(tiny_models.WORDS[:6], (2, 3)), tiny_models.WORDS[6:]
-    texts = [
-        " ".join([*rng.choice(filling, rng.integers(3, 8)), *rng.choice(signs[int(not ill)], 3)])
-        for ill in is_ill
-    ]
-    return pd.DataFrame(
-        {"note": texts, "age": rng.integers(20, 90, count), "diagnosis": np.where(is_ill, "ill", "hurt")}
-    )
 
 
 @pytest.fixture(scope="module")

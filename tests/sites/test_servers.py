@@ -1,0 +1,143 @@
+"""Studies through a real SFTP server and a real S3 server, each started here on loopback."""
+
+import contextlib
+import getpass
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from network import TWO_ROUNDS, Network
+from workspace import files_in, finish
+
+from pipeline.errors import UserError
+from pipeline.sites.exchange import Exchange, without_credentials
+
+SECRET = "made-up-secret"
+
+
+def program(name):
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(Path(sys.prefix, "servers/bin"))])
+    return shutil.which(name, path=path) or pytest.skip(f"needs the {name} program")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        return listening.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(words, port):
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as server:
+        try:
+            for _ in range(600):
+                assert server.poll() is None, f"{words[0]} did not start"
+                with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.05)
+            yield
+        finally:
+            server.kill()
+
+
+def configure(monkeypatch, protocol, **options):
+    """In fsspec's own settings, for this process and for those that it starts."""
+    import fsspec.config
+
+    monkeypatch.setitem(fsspec.config.conf, protocol, options)
+    monkeypatch.setenv(f"FSSPEC_{protocol.upper()}", json.dumps(options))
+
+
+@pytest.fixture
+def sftp(tmp_path, monkeypatch):
+    pytest.importorskip("paramiko")
+    sshd, port = program("sshd"), free_port()
+    for key, phrase in (("host", ""), ("user", SECRET)):
+        subprocess.run(
+            [program("ssh-keygen"), "-qt", "ed25519", "-N", phrase, "-f", tmp_path / key], check=True
+        )
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    settings = {
+        "ListenAddress": f"127.0.0.1:{port}",
+        "HostKey": tmp_path / "host",
+        "AuthorizedKeysFile": tmp_path / "user.pub",
+        "Subsystem": "sftp internal-sftp",
+        "StrictModes": "no",
+        "PidFile": "none",
+    }
+    (tmp_path / "sshd_config").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
+    configure(
+        monkeypatch, "sftp", key_filename=str(tmp_path / "user"), look_for_keys=False, allow_agent=False
+    )
+    with serving([sshd, "-D", "-e", "-f", tmp_path / "sshd_config"], port):
+        # The URL's password unlocks the key.
+        yield f"sftp://{getpass.getuser()}:{SECRET}@127.0.0.1:{port}{tmp_path}/served/study"
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    pytest.importorskip("s3fs")
+    rclone, port = program("rclone"), free_port()
+    if b"--auth-key" not in subprocess.run([rclone, "serve", "s3", "--help"], capture_output=True).stdout:
+        pytest.skip("needs rclone 1.65 or later")
+    (tmp_path / "served/bucket").mkdir(parents=True)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    configure(monkeypatch, "s3", key="made-up-id", secret=SECRET, endpoint_url=f"http://127.0.0.1:{port}")
+    options = ["--addr", f"127.0.0.1:{port}", "--auth-key", f"made-up-id,{SECRET}", "--config", ""]
+    with serving([rclone, "serve", "s3", *options, tmp_path / "served"], port):
+        yield "s3://bucket/study"
+
+
+@pytest.mark.parametrize("server", ["sftp", "s3"])
+def test_a_study_through_a_server_keeps_its_credentials_out(request, tmp_path, server):
+    network = Network(tmp_path / "parties", exchange=request.getfixturevalue(server))
+    network.propose(**TWO_ROUNDS).join("north")
+    said = [*network.said.values()]
+
+    exchange, name = Exchange(network.exchange), "round-001.bundle.north"
+    exchange.post(name, exchange.read(name, 0, 500))
+    assert not network.turn(["east", "south"], patience=0)
+    assert f"{name}: it is cut short" in network.said["hub"]
+    said.append(network.said["hub"])
+
+    status, output = finish(
+        network.start("north", "JoinStudy", private="absent.csv", log_level="DEBUG", fresh=True)
+    )
+    assert (status, "absent.csv" in output) == (1, True)
+    assert network.finish(test="test.csv")["auroc"] > 0.7
+    network.call("south", "Status", exchange=network.exchange)
+    assert "The study is finished" in network.said["south"]
+    stored = [*files_in(tmp_path / "parties").values(), *files_in(tmp_path / "served").values()]
+    assert not any(SECRET.encode() in content for content in stored)
+    assert SECRET not in "".join([*said, output, *network.said.values()])
+
+
+def test_a_server_that_is_down_is_named_without_its_password():
+    pytest.importorskip("paramiko")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{closed.getsockname()[1]}/study"
+        with pytest.raises(
+            UserError, match=f"Cannot reach study.json in the exchange sftp://ann@{place}"
+        ) as error:
+            Exchange(f"sftp://ann:{SECRET}@{place}").size("study.json")
+    assert SECRET not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("sftp://ann:p@ss:w/rd@host:22/a", "sftp://ann@host:22/a"),
+        ("https://host/a?token=abc", "https://host/a"),
+        ("shared/a:b@c?", "shared/a:b@c?"),
+    ],
+)
+def test_credentials_are_taken_out_of_a_url(url, shown):
+    assert without_credentials(url) == shown
