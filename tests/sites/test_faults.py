@@ -218,7 +218,7 @@ def test_a_site_refuses_an_edited_file_by_name(three, name, turns, reader):
 )
 def test_an_oversized_file_is_refused_without_being_read(three, monkeypatch, name, reader):
     three.propose(**ONE_ROUND).join("north")
-    os.truncate(three.exchange / name, 2**36)
+    os.truncate(three.exchange / name, 2**27)
     counts = []
     wrap(monkeypatch, Exchange, "read", lambda original, *given: counts.append(given[-1]) or original(*given))
     try:

@@ -71,7 +71,7 @@ def test_images(three):
     np.savez(three.folder / "hub/public.npz", x=x[:300])
     np.savez(three.folder / "hub/test.npz", x=x[300:], y=y[300:])
     roles = {"label": None, "unit": None, "classes": None, "public": "public.npz", "test": "test.npz"}
-    three.propose(method="pate", nb_teachers=21, epsilon=20, threshold=8, **roles)
+    three.propose(method="pate", nb_teachers=21, epsilon=20, threshold=17, **roles)
     report = three.finish()  # which remembers the test file
     assert report["accuracy"] > 0.8
     assert (report["aggregator"], report["test_rows"]) == ("gnmax", 200)
@@ -152,7 +152,7 @@ def test_a_sites_file_is_checked_and_may_be_saved_its_own_way(three):
         ({"method": "pate", "public": None, "test": "test.csv"}, "needs --public"),
         ({"public": None}, "Give --public, --test or --schema"),
         ({"ignore": "wart"}, "not a column"),
-        (ONE_ROUND | {"sigma2": 1e-6, "epsilon": None}, "could wrap around"),
+        (ONE_ROUND | {"sigma2": 1e-9, "epsilon": None}, "could wrap around"),
     ],
 )
 def test_terms_that_cannot_work_are_never_posted(three, flags, message):
