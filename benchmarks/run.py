@@ -20,6 +20,8 @@ NAMES = (
     "aggregators",
     "methods",
     "fedavg",
+    "sites",
+    "secure_sum",
     "speed",
     "scale",
     "tables",

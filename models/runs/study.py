@@ -49,7 +49,7 @@ class PublicInputs(DataFlags):
 
 
 class StudyRun(Run):
-    """One party's view of a study. Its public rows and features are the study's, and only its files are its own."""
+    """One party's view of a study: the study's public rows and features, and its own files."""
 
     is_without_private = True
     needs_pool = False
@@ -185,12 +185,12 @@ class StudyFederated(StudyRun, FederatedRun):
 STUDY_RUNS: dict[str, type[StudyRun]] = {"pate": StudyPate, "dpsgd": StudyDpsgd, "federated": StudyFederated}
 
 
-class MethodFlags(
-    flags_of(
-        *STUDY_RUNS.values(),
-        names=tuple({name: 0 for each in STUDY_RUNS.values() for name in each.term_flags}),
-    )  # type: ignore[misc]
-):
+TermFlags: Any = flags_of(
+    *STUDY_RUNS.values(), names=tuple(name for each in STUDY_RUNS.values() for name in each.term_flags)
+)
+
+
+class MethodFlags(TermFlags):
     rounds = integer(
         None, f"Rounds of soft votes or of federated averaging (default: 1, or {FEDERATED_ROUNDS})"
     )

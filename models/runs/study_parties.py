@@ -119,7 +119,7 @@ class Participant:
 def propose(
     hub: Participant,
     cards: list[Card],
-    assumed: dict[str, int],
+    assumed: dict[str, Any],
     method: str,
     data: PublicInputs,
     flags: dict[str, Any],
@@ -135,23 +135,23 @@ def propose(
     with tempfile.TemporaryDirectory() as temporary:
         inputs = Path(temporary)
         _save_inputs(DataSteps(data, announce=hub.announce, progress=hub.progress), inputs)
-        steps, rehearsal = (
-            _steps(method, flags | {"device": data.device}, inputs, place=(0, len(sites))),
-            Rehearsal(quorum),
-        )
+        steps = _steps(method, flags | {"device": data.device}, inputs, place=(0, len(sites)))
+        rehearsal = Rehearsal(quorum)
         if isinstance(steps, StudyPateSteps):
             steps.rehearse(fully=True)
             steps.run.threshold = None  # which nobody's votes would pass
         steps.train(NoiseSource.from_os(rehearsal), {})
         steps = _steps(method, flags, inputs)
-        terms = {
-            "method": method,
-            "flags": flags,
-            "settings": _settings(steps),
-            "rounds": tuple(rehearsal.sizes),
-        }
-        study = Study(coordinator=hub.keys.card, sites=sites, inputs=described(inputs), **assumed, **terms)
-        study = study.signed(hub.keys)
+        study = Study(
+            coordinator=hub.keys.card,
+            sites=sites,
+            method=method,
+            flags=flags,
+            settings=_settings(steps),
+            rounds=tuple(rehearsal.sizes),
+            inputs=described(inputs),
+            **assumed,
+        ).signed(hub.keys)
         if Study.posted_in(hub.exchange) not in (None, study):
             raise UserError(
                 f"The exchange {hub.exchange} already holds another study. Give each study an empty folder."
@@ -248,7 +248,7 @@ def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[
     steps, scored = hub.steps(study, own, hub.announce), hub.steps(study, own, hub.announce)
     scored.score_on_own_test()
     scored.run.scoring(scored.public)  # so that a mistake in these flags shows before the rounds
-    hub.waiting.until(lambda: post_inputs(study, hub.folder(study) / "inputs", hub.exchange) or True, str)  # type: ignore[func-returns-value]
+    hub.waiting.retried(lambda: post_inputs(study, hub.folder(study) / "inputs", hub.exchange))
     coordinator = Coordinator(**hub.party(study, steps), patience=patience)
     steps.train(NoiseSource.from_os(coordinator), study.stated())
     steps.public, steps.features = scored.public, scored.features

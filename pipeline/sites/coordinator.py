@@ -36,13 +36,12 @@ class Coordinator(Party):
         if len(content) != slot.size or slot.fault_in(content[: slot.head_bytes]):
             raise UserError(f"{self._memory / slot.name} is damaged, or is from another version. Restore it.")
         self._latest = slot, content
-        self._until(lambda: self._post_latest() or True)
+        self.waiting.retried(self._post_latest)
         return content[slot.head_bytes :]
 
-    def _post_latest(self) -> bool:
+    def _post_latest(self) -> None:
         if latest := self._latest:
             self._post(latest[0], lambda: latest[1])
-        return False
 
     def _close(self) -> bytes:
         study, came = self.study, dict[str, bytes]()
@@ -87,6 +86,5 @@ class Coordinator(Party):
         quorum = self.study.quorum
         return (
             f". Too many sites are late: it needs {quorum.needed} of {quorum.count} and has {came}, so "
-            "the study "
-            "has stopped until more return"
+            "the study has stopped until more return"
         )

@@ -6,6 +6,7 @@ Files are fetched by name, since listings may lag, and no rename is relied on.
 import contextlib
 import functools
 import logging
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -71,6 +72,9 @@ class Exchange:
     def _connection(self) -> tuple[Any, str]:
         fsspec = require_extra("A study", "fsspec", "sites")
         logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or a lost link prints a traceback
+        # Some S3 servers send a whole file's checksum with a part of it. Messages carry digests of their own.
+        for setting in ("AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION"):
+            os.environ.setdefault(setting, "when_required")
         return fsspec.core.url_to_fs(self.url, skip_instance_cache=True)
 
     @contextlib.contextmanager

@@ -38,4 +38,4 @@ class StudyMemory:
 def latest_exchange(keys_dir: Path, site: str | None) -> str | None:
     found = keys_dir.glob(f"{site or '*'}/studies/*/{NOTES_FILE}")
     latest = max(found, key=lambda path: path.stat().st_mtime_ns, default=None)
-    return latest and read_json(latest)["exchange"]
+    return read_json(latest)["exchange"] if latest else None

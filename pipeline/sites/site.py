@@ -65,8 +65,8 @@ class Site(Party):
         if self._memory.kept(name, lambda: listed.identity) != listed.identity:
             raise UserError(
                 f"Refused {self.mailbox.exchange}/{name}: the coordinator has offered two lists for one "
-                "round, which "
-                "could expose a site's sum.\nThis site adds up only the first. Tell the other sites."
+                "round, which could expose a site's sum.\n"
+                "This site adds up only the first. Tell the other sites."
             )
         path = self._memory / slot.name
         if not path.exists():

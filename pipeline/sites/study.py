@@ -100,7 +100,7 @@ class Study:
     def _from_json(cls, stored: dict[str, Any]) -> Self:
         if stored["format"] > STUDY_FORMAT:
             raise UserError("a newer pate-pipeline proposed it. Upgrade to take part.")
-        nested = {
+        nested: dict[str, Any] = {
             "coordinator": Card(**stored["coordinator"]),
             "sites": tuple(Card(**card) for card in stored["sites"]),
             "rounds": tuple(map(int, stored["rounds"])),

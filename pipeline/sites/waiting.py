@@ -43,3 +43,7 @@ class Waiting:
                 self.announce(said := line)
             report = 2 * waited if waited > report else report
             time.sleep(min(left, LONGEST_PAUSE, max(SHORTEST_PAUSE, waited / 10)))
+
+    def retried(self, action: Callable[[], object]) -> None:
+        """While the exchange cannot be reached."""
+        self.until(lambda: [action()], str)

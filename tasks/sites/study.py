@@ -63,10 +63,13 @@ class StudyCommand(ExchangeFlag, ArtifactFlags, PartyCommand):
     needed: tuple[str, ...] = ("site", "exchange")
 
     def participant(self, wait: float = 0) -> Participant:
-        places = {"exchange": Exchange(str(self.exchange)), "artifacts": Path(self.artifacts_dir)}
         return Participant(
-            keys=Keys.load(*self.party), waiting=Waiting(wait, say), progress=progress, **places
-        )  # type: ignore[arg-type]
+            keys=Keys.load(*self.party),
+            exchange=Exchange(str(self.exchange)),
+            artifacts=Path(self.artifacts_dir),
+            waiting=Waiting(wait, say),
+            progress=progress,
+        )
 
     def given(self, *groups: type[Flags]) -> dict[str, Any]:
         values = ((name, getattr(self, name), each.default) for name, each in declared(*groups).items())
@@ -128,8 +131,8 @@ class JoinStudy(RoundsCommand):
         if self.accept and study.fingerprint != self._accepted:
             raise UserError(
                 f"Refused {site.exchange}/study.json: its fingerprint is not the one in --accept, so "
-                "these are not the terms that "
-                "you accepted.\nNothing was sent. Leave out --accept to read them, and ask the coordinator."
+                "these are not the terms that you accepted.\nNothing was sent. "
+                "Leave out --accept to read them, and ask the coordinator."
             )
         joining = Joining(site, study, self.given(SiteFlags))
         if not self.accept:

@@ -7,7 +7,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -22,7 +21,7 @@ SECRET = "made-up-secret"
 
 
 def program(name):
-    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(Path(sys.prefix, "servers/bin"))])
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
     return shutil.which(name, path=path) or pytest.skip(f"needs the {name} program")
 
 

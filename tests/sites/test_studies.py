@@ -152,7 +152,7 @@ def test_a_sites_file_is_checked_and_may_be_saved_its_own_way(three):
         ({"method": "pate", "public": None, "test": "test.csv"}, "needs --public"),
         ({"public": None}, "Give --public, --test or --schema"),
         ({"ignore": "wart"}, "not a column"),
-        (ONE_ROUND | {"sigma2": 1e-9, "epsilon": None}, "could wrap around"),
+        (ONE_ROUND | {"sigma2": 1e9, "epsilon": None}, "could wrap around"),
     ],
 )
 def test_terms_that_cannot_work_are_never_posted(three, flags, message):
