@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from commands import LUIGI, fresh_folder, luigi, print_header, print_row, values
+
 from pipeline.datasets.built_in.mnist import read_idx
 
 READMISSION = "--label readmitted --unit patient_nbr"

@@ -14,7 +14,7 @@ import numpy as np
 from models.features.embeddings import Embeddings
 from models.features.made_up import how_many, nudged, random_shapes
 from models.features.names import BACKBONE, FEATURES, TEXT, features_identity, features_module, is_pretrained
-from models.features.whitening import EMBEDDING_DIRECTIONS, EMBEDDING_FLOOR, steadying, whitening
+from models.features.whitening import EMBEDDING_FLOOR, steadying, whitening
 from pipeline.datasets.image_geometry import Array, library
 from pipeline.reading.encodings import Column, Encoding
 from pipeline.storage.files import (
@@ -179,7 +179,7 @@ class PublicFeatures:
 
 def _fit_whitening(featurizer: Featurizer, images: np.ndarray, centred: np.ndarray) -> np.ndarray:
     if "config" in featurizer.settings:  # a transformers model, which has learned to look past a nudge
-        return whitening(centred, EMBEDDING_DIRECTIONS, EMBEDDING_FLOOR)
+        return whitening(centred, EMBEDDING_FLOOR)
     rng, first = np.random.default_rng(0), whitening(centred)
     some = rng.permutation(len(images))[: how_many(images.shape[1:])]
     moved = in_chunks(lambda chunk: featurizer._transform(nudged(chunk, rng)), images[some], 100)

@@ -8,16 +8,16 @@ import numpy as np
 
 MAX_DIRECTIONS = 256
 FLOOR = 0.01  # of the total variance, added to each direction's so that faint ones stay faint
-EMBEDDING_DIRECTIONS, EMBEDDING_FLOOR = 128, 0.03  # a good backbone's strong directions are its classes
+EMBEDDING_FLOOR = 0.03  # a good backbone's strong directions are its classes
 WOBBLE_FLOOR = 4  # times the mean variance
 
 
-def whitening(centred: np.ndarray, most: int = MAX_DIRECTIONS, share: float = FLOOR) -> np.ndarray:
+def whitening(centred: np.ndarray, share: float = FLOOR) -> np.ndarray:
     """Features x directions, from the strongest direction down."""
     variances, directions = np.linalg.eigh((centred.T @ centred).astype(np.float64))
     floor = share * variances.sum() or 1
     scaled = directions * np.sqrt(floor / (variances + floor))
-    return np.ascontiguousarray(scaled[:, ::-1][:, :most], dtype=np.float32)
+    return np.ascontiguousarray(scaled[:, ::-1][:, :MAX_DIRECTIONS], dtype=np.float32)
 
 
 def steadying(whitened: np.ndarray, wobble: np.ndarray) -> np.ndarray:

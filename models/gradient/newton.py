@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 from scipy.special import softmax
+from threadpoolctl import threadpool_limits
 
 from models.features import Featurizer
 from models.features.directions import Directions
@@ -21,7 +22,7 @@ from pipeline.noise.sums import NoisySums
 
 CENSUS_SHARE, SCALE_SHARE, STAND_IN_SHARE = 0.03, 0.06, 0.2
 NUMBER_CLIP = 1.0  # spreads of a number, beyond which its error is clipped
-EMBEDDED_CLIP = 0.3  # an embedding soon gets most of many classes right, and their gradients are then short
+EMBEDDED_CLIP = 0.2  # an embedding soon gets most of many classes right, and their gradients are then short
 MAX_DIRECTIONS, MAX_WEIGHTS, MIN_DIRECTIONS = 600, 3000, 30
 MAX_STAND_IN_ROWS = 10_000
 KIND_SCALES = {"line": 0.73, "bend": 0.4, "flag": 1.0}  # a bend must earn its place against the straight line
@@ -29,6 +30,7 @@ WHITENING = 0.4  # short of a half, so that weak directions take less of the cli
 INTERCEPT_LENGTH, INTERCEPT_VARIANCE = 0.3, 100.0
 FORGETTING = 0.7  # a round counts for less once the weights have moved on
 CAUTION = 1.3  # overstates the curvature, since a step too long costs more than one too short
+EMBEDDED_CAUTION = 1.7  # times that, as classes that are stepped apart can overshoot together
 PRIOR_ROUNDS, PRIOR_WEIGHT = 3, 3.0
 
 
@@ -48,8 +50,8 @@ def newton_weights(
         public = bought_rows(rows.features, cohort, counted, census, sums.part(STAND_IN_SHARE))
     space = _Space(featurizer, public[:: -(-len(public) // MAX_STAND_IN_ROWS)], cohort.nb_classes)
     placed = PlacedRows.of(rows, featurizer, space.unscaled(space.metric), cohort)
-    if cohort.nb_classes > 2 and not featurizer.encoding.is_plain_table:
-        clip *= EMBEDDED_CLIP
+    is_embedded = cohort.nb_classes > 2 and not featurizer.encoding.is_plain_table
+    clip, caution = (clip * EMBEDDED_CLIP, EMBEDDED_CAUTION) if is_embedded else (clip, 1)
     bound = clip * census.rows_per_unit**0.75  # between rows that err independently and rows that repeat
 
     weights = np.zeros((public.shape[1] + 1, cohort.nb_classes))
@@ -69,10 +71,12 @@ def newton_weights(
             errors[np.arange(len(errors)), cohort.y] += 1
         vectors = placed.gradients((counted[:, None] * np.nan_to_num(errors))[:, fitted])
         gradients, deviation = sums.take(vectors, bound=bound, share=share)
-        curvatures = space.curvatures(weights, fitted, clip) * census.rows
-        for index, each, gradient, curvature in zip(fitted, evidence, gradients.T, curvatures.T, strict=True):
-            each.add(gradient, curvature, weights[:, index], deviation, share)
-            weights[:, index] = each.posterior_mean()
+        curvatures = space.curvatures(weights, fitted, clip) * census.rows * caution
+        # NumPy and SciPy each have threads of their own, which fight over such small matrices.
+        with threadpool_limits(1):
+            for column, (index, each) in enumerate(zip(fitted, evidence, strict=True)):
+                each.add(gradients[:, column], curvatures[:, column], weights[:, index], deviation, share)
+                weights[:, index] = each.posterior_mean()
     weights = scale.spread * space.unscaled(weights)
     weights[-1] += scale.mean
     return weights, census

@@ -59,6 +59,7 @@ def fit_estimator(kind: Any, rows: Rows, y: np.ndarray, context: Context) -> Any
         estimator = kind(**{"random_state": context.seed(), **context.params})
         # Stopping early is part of the regularisation, and 250 teachers would each say so.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            warnings.filterwarnings("ignore", "The number of unique classes")  # usual in a small shard
             return estimator.fit(rows.features, y)
     except (TypeError, ValueError) as error:
         raise UserError(f"{kind.__name__} refused its parameters or its rows: {error}") from error

@@ -98,7 +98,8 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
         )
 
     def student_settings(self) -> StudentSettings:
-        data = self.source().kind, self.features_name(), self.predicts_number()
+        features = "" if self.keeps_former_defaults() else self.features_name()
+        data = self.source().kind, features, self.predicts_number()
         return StudentSettings.parse(self.student, self.student_params, self.student_rows, *data)
 
     def selection(self) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from models.features.names import is_pretrained
 from models.learners.learner import Learner
 from pipeline.reading.encodings import Kind
 
@@ -29,6 +30,8 @@ class StudentSettings:
     ) -> Self:
         # Images fall into clusters, which a graph can follow. Tables seldom do.
         usual_name, usual_rows = ("semi-supervised", "auto") if kind == "images" else ("logistic", "answered")
+        if kind == "images" and features and is_pretrained(features):
+            usual_name = "ridge"  # on a good backbone, a linear model smooths out wrong labels
         usual_name, usual_rows = ("ridge", "answered") if is_number else (usual_name, usual_rows)
         name = name or usual_name
         name, usual_rows = STUDENT_RECIPES.get(name.strip().lower().replace("_", "-"), (name, usual_rows))

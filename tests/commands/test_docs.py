@@ -64,6 +64,16 @@ def test_the_python_page(hospital):
     assert (ledger.folder.name, len(ledger.entries())) == ("study", 5)
 
 
+def test_the_example_of_three_sites(tmp_path):
+    pytest.importorskip("opendp", reason="needs the [sites] extra")
+    words = [sys.executable, ROOT / "examples/three_sites.py", tmp_path]
+    done = subprocess.run(words, env=fixed_noise.environment(), text=True, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "What leaves a site" in done.stdout
+    (release,) = tmp_path.glob("hub/artifacts/release/*")
+    assert read_json(release / "report.json")["settings"]["sites"] == ["east", "north", "south"]
+
+
 def test_the_page_on_your_own_model(hospital):
     (hospital / "my_network.py").write_text(blocks("own-model.md", "python"))
     run(hospital, "own-model.md", "sh")

@@ -94,6 +94,12 @@ def test_the_ridge_teacher_matches_scikit_learn(rows):
     )
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_shard_with_nearly_as_many_classes_as_rows_is_learned_quietly():
+    x = np.eye(30, dtype=np.float32)
+    assert fit("logistic", x, np.arange(30), 77).classes(rows_of(x)).tolist() == list(range(30))
+
+
 def test_kernel_ridge_matches_scikit_learn():
     x, queries, y = random_units(80, 30), random_units(50, 30, seed=1), np.arange(80) % 3
     reference = ReferenceKernelRidge(alpha=0.1, kernel="rbf", gamma=1 / x.var(axis=0).sum()).fit(

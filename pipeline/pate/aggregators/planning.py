@@ -119,7 +119,8 @@ def thin_shards(rows: int, units: int, sizes: Sizes, *, is_number: bool = False)
     people = f" from {units / sizes.nb_teachers:.1f} units" if units < rows * 0.9 else ""
     return (
         f"Too few rows per teacher: each gets about {rows / sizes.nb_teachers:.1f}{people} (private), "
-        f"and may learn little. This data suits up to {most:,} teachers, which may need a larger epsilon."
+        f"and may learn little. This data is too small for so many: it suits up to {most:,} teachers, "
+        "which may need a larger epsilon. DP-SGD needs fewer rows."
     )
 
 
