@@ -1,11 +1,14 @@
 """Numbers, text and photographs at epsilon 1, with the defaults."""
 
+import json
 import statistics
 import sys
 import tarfile
 from pathlib import Path
 
-from commands import fresh_folder, luigi, print_header, print_row, values
+import pandas as pd
+from commands import fresh_folder, luigi, print_header, print_row
+from sklearn.metrics import r2_score
 
 BACKBONE = "--features facebook/dinov2-small --image-size 112"
 JOBS = (
@@ -25,6 +28,22 @@ def files(data: Path, scratch: Path) -> list[str]:
     return [f"--{side}={data / side}{suffix}" for side in ("private", "public", "test")]
 
 
+def scores_of(folder: Path, method: str, key: str, test: Path) -> list[float]:
+    reports = {path: json.loads(path.read_text()) for path in folder.glob("artifacts/release/*/report.json")}
+    return [
+        raw_r2(path.parent, test) if key == "r2" else report[key]
+        for path, report in reports.items()
+        if report["method"] == method
+    ]
+
+
+def raw_r2(release: Path, test: Path) -> float:
+    """The report pulls the test labels in to the range, which other tools' figures do not."""
+    with fresh_folder() as folder:
+        luigi("Predict --out predicted.csv", folder, "--release", release, "--data", test)
+        return r2_score(pd.read_csv(test).los, pd.read_csv(folder / "predicted.csv").prediction)
+
+
 def main(data_dir: Path, draws: int) -> None:
     print_header("Data", "Command", "Measure", "Median", "Worst draw", "First run", "Each later one")
     for name, flags, key in JOBS:
@@ -37,8 +56,7 @@ def main(data_dir: Path, draws: int) -> None:
                 times = [
                     luigi(f"{task} {flags} --draw {each}", folder, *words).seconds for each in range(draws)
                 ]
-                reports = zip(values(folder, "method"), values(folder, key), strict=True)
-                scores = [score for used, score in reports if used == method]
+                scores = scores_of(folder, method, key, data_dir / name / "test.csv")
                 figures = (f"{each:.3f}" for each in (statistics.median(scores), min(scores)))
                 print_row(name, f"`{task} {flags}`", key, *figures, f"{times[0]:.0f} s", f"{times[-1]:.0f} s")
 
