@@ -3,7 +3,7 @@
 Scores are log-probabilities, rows x classes. The private rows give gradients, and public rows the rest.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,21 +61,29 @@ def recalibrate(
     else:
         stand_in = _bought_scores(scores, cohort, weights / census.cap, sums.part(HISTOGRAM_SHARE))
     width, left = nb_classes if nb_classes <= MAX_INTERCEPTS else 0, 1 - sums.spent
+    stand_in = np.asfortranarray(stand_in)  # sums across a few classes are far quicker by column
     model = parameterised(stand_in)
     # Among many classes, an intercept that follows noise costs accuracy and gains little.
     spreads = np.array([doubt.slope, *[doubt.intercept / (np.sqrt(2) if width == 2 else 4)] * width])
 
+    def foretold(values: np.ndarray, levers: Sequence[np.ndarray] = ()) -> tuple[np.ndarray, np.ndarray]:
+        """The log-odds of each class's mean probability, and the moments expected under each lever."""
+        probabilities = model(values)(stand_in)
+        means, moments = probabilities.mean(axis=0), np.empty((len(levers), 1 + width))
+        moments[:, 0] = [np.einsum("ij,ij", probabilities, each) / len(stand_in) for each in levers]
+        moments[:, 1:], logs = means[:width], np.log(means + 1e-12)
+        return logs - logs.mean(), census.rows * moments
+
     def expected(values: np.ndarray, levers: np.ndarray) -> np.ndarray:
-        return census.rows * _moments(model(values)(stand_in), levers, width).mean(axis=0)
+        return foretold(values, [levers])[1][0]
 
     def log_odds(values: np.ndarray) -> np.ndarray:
-        """Of each class's mean probability."""
-        logs = np.log(model(values)(stand_in).mean(axis=0) + 1e-12)
-        return logs - logs.mean()
+        return foretold(values)[0]
 
     def misfit(values: np.ndarray, errors: list[float]) -> np.ndarray:
-        gradients = np.array([each.offset - expected(values, each.levers) for each in rounds])
-        surprise = np.append(values[0], (log_odds(values) - own_log_odds)[:width]) / spreads
+        odds, moments = foretold(values, [each.levers for each in rounds])
+        gradients = np.array([each.offset for each in rounds]) - moments
+        surprise = np.append(values[0], (odds - own_log_odds)[:width]) / spreads
         # A heavy tail, since a method that is far off is rare but needs the repair most.
         prior = surprise * np.sqrt(2 / (1 + np.hypot(1, surprise / 2)))
         return np.concatenate([prior, values / FAR, (gradients / np.array(errors)[:, None]).ravel()])
@@ -106,7 +114,7 @@ def recalibrate(
         # No single row reaches the bound, since clipping by label is what ruins a rare event's risk.
         gradient, deviation = sums.take(vectors, bound=np.sqrt(3) * census.reach, share=share * left)
         here = expected(values, levers(stand_in))
-        rounds.append(_Round(levers(stand_in), gradient + here, deviation))
+        rounds.append(_Round(np.asfortranarray(levers(stand_in)), gradient + here, deviation))
         visited.append(here)
         for _ in range(2):
             moved = (expected(values, each.levers) - at for each, at in zip(rounds, visited, strict=True))

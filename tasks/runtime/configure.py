@@ -26,8 +26,9 @@ DEFAULTS = {
     ("core", "log_level"): "WARNING",
     ("core", "no_lock"): "true",  # stages lock their own outputs, so a second command can join in
     **{("retcode", name): "1" for name in ("task_failed", "scheduling_error", *UNFINISHED)},
-    ("retcode", "missing_data"): "3",  # which only the other parties of a study can be
 }
+# Not for every task: Luigi also reports missing data when a task that another yielded has failed.
+AWAITING_TASKS, AWAITING_DEFAULTS = ("JoinStudy", "RunStudy"), {("retcode", "missing_data"): "3"}
 LOCAL_SCHEDULER_DEFAULTS = {
     ("core", "local_scheduler"): "true",
     ("scheduler", "retry_delay"): "-1",  # a failure ends the run; the user's rerun is the retry
@@ -49,7 +50,8 @@ def if_named_by_the_command(task: str) -> None:
         return
     module, named = _command()
     if named == task or module == "tasks":
-        _set_defaults({("core", "workers"): str(_usable_cores())})
+        awaiting = AWAITING_DEFAULTS if named in AWAITING_TASKS else {}
+        _set_defaults({("core", "workers"): str(_usable_cores()), **awaiting})
         workers = luigi.interface.core.workers
         workers.always_in_help, workers.description = True, "Tasks to run at once (default: all cores)"
         keep_freed_memory()

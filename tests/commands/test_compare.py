@@ -77,7 +77,8 @@ def results(grid):
 
 
 def test_every_setting_and_repeat_is_its_own_charged_draw(grid):
-    status, output = grid.command("Compare", nb_teachers="20,10", epsilons=3, repeats=3, draw=4)
+    # One worker, since forked ones would each start from the same place in the tests' seeded noise.
+    status, output = grid.command("Compare", nb_teachers="20,10", epsilons=3, repeats=3, draw=4, workers=1)
     assert status == 0, output
     folder, lines = results(grid)
     assert [(line["method"], line["nb_teachers"], int(line["draw"])) for line in lines] == [

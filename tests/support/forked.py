@@ -22,6 +22,8 @@ SLOW = (
     "torch._dynamo",
     "opacus",
     "jinja2",
+    "matplotlib.figure",
+    "matplotlib.backends.backend_svg",
 )
 AFRESH = ("luigi", "tasks", "models", "pipeline", "faults")
 

@@ -1,11 +1,20 @@
 """Pages for people to read. The HTML ones are self-contained, and run no script."""
 
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 from pipeline.accounting.epsilon_text import epsilon_text
 
+if TYPE_CHECKING:
+    import jinja2
+
 
 def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
+
+
+@functools.cache
+def _templates() -> "jinja2.Environment":
     import jinja2
 
     templates = jinja2.Environment(
@@ -16,4 +25,4 @@ def render(template: str, **values: Any) -> str:
         keep_trailing_newline=True,
     )
     templates.filters |= {"epsilon": epsilon_text, "share": "{:.1%}".format, "count_of": "{:,}".format}
-    return templates.get_template(template).render(values)
+    return templates
