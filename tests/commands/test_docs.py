@@ -75,6 +75,9 @@ def test_the_example_of_three_sites(tmp_path):
 
 
 def test_the_page_on_your_own_model(hospital):
+    # A user's own network sees one row at a time, which is slow on all the patients.
+    lines = (hospital / "patients.csv").read_text().splitlines(keepends=True)
+    (hospital / "patients.csv").write_text("".join(lines[:4000]))
     (hospital / "my_network.py").write_text(blocks("own-model.md", "python"))
     run(hospital, "own-model.md", "sh")
     assert len(list(hospital.glob("artifacts/release/*/student_source.py"))) == 1
