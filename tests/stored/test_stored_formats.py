@@ -3,12 +3,14 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from workspace import TESTS, build, read_csv
 
 import tasks
 from models import load_release
 from pipeline.ledger.ledger import Ledger
+from pipeline.storage.digests import digest_file
 from pipeline.storage.files import read_json
 
 every_format = pytest.mark.parametrize(
@@ -16,13 +18,20 @@ every_format = pytest.mark.parametrize(
 )
 
 
-@every_format
-@pytest.mark.parametrize(("kind", "data"), [("table", "unlabelled.csv"), ("image", "images.npz")])
-def test_a_stored_release_predicts_as_it_did(stored, kind, data):
-    student = load_release(stored / f"{kind}-release")
-    lines = read_csv(stored / f"{kind}-predictions.csv")
-    expected = [[float(line[f"probability_{name}"]) for name in student.classes] for line in lines]
-    np.testing.assert_allclose(student.predict_proba(stored / data), expected, atol=1e-4)
+NEW_ROWS = {"image": "images.npz", "text": "notes.csv", "labs": "labs.parquet"}
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(TESTS.glob("stored/*/*-release")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_a_stored_release_predicts_as_it_did(folder):
+    kind, model = folder.name.removesuffix("-release"), load_release(folder)
+    data = folder.with_name(NEW_ROWS.get(kind, "unlabelled.csv"))
+    expected = pd.read_csv(folder.with_name(f"{kind}-predictions.csv"))
+    if kind == "number":
+        np.testing.assert_allclose(model.predict(data), expected.prediction, atol=1e-4)
+    else:
+        np.testing.assert_allclose(model.predict_proba(data), expected.filter(like="probability_"), atol=1e-4)
 
 
 @every_format
@@ -67,8 +76,9 @@ def test_a_stored_ledger_still_gives_its_trained_models_for_free(stored, tmp_pat
 @pytest.mark.parametrize(
     ("task", "flags"), [("RunPATE", {}), ("RunPATE", {"aggregator": "soft"}), ("RunDPSGD", {"holdout": 0.2})]
 )
-def test_the_default_commands_of_format_2_stay_free(tmp_path, task, flags):
-    stored = TESTS / "stored/format-2"
+@pytest.mark.parametrize("folder", ["format-2", "format-3"])
+def test_default_commands_that_still_match_stay_free(tmp_path, folder, task, flags):
+    stored = TESTS / "stored" / folder
     ledgers = shutil.copytree(stored / "default-ledgers", tmp_path / "ledgers")
     files = {"private": stored / "patients.csv", "public": stored / "unlabelled.csv"}
     roles = {"label": "diagnosis", "classes": "Sick,Well", "unit": "patient_id"}
@@ -78,3 +88,19 @@ def test_the_default_commands_of_format_2_stay_free(tmp_path, task, flags):
         Ledger(ledgers / "patients").journal.read()
         == Ledger(stored / "default-ledgers/patients").journal.read()
     )
+
+
+def test_a_stored_study_gives_its_result_again_and_charges_no_site(tmp_path):
+    from network import Network
+
+    network = Network.__new__(Network)
+    network.folder = shutil.copytree(TESTS / "stored/format-3/study", tmp_path / "study")
+    network.exchange, network.sites = network.folder / "exchange", ("east", "north")
+    network.said, network.file = {}, "patients.csv"
+    network.fingerprint = digest_file(network.exchange / "study.json")
+    assert network.turn()
+    assert read_csv(network.release / "labels.csv") == read_csv(network.folder / "labels.csv")
+    for site in network.sites:
+        ledger = Ledger(network.folder / site / "data/ledgers/patients")
+        assert (len(ledger.entries()), ledger.budget().epsilon) == (1, 8)
+        assert network.keys(site).card.content() == (network.folder / site / f"{site}.card.json").read_bytes()
