@@ -1,16 +1,67 @@
-"""Made-up rows for Newton steps to take their curvature from, where there are no public rows."""
+"""Made-up rows for Newton steps to take their curvature from, where public rows are few or absent."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from pipeline.noise.census import Census, Cohort
+from models.features import Featurizer
+from pipeline.noise.census import Census, Cohort, row_weights
 from pipeline.noise.sums import NoisySums
 from pipeline.noise.vectors import Vectors
 
+PADDING = 100  # the made-up rows weigh as much as so many public ones
+PADDED_ROWS = 3000  # a small pool is repeated, so that there are made-up rows enough
+RARE_SHARE = 0.25  # of the made-up cells take any of their column's values, however rare
+MAX_CATEGORIES, CATEGORY_SHARE = 120, 0.15
+
+
+def padded_rows(featurizer: Featurizer, public: np.ndarray) -> np.ndarray:
+    """With rows whose columns come from different public rows, so that every direction has some curvature."""
+    rng, copies = np.random.default_rng(0), max(1, PADDED_ROWS // (len(public) + PADDING))
+    count = PADDING * copies
+    made_up = np.take_along_axis(public, rng.integers(len(public), size=(count, public.shape[1])), axis=0)
+    columns = np.array([each.column for each in featurizer.meanings()])
+    for column in np.unique(columns):  # a table's features go together, column by column
+        cells = public[:, columns == column]
+        distinct = np.unique(cells @ rng.random(cells.shape[1]), return_index=True)[1]
+        rows = np.where(
+            rng.random(count) < RARE_SHARE, rng.choice(distinct, count), rng.choice(len(cells), count)
+        )
+        made_up[:, columns == column] = cells[rows]
+    return np.vstack([*[public] * copies, made_up])
+
 
 def bought_rows(
+    featurizer: Featurizer, features: np.ndarray, cohort: Cohort, census: Census, sums: NoisySums
+) -> np.ndarray:
+    """They have the private rows' noisy mean and covariance, in the features that are worth that noise."""
+    counted, kept = (
+        row_weights(cohort, census.cap),
+        _common_features(featurizer, features, cohort, census, sums),
+    )
+    some = _alike_rows(features[:, kept], cohort, counted, census, sums.part(1 - sums.spent))
+    rows = np.zeros((len(some), features.shape[1]))
+    rows[:, kept] = some
+    return rows
+
+
+def _common_features(
+    featurizer: Featurizer, features: np.ndarray, cohort: Cohort, census: Census, sums: NoisySums
+) -> np.ndarray:
+    """A schema may list thousands of codes that hardly anyone has. A noisy count finds the commonest."""
+    meanings, kept = featurizer.meanings(), np.ones(features.shape[1], bool)
+    flags = np.flatnonzero([each.kind == "flag" for each in meanings])
+    if len(flags) > MAX_CATEGORIES:
+        raised = cohort.units.summing(row_weights(cohort, census.cap)) @ csr_array((features > 0)[:, flags])
+        # A row raises at most one flag of each column.
+        bound = np.sqrt(len({meanings[at].column for at in flags})) * census.rows_per_unit
+        counts, _ = sums.take(Vectors.of_sparse(raised), bound=bound, share=CATEGORY_SHARE)
+        kept[flags[np.argsort(-counts, kind="stable")[MAX_CATEGORIES:]]] = False
+    return kept
+
+
+def _alike_rows(
     features: np.ndarray, cohort: Cohort, counted: np.ndarray, census: Census, sums: NoisySums
 ) -> np.ndarray:
-    """They have the private rows' noisy mean and covariance."""
     width, summing = features.shape[1], cohort.units.summing(counted)
     rows, reach = np.nan_to_num(features, posinf=0, neginf=0).astype(np.float64), census.rows_per_unit
     length = _usual_length(rows, cohort, sums.part(0.1))
