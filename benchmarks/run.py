@@ -14,6 +14,7 @@ from commands import HERE
 
 NAMES = (
     "risk_scores",
+    "pools",
     "kinds",
     "embeddings",
     "accuracy",
@@ -23,6 +24,7 @@ NAMES = (
     "sites",
     "secure_sum",
     "speed",
+    "gpu",
     "scale",
     "tables",
     "sanitize",

@@ -49,7 +49,15 @@ def study(private: Path, flags: str, public: Sequence[str], key: str, count: int
             luigi("EnrolSite", party, "--site", party.name)
         cards, exchange = ",".join(map(str, folder.glob("site*/*.card.json"))), folder / "exchange"
         began = time.perf_counter()
-        luigi(f"ProposeStudy --site hub {flags}", hub, *public, "--cards", cards, "--exchange", exchange)
+        luigi(
+            f"ProposeStudy --site hub --sites-per-person 1 {flags}",
+            hub,
+            *public,
+            "--cards",
+            cards,
+            "--exchange",
+            exchange,
+        )
         fingerprint = hashlib.sha256((exchange / "study.json").read_bytes()).hexdigest()
         common = [f"--exchange={exchange}", "--wait=3000"]
         joining = [LUIGI, "--module", "tasks", "JoinStudy", *common, f"--accept={fingerprint}"]

@@ -50,7 +50,8 @@ def main(folder: Path) -> None:
     finish(*(start(folder / party, "EnrolSite") for party in (HUB, *SITES)))
     cards = ",".join(f"../{site}/{site}.card.json" for site in SITES)
     data = "--public unlabelled.csv --label readmitted --classes no,yes --unit patient_id"
-    finish(start(folder / HUB, f"ProposeStudy --exchange ../exchange --cards {cards} {data} --epsilon 1"))
+    terms = "--epsilon 1 --sites-per-person 1"
+    finish(start(folder / HUB, f"ProposeStudy --exchange ../exchange --cards {cards} {data} {terms}"))
     join = "JoinStudy --exchange ../exchange --private patients.csv"
     finish(start(folder / SITES[0], join, shown=True))
 

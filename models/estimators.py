@@ -5,17 +5,19 @@ import inspect
 import json
 import os
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from joblib.externals.loky.backend.reduction import register
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from models.release.folders import release_files, replace_release, temporary_release
 from models.release.predictor import Release
 from models.runs.data import ReadFlags
 from models.runs.flags import declared
@@ -25,13 +27,13 @@ from models.runs.methods import steps_of
 from models.runs.pate import PateRun
 from models.runs.run import Run
 from pipeline.errors import UserError
+from pipeline.ledger.requests import Draft
 from pipeline.messages import visible
 from pipeline.reading.options import fold_name
-from pipeline.storage.artifacts import MANIFEST, Artifact
-from pipeline.storage.files import save_whole
 
 # `fit` takes the rows, and the built-in data sets are for the commands.
 NOT_PARAMETERS = {"private", "dataset", "data_dir", "stdnt_share", "split", "glyph_rows", "glyph_classes"}
+PRIVATE_PARAMETERS = ("private_missing", "not_missing")  # they may quote a value of the private rows
 FLAG = re.compile(r"(?<![\w-])--([a-z][a-z0-9-]*)")
 
 
@@ -39,8 +41,29 @@ class EstimatorError(UserError, ValueError):
     """scikit-learn expects a ValueError."""
 
 
+@dataclass(frozen=True, repr=False)
+class Unpublished:
+    """Held by a fitted estimator. Pickling the estimator publishes its draft, and leaves this out."""
+
+    draft: Draft
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with _in_python_terms():
+            self.draft.publish()
+        return type(None), ()
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
+# A fold that a worker of `n_jobs` hands back to its parent is not being published.
+register(Unpublished, lambda held: (Unpublished, (held.draft,)))
+
+
 class PrivateEstimator(BaseEstimator):
     _kind: ClassVar[type[Run]]
+    _is_clone = False  # as each fold of a cross-validation is
+    _unpublished: Unpublished | None = None
     # So that a cross-validation which routes its groups gives them to `fit` too.
     __metadata_request__fit: ClassVar = {"groups": True, "public": True, "test": True}
 
@@ -62,7 +85,9 @@ class PrivateEstimator(BaseEstimator):
                 raise UserError("Give a name, so that every fit on this data is charged to one ledger.")
             given = GivenRows(X, y, groups, _or(public, flags["public"]), _or(test, flags["test"]))
             run = self._kind(**(flags | given.flags(flags["label"], flags["unit"])))
-            run.looks_once = True
+            run.looks_once, run.purpose = True, "fold" if self._is_clone else "draft"
+            if not (run.unit or run.protect_rows):
+                given.check_no_ids_in_index()
             if run.predicts_number() != isinstance(self, RegressorMixin):
                 raise UserError(
                     "A regressor needs --label-range, such as (0, 40), and a classifier takes none."
@@ -71,11 +96,9 @@ class PrivateEstimator(BaseEstimator):
             steps.approve()
             steps.pay()
             labels = None if run.predicts_number() else given.labels(steps.public.classes, flags["classes"])
-            with tempfile.TemporaryDirectory() as temporary:
-                artifact = Artifact(Path(temporary, "release"), "estimator")
-                with artifact.building(Path(temporary, "draft")) as folder:
-                    steps.publish(folder)
-                self.release_ = Release(artifact.folder, True, run.device, labels)
+            with temporary_release(steps.publish) as folder:
+                self.release_ = Release(folder, True, run.device, labels)
+            self._unpublished = (draft := steps.charge.draft()) and Unpublished(draft)
         self.report_ = json.loads(self.release_._files["report.json"])
         self.epsilon_ = self.report_["epsilon"]
         encoding = steps.public.encoding
@@ -107,13 +130,30 @@ class PrivateEstimator(BaseEstimator):
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the release folder, which is safe to hand over. An earlier release there is replaced."""
         check_is_fitted(self)
-        path, files = Path(folder).expanduser(), self.release_._files
+        path = Path(folder).expanduser()
         with _in_python_terms():
-            for stale in _release_files(path) - files.keys():
-                (path / stale).unlink()
-            for name, content in files.items():
-                save_whole(path / name, content)
+            release_files(path)
+            if self._unpublished:
+                self._unpublished.draft.publish()
+            replace_release(path, self.release_._files)
         return path
+
+    def __sklearn_clone__(self) -> Self:
+        clone = super().__sklearn_clone__()
+        clone._is_clone = True
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "release_" in state:
+            state.pop("_is_clone", None)
+            state |= dict.fromkeys(PRIVATE_PARAMETERS)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(
+            {name: value for name, value in state.items() if name != "_unpublished" or value}
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -167,6 +207,8 @@ def _take_flags(estimator: Any, run: type[Run]) -> None:
 
     __init__.__signature__ = signature  # type: ignore[attr-defined]
     estimator.__init__ = __init__
+    for name, each in flags.items():  # a stored pickle lacks the parameters that were added since
+        setattr(estimator, name, each.default)
     described = {name: each.description for name, each in flags.items()} | {"name": "The ledger to charge"}
     lines = (f"{name}\n    {_spelt_for_python(text)}" for name, text in described.items())
     estimator.__doc__ = "\n".join([f"{estimator.__doc__}\n", "Parameters", "----------", *lines])
@@ -199,20 +241,6 @@ def _in_python_terms() -> Iterator[None]:
         yield
     except UserError as error:
         raise EstimatorError(_spelt_for_python(str(error))) from None
-
-
-def _release_files(folder: Path) -> set[str]:
-    """Anything else in the folder would be handed over with the release."""
-    found = {path.name for path in folder.glob("[!.]*")}
-    try:
-        listed = {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["files"]}
-    except (OSError, ValueError, LookupError, TypeError):
-        listed = set()
-    if others := found - listed:
-        raise UserError(
-            f"{folder} holds {min(others)!r}, which is no part of a release. Choose an empty folder."
-        )
-    return found
 
 
 class PATEClassifier(PrivateClassifier, run=PateRun):

@@ -42,11 +42,17 @@ class LabelRange:
         """Of the label, for 1 of score."""
         return (self.high - self.low) / (2 * REACH)
 
-    def scores(self, values: np.ndarray) -> np.ndarray:
-        return ((np.clip(values, self.low, self.high) - self.middle) / self.step).astype(np.float32)
+    def scores(self, values: np.ndarray, *, pulled_in: bool = True) -> np.ndarray:
+        """Private labels are pulled in, which bounds them. Test labels are scored as they are."""
+        values = np.clip(values, self.low, self.high) if pulled_in else values
+        return ((values - self.middle) / self.step).astype(np.float32)
+
+    def labels(self, scores: np.ndarray) -> np.ndarray:
+        return self.middle + self.step * np.asarray(scores, np.float64)
 
     def values(self, scores: np.ndarray) -> np.ndarray:
-        return np.clip(self.middle + self.step * np.asarray(scores, np.float64), self.low, self.high)
+        """A model's predictions, which stay in the range."""
+        return np.clip(self.labels(scores), self.low, self.high)
 
     def to_json(self) -> list[float]:
         return [self.low, self.high]

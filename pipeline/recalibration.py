@@ -34,7 +34,8 @@ def matching(scores: np.ndarray, probabilities: np.ndarray) -> Recalibration:
             0
         ].tolist()
         return Recalibration(slope, (intercept,))
-    model, centred = parameterised(scores), scores - scores.mean(axis=0)
+    centred = scores - scores.mean(axis=0)
+    model = parameterised(scores, -1.0 if (centred * probabilities).sum() < 0 else 1.0)
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         now = model(values)
@@ -48,12 +49,15 @@ def matching(scores: np.ndarray, probabilities: np.ndarray) -> Recalibration:
     return model(minimize(loss, start, jac=True, bounds=limits, method="L-BFGS-B", tol=1e-12).x)
 
 
-def parameterised(typical: np.ndarray) -> Callable[[np.ndarray], Recalibration]:
-    """A log slope, about the typical score so that it leaves the mean risk alone, then any intercepts."""
+def parameterised(typical: np.ndarray, sign: float = 1.0) -> Callable[[np.ndarray], Recalibration]:
+    """A log slope, about the typical score so that it leaves the mean risk alone, then any intercepts.
+
+    A `sign` of -1 reverses the scores' order.
+    """
     centre = typical.mean(axis=0) - typical.mean()
 
     def model(values: np.ndarray) -> Recalibration:
-        slope = float(np.exp(values[0]))
+        slope = sign * float(np.exp(values[0]))
         intercepts = (1 - slope) * centre + (values[1:] if len(values) > 1 else 0)
         return Recalibration(slope, tuple(intercepts.tolist()))
 

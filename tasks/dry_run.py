@@ -52,12 +52,12 @@ class DryRun:
         say("\nThis was a dry run: nothing was charged, and no budget was set.")
 
     def run(self) -> None:
-        read: dict[tuple[bool, str], Steps[Run]] = {}  # the rows, which a comparison's runs mostly share
-        charges, doubts = [], []
+        read: dict[str, Steps[Run]] = {}  # the rows, which a comparison's runs mostly share
+        spending, doubts = [], []
         for run in self.task.runs():
             # From the files, since a cached stage would not repeat its notes.
             steps = steps_of(run, announce=say)
-            first = read.setdefault((run.keeps_former_reader(), run.features_name()), steps)
+            first = read.setdefault(run.features_name(), steps)
             if first is steps:
                 _show_data(steps)
             steps.public, steps.private, steps.features = first.public, first.private, first.features
@@ -65,8 +65,9 @@ class DryRun:
             plan = preview.plan_fields(steps.charge) if run.spends() else [("Cost", UNCHARGED)]
             say_fields(f"Plan of {COMMANDS[run.method]}", plan)
             if run.spends():
-                charges.append(steps.charge)
+                spending.append(steps)
                 doubts += found
+        charges = [steps.charge for steps in spending]
         for ledger in dict.fromkeys(charge.ledger for charge in charges):
             say_fields(None, preview.ledger_fields([each for each in charges if each.ledger == ledger]))
         if doubts:
@@ -74,6 +75,8 @@ class DryRun:
         for doubt in dict.fromkeys(doubts):
             say(f"  - {doubt[0].upper()}{doubt[1:]}")
         check_together(charges)
+        for steps in spending:
+            steps.check_is_worth_paying()
 
 
 def _show_data(steps: Steps[Run]) -> None:

@@ -49,7 +49,7 @@ class LoadStage(DataStage):
 
 class LoadPublicData(LoadStage):
     kind = "public"
-    format_version = 3
+    format_version = 4
 
     def requires(self) -> list[Any]:
         return [self.clone(FetchData)]
@@ -57,5 +57,5 @@ class LoadPublicData(LoadStage):
 
 class LoadPrivateData(LoadStage):
     kind = "rows"
-    format_version = 4
+    format_version = 5
     needs = {"public": LoadPublicData}

@@ -9,6 +9,7 @@ from models.features.names import FEATURES, TFIDF
 from models.runs.data import DataFlags
 from models.runs.flags import ArtifactFlags, Flags, declared
 from models.runs.methods import METHODS
+from models.runs.privacy import USUAL_LEDGERS
 from models.runs.run import Run
 from pipeline.errors import UserError
 from pipeline.messages import flag
@@ -22,15 +23,15 @@ VOTE_FLAGS = {
     *declared(DataFlags),
     *("nb_teachers", "teacher", "teacher_params", "teacher_batches", "vote", "holdout", "seed"),
 } - set(PLACES)
-FOLDERS = ("data_dir", "ledger_dir")  # whose defaults are relative
-PATHS = (*FOLDERS, "private", "public", "test", "schema")
+PATHS = ("data_dir", "ledger_dir", "private", "public", "test", "schema")
 
 
 class RunStep(SettingsTask):
     """A task whose start, or whose command, makes its run the latest."""
 
     def remember(self, release: Path | None = None) -> None:
-        flags = _anchored(self.settings.changed() | {name: getattr(self, name) for name in FOLDERS})
+        run = self.settings
+        flags = _anchored(run.changed() | {"data_dir": run.data_dir, "ledger_dir": str(run.ledgers().folder)})
         record_run(Path(self.artifacts_dir), self.settings.method, flags, release.name if release else None)
 
     def started(self) -> None:
@@ -114,7 +115,7 @@ def flags_text(method: str, flags: Mapping[str, Any]) -> str:
     for name, value in flags.items():
         if name in PATHS and Path(value).is_relative_to(Path.cwd()):
             value = str(Path(value).relative_to(Path.cwd()))
-        if value != known[name].default:
+        if value != (USUAL_LEDGERS if name == "ledger_dir" else known[name].default):
             words += [flag(name)] if value is True else [flag(name), str(value)]
     return shlex.join(words)
 

@@ -33,9 +33,8 @@ def say_summary(
     unprotected = (
         report["pool_rows"] or report["test_rows"]
     ) and "The public pool and the test rows get no protection."
-    former = None if run.is_without_private else run.former_note(len(steps.public.classes))
     for note in filter(
-        None, [*report["findings"], *notes, report.get("note"), unprotected, steps.source.note, former]
+        None, [*report["findings"], *notes, report.get("note"), unprotected, steps.source.note]
     ):
         say(note)
 
@@ -43,7 +42,8 @@ def say_summary(
 def quality_fields(report: dict[str, Any], noun: str) -> Fields:
     is_number = "label_range" in report
     if report["r2" if is_number else "accuracy"] is None:
-        why = "see below" if "holdout" in report["settings"] else "no test rows. --holdout 0.2 needs none"
+        remedy = "Run this again with --test" if "sites" in report["settings"] else "--holdout 0.2 needs none"
+        why = "see below" if "holdout" in report["settings"] else f"no test rows. {remedy}"
         return [(f"{noun} {'R²' if is_number else 'accuracy'}", f"not measured: {why}")]
     rows = f"{report['scored_rows']:,} test rows"
     if report["scored_on"] == "holdout":

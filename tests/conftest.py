@@ -3,6 +3,9 @@ import os
 
 # The suite runs in several processes, whose thread pools would otherwise fight for the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Commands run in forks of this process, which CUDA would not survive. test_on_a_gpu.py starts its own.
+os.environ.setdefault("TEST_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import itertools
 
@@ -23,6 +26,11 @@ settings.load_profile("seeded")
 def repeatable_noise(monkeypatch):
     fixed_noise.install(monkeypatch.setattr, 0)
     monkeypatch.setattr(fixed_noise, "seeds", itertools.count(1))
+
+
+@pytest.fixture(autouse=True)
+def own_index_of_budgets(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture

@@ -58,12 +58,18 @@ def settings_file(named: ModelName, file: str) -> dict[str, Any]:
 
 def stored_network(named: ModelName, main_input: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Its configuration and its weights."""
-    network = transformers(named).AutoModel.from_pretrained(
-        named.model, use_safetensors=True, trust_remote_code=False
+    network, loading = transformers(named).AutoModel.from_pretrained(
+        named.model, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
     if network.main_input_name != main_input or network.config.is_encoder_decoder:
         raise UserError(
             f"{named.flag} {named.model} is not an encoder of {'text' if named.is_text else 'images'}."
+        )
+    if absent := sorted(key for key in loading["missing_keys"] if not key.startswith(UNUSED)):
+        raise UserError(
+            f"{named.flag} {named.model} lacks {len(absent):,} of its network's weights, such as "
+            f"{absent[0]}, which would be random.\nSave the encoder itself with save_pretrained, or choose "
+            "another model."
         )
     weights = network.float().state_dict()
     tensors = {PREFIX + key: value.numpy() for key, value in weights.items() if not key.startswith(UNUSED)}

@@ -14,6 +14,7 @@ from models.features import FEATURE_FILES, Featurizer, in_chunks
 from models.features.rows import Rows
 from models.learners import RESTORERS, Exported, Trained
 from models.learners.learner import Fitted
+from models.release.migrations import migrated
 from pipeline.datasets.column_doubts import unlike_columns
 from pipeline.errors import UserError
 from pipeline.label_range import LabelRange
@@ -25,7 +26,7 @@ from pipeline.recalibration import Recalibration
 from pipeline.storage.artifacts import MANIFEST, is_intact
 from pipeline.storage.files import read_json, read_tensors, write_json, write_tensors
 
-STUDENT_FORMAT = 3
+STUDENT_FORMAT = 4
 DESCRIPTION, WEIGHTS = "student.json", "student.safetensors"
 STATEMENTS = ("report.json", "PRIVACY.md")
 CHUNK_ROWS = 20_000
@@ -38,7 +39,6 @@ class ReleasedModel:
     fitted: Fitted
     unit: str | None = None
     positive: int | None = None  # the event's class, where there are two
-    former_reader: bool = False  # its features were fitted to cells as format 1 read them
     label_range: LabelRange | None = None
 
     def numbers(self, x: np.ndarray) -> np.ndarray:
@@ -62,9 +62,7 @@ class ReleasedModel:
         )
 
     def _open(self, data: Any, options: ReadOptions) -> Input:
-        return open_input(
-            data, dataclasses.replace(options, former=self.former_reader, is_new_data=True, part="test")
-        )
+        return open_input(data, dataclasses.replace(options, part="test"))
 
     def _columns(self) -> list[Column]:
         """Where a release has no usual values, its features' ranges stand in."""
@@ -91,7 +89,6 @@ def save_release(folder: Path, release: ReleasedModel) -> None:
         "positive": release.positive,
         "recalibration": fitted.recalibration and fitted.recalibration.to_json(),
         "smoothing": fitted.smoothing,
-        "former_reader": release.former_reader,
     }
     write_json(folder / DESCRIPTION, description)
     write_tensors(folder / WEIGHTS, exported.tensors)
@@ -146,19 +143,28 @@ def _assembled(path: Path, trust_code: bool, device: str, if_own: str) -> tuple[
     if (len(classes) < 2) != bool(stored.get("label_range")):
         raise ValueError("A model predicts classes or a number.")
     fitted = Fitted(model, present, len(classes) or 1, recalibration, stored.get("smoothing", 0.0))
-    roles = (
-        stored["unit"],
-        stored.get("positive"),
-        stored.get("former_reader", True),
-        LabelRange.from_json(stored.get("label_range")),
-    )
-    return ReleasedModel(classes, Featurizer.load(path, device), fitted, *roles), exported.kind == "own-file"
+    roles = stored["unit"], stored.get("positive"), LabelRange.from_json(stored.get("label_range"))
+    featurizer = migrated(Featurizer.load(path, device), stored)
+    return ReleasedModel(classes, featurizer, fitted, *roles), exported.kind == "own-file"
 
 
 def restored(exported: Exported, device: str) -> Trained:
     return Trained(
         importlib.import_module(RESTORERS[exported.kind]).restore(exported, device), lambda: exported
     )
+
+
+def frozen(fitted: Fitted) -> Fitted:
+    """What it releases is fixed now, whatever rows a user's own model may see and keep later."""
+    if fitted.model is None:
+        return fitted
+    exported = fitted.model.export()
+    return dataclasses.replace(fitted, model=dataclasses.replace(fitted.model, export=lambda: exported))
+
+
+def restored_copy(fitted: Fitted, device: str) -> Fitted:
+    """For scoring private rows, so that the model which is released never sees one."""
+    return dataclasses.replace(fitted, model=fitted.model and restored(fitted.model.export(), device))
 
 
 def _check_intact(path: Path, names: list[str]) -> None:

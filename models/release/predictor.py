@@ -155,7 +155,10 @@ def _restore_none(x: np.ndarray, featurizer: Featurizer) -> None:
     for index, column in enumerate(featurizer.encoding.columns):
         if "none" not in column.categories or not (is_missing := np.isnan(x[:, index])).any():
             continue
-        if [index, -1] not in featurizer.tensors["indicators"].tolist():
+        indicators = featurizer.tensors["indicators"].tolist()
+        if [index, column.categories.index("none")] not in indicators:
+            continue
+        if [index, -1] not in indicators:
             x[is_missing, index] = column.categories.index("none")
         elif not (x[:, index] == column.categories.index("none")).any():
             warnings.warn(

@@ -86,7 +86,7 @@ def _publish_number(
         assessment = NumberAssessment.of_holdout(scoring.holdout["counts"], span)
     else:
         predicted = span.values(release.fitted.probabilities(test)[:, 0])
-        assessment = NumberAssessment.of_test_rows(predicted, span.values(public.test_y), span)
+        assessment = NumberAssessment.of_test_rows(predicted, span.labels(public.test_y), span)
         assessment = dataclasses.replace(assessment, notes=(SCORED_ANOTHER,) if scoring.holdout else ())
     if (weights := log_odds_weights(release.fitted, featurizer)) is None:
         return Evidence(assessment)

@@ -11,6 +11,7 @@ from pipeline.storage.csv_files import write_csv
 
 # A column with no limits is listed at all of these, or interpolation would lose its small values.
 UNLIMITED = np.array([0, *(sign * 1000.0**power for sign in (-1, 1) for power in range(1, 6))])
+DAYS = (-719_162, 2_932_896)  # from 1970 to the years 1 and 9999, between which every date lies
 
 
 def log_odds_weights(model: Fitted, featurizer: Featurizer) -> np.ndarray | None:
@@ -52,6 +53,8 @@ def write_scorecard(
             values = np.append(values, len(column.categories))
         elif len(values) == 0:  # only its being missing matters
             values = np.zeros(1)
+        elif column.type == "date":
+            values = np.unique(values.clip(*DAYS))
         elif np.abs(values).max() >= UNLIMITED.max():
             values = np.union1d(values, UNLIMITED[(values[0] < UNLIMITED) & (values[-1] > UNLIMITED)])
         rows = np.full((len(values) + 1, len(columns)), np.nan, dtype=np.float32)

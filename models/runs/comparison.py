@@ -26,6 +26,7 @@ from pipeline.messages import Announce, flag
 from pipeline.pate.aggregators.request import EPSILON_RANGE
 from pipeline.reports.scores.classes import score
 from pipeline.reports.scores.numbers import NumberAssessment
+from pipeline.reports.statement import METHOD_NAMES
 from pipeline.storage.digests import digest_json
 
 MAX_EPSILONS, MAX_RUNS = 20, 500
@@ -53,12 +54,6 @@ class Sweep(SweepFlags, Run, PateModelFlags, AggregatorFlag, NetworkFlags, Clien
     lap_scale = several(NoiseFlags.lap_scale)
     queries = several(NoiseFlags.queries)
     noise_multiplier = several(GradientRun.noise_multiplier)
-
-    def states_mechanism(self) -> bool:
-        return False
-
-    def is_former_command(self) -> bool:
-        return False  # each of its runs decides for itself
 
     def kinds(self) -> list[type[Run]]:
         names = [method_named(name, "--methods") for name in listed(self.methods) or [""]]
@@ -144,6 +139,12 @@ class Sweep(SweepFlags, Run, PateModelFlags, AggregatorFlag, NetworkFlags, Clien
         for charge in charges:
             charge.ledgers.keep_budget(charge.data, charge.budget, announce)
         check_together(charges)
+        for steps in runs:
+            try:
+                steps.check_is_worth_paying()
+            except UserError as error:
+                target = f" at epsilon {steps.run.target():g}" if steps.run.target() else ""
+                raise UserError(f"{METHOD_NAMES[steps.run.method]}{target}: {error}") from None
         for steps in {steps.run.method: steps for steps in runs if steps.charge.owed()}.values():
             steps.rehearse(fully=True)
         if not owed and not self.benchmark:
@@ -178,7 +179,7 @@ def non_private_scores(learner: Learner, steps: DataSteps[Any]) -> dict[str, flo
     probabilities = model.probabilities(Rows(public.test_x, featurizer, steps.features.test))
     if span := public.label_range:
         found = NumberAssessment.of_test_rows(
-            span.values(probabilities[:, 0]), span.values(public.test_y), span
+            span.values(probabilities[:, 0]), span.labels(public.test_y), span
         )
         return {key: found.scores[key] for key in ("r2", "mae")}
     scores = score(probabilities, public.test_y, public.classes)

@@ -1,6 +1,6 @@
 """Flags that say which data to use, and how to read it."""
 
-import dataclasses
+import codecs
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -70,9 +70,11 @@ class OwnFileFlags(ReadFlags):
         None, "The public range of a label that is a number, such as 0,40. It makes a regression"
     )
     unit = text(None, "The column that identifies a person, whose rows are then protected together")
+    protect_rows = switch("Each row is meant to be the unit of privacy, although a column of ids repeats")
     unit_case = choice(None, "sensitive or insensitive, where some --unit ids differ only by letter case")
     ignore = items(None, "Columns to leave out, such as name,notes")
     categorical = items(None, "Columns of numbers that are really codes")
+    private_missing = items(None, "Codes as in --missing, for the private rows alone. No release holds them")
     not_missing = items(None, "Values that look like codes for missing but are real, written as in --missing")
     drop_unknown_labels = switch("Leave out rows whose label is not among the classes")
     image_size = integer(
@@ -83,7 +85,25 @@ class OwnFileFlags(ReadFlags):
     )
     text = items(None, "Columns of free text, such as title,body")
 
-    def own_files(self, usual_image_size: int, former_reader: bool) -> OwnFiles | None:
+    def reading_key(self) -> dict[str, Any]:
+        """The flags that can change a private cell's value. Any other is another draw, whatever the cells.
+
+        Reusing a draw where the values happen to be equal would show, by two equal models, that they were.
+        """
+        options = self.read_options()
+        encoding = codecs.lookup(options.encoding or "utf-8").name
+        stated = {
+            "encoding": None if encoding in ("utf-8", "utf-8-sig") else encoding,
+            "sheet": options.sheet and fold_name(options.sheet),
+            "missing": sorted({*options.missing_codes, *parse_codes(listed(self.private_missing))}),
+            "decimal": options.decimal,
+            "date_order": options.date_order,
+            "unit_case": self.unit_case,
+            "drop_unknown_labels": self.drop_unknown_labels,
+        }
+        return {name: value for name, value in stated.items() if value}
+
+    def own_files(self, usual_image_size: int) -> OwnFiles | None:
         if self.private is None and not self.is_without_private:
             if stray := next((name for name in declared(OwnFileFlags) if getattr(self, name)), None):
                 raise UserError(
@@ -104,6 +124,7 @@ class OwnFileFlags(ReadFlags):
             text=tuple(sorted(set(map(fold_name, listed(self.text))))),
             not_missing=parse_codes(listed(self.not_missing)),
             unit_case=self.unit_case,
+            protect_rows=self.protect_rows,
             image_size=usual_image_size if self.image_size is None else self.image_size,
         )
         paths = {
@@ -114,14 +135,14 @@ class OwnFileFlags(ReadFlags):
         if self.label_range and self.classes:
             raise UserError("--label-range is for a number, and --classes for classes. Give one of them.")
         span = LabelRange.parse(listed(self.label_range)) if self.label_range else None
-        options = dataclasses.replace(self.read_options(), former=former_reader)
         return self.filled(
             OwnFiles,
             **paths,
             classes=tuple(listed(self.classes)),
             label_range=span,
+            private_missing=parse_codes(listed(self.private_missing)),
             roles=roles,
-            options=options,
+            options=self.read_options(),
         )
 
 
@@ -142,37 +163,33 @@ class DataFlags(OwnFileFlags, DeviceFlags, Settings):
     glyph_classes = integer(None, "Classes in the glyphs data set (default: 10)")
     features = text(None, f"One of {', '.join(FEATURES)}, or a pretrained backbone (default: suits the data)")
 
-    def source(self, *, former_reader: bool = False) -> Source:
+    def source(self) -> Source:
         has_backbone = self.features is not None and self._stated_features() not in FEATURES
-        files = self.own_files(224 if has_backbone else 64, former_reader)
+        files = self.own_files(224 if has_backbone else 64)
         return open_source(self.filled(DataSettings, data_dir=Path(self.data_dir), files=files))
 
-    def is_former_command(self) -> bool:
-        """Whether ledger format 1 paid for it."""
-        return False
+    def reading_key(self) -> dict[str, Any]:
+        """Some flags choose the private rows of built-in data."""
+        chosen = {"glyph_rows": self.glyph_rows, "split": self.split != "paper" and self.split}
+        return super().reading_key() | {name: value for name, value in chosen.items() if value}
 
-    def keeps_former_defaults(self) -> bool:
-        return False
-
-    def keeps_former_reader(self) -> bool:
+    def states_mechanism(self) -> bool:
+        """Whoever gives a mechanism's own parameters gets that mechanism, with nothing added."""
         return False
 
     def predicts_number(self) -> bool:
-        return bool(
-            self.label_range
-            or (self.schema and self.source(former_reader=self.keeps_former_reader()).label_range)
-        )
+        return bool(self.label_range or (self.schema and self.source().label_range))
 
     def features_name(self) -> str:
         source = self.source()
         if self.text:
             return str(ModelName(self._text_model(), is_text=True))
         if stated := self._stated_features():
-            is_sized = self.image_size and stated not in FEATURES and not self.keeps_former_reader()
+            is_sized = self.image_size and stated not in FEATURES
             return str(ModelName(stated, side=self.image_size)) if is_sized else stated
         if source.kind == "images":
             return source.image_features
-        return "ramps" if source.kind == "table" and not self.keeps_former_defaults() else "standard"
+        return "ramps" if source.kind == "table" and not self.states_mechanism() else "standard"
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -201,14 +218,8 @@ class DataFlags(OwnFileFlags, DeviceFlags, Settings):
 class Preparation(DataFlags):
     """Reading the data and computing its features, which runs of any method can share."""
 
-    former_reader = switch("Read the files as ledger format 1 did")
-
-    def keeps_former_reader(self) -> bool:
-        return self.former_reader
-
     @staticmethod
     def pinned_by(run: DataFlags) -> dict[str, Any]:
-        """The data flags alone cannot tell which defaults a run keeps."""
-        pins_features = run.keeps_former_defaults() and run.source().kind == "table"
-        features = {"features": run.features_name()} if pins_features else {}
-        return {"former_reader": run.keeps_former_reader(), **features}
+        """What follows from a run's other flags. One that states its mechanism has other features."""
+        is_plain = run.states_mechanism() and run.source().kind == "table" and not run.text
+        return {"protect_rows": run.protect_rows} | ({"features": run.features_name()} if is_plain else {})

@@ -1,5 +1,6 @@
 """The arguments of an estimator's `fit`, as the data flags of a run."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,7 @@ from pipeline.errors import UserError
 from pipeline.ledger.folder import UNNAMED_UNIT
 from pipeline.reading.memory import InMemory
 from pipeline.reading.options import fold_name, fold_value
+from pipeline.reading.units import has_repeated_id, repeated_id
 
 PATH = str | os.PathLike
 
@@ -31,34 +33,54 @@ class GivenRows:
         """Where labels and ids come as named Series, the columns of those names are no features."""
         if self.y is None and label is None and not isinstance(self.x, PATH):
             raise UserError("This estimator requires y to be passed, but the target y is None.")
+        test_x, test_y = self._test_pair()
+        _check_aligned({"X": self.x, "y": self.y, "groups": self.groups})
+        _check_aligned({"test": test_x, "its labels": test_y})
         if self.y is not None:
             label = label or _name(self.y) or ("(label)" if hasattr(self.x, "columns") else "y")
         if self.groups is not None:
             unit = unit or _name(self.groups) or UNNAMED_UNIT
-        test_x, test_y = self._test_pair()
+        groups = self.groups
+        if groups is None and unit and fold_name(unit) not in _column_names(self.x):
+            groups = self._index_levels().get(fold_name(unit))
         return {
             "label": label,
             "unit": unit,
-            "private": _origin("X", self.x, {"y": (label, self.y), "groups": (unit, self.groups)}),
+            "private": _origin("X", self.x, {"y": (label, self.y), "groups": (unit, groups)}),
             "public": _origin("public", self.public, {}),
             "test": _origin("test", test_x, {"its labels": (label or "y", test_y)}),
         }
 
+    def check_no_ids_in_index(self) -> None:
+        for name, values in self._index_levels().items():
+            if has_repeated_id(name, map(str, values)):
+                raise repeated_id(name, "the index of X")
+
     def labels(self, classes: Sequence[str], stated: Any) -> list[Any]:
-        """The classes as the user's own values. Of the private labels, only their type counts."""
+        """The classes as the user's own values. Even their type must not come from the private labels."""
         known = (
             stated if isinstance(stated, Iterable) and not isinstance(stated, str) else self._test_pair()[1]
         )
         values = pd.unique(np.ravel(np.array([] if known is None else list(known), dtype=object)))
         spelt = {fold_value(str(value)): value for value in values}
-        labels = [spelt.get(fold_value(name), name) for name in classes]
-        kind = np.asarray(self.y).dtype.kind
-        if kind == "b":
-            return [fold_value(str(label)) == "true" for label in labels]
-        if kind in "iuf":
-            numbers = pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce")
-            return labels if numbers.isna().any() else numbers.tolist()
-        return labels
+        names = list(map(fold_value, classes))
+        if all(name in spelt for name in names):
+            return [spelt[name] for name in names]
+        # Classes that were given as text get the type that pandas would read them as.
+        if set(names) == {"false", "true"}:
+            return [name == "true" for name in names]
+        numbers = pd.to_numeric(pd.Series(names, dtype=object), errors="coerce").tolist()
+        is_plain = [fold_value(str(number)) for number in numbers] == names and not pd.isna(numbers).any()
+        return numbers if is_plain and not any(isinstance(each, str) for each in values) else list(classes)
+
+    def _index_levels(self) -> dict[str, pd.Series]:
+        indexes = (each.index for each in (self.y, self.x) if isinstance(each, pd.DataFrame | pd.Series))
+        return {
+            fold_name(name): pd.Series(index.get_level_values(level))
+            for index in indexes
+            for level, name in enumerate(index.names)
+            if isinstance(name, str)
+        }
 
     def _test_pair(self) -> tuple[Any, Any]:
         return (
@@ -89,6 +111,27 @@ def as_rows(given: Any, name: str) -> Any:
         return array.astype(np.float64) if array.dtype == object else array
     except ValueError:
         return array  # text, which only a model of a table can read
+
+
+def _check_aligned(arguments: dict[str, Any]) -> None:
+    """Rows are paired by position, as in scikit-learn, so indexes that disagree are a mistake."""
+    indexes = {
+        name: each.index for name, each in arguments.items() if isinstance(each, pd.DataFrame | pd.Series)
+    }
+    for (first, ours), (second, theirs) in itertools.combinations(indexes.items(), 2):
+        if len(ours) != len(theirs) or ours.equals(theirs):
+            continue
+        # An index that was reset says nothing, unless the other is the same numbers in another order.
+        is_reset = any(each.equals(pd.RangeIndex(len(each))) for each in (ours, theirs))
+        if not is_reset or set(ours) == set(theirs):
+            raise UserError(
+                f"The indexes of {first} and {second} differ, so their rows may not be the same people's.\n"
+                "Put them in one order, as with y.loc[X.index], or give arrays if they are in order already."
+            )
+
+
+def _column_names(rows: Any) -> list[str]:
+    return [fold_name(str(name)) for name in getattr(rows, "columns", ())]
 
 
 def _name(values: Any) -> str | None:

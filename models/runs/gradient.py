@@ -102,7 +102,7 @@ class GradientRun(Run, NetworkFlags):
         return self.clip != AUTO and (self.clip is not None or self.noise_multiplier is not None)
 
     def charge(self, private: PrivateData, public: PublicData) -> Training:
-        terms, descent = self.terms(private), self.descent()
+        terms, descent = self.terms(private, public), self.descent()
         if isinstance(descent, Federated) and descent.made_up:
             rows = terms["ledgers"], terms["data"]
             terms["ledgers"], terms["data"] = descent.made_up.own_ledger(*rows)
@@ -123,9 +123,7 @@ class GradientRun(Run, NetworkFlags):
         return {"model": self.learner(), "calibration_share": self.share_for_calibration(usual)}
 
     def _clip_settings(self, fixed: float, quantile: float) -> dict[str, Any]:
-        is_fixed = self.keeps_former_defaults() or (
-            self.source().kind == "images" and self.clip_quantile is None
-        )
+        is_fixed = self.states_mechanism() or (self.source().kind == "images" and self.clip_quantile is None)
         if (clip := _or(self.clip, fixed if is_fixed else AUTO)) != AUTO:
             self._refuse(("clip_quantile",), "to a fixed clip")
             return {"clip": clip, "clip_quantile": 0.0}
@@ -186,7 +184,7 @@ class DpsgdRun(GradientRun):
         has_few_directions = self.source().kind == "table" or is_pretrained(self.features_name())
         suits = learner.name == "linear" and not learner.file and has_few_directions
         is_sampled = any(getattr(self, name) is not None for name in (*SAMPLING_FLAGS, "steps", "clip"))
-        return "newton" if suits and not is_sampled and not self.keeps_former_defaults() else "adam"
+        return "newton" if suits and not is_sampled and not self.states_mechanism() else "adam"
 
 
 class FederatedRun(GradientRun, ClientFlags):
@@ -233,6 +231,7 @@ class FederatedRun(GradientRun, ClientFlags):
         )
 
     def check_flags(self) -> None:
+        self.protect_rows |= bool(self.private and self.clients and not self.unit)  # --clients names the unit
         super().check_flags()
         if self.no_privacy:
             private_only = ("epsilon", "noise_multiplier", "budget", "clip", "row_cap", "calibration_share")

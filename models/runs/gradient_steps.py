@@ -14,13 +14,16 @@ from models.gradient.settings import Federated, Newton
 from models.gradient.steppers import RELEASED, Setup
 from models.release.model import ReleasedModel
 from models.runs.gradient import GradientRun
-from models.runs.rehearsal import rehearse_training
+from models.runs.rehearsal import rehearse_publishing, rehearse_training
 from models.runs.steps import UNPROTECTED_ROWS, Steps
+from pipeline.accounting.composition import worst_case_epsilon
 from pipeline.accounting.costs import RunCost
 from pipeline.errors import UserError
 from pipeline.gradient.checkpoints import Checkpoint, State, Stepper
 from pipeline.gradient.statement import charged_statement, unprotected_statement
 from pipeline.gradient.training import CHECKPOINT, Training
+from pipeline.ledger.journal import Record
+from pipeline.near_chance import TrainingRows, drowned_gradients
 from pipeline.noise.source import NoiseSource
 from pipeline.reports.statement import Statement, write_statement
 from pipeline.storage.csv_files import write_csv
@@ -30,11 +33,16 @@ from pipeline.units.split import Split
 
 STATEMENT_FILE, WEIGHTS_FILE, HISTORY_FILE = "claim.json", "weights.safetensors", "history.csv"
 PUBLIC_FILES = (STATEMENT_FILE, WEIGHTS_FILE, *FEATURE_FILES)  # all that a release is made from
-LEAKED = (
-    "This module changes its own weights as it reads rows, and the earlier version that trained it kept "
-    "those changes. That model has no guarantee, so do not publish it.\n"
-    "Another --draw trains it safely, and is charged."
-)
+
+
+def check_has_guarantee(entry: Record, setup: Setup) -> None:
+    """Format 1 kept whatever a module did to its own weights, with no clip and no noise."""
+    if entry["format"] == 1 and setup.settings.model.file and setup.network().changes_its_weights:
+        raise UserError(
+            "This module changes its own weights as it reads rows, and the earlier version that trained it "
+            "kept those changes. That model has no guarantee, so do not publish it.\n"
+            "Another --draw trains it safely, and is charged."
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,8 +80,17 @@ class GradientSteps(Steps[GradientRun]):
             return ["made-up clients have their own ledger. No other total counts this run."]
         return list(filter(None, [misstated_clients(self.private.counts()[1], descent.expected_clients)]))
 
+    def _drowned(self, data: TrainingRows) -> str | None:
+        run, descent = self.run, self.run.descent()
+        if isinstance(descent, Federated) and descent.made_up:
+            data = dataclasses.replace(data, units=min(data.units, descent.made_up.count))
+        return drowned_gradients(
+            data, run.target() or worst_case_epsilon([self.charge.cost], run.delta), run.delta
+        )
+
     def rehearse(self, *, fully: bool) -> None:
         descent, featurizer = self.run.descent(), self.features.featurizer
+        rehearse_publishing(self.public, featurizer)
         if descent.model.file or (fully and not isinstance(descent, Newton)):
             rehearse_training(descent, self.public, featurizer)
         if descent.model.file and fully:
@@ -109,12 +126,7 @@ class GradientSteps(Steps[GradientRun]):
         folder, entry = self.charge.checked_folder(), self.charge.paid_entry()
         state = Checkpoint(folder / CHECKPOINT).kept()[1]
         featurizer = Featurizer.load(folder, self.run.device)
-        if (
-            entry["format"] == 1
-            and self.run.learner().file
-            and self._setup(featurizer).network().changes_its_weights
-        ):
-            raise UserError(LEAKED)
+        check_has_guarantee(entry, self._setup(featurizer))
         return TrainedWeights(featurizer, state, charged_statement(entry, self.run.delta))
 
     def unprotected_weights(self, checkpoint: Checkpoint) -> TrainedWeights:
@@ -131,10 +143,9 @@ class GradientSteps(Steps[GradientRun]):
 
     @functools.cached_property
     def model(self) -> ReleasedModel:
-        # Codes that were declared since the charge changed no private value, but may occur in new rows.
+        # The ledger's copy may be an earlier version's, which says less about the same columns.
         featurizer = dataclasses.replace(self.weights.featurizer, encoding=self.public.encoding)
-        model = self._setup(self.remembering(featurizer)).release(self.weights.state)
-        return dataclasses.replace(model, former_reader=self.run.keeps_former_reader())
+        return self._setup(self.remembering(featurizer)).release(self.weights.state)
 
     def publish(self, folder: Path) -> None:
         pool, test = (Rows(x, self.model.featurizer) for x in (self.public.pool, self.public.test_x))

@@ -69,7 +69,7 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
     def teacher_settings(self, nb_classes: int | None = None) -> TeacherSettings:
         """The default vote depends on the number of classes, which the flags alone do not give."""
         kind, is_number = self.source().kind, self.predicts_number()
-        usual_vote = "risk" if nb_classes == 2 and not self.keeps_former_defaults() else "class"
+        usual_vote = "risk" if nb_classes == 2 and not self.states_mechanism() else "class"
         if self.vote == "risk" and nb_classes not in (None, 2):
             raise UserError(f"--vote risk is for two classes, and there are {nb_classes}. Leave it out.")
         learner = Learner.parse(
@@ -98,7 +98,7 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
         )
 
     def student_settings(self) -> StudentSettings:
-        features = "" if self.keeps_former_defaults() else self.features_name()
+        features = "" if self.states_mechanism() else self.features_name()
         data = self.source().kind, features, self.predicts_number()
         return StudentSettings.parse(self.student, self.student_params, self.student_rows, *data)
 
@@ -146,9 +146,9 @@ class PateRun(MechanismFlags, Run, PateModelFlags):
         return complete_request(self.request()).epsilon
 
     def charge(self, private: PrivateData, public: PublicData) -> LabelDraw:
-        columns, nb_classes = () if self.is_former_command() else public.encoding.columns, len(public.classes)
+        columns, nb_classes = public.encoding.columns, len(public.classes)
         return LabelDraw(
-            **self.terms(private, nb_classes),
+            **self.terms(private, public),
             pool_digest=public.pool_digest(),
             sizes=Sizes(nb_teachers=self.nb_teachers, nb_classes=nb_classes, pool_rows=len(public.pool)),
             sanitize=self.sanitize_epsilon,

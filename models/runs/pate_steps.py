@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from models.features.rows import Rows
-from models.release.model import ReleasedModel, read_release
+from models.release.model import ReleasedModel, frozen, read_release
 from models.runs.pate import PateRun
-from models.runs.rehearsal import rehearse_learner
+from models.runs.rehearsal import rehearse_learner, rehearse_publishing
 from models.runs.steps import UNPROTECTED_ROWS, Steps, step
 from models.student.interim_model import interim_probabilities
 from models.student.pool import Pool
@@ -22,6 +22,7 @@ from models.teachers.private_rounds import Rounds
 from pipeline.accounting.costs import cost_from_json
 from pipeline.errors import UserError
 from pipeline.ledger.journal import Record
+from pipeline.near_chance import TrainingRows, drowned_votes
 from pipeline.pate.aggregators.asking import Asker
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.planning import outvoted_class, thin_shards
@@ -97,6 +98,9 @@ class PateSteps(Steps[PateRun]):
             found.append(outvoted_class(float(self.private.y.mean())))
         return list(filter(None, found))
 
+    def _drowned(self, data: TrainingRows) -> str | None:
+        return drowned_votes(data, self.mechanism, self.charge.sizes)
+
     def hints(self) -> list[str]:
         suits_soft = len(self.public.classes) == 2 and self.source.kind != "images"
         is_open = suits_soft and not self.run.is_soft and not self.charge.stored_entry()
@@ -109,6 +113,7 @@ class PateSteps(Steps[PateRun]):
 
     def rehearse(self, *, fully: bool) -> None:
         run, featurizer = self.run, self.features.featurizer
+        rehearse_publishing(self.public, featurizer)
         student = run.student_settings()
         usual = StudentSettings.parse(
             None, None, None, self.source.kind, run.features_name(), run.predicts_number()
@@ -184,16 +189,9 @@ class PateSteps(Steps[PateRun]):
         student = calibrated_student(
             run.student_settings(), self.pool, self.labels.answers, recalibration, run.device
         )
-        classes = self.public.classes
-        featurizer = self.features.featurizer
-        is_former = run.keeps_former_reader()
+        public, featurizer = self.public, self.features.featurizer
         return ReleasedModel(
-            classes,
-            featurizer,
-            student,
-            run.unit_column(),
-            former_reader=is_former,
-            label_range=self.public.label_range,
+            public.classes, featurizer, frozen(student), run.unit_column(), label_range=public.label_range
         )
 
     def publish(self, folder: Path) -> None:

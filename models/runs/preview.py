@@ -84,8 +84,7 @@ def rehearsed_doubts(steps: Steps[Run]) -> list[str]:
     run.scoring(steps.public)
     steps.rehearse(fully=True)
     doubts = [*steps.doubts(), *steps.hints()] if charge.owed() else []
-    note = run.former_note(len(steps.public.classes))
-    return [*doubts, *charge.ledgers.doubts(charge.data), *filter(None, [note])]
+    return [*doubts, *charge.ledgers.doubts(charge.data)]
 
 
 def _pairs(values: dict[str, Any]) -> str:

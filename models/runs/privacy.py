@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from models.runs.flags import Flags, choice, integer, number, path, text
+from pipeline.accounting.budget import Budget
 from pipeline.errors import UserError
 from pipeline.ledger.folder import LedgerFolder
 from pipeline.ledger.ledger import SEEDED_UNDER_BUDGET
@@ -11,6 +12,7 @@ from pipeline.pate.aggregators.planning import complete_request
 from pipeline.pate.aggregators.request import (
     DEFAULT_DELTA,
     EPSILON_RANGE,
+    MAX_DELTA,
     MAX_DIRECTIONS,
     MIN_DELTA,
     NOISE_RANGE,
@@ -18,9 +20,11 @@ from pipeline.pate.aggregators.request import (
 )
 from pipeline.pate.aggregators.soft import SoftVotes
 
+USUAL_LEDGERS = "data/ledgers"
+
 
 class LedgerFlags(Flags):
-    ledger_dir = path("data/ledgers", "Folder of ledgers. It must outlive the artifacts")
+    ledger_dir = path(None, f"Folder of ledgers. It must outlive the artifacts (default: {USUAL_LEDGERS})")
     name = text(None, "Ledger to charge (default: found from the data)")
     budget = number(None, "Total epsilon allowed for this data. The ledger remembers it for good").within(
         *EPSILON_RANGE
@@ -30,7 +34,11 @@ class LedgerFlags(Flags):
     ).within(0)
 
     def ledgers(self) -> LedgerFolder:
-        return LedgerFolder(folder=Path(self.ledger_dir), name=self.name)
+        folder = Path(self.ledger_dir or USUAL_LEDGERS)
+        return LedgerFolder(folder=folder, name=self.name, is_default=self.ledger_dir is None)
+
+    def wanted_budget(self, delta: float) -> Budget | None:
+        return Budget.of(self.budget, delta) if self.budget else None
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -44,10 +52,8 @@ class DeltaFlag(Flags):
 
     def check_flags(self) -> None:
         super().check_flags()
-        if not MIN_DELTA <= self.delta < 1:
-            raise UserError(
-                f"--delta must be at least {MIN_DELTA} and less than 1, not {self.delta}. Try 1e-5."
-            )
+        if not MIN_DELTA <= self.delta <= MAX_DELTA:
+            raise UserError(f"--delta must be from {MIN_DELTA} to {MAX_DELTA}, not {self.delta}. Try 1e-5.")
 
 
 class NoiseFlags(DeltaFlag):

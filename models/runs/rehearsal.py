@@ -11,14 +11,17 @@ from models.features.rows import Rows
 from models.features.sample_rows import sample_labels, sample_rows
 from models.gradient.settings import Descent, Federated
 from models.gradient.steppers import Setup
-from models.learners.learner import Learner
+from models.learners.dense import export_layers, trained
+from models.learners.learner import Fitted, Learner
 from models.learners.own_file import seed_globals
+from models.release.folders import temporary_release
 from models.release.model import ReleasedModel, read_release, save_release
+from models.release.publishing import Scoring, publish_model
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
 from pipeline.noise.source import NoiseSource
-from pipeline.storage.artifacts import Artifact
+from pipeline.reports.pages.scorecard import cards
 
 LEARNER_ROWS, TRAINING_ROWS = 300, 8
 
@@ -57,13 +60,23 @@ def rehearse_training(settings: Descent, public: PublicData, featurizer: Featuri
     _check_release(setup.release(stepper.state()), x, settings.model)
 
 
+def rehearse_publishing(public: PublicData, featurizer: Featurizer) -> None:
+    """With made-up weights. A table's scorecard is the part of a release that its columns can break."""
+    if not public.encoding.is_plain_table:
+        return
+    size, rows = public.nb_outputs, Rows(sample_rows(public, TRAINING_ROWS), featurizer)
+    weights = np.random.default_rng(0).normal(0, 0.1, (rows.features.shape[1], size))
+    model = Fitted(trained(export_layers([weights], [np.zeros(size)])), np.arange(size), size)
+    release = ReleasedModel(public.classes, featurizer, model, label_range=public.label_range)
+    made_up = dataclasses.replace(public, test_x=rows.x, test_y=sample_labels(len(rows), size))
+    with tempfile.TemporaryDirectory() as folder:
+        cards(publish_model(Path(folder), release, made_up, rows, rows, Scoring()).curves, np.inf)
+
+
 def _check_release(release: ReleasedModel, x: np.ndarray, learner: Learner) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        artifact = Artifact(Path(name, "release"), "rehearsal")
-        with artifact.building(Path(name, "scratch")) as folder:
-            save_release(folder, release)
+    with temporary_release(lambda folder: save_release(folder, release)) as folder:
         seed_globals(1)
-        loaded = read_release(artifact.folder, trust_code=True, device=release.featurizer.device)
+        loaded = read_release(folder, trust_code=True, device=release.featurizer.device)
     found = []
     for each in (release, loaded):
         seed_globals(0)  # for a model that is random on purpose

@@ -9,6 +9,7 @@ from models.runs.flags import items, listed, share, text
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
 from pipeline.reading.classes import event_class
+from pipeline.reading.inputs import fingerprint, origin_of
 from pipeline.reading.options import fold_name
 from pipeline.reports.subgroups import Grouping, by_feature, by_text
 
@@ -26,9 +27,12 @@ class ReportFlags(DataFlags):
         return list(dict.fromkeys(map(fold_name, listed(self.subgroups))))
 
     def report_key(self) -> list[Any]:
-        """A group may come from a column of the test file that no artifact holds."""
+        """A group may come from a column of the test file that no artifact holds.
+
+        The key names the release, so it leaves out the reading flags, which private rows may have prompted.
+        """
         columns = self.subgroup_columns()
-        return [self.positive, columns, self.source().public_fingerprint() if columns else None]
+        return [self.positive, columns, fingerprint(origin_of(self.test)) if columns and self.test else None]
 
     def scoring(self, public: PublicData) -> Scoring:
         """Also called before the charge, so that a misspelt name costs nothing."""

@@ -19,16 +19,18 @@ from models.features.embeddings import Embeddings
 from models.features.names import is_pretrained
 from models.features.rows import Rows
 from models.learners.recalibrating import probabilities_apart
-from models.release.model import ReleasedModel
+from models.release.model import ReleasedModel, restored_copy
 from models.release.publishing import publish_model
 from models.runs.data import DataFlags
 from models.runs.run import Run
 from pipeline.accounting.costs import RunCost, cost_from_json
+from pipeline.datasets.column_doubts import FEW_ROWS
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.source import Source
 from pipeline.ledger.charge import Charge
 from pipeline.messages import Announce, silent
+from pipeline.near_chance import TrainingRows, refuse_near_chance, too_few_rows, unlike_public
 from pipeline.noise.holdout_counts import Counts, noisy_counts
 from pipeline.noise.sums import NoisySums
 from pipeline.reports.statement import Evidence
@@ -72,7 +74,7 @@ class DataSteps(Generic[D]):
 
     @functools.cached_property
     def source(self) -> Source:
-        return self.run.source(former_reader=self.run.keeps_former_reader())
+        return self.run.source()
 
     @step("public", PublicData.load)
     def public(self) -> PublicData:
@@ -160,6 +162,29 @@ class Steps(DataSteps[R], ABC):
         """Refuse at once whatever can be known to fail."""
         self.run.scoring(self.public)
         self.charge.approve(self.announce)
+        self.check_is_worth_paying()
+
+    def check_is_worth_paying(self) -> None:
+        """Seeded noise is for experiments, and has no budget to waste."""
+        run = self.run
+        if run.anyway or run.insecure_noise_seed is not None or self.charge.stored_entry():
+            return
+        data = TrainingRows.of(self.private.y, self.private.counts()[1], run.holdout)
+        refuse_near_chance(too_few_rows(data) or self.unlike_public() or self._drowned(data))
+
+    @abstractmethod
+    def _drowned(self, data: TrainingRows) -> str | None:
+        """Why the method's noise would leave nothing of these rows, if it would."""
+
+    def unlike_public(self) -> str | None:
+        public, encoding = self.public, self.public.encoding
+        known = public.pool if len(public.pool) else public.test_x
+        if encoding.kind == "images" or len(known) < FEW_ROWS:
+            return None
+        numbers = [at for at, each in enumerate(encoding.columns) if each.type == "number"]
+        return unlike_public(
+            self.private.x, known, numbers if encoding.kind == "table" else [*range(known.shape[1])][:200]
+        )
 
     @abstractmethod
     def pay(self) -> None:
@@ -195,7 +220,9 @@ class Steps(DataSteps[R], ABC):
         paid = RunCost.of(cost_from_json(self.charge.paid_entry()["cost"]))
         held = self.private.only(~self._split().training_rows(self.private))
         return noisy_counts(
-            probabilities_apart(self.model.fitted, Rows(held.x, self.model.featurizer)),
+            probabilities_apart(
+                restored_copy(self.model.fitted, self.run.device), Rows(held.x, self.model.featurizer)
+            ),
             self._split().cohort(held),
             [by_feature(column, self.public, held.x) for column in self.run.subgroup_columns()],
             NoisySums(paid.holdout_mu, self.charge.noise(HOLDOUT_STREAM)),

@@ -8,7 +8,6 @@ from models.runs.data import DataFlags, OwnFileFlags, ReadFlags
 from models.runs.flags import DeviceFlags, Flags, declared, integer, number
 from models.runs.gradient import DpsgdRun, FederatedRun
 from models.runs.pate import PateRun
-from models.runs.privacy import LedgerFlags
 from models.runs.run import Run
 from models.runs.scoring import ReportFlags
 from pipeline.accounting.costs import Cost
@@ -61,16 +60,13 @@ class StudyRun(Run):
         labels = {"label_range": span.to_json()} if span else {"classes": public.classes}
         super().__init__(**values, **labels)
 
-    def source(self, *, former_reader: bool = False) -> Files:
-        files = self.own_files(64, former_reader=False)
+    def source(self) -> Files:
+        files = self.own_files(64)
         assert files
         return Files(DataSettings(files=files), files, self.agreed.encoding.kind)
 
     def features_name(self) -> str:
         return self._features
-
-    def is_former_command(self) -> bool:
-        return False
 
     def cost(self) -> Cost:
         raise NotImplementedError
@@ -199,20 +195,27 @@ class MethodFlags(TermFlags):
 
 
 PublicFlags = flags_of(
-    DataFlags, names=(*(declared(OwnFileFlags).keys() - {"private", "unit_case"}), "features")
-)
-SiteFlags = flags_of(
     DataFlags,
-    LedgerFlags,
+    names=(
+        *(declared(OwnFileFlags).keys() - {"private", "unit_case", "private_missing", "protect_rows"}),
+        "features",
+    ),
+)
+AnywayFlag = flags_of(Run, names=("anyway",))
+SiteFlags = flags_of(
+    Run,
     names=(
         *declared(ReadFlags, DeviceFlags),
         "private",
         "unit_case",
+        "private_missing",
         "not_missing",
+        "protect_rows",
         "drop_unknown_labels",
         "ledger_dir",
         "name",
         "budget",
+        "anyway",
     ),
 )
 ScoringFlags = flags_of(

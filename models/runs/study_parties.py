@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from models.features import PublicFeatures
 from models.runs.data import ReadFlags
 from models.runs.flags import declared, listed
+from models.runs.rehearsal import rehearse_publishing
 from models.runs.steps import DataSteps, backbone_hint
 from models.runs.study import ROLES, STUDY_RUNS, PublicInputs
 from models.runs.study_steps import StudyGradientSteps, StudyPateSteps, study_steps
@@ -26,6 +26,7 @@ from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
 from pipeline.ledger.overview import cost_text
 from pipeline.messages import Announce, flag, silent
+from pipeline.near_chance import refuse_near_chance
 from pipeline.noise.source import NoiseSource
 from pipeline.sites.charge import RECEIPT, StudyCharge
 from pipeline.sites.coordinator import Coordinator
@@ -46,6 +47,10 @@ from pipeline.storage.digests import digest_array, digest_json
 from pipeline.storage.files import json_bytes, make_private_folder, read_json
 
 AnySteps = StudyGradientSteps | StudyPateSteps
+NO_FIGURES = (
+    "Note: with no test rows, the release will have no figures of how good its model is. Give RunStudy "
+    "--test for those, now or after the study, at no cost."
+)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -82,6 +87,11 @@ class Participant:
         self.waiting.until(
             fetched, lambda: f"{faults[-1]}\nThe coordinator, {study.coordinator.site}, is awaited."
         )
+        if study.format == 1 and study.method == "dpsgd":
+            raise UserError(
+                "An earlier version proposed this study, and its Newton steps were not this version's.\n"
+                "Finish it with that version, or propose a new one with another --draw."
+            )
         kind = STUDY_RUNS.get(study.method)
         if kind is None or study.flags.keys() - {*kind.term_flags, *ROLES}:
             raise UserError(
@@ -123,6 +133,8 @@ def propose(
     method: str,
     data: PublicInputs,
     flags: dict[str, Any],
+    *,
+    anyway: bool,
 ) -> tuple[Study, str]:
     """Returns the study, and its terms in words. The same terms make the same study."""
     sites, quorum = tuple(sorted(cards, key=lambda card: card.site)), Quorum(len(cards), **assumed)
@@ -136,9 +148,11 @@ def propose(
         inputs = Path(temporary)
         _save_inputs(DataSteps(data, announce=hub.announce, progress=hub.progress), inputs)
         steps = _steps(method, flags | {"device": data.device}, inputs, place=(0, len(sites)))
+        rehearse_publishing(steps.public, steps.features.featurizer)
         rehearsal = Rehearsal(quorum)
         if isinstance(steps, StudyPateSteps):
             steps.rehearse(fully=True)
+            refuse_near_chance(None if anyway else steps.drowned_on_any_rows())
             steps.run.threshold = None  # which nobody's votes would pass
         steps.train(NoiseSource.from_os(rehearsal), {})
         steps = _steps(method, flags, inputs)
@@ -168,6 +182,7 @@ def propose(
     doubts = [
         *(f"Warning: {each}" for each in steps.doubts()),
         *(f"Note: {each}" for each in backbone_hint(steps)),
+        *[NO_FIGURES] * (not data.test),
     ]
     return study, "\n".join([_terms(study, steps, []), *doubts])
 
@@ -179,6 +194,7 @@ class Joining:
     site: Participant
     study: Study
     own: dict[str, Any]
+    delta: float  # the site's own. At the study's, a coordinator could make any epsilon look small
 
     def __post_init__(self) -> None:
         keys, study = self.site.keys, self.study
@@ -198,7 +214,9 @@ class Joining:
     @functools.cached_property
     def charge(self) -> StudyCharge:
         run = self.steps.run
-        terms = {name: value for name, value in run.terms(self.steps.private).items() if name != "request"}
+        terms = run.terms(self.steps.private, self.steps.public)
+        terms["budget"] = run.wanted_budget(self.delta)
+        del terms["request"]
         terms["settings"] |= self.study.stated()
         return StudyCharge(
             **terms, site=self.site.keys.site, planned=run.cost(), memory=self.site.memory(self.study)
@@ -209,7 +227,7 @@ class Joining:
         charge, (rows, units) = self.charge, self.steps.private.counts()
         ledger, budget = charge.ledger, charge.ledger.budget() or charge.budget
         costs = [
-            cost_text(ledger, charge.owed(), charge.delta)
+            cost_text(ledger, charge.owed(), self.delta)
             if charge.owed()
             else "This site has already paid for it."
         ]
@@ -221,10 +239,16 @@ class Joining:
         fit = f"\n{self.steps.run.private} fits the study, with {rows:,} rows of {units:,} units (private)."
         return "\n".join([_terms(self.study, self.steps, costs), fit, *self._doubts()])
 
+    def check(self) -> None:
+        """A site cannot know how many rows the others have, so it judges only whether its own can be used."""
+        self.charge.check()
+        if self.charge.owed() and not self.steps.run.anyway:
+            refuse_near_chance(self.steps.unlike_public())
+
     def take_part(self) -> None:
         """Until the study is finished, or raises Awaiting."""
         site, study, charge = self.site, self.study, self.charge
-        charge.check()
+        self.check()
         charge.approve(site.announce)
         for doubt in self._doubts():
             site.announce(doubt)
@@ -248,6 +272,8 @@ def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[
     steps, scored = hub.steps(study, own, hub.announce), hub.steps(study, own, hub.announce)
     scored.score_on_own_test()
     scored.run.scoring(scored.public)  # so that a mistake in these flags shows before the rounds
+    if not scored.run.test and not any(hub.memory(study).folder.glob("round-*")):
+        hub.announce(NO_FIGURES)
     hub.waiting.retried(lambda: post_inputs(study, hub.folder(study) / "inputs", hub.exchange))
     coordinator = Coordinator(**hub.party(study, steps), patience=patience)
     steps.train(NoiseSource.from_os(coordinator), study.stated())
@@ -273,13 +299,17 @@ def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[
 
 
 def _save_inputs(steps: DataSteps[PublicInputs], folder: Path) -> None:
-    """The test rows stay with the coordinator, unless they stand in for a pool. Their labels always do."""
+    """The test rows stay with the coordinator. Beside a schema, they do not even shape the columns."""
     public, features = steps.public, steps.features
-    rows = slice(0 if len(public.pool) else None)
-    unlabelled = np.zeros(len(public.test_y[rows]), np.float32 if public.label_range else np.int64)
+    if steps.run.schema and not len(public.pool):
+        columns = tuple(dataclasses.replace(each, usual=()) for each in public.encoding.columns)
+        public = dataclasses.replace(public, encoding=dataclasses.replace(public.encoding, columns=columns))
+        features = PublicFeatures.fitted(
+            dataclasses.replace(steps.encoder, encoding=public.encoding), public.pool, public.pool
+        )
     parts: dict[str, Any] = {
-        "public": dataclasses.replace(public, test_x=public.test_x[rows], test_y=unlabelled),
-        "features": dataclasses.replace(features, test=features.test[rows]),
+        "public": dataclasses.replace(public, test_x=public.test_x[:0], test_y=public.test_y[:0]),
+        "features": dataclasses.replace(features, test=features.test[:0]),
     }
     for name, part in parts.items():
         (folder / name).mkdir()

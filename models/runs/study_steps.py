@@ -27,6 +27,7 @@ from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
 from pipeline.gradient.statement import charged_statement
+from pipeline.near_chance import TrainingRows, drowned_votes
 from pipeline.noise.source import NoiseSource
 from pipeline.noise.sums import NoisySums
 from pipeline.pate.aggregators.asking import ask_sites
@@ -58,8 +59,8 @@ class StudySteps(DataSteps[StudyRun]):
             )
         private = run.source().load_private(self._as_read_here(), self.announce)
         assert private.people
-        if len(rows := public.pool if len(public.pool) else public.test_x):
-            check_rows_apart("The study's public file", row_marks(rows), private.people().parsed_rows)
+        if len(public.pool):
+            check_rows_apart("The study's public file", row_marks(public.pool), private.people().parsed_rows)
         return private
 
     @functools.cached_property
@@ -79,7 +80,7 @@ class StudySteps(DataSteps[StudyRun]):
         raise NotImplementedError
 
     def score_on_own_test(self) -> None:
-        """The study's own test rows have no labels, and only stand in for a pool."""
+        """The coordinator's test rows are no part of the study."""
         public, features = self.public, self.features
         scored = dataclasses.replace(public, test_x=public.test_x[:0], test_y=public.test_y[:0])
         if self.run.test:
@@ -168,6 +169,15 @@ class StudyPateSteps(StudySteps, PateSteps):
         if (mu := RunCost.of(run.cost()).calibration_mu) and answers.nb_answered:
             entry["recalibration"] = rounds.recalibration(answers, NoisySums(mu, noise)).to_json()
         self._entries = [entry]
+
+    def drowned_on_any_rows(self) -> str | None:
+        """The coordinator knows no site's size, so it forecasts for teachers with plenty of rows."""
+        sizes = self.run.sizes()
+        rows = 100 * sizes.nb_teachers * sizes.nb_classes
+        plenty = TrainingRows(rows, rows, (rows // 2, rows // 2), bool(self.public.label_range))
+        if drowned_votes(plenty, self.mechanism, sizes):
+            return "The noise would drown the votes of any sites. Raise --epsilon or --nb-teachers."
+        return None
 
     def paid_entries(self) -> list[dict[str, Any]]:
         return self._entries

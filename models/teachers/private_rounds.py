@@ -12,7 +12,7 @@ from models.student.pool import Pool
 from models.student.training import default_student
 from models.teachers.soft_votes import Projection
 from pipeline.datasets.private_rows import PrivateData
-from pipeline.noise.recalibration_fit import GRAVE_DOUBT, NO_SCALE, recalibrate
+from pipeline.noise.recalibration_fit import FEW_LABELS_DOUBT, GRAVE_DOUBT, NO_SCALE, recalibrate
 from pipeline.noise.sums import NoisySums
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.answers import Answers
@@ -41,12 +41,13 @@ class Rounds:
         student, private = default_student(self.pool, answers), self.private
         scores = raw_scores(student, self._rows)
         cohort = self.split.cohort(private, self.split.training_rows(private))
+        doubt = FEW_LABELS_DOUBT if answers.scores is None else GRAVE_DOUBT
         return recalibrate(
             scores,
             cohort,
             raw_scores(student, self.pool.rows),
             sums,
-            NO_SCALE if self.pool.nb_classes == 1 else GRAVE_DOUBT,
+            NO_SCALE if self.pool.nb_classes == 1 else doubt,
         )
 
     def _shards(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:

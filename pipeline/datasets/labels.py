@@ -42,10 +42,10 @@ class Labels:
             )
         if not test:
             raise UserError(f"{NO_CLASSES} For a label that is a number, give --label-range instead.")
-        if not files.options.former and (advice := _advice(test.labels or (), encoding)):
+        if advice := _advice(test.labels or (), encoding):
             raise UserError(f"{advice}\nIf its values are classes, list them with --classes.")
         codes = encoding.missing_codes(files.roles.label or "")
-        return cls(files, classes_in(test, str(files.test), files.options, codes), None, encoding)
+        return cls(files, classes_in(test, str(files.test), codes), None, encoding)
 
     def read(
         self, loaded: Loaded, name: str, announce: Announce, *, is_private: bool
@@ -53,9 +53,11 @@ class Labels:
         """Each row's label, and whether it has one."""
         if self.span:
             values = self._numbers(loaded, self.span, name, announce, is_private)
-            return self.span.scores(np.nan_to_num(values)), ~np.isnan(values)
+            return self.span.scores(np.nan_to_num(values), pulled_in=is_private), ~np.isnan(values)
         try:
-            y = match_labels(loaded, self.classes, drop_unknown=self.files.drop_unknown_labels)
+            y = match_labels(
+                loaded, self.classes, drop_unknown=self.files.drop_unknown_labels, is_private=is_private
+            )
         except UserError as error:
             if _advice(loaded.labels or (), self.encoding) is None:
                 raise
@@ -81,13 +83,15 @@ class Labels:
         refuse_likely(
             [each for each in found if each.rows >= fewest and not span.low <= float(each.code) <= span.high],
             name,
+            is_private=is_private,
         )
         outside = float(np.mean((values < span.low) | (values > span.high)))
         words = f"{outside:.0%} of the labels in {name} are outside the range {span.low:g} to {span.high:g}"
         if outside > 0.5:
             raise UserError(f"{words}. Check --label-range, and the label's unit.")
         if outside > OUTSIDE_SHARE:
-            announce(f"Warning: {words}{' (private)' * is_private}, and are pulled in to it.")
+            effect = " (private), and are pulled in to it" if is_private else ", where no prediction goes"
+            announce(f"Warning: {words}{effect}.")
         return values
 
 

@@ -47,7 +47,8 @@ def suspects(encoding: Encoding, x: np.ndarray, declined: Codes) -> Iterator[Sus
                     yield Suspect(column.name, column.text(value), rows, is_likely)
 
 
-def refuse_likely(found: list[Suspect], where: str) -> None:
+def refuse_likely(found: list[Suspect], where: str, *, is_private: bool) -> None:
+    """A release holds the codes of --missing, so one from the private rows is sent to another flag."""
     if not (likely := [each for each in found if each.is_likely]):
         return
     names, codes = (
@@ -58,10 +59,12 @@ def refuse_likely(found: list[Suspect], where: str) -> None:
     stated = ",".join(
         dict.fromkeys(each.code if len(each.code) > 3 else f"{each.column}:{each.code}" for each in likely)
     )
+    flag = "--private-missing" if is_private else "--missing"
+    published = " (--missing is for codes that you could publish.)" * is_private
     raise UserError(
         f"{', '.join(codes)} in {where} (column {', '.join(names[:5])}{more}) looks like a code for missing, "
-        f"and would be read as a value.\nAdd --missing={shlex.quote(stated)} if it is one, or "
-        f"--not-missing={shlex.quote(stated)} if it is a real value."
+        f"and would be read as a value.\nAdd {flag}={shlex.quote(stated)} if it is one, or "
+        f"--not-missing={shlex.quote(stated)} if it is a real value.{published}"
     )
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pipeline.datasets.people import beyond_chance
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
 from pipeline.reading.options import Roles
@@ -20,9 +21,10 @@ def check_units_apart(flag: str, others: Loaded, private_ids: set[str], roles: R
 
 
 def check_rows_apart(name: str, theirs: np.ndarray, ours: np.ndarray) -> None:
-    """Given sorted marks, catches the private rows saved again, in any order, labelled or not."""
-    repeats = np.mean(ours[1:] == ours[:-1]) if len(ours) > 1 else 0
-    shared = np.mean(ours[np.searchsorted(ours, theirs).clip(max=len(ours) - 1)] == theirs)
-    # Where private rows often equal one another, other people's rows will equal them too.
-    if np.array_equal(ours, theirs) or (shared > 0.5 and repeats < 0.05):
-        raise UserError(f"{name} is mostly rows of the private data, {UNPROTECTED}. Give other rows.")
+    """Given sorted marks, catches private rows that were saved again, in any order, labelled or not."""
+    if np.array_equal(ours, theirs) or beyond_chance(ours, theirs):
+        raise UserError(
+            f"{name} shares {np.isin(theirs, ours).sum():,} rows with the private data, more than strangers "
+            f"would by chance, {UNPROTECTED}.\nGive other rows or, if those are public, take them out of the "
+            "private file."
+        )

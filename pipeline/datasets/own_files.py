@@ -131,13 +131,10 @@ class Files(Source):
         if encoding.kind != "table":
             announce(f"Reading {encoding.kind} of shape {' x '.join(map(str, encoding.shape))}.")
         elif seen := [loaded.x for loaded in (pool, test) if loaded]:
-            found = (
-                [] if files.options.former else suspects(encoding, np.vstack(seen), files.roles.not_missing)
-            )
-            refuse_likely(list(found), " or ".join(map(str, self._unprotected.values())))
+            found = suspects(encoding, np.vstack(seen), files.roles.not_missing)
+            refuse_likely(list(found), " or ".join(map(str, self._unprotected.values())), is_private=False)
             encoding = with_usual_values(encoding, seen[0])
-            if not files.options.former:
-                check_usable(encoding)
+            check_usable(encoding)
 
         nothing = np.empty((0, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
         pool_x = pool.x if pool else nothing
@@ -162,10 +159,12 @@ class Files(Source):
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         files = self.files
         self._check_named(public.encoding)
-        loaded = self._read(
-            "--private", public.encoding, lambda note: announce(f"(private) {note}"), labelled=True
-        )
-        y, kept = self._labels(public).read(loaded, str(files.private), announce, is_private=True)
+        encoding = public.encoding.with_missing(files.private_missing)
+        loaded = self._read("--private", encoding, lambda note: announce(f"(private) {note}"), labelled=True)
+        labels = dataclasses.replace(self._labels(public), encoding=encoding)
+        y, kept = labels.read(loaded, str(files.private), announce, is_private=True)
+        if not (files.roles.unit or files.roles.protect_rows):
+            self._open("--private").check_no_repeated_ids(encoding, files.roles)
         units = self._unit_ids(loaded)
         private_ids, doubts = set(units or ()), list(loaded.doubts)
         people = People.of(loaded.x, loaded.marks, files.roles.unit, private_ids if units else None)
@@ -205,12 +204,12 @@ class Files(Source):
     def _doubts(self, public: PublicData, x: np.ndarray) -> Iterator[Doubt]:
         """A code that fills much of a private column stops the run, like one in the public files."""
         files, encoding = self.files, public.encoding
-        found = [] if files.options.former else list(suspects(encoding, x, files.roles.not_missing))
+        found = list(suspects(encoding, x, files.roles.not_missing))
         common = [each for each in found if each.rows >= max(PRIVATE_ROWS, PRIVATE_SHARE * len(x))]
-        refuse_likely(common, str(files.private))
+        refuse_likely(common, str(files.private), is_private=True)
         for each in found:
             finding = f"{each.code} stands apart in {each.rows:,} rows, and is read as a value"
-            remedy = f"Give --missing={each.column}:{each.code} if it means missing"
+            remedy = f"Give --private-missing={each.column}:{each.code} if it means missing"
             yield Doubt(each.column, finding, remedy, max(0.01, each.rows / len(x)))
         yield from unlike_columns(encoding.columns, x, str(files.private))
         yield from unsuitable_columns(encoding, public.pool if len(public.pool) else public.test_x)
@@ -254,13 +253,17 @@ class Files(Source):
             raise UserError(
                 f"{self.files.private} has no column or array {unit!r} to identify units. Check --unit."
             )
-        return unit_ids(loaded, self.files.roles, self.files.options)
+        return unit_ids(loaded, self.files.roles)
 
     def _check_named(self, encoding: Encoding) -> None:
         """A misspelt name would leave the column in use, or its code undeclared."""
         files, features = self.files, encoding.names
-        coded = (("--missing", files.options.missing_codes), ("--not-missing", files.roles.not_missing))
-        named = {name: flag for flag, codes in coded for name, _ in codes if name}
+        coded = {
+            "--missing": files.options.missing_codes,
+            "--private-missing": files.private_missing,
+            "--not-missing": files.roles.not_missing,
+        }
+        named = {name: flag for flag, codes in coded.items() for name, _ in codes if name}
         named |= dict.fromkeys(files.roles.ignore, "--ignore")
         for flag in self._given if named else ():
             header = set(self._open(flag).header(features))

@@ -63,7 +63,7 @@ class People:
             or (min(len(self.columns), len(other.columns)) > 1 and _share(self.columns, other.columns) > 0.5)
             or any(
                 # Where rows often repeat, a part of a file looks like another file. It counts as a part.
-                _beyond_chance(ours, theirs) or (not has_ids and _share(ours, theirs) >= 0.9)
+                beyond_chance(ours, theirs) or (not has_ids and _share(ours, theirs) >= 0.9)
                 for ours, theirs in (
                     (self.written_rows, other.written_rows),
                     (self.parsed_rows, other.parsed_rows),
@@ -93,7 +93,7 @@ def _share(ours: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.mean(_matches(fewer, more) > 0)) if len(fewer) else 0.0
 
 
-def _beyond_chance(ours: np.ndarray, theirs: np.ndarray) -> bool:
+def beyond_chance(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Strangers' rows are equal about as often as two rows of one file are. Common rows are left out."""
     (singles, twins), (other_singles, other_twins) = _rare(ours), _rare(theirs)
     pairs = (len(ours) ** 2 + len(theirs) ** 2) / 2

@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline.errors import UserError
 from pipeline.label_range import LabelRange
 from pipeline.reading.memory import Origin
-from pipeline.reading.options import ReadOptions, Roles
+from pipeline.reading.options import Codes, ReadOptions, Roles
 
 MAX_POOL_ROWS = 200_000
 SPLITS = ("paper", "hard", "validation")
@@ -25,6 +25,7 @@ class OwnFiles:
     classes: tuple[str, ...] = ()
     label_range: LabelRange | None = None
     drop_unknown_labels: bool = False
+    private_missing: Codes = ()  # codes for missing that stay out of the encoding, which is released
     roles: Roles = field(default_factory=Roles)
     options: ReadOptions = field(default_factory=ReadOptions)
 

@@ -18,6 +18,7 @@ from pipeline.gradient.checkpoints import Checkpoint, LostRun, Progress, Stepper
 from pipeline.ledger.charge import Charge
 from pipeline.ledger.folder import LedgerFolder
 from pipeline.ledger.journal import Record
+from pipeline.ledger.ledger import Ledger
 from pipeline.ledger.recognition import DataIdentity
 from pipeline.messages import Announce
 from pipeline.storage.digests import digest_file, digest_json
@@ -39,9 +40,9 @@ class Training(Charge):
     def _planned_cost(self, budget: Budget | None) -> Cost:
         return calibrate(self.request, budget, Extras.of(self.settings))
 
-    def keys(self) -> Iterator[str]:
-        yield self._key({"request": dataclasses.asdict(self.request)})
-        yield self._key({"cost": self.cost.to_json()})
+    def keys_with(self, parts: dict[str, Any]) -> Iterator[str]:
+        yield self._key({**parts, "request": dataclasses.asdict(self.request)})
+        yield self._key({**parts, "cost": self.cost.to_json()})
 
     def is_settled(self) -> bool:
         return self.outcome("result") is not None and super().is_settled()
@@ -66,7 +67,7 @@ class Training(Charge):
             stepper = None
         entry = self.paid_entry()
         # Never broken, or two processes would each take the steps that were paid for once.
-        with held_lock(self.ledger.folder / f".{entry['keys'][0]}.lock"):
+        with held_lock(self.ledger.folder / f".{entry.get('run', entry['keys'][0])}.lock"):
             if self.outcome("result"):
                 announce(REUSED_MODEL)
                 return
@@ -81,33 +82,35 @@ class Training(Charge):
             self.record_outcome("result", lambda: result, announce)
 
     def checked_folder(self) -> Path:
-        entry, result = self.paid_entry(), self.outcome("result")
-        folder = self._folder(entry["keys"][0])
-        for name, digest in {**entry["files"], **(result["files"] if result else {})}.items():
-            if not (folder / name).is_file() or digest_file(folder / name) != digest:
-                raise LostRun(folder / name)
-        Checkpoint(folder / CHECKPOINT).kept()
-        return folder
+        return checked_run_folder(self.ledger, self.paid_entry())
 
     def _reserve(self, files: Mapping[str, bytes], stepper: Stepper | None) -> Record:
         assert stepper is not None
-        folder = self._folder(next(self.keys()))
+        heading = {"run": digest_json([next(self.keys()), self.data.digest, self.label["name"]])[:32]}
+        folder = run_folder(self.ledger, heading)
         shutil.rmtree(folder, ignore_errors=True)  # from a crash before the charge, so it holds no step
         folder.mkdir(parents=True)
         for name, content in files.items():
             write_durably(folder / name, content)
         Checkpoint(folder / CHECKPOINT).save(0, stepper.state())
         sync_folder(folder.parent)
-        return {"files": {name: digest_file(folder / name) for name in files}}
+        return {**heading, "files": {name: digest_file(folder / name) for name in files}}
 
-    def _folder(self, key: str) -> Path:
-        return self.ledger.folder / "runs" / key[:32]
-
-    def _key(self, noise: dict[str, Any]) -> str:
+    def _key(self, parts: dict[str, Any]) -> str:
         """Stored ledgers depend on this layout. A setting added later must be absent by default."""
-        parts = {
-            "data": self.data.digest,
-            "public": self.public_digest,
-            "noise_seed": self.insecure_noise_seed,
-        }
-        return digest_json({**parts, **noise, "method": self.method, "settings": self.settings})
+        public = {"public": self.public_digest, "noise_seed": self.insecure_noise_seed}
+        return digest_json({**public, **parts, "method": self.method, "settings": self.settings})
+
+
+def run_folder(ledger: Ledger, entry: Record) -> Path:
+    return ledger.folder / "runs" / (entry.get("run") or entry["keys"][0][:32])
+
+
+def checked_run_folder(ledger: Ledger, entry: Record) -> Path:
+    """It holds the run's features and its latest checkpoint."""
+    folder, result = run_folder(ledger, entry), ledger.outcome(entry, "result")
+    for name, digest in {**entry["files"], **(result["files"] if result else {})}.items():
+        if not (folder / name).is_file() or digest_file(folder / name) != digest:
+            raise LostRun(folder / name)
+    Checkpoint(folder / CHECKPOINT).kept()
+    return folder

@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.accounting.budget import Budget
 from pipeline.errors import UserError
+from pipeline.ledger.index import add_to_index, indexed_ledgers, is_indexed
 from pipeline.ledger.ledger import Ledger
 from pipeline.ledger.recognition import DataIdentity, Memory
 from pipeline.storage.files import held_lock
@@ -21,6 +23,7 @@ CLIENTS = re.compile(r"\d+-clients-.+-seed-\d+$")
 class LedgerFolder:
     folder: Path
     name: str | None = None  # a ledger that the user chose
+    is_default: bool = False  # the user did not choose the folder, which then depends on where they work
 
     def __post_init__(self) -> None:
         if self.name is not None and not re.fullmatch(r"\w[\w .-]{0,99}", self.name):
@@ -101,17 +104,33 @@ class LedgerFolder:
             yield ledger
 
     def keep_budget(self, data: DataIdentity, budget: Budget | None, announce: Callable[[str], None]) -> None:
-        """Set this budget, unless the data's ledger has it already."""
+        """Set this budget, unless the data's ledger has it already, and let other folders find it."""
         if budget and not self.ledger_for(data).has_budget(budget):
+            self.check_no_budget_elsewhere(data)
             with self.locked(data, announce) as ledger:
                 if not ledger.has_budget(budget):
                     ledger.set_budget(budget)
                     announce(f"The ledger {ledger.folder} now has a permanent budget of {budget.epsilon:g}.")
                     for other in self._dealt_from(data):
                         announce(f"Warning: it cannot count the made-up clients' runs in {other.folder}.")
+        if self._is_unlisted(data):
+            add_to_index(self.ledger_for(data))
+
+    def check_no_budget_elsewhere(self, data: DataIdentity) -> None:
+        """Of several budgets for the same people, the oldest counts: a copy of a project gets no new one."""
+        indexed = indexed_ledgers() if self.is_default and data.people else []
+        home = next((each for each in indexed if Memory.of(each).covers(data) and each.budget()), None)
+        if home and home.folder.parent != self.folder.resolve():
+            raise UserError(
+                f"These people have a budget in the ledger {home.folder}, which a run from here would not "
+                "count against. Nothing was charged.\nGive --ledger-dir "
+                f"{shlex.quote(str(home.folder.parent))} to use it or, if they are other people, "
+                f"--ledger-dir {shlex.quote(str(self.folder))}."
+            )
 
     def check_no_budget(self, data: DataIdentity, uncounted: str) -> None:
         """Before a release whose cost to these rows cannot be counted."""
+        self.check_no_budget_elsewhere(data)
         for ledger in [*self.covering(data), *([self.named(self.name)] if self.name else [])]:
             if ledger.budget():
                 raise UserError(
@@ -121,11 +140,16 @@ class LedgerFolder:
     def is_up_to_date(self, data: DataIdentity, budget: Budget | None) -> bool:
         """A renamed copy is recorded too, so that it stays in its ledger once it is edited."""
         ledger = self.ledger_for(data)
-        return (budget is None or ledger.has_budget(budget)) and Memory.of(ledger).has_recorded(data)
+        is_budgeted = (budget is None or ledger.has_budget(budget)) and not self._is_unlisted(data)
+        return is_budgeted and Memory.of(ledger).has_recorded(data)
 
     def named(self, name: str) -> Ledger:
         # Folded, so that a name means the same ledger on every file system.
         return Ledger(self.folder / (name.strip().casefold().lstrip(". ") or "data"))
+
+    def _is_unlisted(self, data: DataIdentity) -> bool:
+        """Built-in data is public, and is never listed."""
+        return bool(data.people and (ledger := self.ledger_for(data)).budget() and not is_indexed(ledger))
 
     def _found(self, data: DataIdentity) -> Ledger:
         usual, digests = self.named(data.name), (("digest", data.digest), ("file_digest", data.file_digest))

@@ -13,7 +13,7 @@ from pipeline.errors import UserError
 from pipeline.storage.digests import digest_file, digest_json
 from pipeline.storage.files import read_json, sync_folder, write_durably
 
-LEDGER_FORMAT = 2
+LEDGER_FORMAT = 3
 HEAD, RECORDS = "head.json", "[0-9]" * 6 + ".json"
 
 Record = dict[str, Any]

@@ -34,6 +34,10 @@ class Ledger:
     def find(self, key: str) -> Record | None:
         return next((entry for entry in self.entries() if key in entry["keys"]), None)
 
+    def outcome(self, entry: Record, kind: str) -> Record | None:
+        """The record of something that the entry paid for in advance."""
+        return next((record for record in self.records(kind) if record["entry"] == entry["checksum"]), None)
+
     def costs(self) -> list[Cost]:
         return [cost_from_json(entry["cost"]) for entry in self.entries()]
 

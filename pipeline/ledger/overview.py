@@ -9,7 +9,7 @@ from pipeline.ledger.journal import Record
 from pipeline.ledger.ledger import Ledger
 from pipeline.pate.answers import Answers
 
-HEADERS = ("Time (UTC)", "Release", "Teachers", "Draw", "Asked", "Answered", "Epsilon", "Delta")
+HEADERS = ("Entry", "Time (UTC)", "Release", "Teachers", "Draw", "Asked", "Answered", "Epsilon", "Delta")
 
 
 def entry_row(entry: Record) -> list[object]:

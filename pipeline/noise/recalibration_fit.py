@@ -29,10 +29,12 @@ class Doubt(NamedTuple):
 
     slope: float
     intercept: float
+    forward: float  # the log-odds that it ranks two classes the right way round
 
 
-SLIGHT_DOUBT, GRAVE_DOUBT = Doubt(0.15, 0.4), Doubt(1.0, 2.0)
-NO_SCALE = Doubt(np.inf, np.inf)  # of soft votes on a number
+SLIGHT_DOUBT, GRAVE_DOUBT = Doubt(0.15, 0.4, 6.0), Doubt(1.0, 2.0, 5.0)
+FEW_LABELS_DOUBT = GRAVE_DOUBT._replace(forward=1.5)  # of a student of counted votes
+NO_SCALE = Doubt(np.inf, np.inf, np.inf)  # of soft votes on a number
 
 
 class _Round(NamedTuple):
@@ -101,7 +103,7 @@ def recalibrate(
         )
 
     values, visited, own_log_odds = np.zeros(1 + width), [], log_odds(np.zeros(1 + width))
-    if doubt == GRAVE_DOUBT and width == 2:
+    if doubt.slope == GRAVE_DOUBT.slope and width == 2:
         own_log_odds = np.log(census.class_rows) - np.log(census.class_rows).mean()
         values = least_squares(lambda at: np.append(log_odds(at) - own_log_odds, at[0]), values).x
     rounds: list[_Round] = []
@@ -123,7 +125,13 @@ def recalibrate(
                 for each, change in zip(rounds, moved, strict=True)
             ]
             values = fitted(values, slack)
-    return model(values)
+    forward, cost = model(values), (misfit(values, slack) ** 2).sum() / 2
+    if width != 2:
+        return forward
+    # Noisy labels can teach a student the opposite order, which no positive slope would mend.
+    model = parameterised(stand_in, sign=-1.0)
+    backward = least_squares(misfit, np.append(0, values[1:]), args=(slack,), bounds=limits)
+    return model(backward.x) if backward.cost + doubt.forward < cost else forward
 
 
 def _levers(now: Recalibration, typical: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

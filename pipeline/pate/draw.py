@@ -43,7 +43,7 @@ class LabelDraw(Charge):
     request: MechanismRequest
     sizes: Sizes
     sanitize: bool = False
-    column_types: list[Any] | None = None  # of a table; format 1 left them out
+    column_types: list[Any] | None = None  # of a table
 
     @functools.cached_property
     def mechanism(self) -> Aggregator:
@@ -54,9 +54,10 @@ class LabelDraw(Charge):
         target = complete_request(self.request).epsilon
         return Extras.of(self.settings).added_to(self.mechanism.cost(), target, self.delta, budget)
 
-    def keys(self) -> Iterator[str]:
-        yield self._key({"request": without_none(dataclasses.asdict(complete_request(self.request)))})
-        yield self._key({"mechanism": self.mechanism.to_json()})
+    def keys_with(self, parts: dict[str, Any]) -> Iterator[str]:
+        request = without_none(dataclasses.asdict(complete_request(self.request)))
+        yield self._key({**parts, "request": request})
+        yield self._key({**parts, "mechanism": self.mechanism.to_json()})
 
     def owed(self) -> list[Cost]:
         if (entry := self.stored_entry()) is None:
@@ -66,7 +67,7 @@ class LabelDraw(Charge):
     def entries(self) -> list[Record]:
         """The labels' entry, then the sanitized epsilon's if it is wanted."""
         entry = self.paid_entry()
-        sanitized = self.ledger.find(_sanitized_key(entry)) if self.sanitize else None
+        sanitized = self.ledger.find(sanitized_key(entry)) if self.sanitize else None
         return [entry, sanitized] if sanitized else [entry]
 
     def warnings(self) -> list[str]:
@@ -92,7 +93,7 @@ class LabelDraw(Charge):
             if not self._owes_sanitizing(entry):
                 return None
             cost = self._sanitizer(entry).cost
-            return Purchase([_sanitized_key(entry)], cost, lambda: self._sanitized(entry, votes))
+            return Purchase([sanitized_key(entry)], cost, lambda: self._sanitized(entry, votes))
 
         return self.pay(lambda: self._labels(votes, asker, rounds), announce, sanitizing)
 
@@ -131,17 +132,17 @@ class LabelDraw(Charge):
 
     def _owes_sanitizing(self, entry: Record) -> bool:
         is_wanted = self.sanitize and Answers.from_json(entry["answers"]).nb_answered > 0
-        return is_wanted and not self.ledger.find(_sanitized_key(entry))
+        return is_wanted and not self.ledger.find(sanitized_key(entry))
 
     def _sanitizer(self, entry: Record | None) -> Sanitizer:
         mechanism = mechanism_from_json(entry["mechanism"]) if entry else self.mechanism
         return Sanitizer.planned(mechanism, self.sizes.nb_classes, entry["delta"] if entry else self.delta)
 
-    def _key(self, mechanism: dict[str, Any]) -> str:
+    def _key(self, parts: dict[str, Any]) -> str:
         """Stored ledgers depend on this layout. A setting added later must be None by default."""
-        parts = {"data": self.data.digest, "pool": self.pool_digest, "noise_seed": self.insecure_noise_seed}
+        public = {"pool": self.pool_digest, "noise_seed": self.insecure_noise_seed}
         how = {"columns": self.column_types, "settings": without_none(self.settings)}
-        return digest_json(without_none({**parts, **mechanism, **how}))
+        return digest_json(without_none({**public, **parts, **how}))
 
 
 def drew_from(entry: Record, votes: VoteCounts) -> bool:
@@ -149,5 +150,5 @@ def drew_from(entry: Record, votes: VoteCounts) -> bool:
     return entry["votes_digest"] == digest_array(votes.asked(Answers.from_json(entry["answers"])).counts)
 
 
-def _sanitized_key(entry: Record) -> str:
+def sanitized_key(entry: Record) -> str:
     return digest_json({"sanitizes": entry["checksum"]})

@@ -72,9 +72,11 @@ def forecast(
     return Forecast(sizes, mechanism, outcomes, row_supply=rows / teachers / rows_needed(nb_classes))
 
 
-def simulate(mechanism: Mechanism, sizes: Sizes, teacher_accuracy: float) -> Outcome:
+def simulate(
+    mechanism: Mechanism, sizes: Sizes, teacher_accuracy: float, queries: int | None = None
+) -> Outcome:
     """For typical rows. Class 0 is the true one, and each further class draws half the wrong votes left."""
-    rng, count = np.random.default_rng(0), max(2000, SIMULATED_CELLS // sizes.nb_classes)
+    rng, count = np.random.default_rng(0), queries or max(2000, SIMULATED_CELLS // sizes.nb_classes)
     right = rng.beta(CONCENTRATION * teacher_accuracy, CONCENTRATION * (1 - teacher_accuracy), (count, 1))
     rivals = 0.5 ** np.arange(sizes.nb_classes - 1)
     counts = rng.multinomial(sizes.nb_teachers, np.hstack([right, (1 - right) * rivals / rivals.sum()]))

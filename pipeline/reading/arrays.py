@@ -15,6 +15,7 @@ from pipeline.reading.base import Input, Loaded, check_size, picture_mark
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.memory import Origin
 from pipeline.reading.options import ReadOptions, Roles, fold_name, numeric_codes
+from pipeline.reading.units import has_repeated_id, may_be_id, repeated_id
 
 MAX_STORED_BYTES = 8_000_000_000
 CHANNEL_COUNTS = (1, 3, 4)
@@ -22,7 +23,7 @@ CHANNEL_COUNTS = (1, 3, 4)
 
 class ArrayInput(Input):
     def __init__(self, source: Origin, options: ReadOptions) -> None:
-        self._source, self._is_former, self._split = source, options.former, options.part
+        self._source, self._split = source, options.part
         self.name = str(source)
 
     @functools.cached_property
@@ -47,7 +48,7 @@ class ArrayInput(Input):
         if self.kind == "vectors":
             return self.infer(roles)
         stored = self._x()
-        stand_in = np.zeros(stored.shape[1:], stored.dtype if self._is_former else np.float32)
+        stand_in = np.zeros(stored.shape[1:], np.float32)
         stand_in[..., 0] = 1  # in colour if the array has channels, and from 0 to 1 where it is not 8-bit
         return infer_pictures([stand_in], roles.image_size)
 
@@ -59,7 +60,7 @@ class ArrayInput(Input):
         stored, marks = self._x(), None
         if self.kind == "images":
             # One row can change the array's type, so where both scales are read, each image shows its own.
-            by_values = encoding.value_range == (0, 1) and not self._is_former
+            by_values = encoding.value_range == (0, 1)
             pictures = [_at_its_own_depth(picture) for picture in stored] if by_values else list(stored)
             _check_scale(pictures, encoding, self.name)
             x = np.empty((len(stored), *encoding.shape), dtype=np.uint8)
@@ -85,6 +86,12 @@ class ArrayInput(Input):
         units = self._texts(roles.unit, len(x)) if roles.unit else None
         notes = [f"Read only {self._split}_images of {self.name}."] * has_splits
         return Loaded(x, lambda row: f"row {row} (from 0) of {self.name}", labels, units, None, notes, marks)
+
+    def check_no_repeated_ids(self, encoding: Encoding, roles: Roles) -> None:
+        with self._arrays() as arrays:
+            for key in arrays:
+                if may_be_id(name := fold_name(key)) and has_repeated_id(name, map(str, arrays[key].ravel())):
+                    raise repeated_id(name, self.name)
 
     def has_splits(self) -> bool:
         """As MedMNIST's files have."""
@@ -118,7 +125,7 @@ class ArrayInput(Input):
             raise UserError(
                 f"{name} in {self.name} has shape {values.shape}. Give one value for each of {rows:,} rows."
             )
-        if values.dtype.kind == "f" and not self._is_former and (np.abs(values) >= np.float64(2**53)).any():
+        if values.dtype.kind == "f" and (np.abs(values) >= np.float64(2**53)).any():
             raise UserError(
                 f"{name} in {self.name} holds floats too long to keep their digits. Save it as text."
             )

@@ -68,6 +68,9 @@ class Input(ABC):
         """These columns as they were written, for the rows that `read` gives."""
         raise UserError(f"{flag} names columns of a table, but {self.name} holds {self.kind}. Leave it out.")
 
+    def check_no_repeated_ids(self, encoding: Encoding, roles: Roles) -> None:  # noqa: B027
+        """Refuse private rows among which one person seems to have several."""
+
     def has_splits(self) -> bool:
         """Whether it holds public rows apart from its private ones."""
         return False

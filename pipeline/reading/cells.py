@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.reading.options import ReadOptions
+from pipeline.reading.options import MISSING_FEATURE
 
 TRUE, FALSE = ("true", "yes", "y"), ("false", "no", "n")
 NOT_NUMBERS = {"none", "inf", "+inf", "-inf", "infinity", "-infinity"}
@@ -42,15 +42,15 @@ def cleaned(cells: pa.Array) -> pa.Array:
     return pc.utf8_lower(pc.utf8_trim_whitespace(cells))
 
 
-def has_no_value(cells: pa.Array, options: ReadOptions, codes: Collection[str] = ()) -> np.ndarray:
-    return _mask(pc.is_in(cells, pa.array([*options.missing, *NOT_NUMBERS, *codes])))
+def has_no_value(cells: pa.Array, codes: Collection[str] = ()) -> np.ndarray:
+    return _mask(pc.is_in(cells, pa.array([*MISSING_FEATURE, *NOT_NUMBERS, *codes])))
 
 
 def matching(cells: pa.Array, pattern: str) -> np.ndarray:
     return _mask(pc.match_substring_regex(cells, pattern))
 
 
-def read_numbers(cells: pa.Array, *, uses_decimal_point: bool, former: bool, in_points: bool) -> Readings:
+def read_numbers(cells: pa.Array, *, uses_decimal_point: bool, in_points: bool) -> Readings:
     """With a decimal point, and with a decimal comma. Yes and no are 1 and 0, and <10 is 10."""
     point = _cast_where(cells, pc.match_substring_regex(cells, PLAIN_NUMBER))
     comma = point.copy()
@@ -59,10 +59,8 @@ def read_numbers(cells: pa.Array, *, uses_decimal_point: bool, former: bool, in_
         rest |= _mask(pc.match_substring(cells, "."))
     if rest.any():
         text = pc.replace_substring(cells.filter(pa.array(rest)), "\u2212", "-")
-        divisors = np.where(matching(text, "%$") & (not former and not in_points), 100, 1)
-        text = pc.replace_substring_regex(
-            text if former else pc.replace_substring_regex(text, LIMIT, ""), DECORATION, ""
-        )
+        divisors = np.where(matching(text, "%$") & (not in_points), 100, 1)
+        text = pc.replace_substring_regex(pc.replace_substring_regex(text, LIMIT, ""), DECORATION, "")
         for words, digit in ((TRUE, "1"), (FALSE, "0")):
             text = pc.if_else(pc.is_in(text, pa.array(words)), digit, text)
         point[rest], comma[rest] = (
@@ -72,9 +70,9 @@ def read_numbers(cells: pa.Array, *, uses_decimal_point: bool, former: bool, in_
     return point, comma
 
 
-def read_dates(cells: pa.Array, *, former: bool) -> Readings:
+def read_dates(cells: pa.Array) -> Readings:
     """Days since 1970: with the day first, and with the month first."""
-    days = np.array([_days(text if former else _unpacked(text)) for text in cells.to_pylist()]).reshape(-1, 2)
+    days = np.array([_days(_unpacked(text)) for text in cells.to_pylist()]).reshape(-1, 2)
     return days[:, 0], days[:, 1]
 
 
@@ -94,10 +92,10 @@ def row_texts(columns: list[pa.DictionaryArray]) -> list[bytes]:
     return pc.binary_join_element_wise(*cells, "", "\x1f").cast(pa.binary()).to_pylist()
 
 
-def looks_like_a_date(text: str, *, former: bool) -> bool:
+def looks_like_a_date(text: str) -> bool:
     """True also where the year has two digits, which leaves the century unknown and the date unread."""
-    match = DATE.fullmatch(text := text if former else _unpacked(text))
-    is_marked = match is not None and (match["mark"] == "/" or (match["b"][:3] in MONTHS and not former))
+    match = DATE.fullmatch(text := _unpacked(text))
+    is_marked = match is not None and (match["mark"] == "/" or match["b"][:3] in MONTHS)
     return (is_marked and match is not None and len(match["c"]) == 2) or not np.isnan(_days(text)).all()
 
 

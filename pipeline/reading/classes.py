@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
-from pipeline.reading.options import ReadOptions, fold_value, tidy_value, without_signs
+from pipeline.reading.options import MARKERS, fold_value, tidy_value, without_signs
 
 MAX_CLASSES = 1000
 UNKNOWN = -1
@@ -30,9 +30,9 @@ def class_list(names: Sequence[str], origin: str) -> tuple[str, ...]:
     )
 
 
-def classes_in(test: Loaded, name: str, options: ReadOptions, codes: Collection[str]) -> tuple[str, ...]:
+def classes_in(test: Loaded, name: str, codes: Collection[str]) -> tuple[str, ...]:
     folded = {label: fold_value(label) for label in set(test.labels or ())}
-    blanks = options.blanks if options.former else without_signs(options.blanks, folded.values())
+    blanks = without_signs(MARKERS, folded.values())
     real = {
         label
         for label, value in folded.items()
@@ -41,7 +41,9 @@ def classes_in(test: Loaded, name: str, options: ReadOptions, codes: Collection[
     return class_list([label for label in test.labels or () if label in real], name)
 
 
-def match_labels(loaded: Loaded, classes: Sequence[str], *, drop_unknown: bool) -> np.ndarray:
+def match_labels(
+    loaded: Loaded, classes: Sequence[str], *, drop_unknown: bool, is_private: bool
+) -> np.ndarray:
     """Each row's class index, or UNKNOWN where the user allows that."""
     labels = loaded.labels or ()
     indices = {fold_value(name): index for index, name in enumerate(classes)}
@@ -58,9 +60,11 @@ def match_labels(loaded: Loaded, classes: Sequence[str], *, drop_unknown: bool) 
             if drop_unknown
             else "Or leave such rows out with --drop-unknown-labels."
         )
+        # The classes are released, so a label that only the private rows have must not join them.
+        mend = "Correct it." if is_private else "Correct it, or give the whole list with --classes."
         raise UserError(
             f"The label {labels[row][:60]!r} in {loaded.place(row)} is not among the classes ({listed}).\n"
-            f"Correct it, or give the whole list with --classes. {remedy}"
+            f"{mend} {remedy}"
         )
     return y
 

@@ -15,6 +15,7 @@ from pipeline.reading.encodings import Column, Encoding
 from pipeline.reading.options import (
     DATE_ORDERS,
     DECIMALS,
+    MISSING_FEATURE,
     ReadOptions,
     bare_number,
     fold_value,
@@ -58,17 +59,12 @@ class ColumnReader:
     """Converts one column, a chunk at a time, and each distinct text of a chunk once."""
 
     def __init__(
-        self,
-        column: Column,
-        sheet: Sheet,
-        convention: Convention | None,
-        options: ReadOptions,
-        missing: set[str],
+        self, column: Column, sheet: Sheet, convention: Convention | None, missing: set[str]
     ) -> None:
-        self.column, self._sheet, self._convention, self._options = column, sheet, convention, options
+        self.column, self._sheet, self._convention = column, sheet, convention
         self._missing, self._labels = missing, sheet.value_labels.get(column.name, {})
         self._codes = {value: code for code, value in enumerate(column.categories)}
-        self._by_number = {} if options.former and not sheet.is_frame else column.codes_by_number()
+        self._by_number = column.codes_by_number()
         self._code_of = functools.lru_cache(10_000)(self._code)
         self._chunks: list[np.ndarray] = []
         self._second_readings: list[
@@ -83,16 +79,18 @@ class ColumnReader:
             values = np.array(list(map(self._code_of, text.to_pylist())), np.float64)
             return values, values, ~np.isnan(values)
         clean = cells.cleaned(self._yes_or_no(text) if self._labels else text)
-        present = ~cells.has_no_value(clean, self._options, self._missing)
+        present = ~cells.has_no_value(clean, self._missing)
+        if self.column.limit_is_missing:
+            present &= ~cells.matching(clean, cells.LIMIT)
         if self.column.type == "date":
-            first, second = cells.read_dates(clean, former=self._options.former)
+            first, second = cells.read_dates(clean)
         else:
             first, second = cells.read_numbers(
-                clean,
-                uses_decimal_point=self._sheet.uses_decimal_point,
-                former=self._options.former,
-                in_points=self.column.in_points,
+                clean, uses_decimal_point=self._sheet.uses_decimal_point, in_points=self.column.in_points
             )
+        if self.column.in_ticks:
+            ticks = self._sheet.ticks_a_second.get(self.column.name, 1)
+            first, second = first * ticks, second * ticks
         return np.where(present, first, np.nan), np.where(present, second, np.nan), present
 
     def add(self, lines: np.ndarray, text: pa.DictionaryArray) -> None:
@@ -156,7 +154,7 @@ class ColumnReader:
             return np.nan
         if known := next((value for value in values if value in self._codes), None):
             return self._codes[known]
-        if self._options.missing.intersection(values):
+        if MISSING_FEATURE.intersection(values):
             return np.nan
         return self._by_number.get(bare_number(values[-1]) or "", len(self._codes))
 
@@ -180,9 +178,7 @@ def column_readers(encoding: Encoding, sheet: Sheet, options: ReadOptions) -> li
     )
     conventions = {"number": numbers, "date": Convention(DATE_ORDERS, "--date-order", options.date_order)}
     return [
-        ColumnReader(
-            column, sheet, conventions.get(column.type), options, encoding.missing_codes(column.name)
-        )
+        ColumnReader(column, sheet, conventions.get(column.type), encoding.missing_codes(column.name))
         for column in encoding.columns
     ]
 
@@ -190,7 +186,7 @@ def column_readers(encoding: Encoding, sheet: Sheet, options: ReadOptions) -> li
 def missing_values(column: Column, codes: Collection[str]) -> np.ndarray:
     """The declared codes as converted values, so that any spelling of one is missing."""
     if column.type == "date":
-        return as_finite_float32(cells.read_dates(pa.array(list(codes), pa.string()), former=False)[0])
+        return as_finite_float32(cells.read_dates(pa.array(list(codes), pa.string()))[0])
     return numeric_codes(codes)
 
 

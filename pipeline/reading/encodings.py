@@ -25,12 +25,12 @@ class Column:
     open_ended: bool = False  # many public values fall outside the categories too
     limits: tuple[float, ...] = ()  # the lowest and highest value, where a schema states them
     looks_like_text: bool = field(default=False, compare=False)
-    in_points: bool = field(
-        default=False, compare=False
-    )  # 12% is 12, since the public values are on that scale
-    usual: tuple[float, ...] = field(
-        default=(), compare=False
-    )  # public: a low and a high value, and the share missing
+    # 12% is 12, since the public values are on that scale.
+    in_points: bool = field(default=False, compare=False)
+    # Of the public rows: a low and a high value, and the share missing.
+    usual: tuple[float, ...] = field(default=(), compare=False)
+    limit_is_missing: bool = False  # <10 has no value, instead of the value 10
+    in_ticks: bool = False  # a duration counts its file's own unit of time, instead of seconds
 
     def codes_by_number(self) -> dict[str, int]:
         """The categories that are numbers, without their zeros, where that still tells them apart."""

@@ -1,5 +1,6 @@
 """Folders of image files, with one subfolder for each class where they are labelled."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -10,16 +11,22 @@ from pipeline.reading.base import Input, Loaded, check_size, picture_mark
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.formats import refuse_unread
 from pipeline.reading.options import ReadOptions, Roles
+from pipeline.reading.units import repeated_id
 from pipeline.storage.digests import digest_json
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+VERSIONED_TABLES = {
+    "_delta_log": ("Delta Lake", "deltalake.DeltaTable(path).to_pandas().to_parquet(file)"),
+    "metadata/*.metadata.json*": ("Iceberg", "pyiceberg's table.scan().to_pandas().to_parquet(file)"),
+    ".hoodie": ("Hudi", 'spark.read.format("hudi").load(path).toPandas().to_parquet(file)'),
+}
 
 
 class FolderInput(Input):
     def __init__(self, folder: Path, options: ReadOptions) -> None:
-        self._folder, self.name, self._is_former = folder, str(folder), options.former
+        self._folder, self.name, self._is_private = folder, str(folder), options.part == "train"
 
     @property
     def kind(self) -> Kind:
@@ -53,8 +60,8 @@ class FolderInput(Input):
         skipped = f"Skipped {len(others):,} files that are not images, such as"
         notes = [f"{skipped} {self._folder / example}." for example in others[:1]]
         people = list(filter(None, ids))
-        if labelled and not roles.unit and len(set(people)) < len(people):
-            notes.append(f"Warning: {self.name} has several images of a patient. Give --unit PatientID.")
+        if self._is_private and not (roles.unit or roles.protect_rows) and len(set(people)) < len(people):
+            raise repeated_id("PatientID", self.name)
         units = ids if roles.unit and people else None
         return Loaded(x, lambda row: str(self._folder / files[row]), labels, units, files, notes, marks)
 
@@ -72,7 +79,7 @@ class FolderInput(Input):
 
     def _is_dicom(self, file: str) -> bool:
         """Scanners often give their files no ending."""
-        if self._is_former or file.lower().endswith((*IMAGE_SUFFIXES, "dicomdir")):
+        if file.lower().endswith((*IMAGE_SUFFIXES, "dicomdir")):
             return False
         return file.lower().endswith(DICOM_SUFFIXES) or _start(self._folder / file)[128:] == b"DICM"
 
@@ -81,7 +88,7 @@ class FolderInput(Input):
         from pipeline.reading.pictures import read_picture
 
         if file.lower().endswith(IMAGE_SUFFIXES):
-            return read_picture(self._folder / file, any_size=self._is_former), ""
+            return read_picture(self._folder / file), ""
         return read_dicom(self._folder / file, unit)
 
 
@@ -90,6 +97,7 @@ def parquet_parts(folder: Path) -> list[str]:
     files = list_files(folder)
     if any(file.lower().endswith((*IMAGE_SUFFIXES, *DICOM_SUFFIXES)) for file in files):
         return []
+    _refuse_versioned(folder)
     wanted = (
         file for file in files if not any(name[0] == "_" and "=" not in name for name in file.split("/"))
     )
@@ -98,6 +106,17 @@ def parquet_parts(folder: Path) -> list[str]:
         for file in wanted
         if file.lower().endswith((".parquet", ".pq")) or _start(folder / file)[:4] == b"PAR1"
     ]
+
+
+def _refuse_versioned(folder: Path) -> None:
+    """Such a table keeps superseded files beside its current ones, and only its log tells them apart."""
+    for mark, (name, export) in VERSIONED_TABLES.items():
+        above = (found for parent in folder.resolve().parents for found in parent.glob(mark))
+        if any(itertools.chain(folder.rglob(mark), above)):
+            raise UserError(
+                f"{folder} belongs to a table in {name}, whose files include deleted and outdated rows.\n"
+                f"Export its current rows to one Parquet file, as with {export}."
+            )
 
 
 def _start(path: Path) -> bytes:

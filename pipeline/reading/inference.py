@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from pipeline.reading import cells
 from pipeline.reading.encodings import Column
-from pipeline.reading.options import ReadOptions, fold_value, without_signs
+from pipeline.reading.options import MISSING_FEATURE, fold_value, without_signs
 
 MAX_CATEGORIES = 100
 FEW_VALUES = 30  # a mixed column with no more than these is a list of codes, such as 1, 2, 3+
@@ -21,27 +21,23 @@ LARGEST_FRACTION = 3
 
 
 def infer_column(
-    name: str, counts: Mapping[str, int], options: ReadOptions, codes: Collection[str], *, as_category: bool
+    name: str, counts: Mapping[str, int], codes: Collection[str], *, as_category: bool
 ) -> Column:
     """`counts` says how often each text occurs, and `codes` which of them are missing."""
     counts = {text: count for text, count in counts.items() if not codes or fold_value(text) not in codes}
     clean, weights = cells.cleaned(pa.array(list(counts), pa.string())), np.array(list(counts.values()))
-    is_present = ~cells.has_no_value(clean, options)
+    is_present = ~cells.has_no_value(clean)
     present, weights = clean.filter(pa.array(is_present)), weights[is_present]
     if len(present) and not as_category:
-        readings = cells.read_numbers(
-            present, uses_decimal_point=False, former=options.former, in_points=True
-        )
+        readings = cells.read_numbers(present, uses_decimal_point=False, in_points=True)
         values = np.fmin(*readings)
-        if _are_numbers(present, weights, values) and (
-            options.former or not _are_codes(name, present, weights, values)
-        ):
+        if _are_numbers(present, weights, values) and not _are_codes(name, present, weights, values):
             plain = np.abs(values[~cells.matching(present, "%$") & ~np.isnan(values)])
             return Column(name, "number", in_points=bool(len(plain) and np.median(plain) > LARGEST_FRACTION))
-        dates = [cells.looks_like_a_date(text, former=options.former) for text in present.to_pylist()]
+        dates = [cells.looks_like_a_date(text) for text in present.to_pylist()]
         if np.average(dates, weights=weights) > 0.5:
             return Column(name, "date")
-    return _categories(name, counts, options)
+    return _categories(name, counts)
 
 
 def _are_numbers(present: pa.Array, weights: np.ndarray, values: np.ndarray) -> bool:
@@ -67,11 +63,11 @@ def _are_codes(name: str, present: pa.Array, weights: np.ndarray, values: np.nda
     return bool(is_listed and CODE_NAME.fullmatch(name))
 
 
-def _categories(name: str, written: Mapping[str, int], options: ReadOptions) -> Column:
+def _categories(name: str, written: Mapping[str, int]) -> Column:
     counts: Counter[str] = Counter()
     for text, count in written.items():
         counts[fold_value(text)] += count
-    blanks = options.missing if options.former else without_signs(options.missing, counts)
+    blanks = without_signs(MISSING_FEATURE, counts)
     ranked = sorted(counts.keys() - blanks, key=lambda value: (-counts[value], value))
     # Among many values, one that occurs once is a name or an id, and teaches nothing.
     kept = [value for value in ranked[:MAX_CATEGORIES] if counts[value] > 1 or len(ranked) <= FEW_VALUES]

@@ -14,16 +14,15 @@ from pipeline.errors import UserError, check_between, check_choice
 DECIMALS = ("point", "comma")
 DATE_ORDERS = ("dmy", "mdy")
 UNIT_CASES = ("sensitive", "insensitive")
-MISSING = frozenset(
+# The folded spellings of a missing label or id: words, spreadsheets' errors, and SPSS, Stata and SAS markers.
+MARKERS = frozenset(
     {"", "?", "-", "--", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "missing"}
-)
-# Spreadsheets' errors, and the markers of SPSS, Stata and SAS.
-MARKERS = MISSING | {
+) | {
     *(f"#{error}!" for error in ("null", "div/0", "value", "ref", "num", "spill", "calc", "field", "error")),
     *("#name?", "#nv", "#n/d", "#n/b", "#wert!", "#zahl!", "#bezug!", "#valeur!", "#¡valor!", "#¡div/0!"),
     *("$sysmis", "sysmis", "._", *(f".{letter}" for letter in string.ascii_lowercase)),
 }
-# With all that pandas reads as missing, or a DataFrame would differ from its file.
+# Those of a feature add all that pandas reads as missing, or a DataFrame would differ from its file.
 MISSING_FEATURE = MARKERS | {"none", "#n/a n/a", "#na", "-nan", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
 PADDED_NUMBER = re.compile(r"0{0,20}([0-9]{1,20})(?:(\.[0-9]{0,20}?)0{0,20})?")
 Codes = tuple[tuple[str, str], ...]  # each a column, or "" for all, and a folded value
@@ -37,26 +36,9 @@ class ReadOptions:
     date_order: str | None = None
     sheet: str | None = None
     multiline_cells: bool = False  # even those whose lines look like rows
-    former: bool = False  # as ledger format 1 read files, for what it paid for or released
-    is_new_data: bool = False  # to be predicted, so that no charge depends on it
     missing_codes: Codes = ()
     stated_headers: tuple[tuple[str, ...], ...] = ()  # from a schema, for a file that has none
     part: str = "train"  # of a file that holds several
-
-    @property
-    def keeps_layout(self) -> bool:
-        """Format 1 took every row below the header for a person."""
-        return self.former and not self.is_new_data
-
-    @property
-    def blanks(self) -> frozenset[str]:
-        """The folded spellings of a missing label or id."""
-        return MISSING if self.former else MARKERS
-
-    @property
-    def missing(self) -> frozenset[str]:
-        """The folded spellings of a feature's missing cell."""
-        return MISSING if self.former else MISSING_FEATURE
 
     def __post_init__(self) -> None:
         for flag, value, choices in (
@@ -85,12 +67,15 @@ class Roles:
     not_missing: Codes = ()  # values that only look like codes for missing
     image_size: int = 64  # the longest side that is kept
     unit_case: str | None = None  # whether letter case tells ids apart
+    protect_rows: bool = False  # even where an id repeats
 
     def __post_init__(self) -> None:
         if self.unit_case is not None:
             check_choice("--unit-case", self.unit_case, UNIT_CASES)
             if self.unit is None:
                 raise UserError("--unit-case applies to the ids in --unit. Give that too, or leave it out.")
+        if self.protect_rows and self.unit:
+            raise UserError("--protect-rows makes each row the unit, and --unit names another. Give one.")
         if twice := set(self.text).intersection([self.label, self.unit, *self.ignore, *self.categorical]):
             raise UserError(f"--text names {min(twice)!r}, which another flag names too. Leave one out.")
         check_between("--image-size", self.image_size, 8, 512)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from pipeline.reading.encodings import Encoding
-from pipeline.reading.options import ReadOptions
+from pipeline.reading.options import MISSING_FEATURE
 
 BYTES_A_CELL = 3  # as many as a float32 holds exactly
 MIN_BYTES, MAX_BYTES = 1536, 6144
@@ -19,12 +19,12 @@ def width_for(public: Iterable[str]) -> int:
     return next((size for size in (MIN_BYTES, 2 * MIN_BYTES) if usual <= size), MAX_BYTES) // BYTES_A_CELL
 
 
-def packed(texts: Iterable[str], width: int, options: ReadOptions) -> np.ndarray:
+def packed(texts: Iterable[str], width: int) -> np.ndarray:
     """A longer text is cut. Line breaks and padding become single spaces."""
     size = width * BYTES_A_CELL
     tidy = (" ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split()) for text in texts)
     content = b"".join(
-        (b"" if text.lower() in options.missing else text.encode()[:size]).ljust(size, b"\0") for text in tidy
+        (b"" if text.lower() in MISSING_FEATURE else text.encode()[:size]).ljust(size, b"\0") for text in tidy
     )
     return (np.frombuffer(content, np.uint8).reshape(-1, width, BYTES_A_CELL) @ PLACES).astype(np.float32)
 

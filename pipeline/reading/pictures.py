@@ -14,11 +14,10 @@ from pipeline.reading.encodings import Encoding
 MAX_PIXELS = 64_000_000
 
 
-def read_picture(path: Path, *, any_size: bool) -> np.ndarray:
+def read_picture(path: Path) -> np.ndarray:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            if not any_size:
-                check_pixels(path, *image.size)
+            check_pixels(path, *image.size)
             ImageOps.exif_transpose(image, in_place=True)
             if image.mode.startswith(("I", "F")):  # deeper than 8 bits, which convert() would clip
                 return np.asarray(image)

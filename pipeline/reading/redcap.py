@@ -20,6 +20,13 @@ INSTANCE, INSTRUMENT, EVENT = (
 MAX_CELLS = 250_000_000
 
 
+def record_position(sheet: Sheet) -> int | None:
+    """REDCap's first field identifies the record, whatever its name. None for any other table."""
+    if not {*INSTANCE, EVENT[0]}.intersection(sheet.header):
+        return None
+    return next(index for index, name in enumerate(sheet.header) if name and not name.startswith("unnamed"))
+
+
 def with_repeats_filled(sheet: Sheet, roles: Roles, *, labelled: bool) -> Sheet:
     """A person's own row fills the blanks of their repeats, and stays only if they have none.
 
@@ -29,9 +36,8 @@ def with_repeats_filled(sheet: Sheet, roles: Roles, *, labelled: bool) -> Sheet:
         next((at for at, name in enumerate(sheet.header) if name in names), None)
         for names in (INSTANCE, EVENT)
     )
-    if instance is None and EVENT[0] not in sheet.header:
+    if (record := record_position(sheet)) is None:
         return sheet
-    record = next(index for index, name in enumerate(sheet.header) if name and not name.startswith("unnamed"))
 
     def chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
         import pandas as pd

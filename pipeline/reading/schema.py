@@ -15,7 +15,7 @@ from pipeline.reading.encodings import Column, Encoding
 from pipeline.reading.formats import open_sheet
 from pipeline.reading.inference import LARGEST_FRACTION
 from pipeline.reading.inputs import kind_of
-from pipeline.reading.options import ReadOptions, Roles, fold_name, fold_value, without_signs
+from pipeline.reading.options import MISSING_FEATURE, ReadOptions, Roles, fold_name, fold_value, without_signs
 from pipeline.reading.packed_text import width_for
 from pipeline.reading.sheets import Sheet
 from pipeline.reading.table import MAX_COLUMNS
@@ -68,7 +68,7 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
     ]
     if not features and not roles.text:
         raise UserError(f"{path} lists no feature columns. {LAYOUT}")
-    columns = _with_limits([_column(line, sheet, options) for line in features], features, sheet, options)
+    columns = _with_limits([_column(line, sheet) for line in features], features, sheet, options)
     missing = tuple((name, fold_value(code)) for name, line in lines.items() for code in _items(line.missing))
     encoding = Encoding(kind="table", shape=(len(columns),), columns=tuple(columns))
     encoding = encoding.with_texts(tuple((name, width_for(())) for name in roles.text))
@@ -83,7 +83,7 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
 
 def _label_range(line: Line | None, sheet: Sheet, options: ReadOptions) -> LabelRange | None:
     is_number = line and TYPES.get(fold_name(line.type)) == "number" and not line.categories.strip()
-    if not (line and is_number and (line.min + line.max).strip()) or options.former:
+    if not (line and is_number and (line.min + line.max).strip()):
         return None
     (column,) = _with_limits([Column(line.column, "number")], [line], sheet, options)
     return LabelRange(*(float(column.text(limit)) for limit in column.limits))
@@ -112,7 +112,7 @@ def _lines(sheet: Sheet) -> dict[str, Line]:
     return lines
 
 
-def _column(line: Line, sheet: Sheet, options: ReadOptions) -> Column:
+def _column(line: Line, sheet: Sheet) -> Column:
     kind, where = TYPES.get(fold_name(line.type)), f"{line.column!r} in {sheet.place(line.number)}"
     if kind is None:
         raise UserError(f"The type of {where} is {line.type[:40]!r}. Use number, boolean, date or category.")
@@ -121,9 +121,7 @@ def _column(line: Line, sheet: Sheet, options: ReadOptions) -> Column:
     if kind != "category":
         return Column(line.column, kind)
     stated = set(map(fold_value, _items(line.categories)))
-    categories = sorted(
-        stated - (options.missing if options.former else without_signs(options.missing, stated))
-    )
+    categories = sorted(stated - without_signs(MISSING_FEATURE, stated))
     if not 1 <= len(categories) <= MAX_STATED_CATEGORIES:
         raise UserError(
             f"List from 1 to {MAX_STATED_CATEGORIES:,} categories for {where}, as a|b|c, or remove the line. "

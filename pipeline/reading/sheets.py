@@ -34,7 +34,7 @@ class Sheet:
     chunks: Callable[[Sequence[int]], Iterator[Chunk]]
     uses_decimal_point: bool = True  # as comma-separated and typed formats do; others may go either way
     row_word: str = "line"
-    is_frame: bool = False  # then pandas has already interpreted its cells
+    ticks_a_second: Mapping[str, int] = field(default_factory=dict)  # of the columns that hold durations
     opaque: Collection[int] = ()  # columns that cannot be had as text
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by column, then by code
     notes: tuple[str, ...] = ()  # on its layout
@@ -56,16 +56,18 @@ def sheet_of_rows(
     if not (sample := list(itertools.islice(filled, SAMPLE_ROWS))):
         raise UserError(f"{name} is empty. It needs a header and some rows.")
     header, body, notes = _layout(name, sample, expected, options)
-    has_row_names = not options.keeps_layout and _has_row_names(header, body)
+    has_header = not body or body[0] is not sample[0]
+    has_row_names = _has_row_names(header, body)
     header = [""] * has_row_names + header
 
     def chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
         tail: list[tuple[int, str]] = []
         for piece in pieces(body[0][0], len(header)) if body else ():
             lines, columns = _transposed(piece, sheet) if isinstance(piece, list) else piece
+            if not has_header:
+                _check_no_header((lines, columns), sheet)
             lines, columns = _data_rows((lines, list(map(_unindented, columns))), header)
-            if not options.keeps_layout:
-                _check_layout((lines, columns), sheet, has_row_names)
+            _check_layout((lines, columns), sheet, has_row_names)
             firsts = zip(lines[-SAMPLE_ROWS:], columns[0][-SAMPLE_ROWS:].to_pylist(), strict=True)
             tail = [*tail, *((line, fold_name(cell)) for line, cell in firsts)][-SAMPLE_ROWS:]
             if len(lines):
@@ -90,8 +92,8 @@ def only(chunk: Chunk, kept: np.ndarray) -> Chunk:
     return chunk if kept.all() else (chunk[0][kept], [cells.filter(pa.array(kept)) for cells in chunk[1]])
 
 
-def looks_like_values(names: Collection[str]) -> bool:
-    return sum(bool(VALUE.fullmatch(fold_name(name))) for name in names) > len(names) / 4
+def looks_like_values(names: Collection[str], share: float = 0.25) -> bool:
+    return sum(bool(VALUE.fullmatch(fold_name(name))) for name in names) > share * len(names)
 
 
 def cell_text(value: Any) -> str:
@@ -107,12 +109,15 @@ def _layout(
     matches = [len(set(map(fold_name, cells)).intersection(expected)) for _, cells in sample]
     position = matches.index(max(matches)) if max(matches) else _first_full_row(sample)
     header, body = list(sample[position][1]), sample[position + 1 :]
-    if options.keeps_layout:
-        return _trimmed(header), body, []
     stated = next((names for names in options.stated_headers if len(names) == len(header)), None)
     if stated and not max(matches) and any(VALUE.fullmatch(fold_name(cell)) for cell in header):
         note = f"{name} has no header, so its columns are taken in the schema's order: {', '.join(stated)}."
-        return list(stated), sample[position:], [note]
+        return list(stated), sample, [note]  # a sparse first row is a person's, not a title
+    for line, cells in sample[:position] if max(matches) and not looks_like_values(header) else ():
+        if len(cells) == len(header) > 2 and all(map(str.strip, cells)) and looks_like_values(cells, 0.5):
+            raise UserError(
+                f"Line {line} of {name} looks like a row, but is above the header. Move or remove it."
+            )
     for count, (_, cells) in enumerate(body[:2], 1):
         if all(re.match(IMPORT_ID, cell) for cell in cells if cell):
             return _trimmed(header), body[count:], [f"Skipped Qualtrics' extra header rows in {name}."]
@@ -170,6 +175,21 @@ def _data_rows(chunk: Chunk, header: list[str]) -> Chunk:
     names = [name.lstrip("\ufeff ") for name in header]
     repeated = where_all(columns, lambda index, text: pc.equal(pc.utf8_ltrim(text, "\ufeff"), names[index]))
     return only(chunk, ~(blank | repeated))
+
+
+def _check_no_header(chunk: Chunk, sheet: Sheet) -> None:
+    """With fewer rows above it, it would be taken for the header, and those rows for titles."""
+    lines, columns = chunk
+    names = pa.array(sheet.header)
+
+    def is_a_name(_: int, text: pa.Array) -> pa.Array:
+        folded = pc.replace_substring_regex(pc.utf8_lower(pc.utf8_trim(text, "\ufeff \t")), "[ _-]+", "_")
+        return pc.is_in(folded, names)
+
+    if (found := where_all(columns, is_a_name)).any():
+        raise UserError(
+            f"There is a header in {sheet.place(lines[found][0])}, below rows. Move it to the top."
+        )
 
 
 def _check_layout(chunk: Chunk, sheet: Sheet, has_row_names: bool) -> None:

@@ -17,8 +17,9 @@ from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.inference import infer_column
 from pipeline.reading.options import ReadOptions, Roles, codes_of, fold_value
 from pipeline.reading.packed_text import packed, width_for
-from pipeline.reading.redcap import with_repeats_filled
+from pipeline.reading.redcap import record_position, with_repeats_filled
 from pipeline.reading.sheets import SAMPLE_ROWS, Chunk, Sheet, looks_like_values, only
+from pipeline.reading.units import has_repeated_id, may_be_id, repeated_id
 
 MAX_COLUMNS = 5000
 MAX_PUBLIC_CELLS = 100_000_000
@@ -50,6 +51,19 @@ class TableInput(Input):
                 column += _labelled(texts(found[position]), sheet, sheet.header[position])
         return columns
 
+    def check_no_repeated_ids(self, encoding: Encoding, roles: Roles) -> None:
+        sheet = self._open([*encoding.names, *filter(None, [roles.label])])
+        record = record_position(sheet)
+        names = {
+            at: "record_id" if at == record else name
+            for at, name in enumerate(sheet.header)
+            if at == record or (may_be_id(name) and name != roles.label and at not in sheet.opaque)
+        }
+        chunks = [columns for _, columns in sheet.chunks(list(names))] if names else []
+        for (at, name), parts in zip(names.items(), zip(*chunks, strict=True), strict=False):
+            if has_repeated_id(name, (text for part in parts for text in texts(part))):
+                raise repeated_id(sheet.header[at], self.name)
+
     def infer(self, roles: Roles) -> Encoding:
         sheet = self._sheet((), roles, labelled=False)
         excluded = {roles.label, roles.unit, *roles.ignore}
@@ -73,7 +87,7 @@ class TableInput(Input):
         if not chunks:
             raise UserError(f"{self.name} has a header but no rows. Check that it is the right file.")
         lines, first = chunks[0]
-        if len(lines) > 2 * MAX_LEADING and not self._options.keeps_layout and len(names) > len(roles.text):
+        if len(lines) > 2 * MAX_LEADING and len(names) > len(roles.text):
             below = [[cells[MAX_LEADING:SAMPLE_ROWS] for cells in first]]
             readers = column_readers(self._inferred(sheet, names, below, roles), sheet, self._options)
             first = [cells for name, cells in zip(names, first, strict=True) if name not in roles.text]
@@ -98,7 +112,7 @@ class TableInput(Input):
             counts: Counter[str] = Counter()
             for text, count in written.items():
                 counts[labels[text] if is_coded and text and fold_value(text) not in codes else text] += count
-            columns.append(infer_column(name, counts, options, codes, as_category=name in roles.categorical))
+            columns.append(infer_column(name, counts, codes, as_category=name in roles.categorical))
         encoding = Encoding(kind="table", shape=(), columns=tuple(columns), missing=options.missing_codes)
         return encoding.with_texts(tuple(widths))
 
@@ -123,7 +137,7 @@ class TableInput(Input):
         for lines, found in self._people(sheet, encoding, [*roled.values(), *marked], labelled, notes):
             check_size(self.name, rows := rows + len(lines), encoding)
             chunk_lines.append(lines)
-            for position in codes if labelled and not self._options.former else ():
+            for position in codes if labelled else ():
                 _check_digits(sheet, position, lines, found[position])
             for reader, position in zip(readers, positions, strict=True):
                 reader.add(lines, found[position])
@@ -138,9 +152,7 @@ class TableInput(Input):
         for start in range(0, rows, 4096):  # in blocks that stay in the cache
             block = slice(start, start + 4096)
             parts = [np.array([values[block] for values in finished]).T] if finished else []
-            parts += [
-                packed(written[f"text {name}"][block], width, self._options) for name, width in encoding.texts
-            ]
+            parts += [packed(written[f"text {name}"][block], width) for name, width in encoding.texts]
             x[block] = np.hstack(parts)
         known = {*encoding.names, roles.label, roles.unit, *roles.ignore}
         if labelled and (
@@ -166,7 +178,7 @@ class TableInput(Input):
 
     def _sheet(self, names: Sequence[str], roles: Roles, labelled: bool) -> Sheet:
         sheet = self._open([*names, *filter(None, [roles.label])] if names else [])
-        return sheet if self._options.former else with_repeats_filled(sheet, roles, labelled=labelled)
+        return with_repeats_filled(sheet, roles, labelled=labelled)
 
     def _people(
         self, sheet: Sheet, encoding: Encoding, others: Sequence[int], labelled: bool, notes: list[str]
@@ -178,7 +190,7 @@ class TableInput(Input):
         )
         wanted, skipped = sorted({*positions, *others}), []
         for number, chunk in enumerate(sheet.chunks(wanted)):
-            if readers and not self._options.keeps_layout and (labelled or number == 0):
+            if readers and (labelled or number == 0):
                 by_position = dict(zip(wanted, chunk[1], strict=True))
                 found = annotation_rows(readers, [by_position[position] for position in positions])
                 found = found if labelled else leading(found)

@@ -12,6 +12,7 @@ from pipeline.reports.pages.release_page import release_page
 from pipeline.reports.pages.scorecard import Curve
 from pipeline.reports.scores.assessment import Assessment
 from pipeline.reports.scores.numbers import NumberAssessment
+from pipeline.sites.quorum import beyond_the_assumption
 from pipeline.storage.files import write_json
 
 REPORT_FORMAT = 1
@@ -34,6 +35,7 @@ class Statement:
 class Evidence:
     assessment: Assessment | NumberAssessment
     curves: Sequence[Curve] = ()  # of its scorecard
+    knows_pool: bool = True  # a ledger does not keep the pool, so a release made from one alone does not
 
 
 def unit_of(settings: dict[str, Any]) -> str:
@@ -54,7 +56,7 @@ def write_statement(
         **({"warning": statement.warning} if statement.warning else {}),
         **evidence.assessment.report_keys(noun),
         "test_rows": len(public.test_y),
-        "pool_rows": len(public.pool),
+        "pool_rows": len(public.pool) if evidence.knows_pool else None,
         "classes": () if public.label_range else public.classes,
         **statement.details,
         "settings": statement.settings,
@@ -62,6 +64,9 @@ def write_statement(
     write_json(folder / "report.json", report)
     odds = math.exp(min(statement.epsilon or 0, 10))
     values = {**report, **wording, "noun": noun, "method_name": METHOD_NAMES[statement.method], "odds": odds}
+    if "sites" in (settings := statement.settings) and statement.epsilon and statement.delta:
+        assumed = settings["sites_per_person"], len(settings["sites"])
+        values["at_more_sites"] = beyond_the_assumption(statement.epsilon, statement.delta, *assumed)
     pages = {
         "PRIVACY.md": render("PRIVACY.md.jinja", **values),
         "report.html": release_page(values, evidence.assessment, evidence.curves),

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.datasets.public_rows import PublicData
 from pipeline.reading.encodings import Column
-from pipeline.reading.options import MISSING, fold_value, tidy_value
+from pipeline.reading.options import MARKERS, fold_value, tidy_value
 
 MAX_GROUPS, FEW_NUMBERS = 20, 10
 OTHER, BLANK = "(other)", "(missing)"
@@ -27,11 +27,11 @@ def by_text(column: str, cells: Sequence[str]) -> Grouping:
     counts, spellings = Counter(cells), dict[str, str]()
     sizes: Counter[str] = Counter()
     for cell, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
-        if (value := fold_value(cell)) not in MISSING:
+        if (value := fold_value(cell)) not in MARKERS:
             spellings.setdefault(value, tidy_value(cell))
             sizes[value] += count
     kept = sorted(value for value, _ in sizes.most_common(MAX_GROUPS))
-    places = {value: index for index, value in enumerate(kept)} | dict.fromkeys(MISSING, len(kept) + 1)
+    places = {value: index for index, value in enumerate(kept)} | dict.fromkeys(MARKERS, len(kept) + 1)
     groups = {cell: places.get(fold_value(cell), len(kept)) for cell in counts}
     names = [*(spellings[value] for value in kept), OTHER, BLANK]
     return Grouping(column, names, np.array([groups[cell] for cell in cells], dtype=np.int64))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pipeline.accounting.budget import Budget
 from pipeline.accounting.costs import Cost
@@ -30,8 +31,31 @@ class StudyCharge(Charge):
     def _planned_cost(self, budget: Budget | None) -> Cost:
         return self.planned
 
-    def keys(self) -> Iterator[str]:
-        yield digest_json({"study": self.settings["study"], "site": self.site, "data": self.data.digest})
+    def keys_with(self, parts: dict[str, Any]) -> Iterator[str]:
+        """A site's reading flags are no part of a study, whose rows must not change."""
+        rows = {name: value for name, value in parts.items() if name == "data"}
+        yield digest_json({"study": self.settings["study"], "site": self.site, **rows})
+
+    def _check_is_asked_for(self) -> None:
+        """Accepting a study's fingerprint asks for it, whatever earlier versions paid for."""
+        if not all(map(self._is_of_these_rows, self._same_request())):
+            raise UserError(ROWS_CHANGED)
+
+    def promised(self, number: int, listed: bytes, announce: Announce) -> bytes:
+        """The one list that this site adds up in a round: the first that it was offered, ever."""
+        heading = {"study": self.settings["study"], "site": self.site, "round": number}
+
+        def kept() -> Record | None:
+            return next(
+                (each for each in self.ledger.records("promise") if heading.items() <= each.items()), None
+            )
+
+        if (promise := kept()) is None:
+            with self.ledgers.locked(self.data, announce) as ledger:
+                promise = kept() or ledger.journal.append(
+                    {"kind": "promise", **heading, "list": listed.hex()}
+                )
+        return bytes.fromhex(promise["list"])
 
     def check(self) -> None:
         if (self.memory / RECEIPT).exists():
@@ -74,4 +98,5 @@ class StudyCharge(Charge):
         return path.read_bytes()
 
     def _path(self, number: int) -> Path:
-        return self.ledger.folder / "studies" / next(self.keys())[:32] / f"bundle-{number:03d}"
+        key = entry["keys"][0] if (entry := self.stored_entry()) else next(self.keys())
+        return self.ledger.folder / "studies" / key[:32] / f"bundle-{number:03d}"

@@ -75,6 +75,12 @@ class Exchange:
         # Some S3 servers send a whole file's checksum with a part of it. Messages carry digests of their own.
         for setting in ("AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION"):
             os.environ.setdefault(setting, "when_required")
+        if re.search(r"(^|::)(sftp|ssh)://", self.url):
+            require_extra("An SFTP exchange", "paramiko", "sites")
+            from pipeline.sites.sftp import CheckedSftp
+
+            system = CheckedSftp(**CheckedSftp._get_kwargs_from_urls(self.url), skip_instance_cache=True)
+            return system, CheckedSftp._strip_protocol(self.url)
         return fsspec.core.url_to_fs(self.url, skip_instance_cache=True)
 
     @contextlib.contextmanager

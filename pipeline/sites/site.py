@@ -62,7 +62,9 @@ class Site(Party):
             raise UserError(
                 f"Refused {self.mailbox.exchange}/{name}: it lists too few sites to hide any one's sum."
             )
-        if self._memory.kept(name, lambda: listed.identity) != listed.identity:
+        # In the ledger, and beside the keys as well, so that an older backup of either breaks no promise.
+        promise = self.charge.promised(self.round, listed.identity, self.waiting.announce)
+        if promise != listed.identity or self._memory.kept(name, lambda: promise) != promise:
             raise UserError(
                 f"Refused {self.mailbox.exchange}/{name}: the coordinator has offered two lists for one "
                 "round, which could expose a site's sum.\n"

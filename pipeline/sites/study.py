@@ -13,7 +13,7 @@ from pipeline.sites.keys import Card, Keys
 from pipeline.sites.quorum import Quorum
 from pipeline.storage.files import json_bytes
 
-STUDY_FILE, STUDY_FORMAT = "study.json", 1
+STUDY_FILE, STUDY_FORMAT = "study.json", 2
 MAX_STUDY_BYTES, MAX_INPUT_BYTES = 4_000_000, 4_000_000_000
 MAX_ROUNDS, MAX_BUNDLE_VALUES = 1000, 20_000_000
 

@@ -8,6 +8,7 @@ from pipeline.datasets.public_rows import PublicData
 from pipeline.messages import flag
 from pipeline.reports.statement import METHOD_NAMES
 from pipeline.sites.messages import Slot
+from pipeline.sites.quorum import beyond_the_assumption
 from pipeline.sites.study import Study
 from pipeline.storage.disk_space import size_text
 
@@ -28,7 +29,7 @@ def terms_text(study: Study, public: PublicData, epsilon: float, delta: float, c
     sections = {
         "What is made": _model(study, public),
         "What leaves a site": _messages(study),
-        "Who is trusted for what": _trust(study),
+        "Who is trusted for what": _trust(study, epsilon, delta),
         "What it costs a site's budget": [price, *costs],
         "Cards: check each fingerprint with its owner, by another channel": [
             f"{card.fingerprint} {card.site} ({role})" for role, card in cards
@@ -64,14 +65,15 @@ def _messages(study: Study) -> list[str]:
     ]
 
 
-def _trust(study: Study) -> list[str]:
+def _trust(study: Study, epsilon: float, delta: float) -> list[str]:
     colluding = "No site may collude with them, nor even study the noisy sums itself."
     if study.colluders:
         colluding = f"Up to {study.colluders} of the sites may collude with them. With more, it can fail."
     missing = f"Up to {study.dropouts} of the sites" if study.dropouts else "No site"
     return [
         f"Privacy does not rest on the coordinator or the exchange. {colluding}",
-        f"It assumes that nobody has rows at more than {study.sites_per_person} of the sites.",
+        f"It assumes that nobody has rows at more than {study.sites_per_person} of the sites. "
+        + beyond_the_assumption(epsilon, delta, study.sites_per_person, len(study.sites)),
         f"{missing} may drop out of a round, or the study stalls. Any party can spoil the model with wrong "
         "numbers. The protocol has had no outside audit.",
     ]

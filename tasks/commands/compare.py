@@ -85,8 +85,7 @@ class Compare(Spender, Stage):
             None,
             [*totals, *((title + mark, str(self.folder() / name)) for title, name in results.files.items())],
         )
-        former = {steps.run.former_note(len(steps.public.classes)) for steps in runs}
-        for note in filter(None, [*results.notes, *former]):
+        for note in filter(None, results.notes):
             say(note)
         say(BENCHMARK if sweep.benchmark else PICKING)
 

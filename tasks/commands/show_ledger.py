@@ -1,18 +1,37 @@
-"""What has been spent."""
+"""What has been spent, and what it paid for."""
 
-from models.runs.flags import ArtifactFlags
+from pathlib import Path
+from typing import Any
+
+from models.learners.learner import Learner
+from models.release.folders import release_files, replace_release, temporary_release
+from models.runs.flags import ArtifactFlags, integer, listed, path
+from models.runs.paid_entry import PaidEntry
 from models.runs.privacy import DeltaFlag, LedgerFlags
-from pipeline.errors import UserError
+from pipeline.errors import UserError, check_between
+from pipeline.label_range import LabelRange
+from pipeline.ledger.index import indexed_ledgers
+from pipeline.ledger.ledger import Ledger
 from pipeline.ledger.overview import HEADERS, entry_row, total_fields
+from pipeline.ledger.requests import Draft
+from pipeline.reading.classes import class_list
 from tasks.past_runs import RunChooser
 from tasks.runtime.task import Command
 from tasks.terminal import say, say_fields, say_table
 
 
 class ShowLedger(LedgerFlags, DeltaFlag, Command):
-    """List the entries of every ledger, or of the one that --name gives."""
+    """List the entries of every ledger, or of the one that --name gives. Or write one entry out."""
 
     takes = (ArtifactFlags, *RunChooser.takes)  # so that its name can replace a run's in a command
+
+    entry = integer(None, "The number of an entry, whose labels or model go to --out. It is free").within(1)
+    out = path(None, "The folder that --entry is written to")
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        if (self.entry is None) != (self.out is None):
+            raise UserError("--entry and --out go together, as in --entry 1 --out DIR.")
 
     def run(self) -> None:
         folder = self.ledgers()
@@ -22,16 +41,47 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
             raise UserError(
                 f"There is no ledger named {self.name} in {folder.folder.absolute()}. It has: {known}."
             )
+        if self.out:
+            if len(ledgers) != 1:
+                known = ", ".join(ledger.folder.name for ledger in ledgers) or "none"
+                raise UserError(
+                    f"Say with --name whose entry it is. {folder.folder.absolute()} has: {known}."
+                )
+            self._write_out(ledgers[0], Path(self.out))
+            return
         if not ledgers:
             say(f"There are no ledgers in {folder.folder.absolute()}.")
         faults = []
         for ledger in ledgers:
             try:
-                rows = [entry_row(entry) for entry in ledger.entries()]
+                rows = [[number, *entry_row(entry)] for number, entry in enumerate(ledger.entries(), 1)]
             except UserError as error:
                 faults.append(str(error))
                 continue
             say_table(f"Ledger {ledger.folder.absolute()} (private)", HEADERS, rows)
             say_fields(None, total_fields(ledger, self.delta))
+        for other in indexed_ledgers() if folder.is_default and not self.name else ():
+            if other.folder.exists() and other.folder.parent != folder.folder.resolve():
+                say(f"Another folder's ledger has a budget: {other.folder}")
         if faults:
             raise UserError("\n".join(faults))
+
+    def _write_out(self, ledger: Ledger, out: Path) -> None:
+        flags: Any = self  # with those of the runs
+        check_between("--entry", self.entry, 1, len(ledger.entries()))
+        paid = PaidEntry(
+            ledger=ledger,
+            entry=ledger.entries()[flags.entry - 1],
+            announce=say,
+            classes=class_list(listed(flags.classes), "--classes") if flags.classes else (),
+            label_range=LabelRange.parse(listed(flags.label_range)) if flags.label_range else None,
+            own_model=Learner.parse("--model", flags.model) if ".py:" in flags.model else None,
+        )
+        release_files(out)
+        with temporary_release(paid.write) as folder:
+            Draft(ledger, paid.entry).publish()
+            replace_release(out, {file.name: file.read_bytes() for file in folder.iterdir()})
+        say(
+            f"Wrote the {'labels' if 'answers' in paid.entry else 'model'} of entry {self.entry} to {out}. "
+            "It cost nothing."
+        )

@@ -25,7 +25,7 @@ from tasks.summary import guarantee_field, say_summary
 
 
 class TrainedRelease(Spender, ReleaseStage):
-    format_version = 2
+    format_version = 3
     settings: GradientRun
 
     def trainer(self) -> TrainingStage:

@@ -45,7 +45,7 @@ class ScoreStudent(StudentStage):
 class TrainStudent(Spender, ReleaseStage, StudentStage):
     """Train the student on the released labels, and write the release folder."""
 
-    format_version = 4
+    format_version = 5
 
     def upstream(self) -> dict[str, Stage]:
         return super().upstream() | ({"scored": self.clone(ScoreStudent)} if self.settings.holdout else {})

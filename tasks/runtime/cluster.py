@@ -13,6 +13,7 @@ import luigi
 from luigi.configuration import get_config
 from luigi.rpc import RemoteScheduler, RPCError
 
+from models.runs.privacy import USUAL_LEDGERS
 from pipeline.errors import UserError
 from pipeline.storage.digests import digest_json
 from pipeline.storage.shared_folders import SharedFolders
@@ -50,9 +51,8 @@ def join(root: luigi.Task, *, leaves_output: bool) -> None:
 
     if {"artifacts_dir", "ledger_dir"} <= flags.keys():
         job = digest_json({name: value for name, value in flags.items() if name not in PER_WORKER_FLAGS})
-        _check_folders(
-            scheduler, worker, job, SharedFolders(Path(flags["artifacts_dir"]), Path(flags["ledger_dir"]))
-        )
+        folders = SharedFolders(Path(flags["artifacts_dir"]), Path(flags["ledger_dir"] or USUAL_LEDGERS))
+        _check_folders(scheduler, worker, job, folders)
     root.task_id += f"_for_{worker}"
     # A worker may die between finishing a task and saying so. Luigi would let nobody who then finds the
     # task complete run it again, and would wait for it for ever.

@@ -121,16 +121,9 @@ class Stage(SettingsTask):
             raise self._changed()
         return inputs
 
-    @property
-    def _upstream(self) -> dict[str, "Stage"]:
-        # Luigi reuses a task's instance, and a program may put an older ledger in place between runs.
-        if (is_former := self.settings.is_former_command()) not in self._upstreams:
-            self._upstreams[is_former] = self.upstream()
-        return self._upstreams[is_former]
-
     @functools.cached_property
-    def _upstreams(self) -> dict[bool, dict[str, "Stage"]]:
-        return {}
+    def _upstream(self) -> dict[str, "Stage"]:
+        return self.upstream()
 
     def _artifact(self, inputs: Inputs) -> Artifact | None:
         if (parts := self.key_parts(inputs)) is None:

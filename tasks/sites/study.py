@@ -17,11 +17,12 @@ from models.runs.flags import (
     text,
 )
 from models.runs.methods import METHODS, method_named
-from models.runs.study import MethodFlags, PublicFlags, PublicInputs, ScoringFlags, SiteFlags
+from models.runs.study import AnywayFlag, MethodFlags, PublicFlags, PublicInputs, ScoringFlags, SiteFlags
 from models.runs.study_parties import Joining, Participant, coordinate, propose
 from pipeline.errors import UserError
 from pipeline.ledger.overview import total_fields
 from pipeline.messages import flag
+from pipeline.pate.aggregators.request import DEFAULT_DELTA, MAX_DELTA, MIN_DELTA
 from pipeline.sites.exchange import Exchange
 from pipeline.sites.keys import Card, Keys, party_name
 from pipeline.sites.waiting import Waiting
@@ -79,21 +80,33 @@ class StudyCommand(ExchangeFlag, ArtifactFlags, PartyCommand):
 class ProposeStudy(StudyCommand):
     """As the coordinator, write a study's terms and public inputs to the exchange. It spends nothing."""
 
-    takes = (PublicFlags, MethodFlags, DeviceFlags)
+    takes = (PublicFlags, MethodFlags, DeviceFlags, AnywayFlag)
     needed = ("site", "exchange", "cards")
 
     cards = items(None, "The sites' cards, such as north.card.json,south.card.json,east.card.json")
     method = choice("dpsgd", f"One of {', '.join(METHODS)}")
     dropouts = integer(0, "Sites that may miss a round").within(0)
     colluders = integer(1, "Sites that may work with the coordinator against the others").within(0)
-    sites_per_person = integer(1, "The most sites at which one person has rows").within(1)
+    sites_per_person = integer(None, "The most sites at which one person has rows. It must be given").within(
+        1
+    )
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        if self.sites_per_person is None:
+            raise UserError(
+                "Give --sites-per-person: the most sites at which one person has rows.\n"
+                "With 1, a patient of two sites has about twice the epsilon. With 2, the noise is doubled."
+            )
 
     def run(self) -> None:
         hub, method = self.participant(), method_named(self.method, "--method")
         cards = [Card.read(Path(name).expanduser()) for name in listed(self.cards)]
         assumed = {name: getattr(self, name) for name in ("dropouts", "colluders", "sites_per_person")}
         data = PublicInputs(**self.given(PublicFlags, DeviceFlags))
-        study, terms = propose(hub, cards, assumed, method, data, self.given(MethodFlags))
+        study, terms = propose(
+            hub, cards, assumed, method, data, self.given(MethodFlags), anyway=bool(self.given(AnywayFlag))
+        )
         say(
             f"\n{terms}\n\nWrote {hub.exchange}/study.json. The public rows are there too, and get no "
             "protection."
@@ -111,6 +124,9 @@ class JoinStudy(RoundsCommand):
     takes = (SiteFlags,)
     needed = ("site", "exchange", "private")
 
+    delta = number(
+        DEFAULT_DELTA, "This site's own delta, at which its budget and its total are counted"
+    ).within(MIN_DELTA, MAX_DELTA)
     accept = text(None, "The study's fingerprint. Without it, the terms are shown and nothing is sent")
 
     def check_flags(self) -> None:
@@ -134,10 +150,10 @@ class JoinStudy(RoundsCommand):
                 "these are not the terms that you accepted.\nNothing was sent. "
                 "Leave out --accept to read them, and ask the coordinator."
             )
-        joining = Joining(site, study, self.given(SiteFlags))
+        joining = Joining(site, study, self.given(SiteFlags), self.delta)
         if not self.accept:
             say(f"\n{joining.terms()}")
-            joining.charge.check()
+            joining.check()
             say(
                 "\nNothing was sent or charged. If the coordinator gives you the same fingerprint by "
                 "another channel,"
@@ -147,7 +163,7 @@ class JoinStudy(RoundsCommand):
         joining.take_part()
         charge = joining.charge
         totals = (
-            total_fields(charge.ledger, charge.delta)
+            total_fields(charge.ledger, self.delta)
             if charge.stored_entry()
             else [("Charged", "nothing, since this site was in no round")]
         )

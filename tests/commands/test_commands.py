@@ -103,7 +103,7 @@ def test_a_program_gets_an_exception_that_names_the_flag(space, flags):
 
 def test_a_run_with_no_answers_fails_and_is_charged_once(space):
     for _ in range(2):
-        status, output = space.command(threshold=5000)
+        status, output = space.command(threshold=5000, anyway=True)
         assert status == 1
         assert "was answered" in output
         assert "Traceback" not in output
@@ -144,7 +144,7 @@ def test_with_no_scored_rows_there_is_no_accuracy(space):
 
 
 def test_a_pool_of_two_rows_works(space):
-    assert space.report(stdnt_share=2, aggregator="gnmax")["queries_answered"] == 2
+    assert space.report(stdnt_share=2, aggregator="gnmax", anyway=True)["queries_answered"] == 2
 
 
 def test_the_analysis_has_its_documented_keys(space):

@@ -17,7 +17,7 @@ def grid(clinic):
 
 
 def test_the_grid_states_its_cost_shares_stages_and_keeps_the_baseline_private(grid):
-    status, output = grid.command("Compare", baseline=True)
+    status, output = grid.command("Compare", baseline=True, anyway=True)
     assert status == 0, output
     assert output.count("Total cost") == 1
     assert output.index("Total cost") < output.index("Training")
@@ -78,7 +78,9 @@ def results(grid):
 
 def test_every_setting_and_repeat_is_its_own_charged_draw(grid):
     # One worker, since forked ones would each start from the same place in the tests' seeded noise.
-    status, output = grid.command("Compare", nb_teachers="20,10", epsilons=3, repeats=3, draw=4, workers=1)
+    status, output = grid.command(
+        "Compare", nb_teachers="20,10", epsilons=3, repeats=3, draw=4, workers=1, anyway=True
+    )
     assert status == 0, output
     folder, lines = results(grid)
     assert [(line["method"], line["nb_teachers"], int(line["draw"])) for line in lines] == [

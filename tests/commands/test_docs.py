@@ -18,7 +18,7 @@ from pipeline.ledger.folder import LedgerFolder
 from pipeline.storage.files import read_json
 
 ROOT = TESTS.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -61,7 +61,7 @@ def test_the_tutorial_and_its_export(tmp_path):
 def test_the_python_page(hospital):
     assert "nan" not in run(hospital, "python.md", "python")
     (ledger,) = LedgerFolder(folder=hospital / "data/ledgers").ledgers()
-    assert (ledger.folder.name, len(ledger.entries())) == ("study", 5)
+    assert (ledger.folder.name, len(ledger.entries())) == ("study", 7)
 
 
 def test_the_example_of_three_sites(tmp_path):

@@ -103,7 +103,8 @@ def test_resaved_files_get_the_same_release_free_and_an_edited_cell_does_not(cli
 
     shuffled.loc[5, "age"] += 1
     shuffled.to_csv("copy.csv", index=False)
-    clinic.run(**resaved)
+    assert not clinic.succeeds(**resaved)
+    clinic.run(**resaved, draw=1)
     assert len(clinic.entries()) == 2
     assert [ledger.name for ledger in Path("data/ledgers").glob("[!.]*")] == ["patients"]
 
@@ -113,7 +114,7 @@ def test_a_renamed_copy_stays_in_its_ledger_whatever_columns_are_used(clinic, ca
     shutil.copy("patients.csv", "other.csv")
     assert not clinic.succeeds(private="other.csv", ignore="crp")
     assert "could overrun" in capsys.readouterr().err
-    assert not clinic.succeeds(private="other.csv", unit=None)
+    assert not clinic.succeeds(private="other.csv", unit=None, protect_rows=True)
     assert "has one unit" in capsys.readouterr().err
 
 
@@ -153,7 +154,7 @@ def with_cell(column, value):
         (
             edit("unlabelled.csv", lambda c: c.table[::-1].drop(columns=["diagnosis", "patient_id"])),
             {},
-            "mostly rows of",
+            "rows with the private data",
         ),
         (
             edit("holdout.csv", lambda c: patients(599, 50).astype({"patient_id": float})),

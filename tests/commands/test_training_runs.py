@@ -83,6 +83,7 @@ def test_two_commands_at_once_train_one_model(space):
 
 
 def test_one_ledger_composes_all_three_methods_under_one_budget(clinic, capsys):
+    clinic.defaults["anyway"] = True
     clinic.run(epsilon=3, budget=7)
     pate = clinic.defaults
     for task in SHORT:

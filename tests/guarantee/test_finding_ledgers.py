@@ -16,7 +16,8 @@ SPENT = "overrun the budget"
 
 
 def spend(clinic, task="RunDPSGD", **flags):
-    return clinic.succeeds(task, **flags)
+    by_rows = {"protect_rows": True} if flags.get("unit", "stated") is None else {}
+    return clinic.succeeds(task, anyway=True, **by_rows, **flags)
 
 
 def ledgers():
@@ -73,7 +74,9 @@ def test_one_shared_person_with_new_visits_is_enough(spent, capsys):
 
 
 def test_a_run_says_when_its_ids_alone_put_it_in_a_ledger(spent, capsys):
-    assert spend(spent) and spend(spent, private=saved(patients(0, 600, seed=1), "elsewhere/patients.csv"))
+    assert spend(spent) and spend(
+        spent, private=saved(patients(0, 600, seed=1), "elsewhere/patients.csv"), draw=1
+    )
     assert "If they are other people, give --name" in capsys.readouterr().out
 
 
@@ -83,7 +86,7 @@ def test_unrelated_files_of_one_name_get_a_ledger_each_and_keep_it(spent, capsys
     other = patients(5000, 600, 2)
     assert spend(spent, private=saved(other, "elsewhere/patients.csv"), unit=unit)
     assert "use --name patients" in capsys.readouterr().out
-    assert spend(spent, private=saved(other[2:], "elsewhere/patients.csv"), unit=unit)
+    assert spend(spent, private=saved(other[2:], "elsewhere/patients.csv"), unit=unit, draw=1)
     assert ledgers() == ["patients", "patients-2"]
 
 
@@ -135,11 +138,11 @@ def test_a_later_budget_says_what_it_cannot_count_and_the_paid_run_stays_free(sp
 def test_a_format_1_ledger_still_covers_its_name_and_learns_its_people(spent):
     stored = TESTS / "stored/format-1"
     shutil.copytree(stored / "default-ledgers", "data/ledgers")
-    assert spend(spent, private=saved(patients(5000, 300), "elsewhere/patients.csv"))
+    assert spend(spent, private=saved(patients(5000, 300), "elsewhere/patients.csv"), draw=1)
     spent.defaults |= {"public": stored / "unlabelled.csv", "test": None, "classes": "Sick,Well"}
-    assert spend(spent, private=stored / "patients.csv")
-    assert spend(spent, private=saved(pd.read_csv(stored / "patients.csv")[:100], "b.csv"))
-    assert (ledgers(), len(spent.entries())) == (["patients"], 5)
+    assert spend(spent, private=stored / "patients.csv", draw=2)
+    assert spend(spent, private=saved(pd.read_csv(stored / "patients.csv")[:100], "b.csv"), draw=3)
+    assert (ledgers(), len(spent.entries())) == (["patients"], 6)
 
 
 @pytest.mark.parametrize("lost", ["000001.json", "000002.json", "head.json"])

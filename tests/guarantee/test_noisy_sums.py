@@ -35,7 +35,7 @@ from pipeline.units.split import Split
 
 rule = Rules()
 NEWTON = {"task": "RunDPSGD", "nb_teachers": None}
-SOFT = {"task": "RunPATE", "aggregator": "soft", "rounds": 2}
+SOFT = {"task": "RunPATE", "aggregator": "soft", "rounds": 2, "anyway": True}
 TRAINED, HELD_OUT = 5001, 5014  # patients, with --holdout 0.3
 
 
@@ -134,7 +134,7 @@ def newton_steps_cost_what_they_state(clinic):
 
 
 def exact_curvature(patch):
-    wrap(patch, newton, "bought_rows", lambda original, rows, *args: (original(rows, *args), rows)[1])
+    wrap(patch, newton, "bought_rows", lambda original, *args: (original(*args), args[1])[1])
 
 
 @rule({exact_curvature: "something got past the sums"})

@@ -11,14 +11,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from pipeline.datasets.registry import open_source
 from pipeline.datasets.settings import DataSettings, OwnFiles
 from pipeline.errors import UserError
+from pipeline.reading import arrays
 from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.formats import delimited, parquet
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, Roles
 
@@ -208,18 +210,66 @@ def test_folders(usual, odd, value_range, side):
     )
 
 
+def by_stored_type(column):
+    return column.cast(pa.string())
+
+
 @pytest.mark.parametrize(
-    "check",
+    ("owner", "name", "broken", "check"),
     [
-        lambda **options: check_text(**SWALLOWING, separator=",", **options),
-        lambda **options: check_frame(USUAL, "code", None, "parquet", **options),
-        lambda **options: check_frame(USUAL, "t", ODD[4], "parquet", **options),
-        lambda **options: check_arrays((np.uint8, 3), (np.float32, 0.5), (0, 1), (4, 4), **options),
+        (delimited, "_check_swallowed", lambda *_: None, lambda: check_text(**SWALLOWING, separator=",")),
+        (parquet, "column_text", by_stored_type, lambda: check_frame(USUAL, "code", None, "parquet")),
+        (parquet, "column_text", by_stored_type, lambda: check_frame(USUAL, "t", ODD[4], "parquet")),
+        (
+            arrays,
+            "_at_its_own_depth",
+            np.asarray,
+            lambda: check_arrays((np.uint8, 3), (np.float32, 0.5), (0, 1), (4, 4)),
+        ),
     ],
 )
-def test_the_former_reader_fails_these_checks(check):
+def test_these_checks_catch_a_reader_that_looks_at_other_rows(monkeypatch, owner, name, broken, check):
+    monkeypatch.setattr(owner, name, broken)
+    monkeypatch.setattr(arrays, "_check_scale", lambda *_: None)
     with pytest.raises(AssertionError, match="another row changed"):
-        check(former=True)
+        check()
+
+
+SPARSE_ROWS = st.tuples(*(st.sampled_from([cell, ""]) for cell in ("note", "7", "2024-01-02", "7", "7")))
+LAYOUTS = {
+    "plain": [HEADER],
+    "no header": [],
+    "titles": [["Export"], [], ["Ward 7", "", "", "", "", "", ""], HEADER],
+    "units": [HEADER, ["", "", "", "date", "mg/l", "%", ""]],
+    "qualtrics": [HEADER, [f"Question {name}" for name in HEADER], ['{"ImportId":"Q"}'] * 7],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("separator", [",", "\t"])
+@given(
+    first=SPARSE_ROWS,
+    count=st.sampled_from([0, 1, 45, 99]),
+    extra=SPARSE_ROWS,
+    where=st.sampled_from([0, 0.5, 1]),
+)
+@example(first=("", "", "", "7", "7"), count=45, extra=("note", *REST), where=0)
+@settings(max_examples=15)
+def test_a_row_at_the_top_middle_or_end_of_any_layout(layout, separator, first, count, extra, where):
+    def read(lines):
+        text = "".join(separator.join(cells) + "\n" for cells in [*LAYOUTS[layout], *lines])
+        return parsed(lambda path: path.write_text(text), "t.csv", TABLE, stated_headers=(tuple(HEADER),))
+
+    rows = [first] * count + [("note", *REST)] * 110
+    fewer, more = map(read, numbered(rows, extra, int(where * len(rows))))
+    assert (len(fewer), len(more), fewer <= more) == (len(rows), len(rows) + 1, True)
+
+
+@pytest.mark.parametrize("above", [3, 150])
+def test_rows_above_a_header_stop_the_reading(above):
+    rows = [[str(number), "n", *REST, "yes"] for number in range(200)]
+    text = "".join(",".join(cells) + "\n" for cells in [*rows[:above], HEADER, *rows[above:]])
+    assert parsed(lambda path: path.write_text(text), "t.csv", TABLE, stated_headers=(tuple(HEADER),)) is None
 
 
 def test_parquet_cells_have_their_right_values(tmp_path):

@@ -1,170 +1,172 @@
-"""What was paid for stays paid: the ledger keys of released versions, and their commands rerun."""
+"""Rule 10: an upgrade never charges again unasked, and what was paid for can be written out."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from workspace import TESTS, Clinic, read_csv
+from workspace import TESTS, Clinic, build, files_in, read_csv
 
 import tasks
 from models import load_release
-from models.runs import run as runs
-from pipeline.ledger import journal
+from models.runs import gradient, run
+from pipeline.ledger.charge import Charge
 from pipeline.ledger.ledger import Ledger
+from pipeline.storage.files import read_json
 
-STORED = TESTS / "stored/format-1"
-TABLE = {
-    "private": STORED / "patients.csv",
-    "public": STORED / "unlabelled.csv",
-    "label": "diagnosis",
-    "classes": "Sick,Well",
-    "unit": "patient_id",
-}
-IMAGES = {"private": "private.npz", "public": "public.npz", "classes": "0,1"}
-# The request's key and the mechanism's, as commit 269a33f wrote them. Never change one.
-PINNED = [
-    (
-        "RunPATE",
-        TABLE,
-        [
-            "f542ce4b287b881d70f35fbb5b741a284eb0a899ed7d019d17b1495f4c952467",
-            "d813633910cd666df6c283678879944fabd8431a3b6b641a9a46671530ca4596",
-        ],
-    ),
-    (
-        "RunDPSGD",
-        TABLE,
-        [
-            "9d49605018829d76c297f7fa1a55a519b38eea91705dc7b6016f1c74632d6068",
-            "7b7720735061e0b6fb57c92e70a72a615ca45b37c96525ce037ac095f0db3278",
-        ],
-    ),
-    (
-        "RunFederated",
-        TABLE,
-        [
-            "14f5b5bcf19d833e2e937f1f1c1baf39ec8b71428e3a4cf23a8392d24de6e759",
-            "6b01a32f7e470289909e9f85d7615a0fb234bb58ea538766e526f9434536fab4",
-        ],
-    ),
-    (
-        "RunPATE",
-        TABLE | {"aggregator": "lnmax", "epsilon": 3},
-        [
-            "c72dc31d1156493dcec226d1dc9a0d6966bdce6d42f399c599cfc00f74faeeea",
-            "ce0b5cf02826eff126f9f15ee07934f89bfc5b8ad49c2a34779d679891bbdc21",
-        ],
-    ),
-    (
-        "RunPATE",
-        TABLE | {"threshold": 150, "sigma1": 100, "sigma2": 40, "queries": 20},
-        [
-            "c3b97c2a75e58a6ee776add542a992b5d773c10c720ca238e11da3c5875f1c0a",
-            "cd05729cc10c6760aa1cd527e47642a9e2e0e45c4ea193d324f9b15aa10d8b3c",
-        ],
-    ),
-    (
-        "RunDPSGD",
-        TABLE | {"clip": 1, "noise_multiplier": 2},
-        [
-            "1c1bc5ab96d7bfd38bdcfb43e1f50438dc1405cf4fa874e5a60d4492e34fc567",
-            "fcc1c6180d7ca17dede639b1541d701ecbba1e361873fcb29f4fe17c25913300",
-        ],
-    ),
-    (
-        "RunPATE",
-        IMAGES,
-        [
-            "6dd2f383fba50d3a45213dae3c1ce9eb0f9a8f4774f7053bce9426e539fed2a5",
-            "feb2a35313b863a581e7099076f30ef1b712b3b19447a51fc695bd3f998f9afa",
-        ],
-    ),
-    (
-        "RunDPSGD",
-        IMAGES,
-        [
-            "5941af4ccf019fef31be713e9f405087c8c82a3110b365a2a3ff8ad9904661e7",
-            "7fcdc76604bbbe650dad6c4d6f328fd6b83329ded1a4a73fa61b2e307d74af42",
-        ],
-    ),
-    (
-        "RunFederated",
-        IMAGES | {"clients": 30},
-        [
-            "01a3e96dad45f288c6820096b5eea6e59bde2f0f54ef321bc39d3e711cb9d5d4",
-            "e8eb709349608d9f54b29da3f42ef0624755d447f33987d204f55ee853b6cc39",
-        ],
-    ),
-]
+STORED = TESTS / "stored"
+FIRST_ENTRIES = {"RunPATE": 1, "RunDPSGD": 2, "RunFederated": 3}
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    """The three methods' default commands, paid for by commit 269a33f."""
+    """Gives a folder with these stored ledgers, and the flags of their commands."""
     monkeypatch.chdir(tmp_path)
-    project = Clinic(tmp_path)
-    project.defaults = TABLE
-    shutil.copytree(STORED / "default-ledgers", tmp_path / "data/ledgers")
-    return project
+
+    def opened(folder, ledgers="default-ledgers"):
+        clinic, stored = Clinic(tmp_path), STORED / folder
+        clinic.defaults = {"private": stored / "patients.csv", "public": stored / "unlabelled.csv"}
+        clinic.defaults |= {
+            "label": "diagnosis",
+            "classes": "Sick,Well",
+            "unit": "patient_id",
+            "anyway": True,
+        }
+        shutil.copytree(stored / ledgers, tmp_path / "data/ledgers")
+        return clinic
+
+    return opened
 
 
-@pytest.mark.parametrize(("task", "flags", "keys"), PINNED)
-def test_format_1_keys_are_still_found(task, flags, keys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    pixels = (np.arange(90 * 64) ** 2 % 251).astype(np.uint8).reshape(90, 8, 8)
-    np.savez("private.npz", x=pixels[:60], y=np.arange(60) % 2)
-    np.savez("public.npz", x=pixels[60:] // 2)
-    run = getattr(tasks, task)(**flags).settings
-    monkeypatch.setattr(runs, "was_paid_for", lambda flags: True)
-    source = run.source(former_reader=True)
-    public = source.load_public()
-    assert list(run.charge(source.load_private(public), public).keys()) == keys
+def written_out(entry, **flags):
+    assert build(tasks.ShowLedger(entry=entry, out=f"entry-{entry}", **flags))
+    return Path(f"entry-{entry}")
 
 
-@pytest.mark.parametrize("task", ["RunPATE", "RunDPSGD", "RunFederated"])
-def test_a_paid_default_command_is_free_and_says_that_another_draw_is_not(project, task):
-    for _ in range(2):
-        status, output = project.command(task)
-        assert (status, len(project.entries())) == (0, 3), output
-        assert "Another --draw would use the new method" in output
-    (folder,) = project.releases()
+@pytest.mark.parametrize("task", FIRST_ENTRIES)
+def test_a_command_whose_defaults_have_changed_stops_and_names_both_ways_on(project, capsys, task):
+    old, number = project("format-1"), FIRST_ENTRIES[task]
+    before = files_in(Path("data/ledgers/patients"))
+    assert not old.succeeds(task)
+    said = capsys.readouterr().err
+    assert ("--draw 1" in said, f"ShowLedger --name patients --entry {number} --out" in said) == (True, True)
+    assert files_in(Path("data/ledgers/patients")) == before
+
     result = "labels.csv" if task == "RunPATE" else "weights.csv"
-    assert read_csv(folder / result) == read_csv(STORED / f"{task}-default.csv")
+    paid = written_out(number, classes="Well,Sick")
+    assert read_csv(paid / result) == read_csv(STORED / f"format-1/{task}-default.csv")
+    assert read_json(paid / "report.json")["epsilon"] == pytest.approx(1, abs=0.01)
+
+    total = Ledger(Path("data/ledgers/patients")).total_epsilon(1e-5)
+    old.run(task, draw=1)
+    assert [entry["format"] for entry in old.entries()] == [1, 1, 1, 3]
+    assert Ledger(Path("data/ledgers/patients")).total_epsilon(1e-5) > total > 1.5
 
 
 def test_without_that_rule_the_command_would_be_charged_again(project, monkeypatch):
-    monkeypatch.setattr(runs, "was_paid_for", lambda flags: False)
-    project.run("RunDPSGD")
-    assert len(project.entries()) == 4
+    monkeypatch.setattr(Charge, "_check_is_asked_for", lambda self: None)
+    (old := project("format-1")).run("RunDPSGD")
+    assert len(old.entries()) == 4
 
 
-@pytest.mark.parametrize("change", ["draw", "epsilon", "rows"])
-def test_what_was_not_paid_for_uses_the_new_method_beside_what_was(project, change):
-    flags = {"draw": {"draw": 1}, "epsilon": {"epsilon": 2}, "rows": {"private": "patients.csv"}}[change]
-    lines = TABLE["private"].read_text().splitlines(keepends=True)
-    (project.folder / "patients.csv").write_text("".join(lines[:-1]))
-    assert project.report(task="RunDPSGD", **flags)["settings"]["optimizer"] == "newton"
-    assert project.report(task="RunDPSGD")["settings"]["optimizer"] == "adam"
-    entries = Ledger(project.folder / "data/ledgers/patients").entries()
-    assert [entry["format"] for entry in entries] == [1, 1, 1, 2]
+def test_a_first_format_command_is_free_where_its_settings_are_stated(project):
+    old = project("format-1")
+    folder = old.run("RunDPSGD", clip=0.3)
+    assert read_csv(folder / "weights.csv") == read_csv(STORED / "format-1/RunDPSGD-default.csv")
+    assert len(old.entries()) == 3
 
 
-def test_compare_reuses_what_was_paid_for(project):
-    project.run("Compare", test="holdout.csv", methods="pate,dpsgd,federated", epsilons="1")
-    assert len(project.entries()) == 3
+@pytest.mark.parametrize("flags", [{"epsilon": 2}, {"private": "fewer.csv"}])
+def test_other_settings_or_rows_at_an_earlier_versions_draw_stop_too(project, capsys, flags):
+    old = project("format-3")
+    pd.read_csv(old.defaults["private"])[2:].to_csv("fewer.csv", index=False)
+    assert not old.succeeds("RunDPSGD", holdout=0.2, **flags)
+    assert ("--draw 1" in capsys.readouterr().err, len(old.entries())) == (True, 4)
 
 
-def test_a_paid_command_keeps_the_reader_that_it_was_paid_with(clinic, monkeypatch, capsys):
-    clinic.table.assign(patient_id=["a", "A", *range(5000, 6198)]).to_csv("patients.csv", index=False)
-    with monkeypatch.context() as patch:
-        patch.setattr(runs, "was_paid_for", lambda flags: True)
-        patch.setattr(journal, "LEDGER_FORMAT", 1)
-        clinic.run("LabelPublicData")
-    shutil.rmtree("artifacts")
-    assert (clinic.succeeds(), clinic.succeeds(draw=1), len(clinic.entries())) == (True, False, 1)
-    assert "--unit-case" in capsys.readouterr().err
+def test_a_later_change_of_a_default_needs_no_code_of_its_own(clinic, monkeypatch, capsys):
+    del clinic.defaults["nb_teachers"]
+    first = clinic.run("RunDPSGD")
+    monkeypatch.setattr(run, "code_version", lambda: "next")
+    assert clinic.run("RunDPSGD") == first
+    monkeypatch.setattr(gradient, "CALIBRATION_SHARE", 0.1)
+    assert not clinic.succeeds("RunDPSGD")
+    assert ("An earlier version" in capsys.readouterr().err, len(clinic.entries())) == (True, 1)
+    assert clinic.succeeds("RunDPSGD", draw=1)
 
 
-@pytest.mark.parametrize("task", ["RunPATE", "RunDPSGD", "RunFederated"])
-def test_a_paid_commands_release_reads_new_rows_as_it_was_trained_to(project, task):
-    assert load_release(project.run(task))._model.former_reader
+def test_any_edit_of_the_source_is_another_version(tmp_path, monkeypatch):
+    file = shutil.copytree(TESTS.parent / "models", tmp_path / "models") / "runs/run.py"
+    monkeypatch.setattr(run, "__file__", str(file))
+    before = run.code_version.__wrapped__()
+    file.write_text(file.read_text().replace("0.08, 0.03", "0.1, 0.03"))
+    assert run.code_version.__wrapped__() != before
+
+
+@pytest.mark.parametrize(
+    ("entry", "kind", "flags"),
+    [(3, "risk", {"classes": "Sick,Well"}), (4, "number", {"label_range": "20,90"})],
+)
+def test_a_stored_entrys_model_predicts_as_its_release_did(project, entry, kind, flags):
+    project("format-3")
+    then, now, rows = (
+        STORED / f"format-3/{kind}-release",
+        written_out(entry, **flags),
+        STORED / "format-3/unlabelled.csv",
+    )
+    assert (then / "student.safetensors").read_bytes() == (now / "student.safetensors").read_bytes()
+    np.testing.assert_array_equal(load_release(now).predict(rows), load_release(then).predict(rows))
+    for key in ("epsilon", "unit", "scored_on", "settings"):
+        assert read_json(now / "report.json")[key] == read_json(then / "report.json")[key]
+
+
+@pytest.mark.parametrize("folder", ["format-1", "format-2", "format-3"])
+def test_stored_entries_are_written_out_with_no_other_flag(project, capsys, folder):
+    project(folder, "training-ledgers")
+    for entry, task in enumerate(("RunDPSGD", "RunFederated"), 1):
+        weights, then = (
+            pd.read_csv(written_out(entry) / "weights.csv"),
+            STORED / folder / f"{task}-weights.csv",
+        )
+        assert weights.log_odds_1.tolist() == pd.read_csv(then).log_odds_Well.tolist()
+        assert "numbered from 0" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("folder", ["format-1", "format-2", "format-3"])
+def test_stored_labels_come_with_their_sanitized_epsilon_and_their_budget_stands(project, folder):
+    project(folder, "ledgers")
+    then, now = STORED / folder / "table-release", written_out(1, classes="Sick,Well")
+    assert read_csv(now / "labels.csv") == read_csv(then / "labels.csv")
+    for key in ("epsilon", "sanitized_epsilon"):
+        assert read_json(now / "report.json")[key] == pytest.approx(read_json(then / "report.json")[key])
+    assert Ledger(Path("data/ledgers/patients")).budget().epsilon == 30
+
+
+@pytest.mark.parametrize(
+    ("task", "flags", "file"),
+    [
+        ("RunDPSGD", {"model": "mlp", "steps": 3}, "student.safetensors"),
+        ("RunPATE", {"nb_teachers": 20, "label": "age", "label_range": "20,90"}, "labels.csv"),
+    ],
+)
+def test_a_new_entry_knows_its_own_classes_or_range(clinic, task, flags, file):
+    del clinic.defaults["nb_teachers"]
+    release = clinic.run(task, **flags)
+    assert (written_out(1) / file).read_bytes() == (release / file).read_bytes()
+    for key in ("classes", "label_range"):
+        assert read_json(Path("entry-1/report.json")).get(key) == read_json(release / "report.json").get(key)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"entry": 9}, "between 1 and 4"),
+        ({"out": "."}, "no part of a release"),
+        ({"classes": "a,b,c"}, "has 2 classes"),
+    ],
+)
+def test_a_mistake_in_writing_one_out_is_named(project, capsys, flags, message):
+    project("format-3")
+    assert not build(tasks.ShowLedger(**{"entry": 3, "out": "out"} | flags))
+    assert (message in capsys.readouterr().err, Path("out").exists()) == (True, False)

@@ -149,7 +149,7 @@ def other_private_data_gets_the_same_classes_features_and_queries(space):
     other.write_private(255 - space.x[:300], space.y[:300] % 3)
     seen = []
     for each in (space, other):
-        each.run("LabelPublicData", aggregator="gnmax")
+        each.run("LabelPublicData", aggregator="gnmax", anyway=True)
         (entry,) = each.entries()
         public = [files_in(each.private(f"{kind}/*")[0]) for kind in ("public", "features", "graph")]
         seen.append((entry["mechanism"], entry["answers"]["rows"], public))
@@ -201,7 +201,9 @@ def seeded_noise_is_marked_recorded_and_never_reused(space):
 
 
 def key_from_the_flags_as_typed(patch):
-    patch.setattr(draw.LabelDraw, "keys", lambda self: iter([self._key({"typed": repr(self.request)})]))
+    patch.setattr(
+        draw.LabelDraw, "keys_with", lambda self, parts: iter([self._key({"typed": repr(self.request)})])
+    )
 
 
 def key_from_the_device(patch):
@@ -231,7 +233,7 @@ def key_from_the_files_order(patch):
         key_from_the_flags_as_typed: "the same settings drew again",
         key_from_the_device: "the same settings drew again",
         key_from_the_student: "the same settings drew again",
-        key_from_the_files_order: "the same rows drew again",
+        key_from_the_files_order: "the same rows were taken for others",
     }
 )
 def only_a_new_key_draws_again(space):
@@ -247,7 +249,8 @@ def only_a_new_key_draws_again(space):
         assert (space.run(**flags) / "labels.csv").read_bytes() == labels, "the same settings drew again"
     shutil.rmtree(space.folder / "artifacts")
     space.write_private(space.x[::-1], space.y[::-1])
-    assert (space.run() / "labels.csv").read_bytes() == labels, "the same rows drew again"
+    assert space.succeeds(), "the same rows were taken for others"
+    assert (space.run() / "labels.csv").read_bytes() == labels
     assert len(space.entries()) == 1
 
     space.run(draw=1)

@@ -165,11 +165,11 @@ def share_the_rows_ledger(patch):
 
 @rule({share_the_rows_ledger: "a ledger is shared"})
 def made_up_clients_have_their_own_ledger_and_the_release_says_what_they_are(space):
-    short(space, "RunFederated", rounds=1)
+    short(space, "RunFederated", rounds=1, anyway=True)
     release = space.run("RunFederated")
     space.run("RunFederated", partition="label-skew")
     space.defaults = Workspace.defaults
-    short(space, steps=1).run("RunDPSGD")
+    short(space, steps=1, anyway=True).run("RunDPSGD")
     ledgers = [Ledger(folder) for folder in space.folder.glob("data/ledgers/[!.]*")]
     assert [len(ledger.entries()) for ledger in ledgers] == [1, 1, 1], "a ledger is shared"
     assert read_json(release / "report.json")["unit"] == "made-up client"

@@ -44,8 +44,8 @@ class CheckedDPSGD(WithPublicRows, DPSGDClassifier):
 @pytest.mark.parametrize(
     "model",
     [
-        CheckedPATE(name="checks", epsilon=50, nb_teachers=3),
-        CheckedDPSGD(name="checks", epsilon=50, steps=10, sample_rate=1, learning_rate=0.3),
+        CheckedPATE(name="checks", epsilon=50, anyway=True, nb_teachers=3),
+        CheckedDPSGD(name="checks", epsilon=50, anyway=True, steps=10, sample_rate=1, learning_rate=0.3),
     ],
     ids=["pate", "dpsgd"],
 )

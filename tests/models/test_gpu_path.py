@@ -103,9 +103,9 @@ def test_stacked_and_one_by_one_training_give_the_same_weights(teacher):
             np.testing.assert_allclose(state_of(trained, index)[name], weights, atol=2e-4, err_msg=name)
 
 
-def assert_isolated(teacher):
+def assert_isolated(teacher, device="cpu"):
     """Teacher 1 gets other rows, far more rows, and none."""
-    ensemble = ensemble_of(teacher, "cpu")
+    ensemble = ensemble_of(teacher, device)
     first, (x, y), last = shards_of(60, 300, 40)
     reference, *others = (
         ensemble.stacking.trained_stack(range(3), [first, shard, last])

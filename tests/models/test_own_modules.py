@@ -206,7 +206,7 @@ def test_compare_tries_every_model_before_its_first_charge(vectors):
 def test_a_row_that_the_module_cannot_read_costs_nothing(vectors, capsys, side, dry_run):
     np.savez(f"{side}.npz", x=np.vstack([X, [[100] * WIDTH]]) + 0.5, y=np.r_[Y, 0])
     assert not vectors.succeeds(
-        "RunDPSGD", model=module("shortens_its_codes"), features="none", dry_run=dry_run
+        "RunDPSGD", model=module("shortens_its_codes"), features="none", dry_run=dry_run, anyway=True
     )
     assert ("IndexError" in capsys.readouterr().err, vectors.entries()) == (True, [])
 

@@ -65,18 +65,18 @@ def test_every_release_from_one_data_set_composes(space):
     space.run(LABELS, epsilon=3)
     space.run(LABELS, epsilon=3, draw=1)
     space.run(LABELS, epsilon=3, aggregator="lnmax")
-    space.run(LABELS, epsilon=3, nb_teachers=10)
+    space.run(LABELS, epsilon=3, nb_teachers=10, anyway=True)
     shutil.rmtree(space.folder / "artifacts")
     shutil.copytree(space.folder / "data/mnist", space.folder / "copy/fashion-mnist")
     space.run(LABELS, epsilon=3, dataset="fashion-mnist", data_dir="copy")
     space.write_private(space.x[1:], space.y[1:])
-    space.run(LABELS, epsilon=3)
+    space.run(LABELS, epsilon=3, draw=2)
 
     entries = Ledger(space.folder / "data/ledgers/mnist").entries()
     assert len(entries) == len(space.entries()) == 6
     total = PLDAccountant().compose(events(entries)).get_epsilon(1e-5)
     shown = f"{math.ceil(1000 * total) / 1000:.3f} at delta 1e-05 over 6 charges (informative"
-    assert shown in space.command(epsilon=3)[1]
+    assert shown in space.command(epsilon=3, draw=2)[1]
     status, listing = space.command("ShowLedger", defaults={})
     assert status == 0
     assert shown in listing

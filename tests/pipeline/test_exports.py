@@ -144,9 +144,7 @@ def test_types(tmp_path, name, cells, expected):
 )
 def test_a_minus_is_a_class_only_beside_a_plus(tmp_path, labels, classes):
     source = saved(tmp_path, as_csv(pd.DataFrame({"age": 1, "diagnosis": list(labels)})))
-    assert (
-        classes_in(source.read(source.infer(ROLES), ROLES, labelled=True), "", ReadOptions(), ()) == classes
-    )
+    assert classes_in(source.read(source.infer(ROLES), ROLES, labelled=True), "", ()) == classes
 
 
 AGES, SCORES = [*range(20, 90)] * 3, [*range(11)] * 20
@@ -183,14 +181,16 @@ def coded(clinic, *flags):
 @pytest.mark.parametrize("where", ["public", "test", "private"])
 def test_an_undeclared_code_stops_the_run_until_it_is_declared_or_declined(clinic, capsys, where):
     coded(clinic, where)
-    said = clinic.error(capsys)
-    assert all(words in said for words in ("crp", "--missing=-9999", "--not-missing=-9999")), said
+    said, flag = clinic.error(capsys), "--private-missing" if where == "private" else "--missing"
+    assert all(words in said for words in ("crp", f"{flag}=-9999", "--not-missing=-9999")), said
     assert clinic.succeeds("PartitionData", not_missing=[-9999])
     release = clinic.run(missing=[-9999])
     clinic.test.to_csv("new.csv", index=False, na_rep="-9999")
     declared = load_release(release).predict_proba("new.csv")
     coded(clinic)
-    np.testing.assert_array_equal(load_release(clinic.run()).predict_proba(clinic.test), declared)
+    np.testing.assert_array_equal(
+        load_release(clinic.run(missing=[-9999])).predict_proba(clinic.test), declared
+    )
     assert len(clinic.entries()) == 1
 
 

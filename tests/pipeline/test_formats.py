@@ -59,7 +59,9 @@ def test_codes_stand_where_the_public_file_has_codes(tmp_path):
     encoding = plain.infer(Roles(label="diagnosis", categorical=("ward",)))
     first, second = (source.read(encoding, ROLES, labelled=True) for source in (plain, stata))
     np.testing.assert_array_equal(first.x, second.x)
-    np.testing.assert_array_equal(match_labels(second, ["0", "1"], drop_unknown=False), CODED.diagnosis)
+    np.testing.assert_array_equal(
+        match_labels(second, ["0", "1"], drop_unknown=False, is_private=False), CODED.diagnosis
+    )
 
 
 def test_a_partitioned_parquet_folder(tmp_path):
@@ -203,12 +205,13 @@ def test_dicom_is_shown_as_a_viewer_would_and_the_patient_is_the_unit(tmp_path):
         WindowCenter=128,
         WindowWidth=256,
     )
-    flags, said = {"private": folder, "classes": "0,1", "image_size": 8}, []
+    flags = {"private": folder, "classes": "0,1", "image_size": 8}
     private = DataSteps(DpsgdRun(**flags, unit="PatientID")).private
     np.testing.assert_array_equal(private.x[..., 0], [pixels] * 3)
     assert private.counts() == (3, 2)
-    assert DataSteps(DpsgdRun(**flags), announce=said.append).private.counts()[0] == 3
-    assert "--unit PatientID" in said[-1]
+    assert DataSteps(DpsgdRun(**flags, protect_rows=True)).private.counts()[0] == 3
+    with pytest.raises(UserError, match="--unit PatientID"):
+        DataSteps(DpsgdRun(**flags)).private  # noqa: B018
     write_scan(folder / "1/d.dcm", pixels, "")
     with pytest.raises(UserError, match=r"d\.dcm is blank"):
         DataSteps(DpsgdRun(**flags, unit="PatientID")).private  # noqa: B018

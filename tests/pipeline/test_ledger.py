@@ -105,19 +105,22 @@ def test_a_record_is_written_once(tmp_path):
 
 
 def test_the_keys_of_stored_entries_never_change(ledgers):
-    """If this fails, users' reruns would draw and be charged again."""
+    """If this fails, users' reruns would no longer be free."""
     settings = {"nb_teachers": 250, "draw": 0}
     draw = LabelDraw(
         ledgers=ledgers,
         method="pate",
         delta=1e-5,
         data=DATA,
+        reading={},
+        label={},
+        version="",
         pool_digest="2",
         settings=settings,
         request=MechanismRequest(aggregator="gnmax", queries=100),
         sizes=Sizes(nb_teachers=250, nb_classes=10, pool_rows=9000),
     )
-    common = {"data": "1", "pool": "2", "settings": settings}
+    common = {"reading": {}, "pool": "2", "settings": settings}
     request = {"aggregator": "gnmax", "epsilon": 1.0, "delta": 1e-5, "queries": 100}
     mechanism = {"aggregator": "gnmax", "sigma2": 52.7591, "queries": 100, "max_answers": 100}
     assert list(draw.keys()) == [

@@ -27,7 +27,7 @@ class Killed(BaseException):
 @pytest.mark.parametrize("victim", ["north", "hub"])
 def test_a_party_killed_at_any_write_posts_the_same_bytes_for_one_charge(tmp_path, monkeypatch, victim):
     """Each of its writes, to its own disk or the exchange, is in turn the last thing that it does."""
-    start = Network(tmp_path / "start", people=20).propose(**TWO_ROUNDS | {"nb_teachers": 3})
+    start = Network(tmp_path / "start", people=20).propose(**TWO_ROUNDS | {"nb_teachers": 3}, anyway=True)
     for site in ("east", "south"):
         start.join(site)
     posts, fuse = {}, [None]
@@ -245,9 +245,13 @@ def relisted(network, kept):
     (network.exchange / slot.name).write_bytes(slot.written([listed], network.keys("hub")))
 
 
-def test_a_site_adds_up_one_list_a_round_ever(four):
+@pytest.mark.parametrize("restored", ["keys", "ledgers"])
+def test_a_site_adds_up_one_list_a_round_ever_even_after_an_older_backup(four, restored):
     four.propose(**ONE_ROUND, dropouts=1).turn()
+    backup = shutil.copytree(folder := four.folder / "north/data" / restored, four.folder / "backup")
     four.join("north")
+    shutil.rmtree(folder)
+    backup.rename(folder)
     total = four.exchange / "round-001.total.north"
     total.unlink()
     shutil.rmtree(four.folder / "north/artifacts")

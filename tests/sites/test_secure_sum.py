@@ -15,6 +15,7 @@ from scipy.stats import kstest
 from workspace import Rules, patients, wrap
 
 from models import load_release
+from models.gradient import newton
 from models.runs.gradient import DpsgdRun
 from models.runs.gradient_steps import GradientSteps
 from pipeline.noise.source import NoiseSource
@@ -49,7 +50,9 @@ def test_with_no_noise_every_opened_sum_is_the_pooled_sum(three, monkeypatch):
     three.propose().finish()
     three.pooled().to_csv(three.folder / "pooled.csv", index=False)
     files = {"private": three.folder / "pooled.csv", "public": three.folder / "hub/public.csv"}
-    steps = GradientSteps(DpsgdRun(**files, **TERMS, ledger_dir=three.folder / "ledgers"))
+    flags = {name: value for name, value in TERMS.items() if name != "sites_per_person"}
+    monkeypatch.setattr(newton, "MAX_EXTRA_STEPS", 0)  # as in a study
+    steps = GradientSteps(DpsgdRun(**files, **flags, ledger_dir=three.folder / "ledgers"))
     wrap(monkeypatch, NoisySums, "take", take)
     steps.pay()
     assert len(pooled) == len(opened) == 11

@@ -74,6 +74,9 @@ def sftp(tmp_path, monkeypatch):
     configure(
         monkeypatch, "sftp", key_filename=str(tmp_path / "user"), look_for_keys=False, allow_agent=False
     )
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/known_hosts").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}")
     with serving([sshd, "-D", "-e", "-f", tmp_path / "sshd_config"], port):
         # The URL's password unlocks the key.
         yield f"sftp://{getpass.getuser()}:{SECRET}@127.0.0.1:{port}{tmp_path}/served/study"
@@ -116,6 +119,28 @@ def test_a_study_through_a_server_keeps_its_credentials_out(request, tmp_path, s
     stored = [*files_in(tmp_path / "parties").values(), *files_in(tmp_path / "served").values()]
     assert not any(SECRET.encode() in content for content in stored)
     assert SECRET not in "".join([*said, output, *network.said.values()])
+
+
+def test_an_sftp_server_must_have_the_host_key_that_ssh_knows(sftp, tmp_path):
+    known, config = tmp_path / ".ssh/known_hosts", tmp_path / ".ssh/config"
+    line = known.read_text()
+    place, key = line.split()[0], " ".join(line.split()[1:3])
+    for content, fault in (
+        ("", "is not trusted"),
+        (f"{place} {(tmp_path / 'user.pub').read_text()}", "posing as that server"),
+        (f"{line}@revoked * {key}", "is not trusted"),
+    ):
+        known.write_text(content)
+        with pytest.raises(UserError, match=fault):
+            Exchange(sftp).post("file", b"1")
+    assert not (tmp_path / "served").exists()
+
+    known.write_text(f"@cert-authority * {key}\n")
+    port = place.rpartition(":")[2]
+    config.write_text(f"Host drop\n HostName 127.0.0.1\n Port {port}\n StrictHostKeyChecking accept-new\n")
+    Exchange(sftp.replace(f"127.0.0.1:{port}", "drop")).post("file", b"1")
+    subprocess.run([program("ssh-keygen"), "-Hf", known], check=True, capture_output=True)
+    assert Exchange(sftp).read("file", 0, 1) == b"1"
 
 
 def test_a_server_that_is_down_is_named_without_its_password():

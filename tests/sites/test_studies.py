@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 import shutil
 import stat
 
 import numpy as np
+import pandas as pd
 import pytest
 import tiny_models
 from network import ONE_ROUND, TWO_ROUNDS, Network
@@ -13,6 +15,8 @@ from workspace import digits, files_in, finish, independent_accountant, patients
 
 from models import load_release
 from pipeline.errors import UserError
+from pipeline.ledger.ledger import Ledger
+from pipeline.storage.files import read_json
 
 FEDERATED = {"method": "federated", "expected_clients": 600, "rounds": 4}
 NUMBER = {"label": "age", "classes": None, "label_range": "0,120", "epsilon": 20, "public": "test.csv"}
@@ -152,7 +156,7 @@ def test_a_sites_file_is_checked_and_may_be_saved_its_own_way(three):
         ({"method": "pate", "public": None, "test": "test.csv"}, "needs --public"),
         ({"public": None}, "Give --public, --test or --schema"),
         ({"ignore": "wart"}, "not a column"),
-        (ONE_ROUND | {"sigma2": 1e9, "epsilon": None}, "could wrap around"),
+        (ONE_ROUND | {"sigma2": 1e9, "epsilon": None, "anyway": True}, "could wrap around"),
     ],
 )
 def test_terms_that_cannot_work_are_never_posted(three, flags, message):
@@ -194,3 +198,61 @@ def test_the_commands_exit_3_until_the_end_and_status_says_who_is_awaited(tmp_pa
     assert finish(network.start("north", "JoinStudy", **joining))[0] == 0
     assert finish(network.start("hub", "RunStudy"))[0] == 0
     assert "pate" in finish(network.start("north", "ShowLedger", site=None, exchange=None))[1]
+
+
+@pytest.mark.parametrize("schema", [None, "schema.csv"])
+def test_test_rows_stay_with_the_coordinator(three, schema):
+    (three.folder / "hub/schema.csv").write_text(
+        "column,type,min,max\nage,number,18,95\nincome,number,0,100000"
+    )
+    three.propose(public=None, schema=schema, test="test.csv")
+    assert [len(np.load(file)) for file in three.exchange.glob("*.npy")] == [0] * 5
+    usual = read_json(three.exchange / "public.public.json")["encoding"]["columns"][0]["usual"]
+    assert bool(usual) == (schema is None)
+    assert three.finish()["test_rows"] == 300
+
+
+def test_a_budget_is_at_the_sites_own_delta(three):
+    with pytest.raises(UserError, match="--delta must be from"):
+        three.propose(**ONE_ROUND, epsilon=0.09, delta=0.5)
+    three.propose(**ONE_ROUND, epsilon=0.9, delta=1e-3, anyway=True)
+    with pytest.raises(UserError, match=r"epsilon of 1\.3\d+ could overrun the budget of 1 "):
+        three.join("north", budget=1)
+    three.join("south", budget=3, delta=1e-6)
+    assert Ledger(three.folder / "south/data/ledgers/patients").budget().delta == 1e-6
+
+
+def test_sites_per_person_must_be_given_and_its_cost_is_stated(three):
+    with pytest.raises(UserError, match="Give --sites-per-person"):
+        three.propose(sites_per_person=None)
+    terms = " ".join(three.propose(**ONE_ROUND, epsilon=1, anyway=True).said["hub"].split())
+    three.finish()
+    mu = three.entries("north")[0]["cost"]["mu"]
+    two, all_three = (independent_accountant([{"mu": count * mu}]).get_epsilon(1e-5) for count in (2, 3))
+    for text in (terms, (three.release / "PRIVACY.md").read_text()):
+        stated = re.search(r"([\d.]+) at 2 sites, ([\d.]+) at 3 sites", text).groups()
+        assert list(map(float, stated)) == pytest.approx([two, all_three], abs=0.002)
+
+
+def test_a_study_with_no_test_rows_says_so_first_and_offers_only_what_it_takes(three):
+    assert "no figures" in three.propose(**ONE_ROUND).said["hub"]
+    three.coordinate()
+    assert "no figures" in three.said["hub"]
+    three.finish()
+    assert ("--test" in three.said["hub"], "--holdout" in three.said["hub"]) == (True, False)
+    assert three.finish(test="test.csv")["auroc"] > 0.7
+
+
+def test_a_site_is_told_when_some_of_the_public_rows_are_its_own(three):
+    own = pd.read_csv(three.folder / "north" / three.file)[:20].drop(columns="diagnosis")
+    pd.concat([own, pd.read_csv(three.folder / "hub/public.csv")]).to_csv(
+        three.folder / "hub/public.csv", index=False
+    )
+    with pytest.raises(UserError, match="shares 20 rows with the private data"):
+        three.propose().join("north", accept=None)
+
+
+def test_votes_that_no_number_of_rows_would_save_are_not_proposed(three):
+    with pytest.raises(UserError, match="--anyway"):
+        three.propose(method="pate", nb_teachers=6, epsilon=0.2)
+    assert not three.exchange.exists()

@@ -13,8 +13,9 @@ from pipeline.ledger.ledger import Ledger
 from pipeline.storage.digests import digest_file
 from pipeline.storage.files import read_json
 
-every_format = pytest.mark.parametrize(
-    "stored", sorted((TESTS / "stored").glob("format-*")), ids=lambda path: path.name
+# Format 1 had other defaults. tests/guarantee/test_paid_commands.py has what becomes of its commands.
+still_matching = pytest.mark.parametrize(
+    "stored", [TESTS / "stored/format-2", TESTS / "stored/format-3"], ids=lambda path: path.name
 )
 
 
@@ -34,7 +35,7 @@ def test_a_stored_release_predicts_as_it_did(folder):
         np.testing.assert_allclose(model.predict_proba(data), expected.filter(like="probability_"), atol=1e-4)
 
 
-@every_format
+@still_matching
 def test_a_stored_ledger_still_gives_its_answers_for_free(stored, tmp_path):
     shutil.copytree(stored / "ledgers", tmp_path / "ledgers")
     run = tasks.RunPATE(
@@ -60,7 +61,7 @@ def test_a_stored_ledger_still_gives_its_answers_for_free(stored, tmp_path):
     )
 
 
-@every_format
+@still_matching
 @pytest.mark.parametrize(("task", "flags"), [("RunDPSGD", {"steps": 20}), ("RunFederated", {"rounds": 20})])
 def test_a_stored_ledger_still_gives_its_trained_models_for_free(stored, tmp_path, task, flags):
     shutil.copytree(stored / "training-ledgers", tmp_path / "ledgers")

@@ -26,7 +26,13 @@ for library in ("cryptography", "fsspec", "opendp"):
     pytest.importorskip(library, reason="needs the [sites] extra")
 
 NAMES = ("east", "north", "south", "west", "zenith")
-TERMS = {"label": "diagnosis", "classes": "Sick,Well", "unit": "patient_id", "epsilon": 5}
+TERMS = {
+    "label": "diagnosis",
+    "classes": "Sick,Well",
+    "unit": "patient_id",
+    "epsilon": 5,
+    "sites_per_person": 1,
+}
 ONE_ROUND = {"method": "pate", "aggregator": "soft", "nb_teachers": 12, "calibration_share": 0}
 TWO_ROUNDS = ONE_ROUND | {"rounds": 2}
 
@@ -105,6 +111,7 @@ class Network:
     def finish_together(self, **flags):
         """With all parties waiting for each other, each in its own process."""
         joining = {"private": self.file, "accept": self.fingerprint, "wait": 200}
+        joining |= {} if "unit" in self.study.flags else {"protect_rows": True}
         running = [self.start(site, "JoinStudy", **joining) for site in self.sites]
         running.append(self.start("hub", "RunStudy", wait=200, **flags))
         ended = list(map(finish, running))

@@ -41,7 +41,8 @@ def assert_reads_the_table(source):
         loaded.x, np.float32([TABLE.age, TABLE.crp, TABLE.income, days, TABLE.smoker, wards]).T
     )
     np.testing.assert_array_equal(
-        match_labels(loaded, ["Sick", "Well"], drop_unknown=False), TABLE.diagnosis == "Well"
+        match_labels(loaded, ["Sick", "Well"], drop_unknown=False, is_private=False),
+        TABLE.diagnosis == "Well",
     )
     assert [unit.strip() for unit in loaded.units] == [str(number) for number in range(150)]
     assert not loaded.doubts

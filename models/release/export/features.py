@@ -11,7 +11,7 @@ from models.release.export.patterns import cell_pattern
 from models.release.model import ReleasedModel
 from pipeline.reading.columns import missing_values
 from pipeline.reading.encodings import Column
-from pipeline.reading.options import ReadOptions
+from pipeline.reading.options import MISSING_FEATURE
 
 
 def features_of(graph: Graph, release: ReleasedModel) -> tuple[Value, list[Value]]:
@@ -37,8 +37,7 @@ def features_of(graph: Graph, release: ReleasedModel) -> tuple[Value, list[Value
         cells.append(cell)
 
     parts = [_scaled(graph, featurizer, cells)] if len(fitted["numeric"]) else []
-    options = ReadOptions(former=release.former_reader)
-    if flags := [_flag(graph, columns[at], cells[at], code, options) for at, code in fitted["indicators"]]:
+    if flags := [_flag(graph, columns[at], cells[at], code) for at, code in fitted["indicators"]]:
         parts.append(graph.doubles(graph.beside(flags)))
     features = graph.beside(parts)
     if featurizer.name == "ramps":
@@ -72,12 +71,12 @@ def _scaled(graph: Graph, featurizer: Featurizer, cells: list[Value]) -> Value:
     return graph.Div(graph.Sub(clipped, fitted["centre"]), fitted["scale"])
 
 
-def _flag(graph: Graph, column: Column, cell: Value, code: int, options: ReadOptions) -> Value:
+def _flag(graph: Graph, column: Column, cell: Value, code: int) -> Value:
     if column.type != "category":
         return _is_missing(graph, cell)
     if code < 0:
-        return graph.RegexFullMatch(cell, pattern=cell_pattern(options.missing - set(column.categories)))
-    numbers = [number for number, at in column.codes_by_number().items() if at == code and not options.former]
+        return graph.RegexFullMatch(cell, pattern=cell_pattern(MISSING_FEATURE - set(column.categories)))
+    numbers = [number for number, at in column.codes_by_number().items() if at == code]
     return graph.RegexFullMatch(cell, pattern=cell_pattern([column.categories[code]], numbers))
 
 

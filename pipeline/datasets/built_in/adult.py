@@ -56,7 +56,7 @@ class Adult(Official):
     def labelled(self, files: tuple[str, ...], encoding: Encoding | None) -> Labelled:
         assert encoding is not None
         loaded = _table(self.paths(files)[0]).read(encoding, ROLES, labelled=True)
-        return loaded.x, match_labels(loaded, self.classes, drop_unknown=False)
+        return loaded.x, match_labels(loaded, self.classes, drop_unknown=False, is_private=False)
 
 
 def _table(path: Path, first_rows: int | None = None) -> Input:

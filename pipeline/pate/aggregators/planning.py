@@ -111,7 +111,7 @@ def rows_needed(nb_classes: int) -> int:
 
 
 def thin_shards(rows: int, units: int, sizes: Sizes, *, is_number: bool = False) -> str | None:
-    """It quotes private counts, so it is for the terminal alone, and must never change the plan."""
+    """It quotes private counts, so it is for the terminal alone. It suggests no number: that is released."""
     fewest = MIN_NUMBER_ROWS if is_number else rows_needed(sizes.nb_classes)
     most = max(1, min(rows // fewest, units // MIN_SHARD_UNITS))
     if sizes.nb_teachers <= most:
@@ -119,8 +119,8 @@ def thin_shards(rows: int, units: int, sizes: Sizes, *, is_number: bool = False)
     people = f" from {units / sizes.nb_teachers:.1f} units" if units < rows * 0.9 else ""
     return (
         f"Too few rows per teacher: each gets about {rows / sizes.nb_teachers:.1f}{people} (private), "
-        f"and may learn little. This data is too small for so many: it suits up to {most:,} teachers, "
-        "which may need a larger epsilon. DP-SGD needs fewer rows."
+        "and may learn little. DP-SGD needs fewer rows. For fewer teachers, ask PlanPATE, with a round "
+        "number of rows that you could publish."
     )
 
 

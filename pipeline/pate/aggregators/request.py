@@ -11,6 +11,8 @@ DEFAULT_EPSILON = 1.0
 DEFAULT_DELTA = 1e-5
 # Below this, the noise sampler's own rounding would be a large part of delta.
 MIN_DELTA = 1e-12
+# Above this, a small epsilon hides a weak guarantee: 0.09 at a delta of 0.5 is 6.6 at 1e-5.
+MAX_DELTA = 1e-3
 EPSILON_RANGE = (0.001, 1_000_000)
 NOISE_RANGE = (1e-6, 1e9)
 MAX_DEFAULT_ANSWERS = 1000

@@ -66,7 +66,7 @@ def separator_of(
             _spaced(rows, is_grid) if separator == " " else list(map(len, rows)), separator
         )
 
-    return max(SEPARATORS[:-1] if options.keeps_layout else SEPARATORS, key=merits)
+    return max(SEPARATORS, key=merits)
 
 
 def delimited_rows(path: Path, options: ReadOptions, separator: str) -> Iterator[Row]:
@@ -109,7 +109,7 @@ def _pieces(
             own, rows = list(io.StringIO(block, newline="")), []
             end = line + len(own)
             for first, line, cells in _records(itertools.chain(own, rest), path, separator, line):  # noqa: B020
-                if line > first + 1 and not (options.multiline_cells or options.former):
+                if line > first + 1 and not options.multiline_cells:
                     is_tight = not is_padded and f"{separator} " not in own[first - end].partition('"')[0]
                     _check_swallowed(
                         cells, separator, width, is_tight, f"lines {first} to {line - 1} of {path}"
@@ -239,7 +239,7 @@ def _refuse_binary(path: Path, start: bytes, options: ReadOptions) -> None:
     """Or it would be blamed on its encoding."""
     is_wide = start[:2] in (b"\xff\xfe", b"\xfe\xff") or re.search("16|32", options.encoding or "")
     name = next((name for mark, name in SIGNATURES.items() if start.startswith(mark)), None)
-    if not (is_wide or options.former) and (name or len(re.findall(rb"[\x01-\x06]", start)) > 2):
+    if not is_wide and (name or len(re.findall(rb"[\x01-\x06]", start)) > 2):
         raise UserError(
             f"{path} is {name or 'a binary file'}, not text. Give it its usual ending, or export it as CSV."
         )

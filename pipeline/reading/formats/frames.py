@@ -29,7 +29,7 @@ def sheet_of_frame(rows: InMemory) -> Sheet:
                 ],
             )
 
-    return Sheet(rows.name, [name for name, _ in columns], chunks, row_word="row", is_frame=True)
+    return Sheet(rows.name, [name for name, _ in columns], chunks, row_word="row")
 
 
 def series_text(cells: pd.Series) -> pa.Array:

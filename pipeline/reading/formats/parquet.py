@@ -31,8 +31,7 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
     names = [*schema.names, *(key for key in _partition(parts[0]) if key not in schema.names)]
 
     def text(column: pa.Array) -> pa.DictionaryArray:
-        spelt = column.cast(pa.string()) if options.former else column_text(column)
-        return spelt.cast(pa.string()).fill_null("").dictionary_encode()
+        return column_text(column).cast(pa.string()).fill_null("").dictionary_encode()
 
     def chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
         first, chosen = 1, [names[index] for index in wanted]
@@ -48,7 +47,10 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
                     yield np.arange(first, first := first + size), list(map(text, columns))
 
     opaque = [index for index, kind in enumerate(schema.types) if not is_plain(kind)]
-    return Sheet(str(path), [fold_name(name) for name in names], chunks, row_word="row", opaque=opaque)
+    durations = (each for each in schema if pa.types.is_duration(each.type))
+    ticks = {fold_name(each.name): TICKS_A_SECOND[each.type.unit] for each in durations}
+    header = [fold_name(name) for name in names]
+    return Sheet(str(path), header, chunks, row_word="row", opaque=opaque, ticks_a_second=ticks)
 
 
 def _partition(part: str) -> dict[str, str]:

@@ -25,8 +25,7 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
     try:
         book = python_calamine.CalamineWorkbook.from_path(path)
         name = _chosen(path, book, options.sheet)
-        if not options.former:
-            _check_extent(path, name)
+        _check_extent(path, name)
         cells = book.get_sheet_by_name(name)
     except FAULTS as error:
         raise UserError(f"Cannot read {path} as a workbook: {error}. Save it again, or as CSV.") from error

@@ -1,0 +1,30 @@
+"""Cold commands on the built-in glyphs, on a GPU and on the same machine's CPU."""
+
+import sys
+
+from commands import fresh_folder, luigi, print_header, print_row, values
+
+from models.devices.gpu_arrays import uses_gpu
+
+COMMANDS = ("RunPATE", "RunPATE --teacher cnn", "RunDPSGD", "RunDPSGD --model cnn --steps 50", "RunFederated")
+
+
+def measured(command: str, device: str) -> tuple[float, float]:
+    with fresh_folder() as folder:
+        return luigi(command, folder, f"--device={device}").seconds, values(folder, "accuracy")[0]
+
+
+def main() -> None:
+    if not uses_gpu("auto"):
+        print("Skipped: there is no GPU.", file=sys.stderr)
+        return
+    print_header("Command", "CPU", "GPU", "CPU over GPU", "Accuracy, CPU and GPU")
+    for command in COMMANDS:
+        (cpu, first), (gpu, second) = (measured(command, device) for device in ("cpu", "cuda"))
+        print_row(
+            f"`{command}`", f"{cpu:.0f} s", f"{gpu:.0f} s", f"{cpu / gpu:.1f}", f"{first:.1%}, {second:.1%}"
+        )
+
+
+if __name__ == "__main__":
+    main()

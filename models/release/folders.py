@@ -1,0 +1,42 @@
+"""Release folders outside `artifacts/`: a temporary one, and one that the user names."""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from pipeline.errors import UserError
+from pipeline.storage.artifacts import MANIFEST, Artifact
+from pipeline.storage.files import save_whole
+
+
+@contextlib.contextmanager
+def temporary_release(write: Callable[[Path], object]) -> Iterator[Path]:
+    """A folder of what `write` puts there, with its manifest."""
+    with tempfile.TemporaryDirectory() as temporary:
+        artifact = Artifact(Path(temporary, "release"), "release")
+        with artifact.building(Path(temporary, "draft")) as folder:
+            write(folder)
+        yield artifact.folder
+
+
+def replace_release(folder: Path, files: Mapping[str, bytes]) -> None:
+    for stale in release_files(folder) - files.keys():
+        (folder / stale).unlink()
+    for name, content in files.items():
+        save_whole(folder / name, content)
+
+
+def release_files(folder: Path) -> set[str]:
+    """Anything else in the folder is refused, since it would be handed over with the release."""
+    found = {path.name for path in folder.glob("[!.]*")}
+    try:
+        listed = {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["files"]}
+    except (OSError, ValueError, LookupError, TypeError):
+        listed = set()
+    if others := found - listed:
+        raise UserError(
+            f"{folder} holds {min(others)!r}, which is no part of a release. Choose an empty folder."
+        )
+    return found

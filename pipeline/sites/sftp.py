@@ -1,0 +1,83 @@
+"""SFTP that connects as `ssh` does: by ~/.ssh/config, and only to a server whose host key is known.
+
+fsspec's own accepts any key, and would hand a password to whoever answers.
+"""
+
+import contextlib
+import shlex
+from pathlib import Path
+from typing import Any
+
+import paramiko
+from fsspec.implementations.sftp import SFTPFileSystem
+from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
+
+from pipeline.errors import UserError
+
+
+class CheckedSftp(SFTPFileSystem):
+    def _connect(self) -> None:
+        file = Path("~/.ssh/config").expanduser()
+        config = (paramiko.SSHConfig.from_path(file) if file.is_file() else paramiko.SSHConfig()).lookup(
+            self.host
+        )
+        host = config["hostname"]
+        options = {
+            "port": int(config.get("port", 22)),
+            "username": config.get("user"),
+            "key_filename": [key for key in config.get("identityfile", ()) if Path(key).is_file()],
+            **self.ssh_kwargs,
+        }
+        if (jump := config.get("proxyjump", "none")) != "none":
+            *before, last = jump.split(",")
+            hops = ["-J", ",".join(before)] if before else []
+            config["proxycommand"] = shlex.join(
+                ["ssh", *hops, "-W", f"{host}:{options['port']}", f"ssh://{last}"]
+            )
+        if config.get("proxycommand"):
+            options["sock"] = paramiko.ProxyCommand(config["proxycommand"])
+
+        own = config.get("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2")
+        names = shlex.split(f"{own} {config.get('globalknownhostsfile', '/etc/ssh/ssh_known_hosts')}")
+        files = [Path(name).expanduser() for name in names]
+        accepts_new = config.get("stricthostkeychecking", "ask").lower() in ("no", "off", "accept-new")
+        self.client = paramiko.SSHClient()
+        revoked = _load_known_hosts(self.client, files)
+        self.client.set_missing_host_key_policy(_UnknownHost(files[0], revoked, accepts_new))
+        try:
+            self.client.connect(host, **options)
+        except paramiko.BadHostKeyException:
+            raise UserError(
+                f"The host key of {host} is not the one in {files[0]}, so someone may be posing as that "
+                "server. Nothing was sent.\nAsk its owner whether the key has changed."
+            ) from None
+        self.ftp = self.client.open_sftp()
+
+
+class _UnknownHost(paramiko.MissingHostKeyPolicy):
+    def __init__(self, file: Path, revoked: set[str], accepts_new: bool) -> None:
+        self._file, self._revoked, self._accepts_new = file, revoked, accepts_new
+
+    def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+        if key.get_base64() in self._revoked or not self._accepts_new:
+            raise UserError(
+                f"The host key of {hostname}, {key.fingerprint}, is not trusted in {self._file}. Nothing was "
+                "sent.\nCheck that fingerprint with the server's owner, and connect once with sftp to record "
+                "it."
+            )
+        self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._file.open("a") as known:
+            known.write(f"\n{hostname} {key.get_name()} {key.get_base64()}\n")
+
+
+def _load_known_hosts(client: Any, files: list[Path]) -> set[str]:
+    """Returns the revoked keys. paramiko's own loader fails on a line with a marker, such as @revoked."""
+    lines = [line.split() for file in files if file.is_file() for line in file.read_text().splitlines()]
+    revoked = {words[3] for words in lines if len(words) > 3 and words[0] == "@revoked"}
+    for words in lines:
+        if len(words) > 2 and words[0][0] not in "@#" and words[2] not in revoked:
+            with contextlib.suppress(InvalidHostKey, paramiko.SSHException):
+                entry = HostKeyEntry.from_line(" ".join(words[:3]))
+                for name in entry.hostnames if entry else ():
+                    client.get_host_keys().add(name, entry.key.get_name(), entry.key)
+    return revoked
