@@ -8,15 +8,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from models.devices.gpu_arrays import uses_gpu
 from models.features import FEATURE_FILES
 from models.features.embeddings import Embeddings
-from models.features.names import features_identity, is_pretrained
+from models.features.names import ModelName, features_identity, is_pretrained
 from models.runs.data import Preparation
 from models.runs.embedding_pieces import Pieces
 from models.runs.flags import integer, switch
 from pipeline.storage.digests import digest_file, digest_json
 from pipeline.storage.files import read_json
 from tasks.loading import DataStage, LoadPrivateData, LoadPublicData
+from tasks.runtime.cluster import is_central
 from tasks.runtime.configure import threads_for_one_of
 from tasks.runtime.stage import Inputs, Stage, contents
 from tasks.runtime.task import SettingsTask
@@ -25,12 +27,20 @@ from tasks.terminal import progress
 SHARES = 8
 
 
+def _shares(device: str) -> int:
+    """Each is a process, which on a GPU would start CUDA and load the model for itself."""
+    return 1 if uses_gpu(device) and not is_central() else SHARES
+
+
 class FetchEncoder(DataStage):
     kind = "encoder"
+    format_version = 2
     needs = {"public": LoadPublicData}
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), features_identity(self.settings.features_name())]
+        named = ModelName.parse(name := self.settings.features_name())
+        settings = sorted(Path(named.model).rglob("*.json")) if named.is_folder else []
+        return [contents(inputs), features_identity(name), list(map(digest_file, settings))]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         progress("Fetching the pretrained model")
@@ -50,7 +60,8 @@ class EmbeddingStage(DataStage):
             with contextlib.suppress(ImportError):
                 importlib.import_module(library)
         return [
-            self.clone(EmbedShare, is_private=self.side == "private", share=each) for each in range(SHARES)
+            self.clone(EmbedShare, is_private=self.side == "private", share=each)
+            for each in range(_shares(self.settings.device))
         ]
 
     def key_parts(self, inputs: Inputs) -> Any:
@@ -114,7 +125,7 @@ class EmbedShare(SettingsTask):
         if not all(stage.complete() for stage in self.requires()):
             return False
         return self.stage.complete() or not self.stage.pieces(self.stage.inputs()).unfinished(
-            self.share, SHARES
+            self.share, _shares(self.settings.device)
         )
 
     def run(self) -> None:
@@ -124,10 +135,12 @@ class EmbedShare(SettingsTask):
 
         inputs = self.stage.inputs()
         pieces, threads = self.stage.pieces(inputs), torch.get_num_threads()
-        torch.set_num_threads(min(threads, threads_for_one_of(SHARES)))
+        torch.set_num_threads(min(threads, threads_for_one_of(_shares(self.settings.device))))
         try:
             pieces.compute(
-                pieces.unfinished(self.share, SHARES), self.stage.steps_on(inputs).encoder, self.stage.report
+                pieces.unfinished(self.share, _shares(self.settings.device)),
+                self.stage.steps_on(inputs).encoder,
+                self.stage.report,
             )
         finally:
             torch.set_num_threads(threads)

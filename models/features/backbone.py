@@ -1,5 +1,6 @@
 """Features of images from a pretrained timm or transformers network. Its weights go in the release."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 
 from models.features import Featurizer, hub, unit_rows
 from models.features.names import ModelName
+from pipeline.errors import UserError
 from pipeline.reading.encodings import Encoding
 
 BATCH_ROWS = 16
 ENLARGEMENT = 4  # small images are enlarged only this much, which is far quicker than to the native size
+BILINEAR = 2  # as Pillow numbers it
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
 
@@ -22,16 +25,36 @@ def pretrained(name: str, encoding: Encoding) -> tuple[dict[str, Any], dict[str,
             from models.features import timm_backbone
 
             return timm_backbone.pretrained(named, stated, enlarged)
-        config, tensors = hub.stored_network(named, "pixel_values")
+        network, tensors = hub.stored_network(named, "pixel_values")
         scaling = IMAGENET | hub.settings_file(named, "preprocessor_config.json")
-    patch = int(np.max(config.get("patch_size") or 1))
+    config, is_scaled = network["config"], scaling.get("do_normalize", True)
+    config |= {"mask_ratio": 0.0} if "mask_ratio" in config else {}  # ViT-MAE hides patches at random
+    patch, native = (
+        int(np.max(config.get(name) or usual)) for name, usual in (("patch_size", 1), ("image_size", 224))
+    )
     side = max(1, round((named.side or min(224, enlarged)) / patch)) * patch
-    return {
-        "config": config,
-        "side": side,
-        "mean": scaling["image_mean"],
-        "std": scaling["image_std"],
-    }, tensors
+    settings = {
+        **network,
+        "mean": scaling["image_mean"] if is_scaled else [0.0],
+        "std": scaling["image_std"] if is_scaled else [1.0],
+        "resize": "bilinear" if scaling.get("resample") == BILINEAR else "bicubic",
+    }
+    # Some networks, such as Swin, take only certain sizes.
+    for each in (side,) if named.side else (side, native):
+        if not (fault := _fault(Featurizer(name, encoding, settings | {"side": each}, tensors, "cpu"))):
+            return settings | {"side": each}, tensors
+    raise UserError(f"--features {named.model} {fault}. Give --image-size {native}, or choose another model.")
+
+
+def _fault(featurizer: Featurizer) -> str | None:
+    """Found by embedding one made-up image twice."""
+    image = np.random.default_rng(0).integers(256, size=(1, *featurizer.encoding.shape), dtype=np.uint8)
+    embed = embedder(dataclasses.replace(featurizer, is_trusted=False))
+    try:
+        first, second = embed(np.concatenate([image, image]))
+    except (RuntimeError, ValueError):
+        return f"cannot take images of {featurizer.settings['side']} pixels"
+    return None if first @ second > 0.999 else "gives one image different embeddings"
 
 
 def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -61,7 +84,9 @@ def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
 
     def embed(images: np.ndarray) -> np.ndarray:
         batch = as_input(images, torch.device("cpu"))
-        batch = torch.nn.functional.interpolate(batch, settings["side"], mode="bicubic", antialias=True)
+        batch = torch.nn.functional.interpolate(
+            batch, settings["side"], mode=settings.get("resize", "bicubic"), antialias=True
+        )
         state = hidden(pixel_values=(batch.clamp(0, 1) - mean) / std, **options)
         pooled = (
             state.mean(dim=(2, 3))

@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import os
+import re
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +13,7 @@ import numpy as np
 
 from models.features.names import ModelName
 from pipeline.errors import UserError, require_extra
+from pipeline.storage.files import read_tensors
 
 if TYPE_CHECKING:
     import torch
@@ -21,6 +25,8 @@ UNSTORED = ("_", "auto_map", "transformers_version", "attn_impl", "experts_impl"
 
 
 def transformers(named: ModelName) -> Any:
+    # Or, for a model with no safetensors file, it would ask the hub to open a public pull request.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "true"
     library = require_extra(named.flag, "transformers", "text" if named.is_text else "backbones")
     library.logging.set_verbosity_error()
     library.logging.disable_progress_bar()
@@ -42,7 +48,7 @@ def fetching(named: ModelName) -> Iterator[None]:
         ) from error
 
 
-def settings_file(named: ModelName, file: str) -> dict[str, Any]:
+def settings_file(named: ModelName, file: str) -> Any:
     """Empty if the model has no such file. A failed download is an error, or it would change the features."""
     if named.is_folder:
         path = Path(named.model, file)
@@ -51,14 +57,17 @@ def settings_file(named: ModelName, file: str) -> dict[str, Any]:
     try:
         return json.loads(Path(hub.hf_hub_download(named.model, file)).read_bytes())
     except hub.errors.LocalEntryNotFoundError:
-        raise
+        if hub.try_to_load_from_cache(named.model, file) is None:  # the cache also remembers an absent file
+            raise
+        return {}
     except hub.errors.EntryNotFoundError:
         return {}
 
 
 def stored_network(named: ModelName, main_input: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Its configuration and its weights."""
-    network, loading = transformers(named).AutoModel.from_pretrained(
+    """Its configuration and origin, and its weights under the names that a checkpoint has."""
+    library = transformers(named)
+    network, loading = library.AutoModel.from_pretrained(
         named.model, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
     if network.main_input_name != main_input or network.config.is_encoder_decoder:
@@ -71,9 +80,14 @@ def stored_network(named: ModelName, main_input: str) -> tuple[dict[str, Any], d
             f"{absent[0]}, which would be random.\nSave the encoder itself with save_pretrained, or choose "
             "another model."
         )
-    weights = network.float().state_dict()
-    tensors = {PREFIX + key: value.numpy() for key, value in weights.items() if not key.startswith(UNUSED)}
-    return _plain(json.loads(network.config.to_json_string(use_diff=False))), tensors
+    config = _plain(json.loads(network.config.to_json_string(use_diff=False)))
+    # Versions of transformers name a live network's weights differently, but all read what this writes.
+    with tempfile.TemporaryDirectory() as folder:
+        network.float().save_pretrained(folder, max_shard_size="1000GB")
+        weights = read_tensors(Path(folder, "model.safetensors"))
+        tensors = {PREFIX + key: value.copy() for key, value in weights.items() if not key.startswith(UNUSED)}
+    origin = {"transformers": library.__version__, "commit": getattr(network.config, "_commit_hash", None)}
+    return {"config": config, "origin": origin}, tensors
 
 
 def running(
@@ -88,17 +102,19 @@ def running(
     from models.devices.torch_device import resolve_device
 
     library, device = transformers(named), resolve_device(device_name)
-    network = library.AutoModel.from_config(
-        library.AutoConfig.for_model(**_plain(config)), trust_remote_code=False
-    )
+    stated = library.AutoConfig.for_model(**_plain(config))
     weights = {
-        key.removeprefix(PREFIX): torch.tensor(tensors[key]) for key in tensors if key.startswith(PREFIX)
+        _checkpoint_name(key.removeprefix(PREFIX), stated.model_type): torch.tensor(tensors[key])
+        for key in tensors
+        if key.startswith(PREFIX)
     }
-    found = network.load_state_dict(weights, strict=False)
-    if found.unexpected_keys or not all(key.startswith(UNUSED) for key in found.missing_keys):
+    architecture = library.MODEL_MAPPING[type(stated)]
+    network, loading = architecture.from_pretrained(
+        None, config=stated, state_dict=weights, output_loading_info=True
+    )
+    if not all(key.startswith(UNUSED) for key in loading["missing_keys"]):
         raise UserError(
-            f"This version of transformers names the weights of {named.model} differently. "
-            "Use the one that stored them."
+            f"This version of transformers cannot load the stored weights of {named.model}. Upgrade it."
         )
     kind = torch.bfloat16 if device.type == "cpu" and has_quick_bfloat16() else torch.float32
     network.to(device, kind).eval()
@@ -111,6 +127,22 @@ def running(
         return network(**inputs).last_hidden_state.float().cpu()
 
     return network, hidden
+
+
+def _checkpoint_name(key: str, model_type: str) -> str:
+    """Student format 3 stored the live network's names, which transformers 5 changed for these models."""
+    is_dino = model_type.startswith("dinov2")
+    if not (is_dino or model_type in ("vit", "vit_mae", "vit_msn", "deit", "beit", "ijepa", "swin")):
+        return key
+    inner = "self" if model_type == "swin" else "attention"
+    renamed = {
+        f"attention.{name[0]}_proj.": f"attention.{inner}.{name}." for name in ("query", "key", "value")
+    }
+    renamed |= {"attention.o_proj.": "attention.output.dense.", ".relative_position_bias.": f".{inner}."}
+    renamed |= {} if is_dino else {"mlp.fc1.": "intermediate.dense.", "mlp.fc2.": "output.dense."}
+    for new, old in renamed.items():
+        key = key.replace(new, old)
+    return re.sub(r"^layers\.", "encoder.layer.", key)
 
 
 def has_quick_bfloat16() -> bool:

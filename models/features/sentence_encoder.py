@@ -7,6 +7,7 @@ import numpy as np
 
 from models.features import Featurizer, hub, unit_rows
 from models.features.names import ModelName
+from pipeline.errors import UserError
 from pipeline.reading.encodings import Encoding
 
 BATCH_TOKENS, MAX_TOKENS = 512, 512
@@ -16,22 +17,51 @@ PADDED_LENGTHS = np.unique(np.ceil(1.12 ** np.arange(16, 60) / 4).astype(int) * 
 def pretrained(name: str, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     named = ModelName.parse(name)
     with hub.fetching(named):
-        config, tensors = hub.stored_network(named, "input_ids")
+        network, tensors = hub.stored_network(named, "input_ids")
         tokenizer = hub.transformers(named).AutoTokenizer.from_pretrained(
             named.model, trust_remote_code=False
         )
-        stated = hub.settings_file(named, "sentence_bert_config.json").get("max_seq_length") or MAX_TOKENS
-        by_first = hub.settings_file(named, "1_Pooling/config.json").get("pooling_mode_cls_token", False)
+        stated, by_first = (
+            hub.settings_file(named, "sentence_bert_config.json"),
+            _pools_by_first(named, network["config"]),
+        )
         vocabulary = np.frombuffer(tokenizer.backend_tokenizer.to_str().encode(), np.uint8)
     # Room for one padding token, and for models that count positions from 2.
-    longest = min(stated, MAX_TOKENS, config.get("max_position_embeddings", 2 * MAX_TOKENS) - 3)
+    positions = network["config"].get("max_position_embeddings", 2 * MAX_TOKENS) - 3
     settings = {
-        "config": config,
-        "tokens": longest,
+        **network,
+        "tokens": min(stated.get("max_seq_length") or tokenizer.model_max_length, MAX_TOKENS, positions),
         "padding": tokenizer.pad_token_id or 0,
         "by_first": by_first,
+        "lower_case": stated.get("do_lower_case", False),
     }
     return settings, tensors | {"tokenizer": vocabulary}
+
+
+def _pools_by_first(named: ModelName, config: dict[str, Any]) -> bool:
+    """Or else by the mean token. Whatever else sentence-transformers would do with this model is refused."""
+    modules = {
+        each["type"].rpartition(".")[2]: each["path"] for each in hub.settings_file(named, "modules.json")
+    }
+    pooling = hub.settings_file(named, f"{modules.get('Pooling', '1_Pooling')}/config.json")
+    by_switches = [
+        name.removeprefix("pooling_mode_") for name, on in pooling.items() if on is True and "mode_" in name
+    ]
+    is_decoder = any(name.endswith("ForCausalLM") for name in config.get("architectures") or ())
+    modes = np.ravel(pooling.get("pooling_mode") or by_switches or ("lasttoken" if is_decoder else "mean"))
+    library = hub.settings_file(named, "config_sentence_transformers.json")
+    unmatched = [
+        *(f"a {name} module" for name in modules.keys() - {"Transformer", "Pooling", "Normalize"}),
+        *[f"{' and '.join(modes)} pooling"]
+        * ("+".join(modes) not in ("mean", "mean_tokens", "cls", "cls_token")),
+        *["a default prompt"] * bool((library.get("prompts") or {}).get(library.get("default_prompt_name"))),
+    ]
+    if unmatched:
+        raise UserError(
+            f"--text-model {named.model} uses {unmatched[0]}, which is not supported. Choose one that is a "
+            "transformer with mean or CLS pooling."
+        )
+    return bool(modes[0].startswith("cls"))
 
 
 def embedder(featurizer: Featurizer) -> Callable[[Sequence[str]], np.ndarray]:
@@ -54,6 +84,7 @@ def embedder(featurizer: Featurizer) -> Callable[[Sequence[str]], np.ndarray]:
         )
 
     def embed(texts: Sequence[str]) -> np.ndarray:
+        texts = [text.lower() for text in texts] if settings.get("lower_case") else texts
         tokens = [tokenizer.encode(text).ids or [settings["padding"]] for text in texts]
         # A text's own length sets its batch's shape. It always gets some padding, since a batch with none
         # takes another path.

@@ -28,6 +28,7 @@ def pretrained(
         "architecture": config["architecture"],
         "arguments": {**config.get("model_args", {}), "num_classes": 0},
         "side": side,
+        "resize": stated.get("interpolation", "bicubic"),
         "mean": list(stated["mean"]),
         "std": list(stated["std"]),
     }
@@ -49,7 +50,8 @@ def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
 
     @torch.inference_mode()
     def embed(images: np.ndarray) -> np.ndarray:
-        batch = torch.nn.functional.interpolate(as_input(images, device), settings["side"], mode="bilinear")
+        how = {"mode": settings.get("resize", "bilinear"), "antialias": "resize" in settings}
+        batch = torch.nn.functional.interpolate(as_input(images, device), settings["side"], **how).clamp(0, 1)
         return unit_rows(network((batch - mean) / std).cpu().numpy())
 
     return lambda images: in_full_batches(embed, images, featurizer.batch_rows(BATCH_ROWS))

@@ -23,7 +23,8 @@ PREDICT_ROWS = 250
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """So that a model's weights and dropout never depend on what was trained before it in this process."""
-    with torch.random.fork_rng(devices=[]):
+    # A GPU has a generator only once CUDA has started, which this must not cause.
+    with torch.random.fork_rng(devices=range(len(torch.cuda.default_generators))):
         torch.manual_seed(seed)
         yield
 

@@ -189,8 +189,9 @@ def _guarded(probabilities: Probabilities, model: Any, factory: str) -> Probabil
     """The model is left as it was, so that the rows of one call change no other's."""
 
     def guarded(rows: Rows) -> np.ndarray:
-        generator = sys.modules["torch"].default_generator if _is_network(model) else None
-        with explained(factory), unchanged((model, generator)):
+        torch = sys.modules["torch"] if _is_network(model) else None
+        generators = torch and (torch.default_generator, *torch.cuda.default_generators)
+        with explained(factory), unchanged((model, generators)):
             return probabilities(rows)
 
     return guarded

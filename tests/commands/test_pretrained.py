@@ -140,10 +140,10 @@ def test_images_are_embedded_once_for_all_methods_even_after_a_crash(album, monk
     embedded, fails_at = [], [3]
 
     def counted(original, embed, rows, size):
-        if len(rows) > 1 and len(embedded) in fails_at:
+        if len(rows) > 2 and len(embedded) in fails_at:
             fails_at.clear()
             raise OSError("no power")
-        embedded.extend([len(rows)] * (len(rows) > 1))  # a release is tried on one blank row
+        embedded.extend([len(rows)] * (len(rows) > 2))  # a model is first tried on made-up rows
         return original(embed, rows, size)
 
     wrap(monkeypatch, hub, "in_full_batches", counted)
