@@ -153,15 +153,15 @@ class SummedFederatedStepper(FederatedStepper):
         bound = clipping.deviation / self.noise_multiplier
         mark = bound * math.sqrt(COUNT_SHARE) * clipping.is_auto
 
-        def written_out(some: slice) -> np.ndarray:
-            vectors = np.zeros((len(heard[some]), size + 2))
-            for vector, client in zip(vectors, heard[some], strict=True):
+        def weighted_sum(weights: np.ndarray) -> np.ndarray:
+            total = np.zeros(size + 2)
+            for weight, client in zip(weights, heard, strict=True):
                 if found := self.clipped(client, rng):
-                    vector[:size], vector[size + (found[1] > clipping.clip)] = found[0].cpu().numpy(), mark
-            return vectors
+                    total[:size] += weight * found[0].cpu().numpy()
+                    total[size + (found[1] > clipping.clip)] += weight * mark
+            return total
 
-        lengths = np.full(len(heard), bound * (1 + 1e-6))
-        vectors = Vectors(lengths, lambda weights: weights @ written_out(slice(None)), written_out)
+        vectors = Vectors(np.full(len(heard), bound * (1 + 1e-6)), weighted_sum, (size + 2,))
         total, deviation = NoisySums(1 / self.noise_multiplier, noise).take(vectors, bound=bound, share=1)
         if mark:
             clipping.move(*total[size:] / mark, deviation=deviation / mark)

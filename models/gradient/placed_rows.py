@@ -72,18 +72,12 @@ class PlacedRows:
                 total += self.stored[rows].T @ scaled[rows]
             return total if self.matrix is None else self.matrix.T @ total
 
-        def written_out(some: slice) -> np.ndarray:
-            block = summing[some]
-            found = np.empty((block.shape[0], self._placed(self.stored[:0]).shape[1], errors.shape[1]))
-            for index, column in enumerate(errors.T):
-                block.data = column[block.indices]
-                # Sparse products, which round a unit's vector the same whatever others are beside it.
-                own = block @ self.stored
-                found[:, :, index] = own if self.matrix is None else own @ self.matrix
-            return found
-
         # The margin covers the rounding of a unit's own sum in 32 bits.
-        return Vectors(np.sqrt(squares) * (1 + 1e-4), weighted_sum, written_out)
+        return Vectors(
+            np.sqrt(squares) * (1 + 1e-4),
+            weighted_sum,
+            (self._placed(self.stored[:0]).shape[1], errors.shape[1]),
+        )
 
     @functools.cached_property
     def _small_units(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:

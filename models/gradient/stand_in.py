@@ -70,12 +70,8 @@ def _alike_rows(
     rows -= centre
     length = _usual_length(rows, cohort, sums.part(0.1))
 
-    def each_units(some: slice) -> np.ndarray:
-        owned = map(cohort.units.shard, range(len(cohort.units))[some])
-        return np.reshape([(rows[own].T * counted[own]) @ rows[own] for own in owned], (-1, width, width))
-
     lengths = summing @ (rows**2).sum(axis=1)
-    squares = Vectors(lengths, lambda weights: (rows.T * (weights @ summing)) @ rows, each_units)
+    squares = Vectors(lengths, lambda weights: (rows.T * (weights @ summing)) @ rows, (width, width))
     total, deviation = sums.take(squares, bound=length**2 * reach, share=0.65)
     variances, axes = np.linalg.eigh((total + total.T) / 2)
     # A direction that is lost in the noise is taken to be as strong as it could be, which shortens its steps.

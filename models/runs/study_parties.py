@@ -33,7 +33,7 @@ from pipeline.sites.coordinator import Coordinator
 from pipeline.sites.exchange import Exchange
 from pipeline.sites.inputs import described, missing_input, post_inputs
 from pipeline.sites.keys import Card, Keys
-from pipeline.sites.memory import StudyMemory
+from pipeline.sites.memory import StudyMemory, remembered
 from pipeline.sites.messages import Mailbox
 from pipeline.sites.party import OTHER_VERSION
 from pipeline.sites.quorum import Quorum
@@ -71,6 +71,14 @@ class Participant:
             "ProposeStudy is awaited."
         )
         return self.waiting.until(lambda: Study.posted_in(self.exchange), lambda: line)
+
+    def restore_study(self) -> None:
+        """Posts the terms again if this coordinator proposed them here, and they are gone or cut short."""
+        for memory in remembered(self.keys.folder.parent, self.keys.site):
+            if memory.notes()["exchange"] == self.exchange.anchored and (memory / STUDY_FILE).exists():
+                if Study.posted_in(self.exchange) is None:
+                    self.exchange.post(STUDY_FILE, (memory / STUDY_FILE).read_bytes())
+                return
 
     def folder(self, study: Study) -> Path:
         make_private_folder(self.artifacts / "private")
@@ -261,6 +269,7 @@ class Joining:
 
 def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[AnySteps, Path]:
     """Until the study is finished, or raises Awaiting. Returns its steps and its release."""
+    hub.waiting.retried(hub.restore_study)
     study = hub.posted_study()
     if not (hub.memory(study) / STUDY_FILE).exists():
         raise UserError(

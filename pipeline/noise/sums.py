@@ -26,9 +26,7 @@ class NoisySums:
             raise ValueError("The noisy sums would cost more than was charged for them.")
         if self.noise.sites:
             return self.noise.sites.noisy_sum(vectors, bound, self.mu * math.sqrt(share), swing)
-        # A NaN would pass through the clip, and show in the whole sum.
-        weights = bound / np.maximum(np.nan_to_num(vectors.lengths, nan=np.inf, posinf=np.inf), bound)
-        total = vectors.weighted_sum(weights)
+        total = vectors.clipped_sum(bound)
         deviation = swing * bound / (self.mu * math.sqrt(share))
         noisy = total + self.noise.gaussian(deviation, total.shape)
         return Noisy(np.round(noisy / (GRID * deviation)) * (GRID * deviation) + 0.0, deviation)

@@ -13,25 +13,26 @@ class Vectors:
 
     lengths: np.ndarray  # at least each one's true length
     weighted_sum: Callable[[np.ndarray], np.ndarray]
-    written_out: Callable[[slice], np.ndarray]  # some of them, along the first axis
+    shape: tuple[int, ...]  # of each one
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of each one."""
-        return self.written_out(slice(0, 0)).shape[1:]
+    def clipped_sum(self, bound: float) -> np.ndarray:
+        """One whose length is not a number adds nothing, or it would show in the whole sum."""
+        return self.weighted_sum(
+            bound / np.maximum(np.nan_to_num(self.lengths, nan=np.inf, posinf=np.inf), bound)
+        )
 
     @classmethod
     def of(cls, vectors: np.ndarray) -> Self:
         """The first axis runs over the contributors."""
         lengths = np.sqrt(np.square(vectors, dtype=np.float64).sum(axis=tuple(range(1, vectors.ndim))))
         return cls(
-            lengths, lambda weights: np.tensordot(weights, np.nan_to_num(vectors), 1), vectors.__getitem__
+            lengths, lambda weights: np.tensordot(weights, np.nan_to_num(vectors), 1), vectors.shape[1:]
         )
 
     @classmethod
     def of_sparse(cls, vectors: Any) -> Self:
         lengths = np.sqrt((vectors * vectors).sum(axis=1))
-        return cls(lengths, lambda weights: weights @ vectors, lambda some: vectors[some].toarray())
+        return cls(lengths, lambda weights: weights @ vectors, vectors.shape[1:])
 
     @classmethod
     def of_cells(cls, cells: np.ndarray, width: int) -> Self:

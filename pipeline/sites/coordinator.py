@@ -12,6 +12,7 @@ from pipeline.sites.grid import Grid
 from pipeline.sites.messages import Message, Slot
 from pipeline.sites.party import Party
 from pipeline.sites.progress import ABSENT, listed_bundles
+from pipeline.sites.study import STUDY_FILE
 
 
 @dataclass(eq=False, kw_only=True)
@@ -19,10 +20,12 @@ class Coordinator(Party):
     reads_whole_bundles = True
 
     patience: float  # seconds, after which a round closes without its late sites
+    _absent: frozenset[str] = frozenset()  # from the last round
     _latest: tuple[Slot, bytes] | None = None  # of its own messages
 
     def _opened(self, grid: Grid, own_total: Callable[[], np.ndarray]) -> bytes:
         listed = listed_bundles(self.study, Message(b"", [self._sent(self._slot("list"), self._close)]))
+        self._absent = frozenset(self.study.names) - listed.keys()
         return self._sent(
             self._slot("sum"), lambda: np.append(self._open(), len(listed)).astype("<i8").tobytes()
         )
@@ -40,6 +43,8 @@ class Coordinator(Party):
         return content[slot.head_bytes :]
 
     def _post_latest(self) -> None:
+        if self.mailbox.exchange.size(STUDY_FILE) is None:  # another study's is never replaced
+            self.mailbox.exchange.post(STUDY_FILE, self.study.content())
         if latest := self._latest:
             self._post(latest[0], lambda: latest[1])
 
@@ -50,12 +55,18 @@ class Coordinator(Party):
         def is_late() -> bool:
             return time.time() - began >= self.patience
 
+        def is_settled(site: str) -> bool:
+            """A site that missed the last round is not waited for again, unless it has since shown up."""
+            if site in came or site not in self._absent:
+                return site in came
+            return not self.mailbox.read(Slot(study, self.round - 1, "total", site))
+
         def attempt() -> bytes | None:
             self._post_latest()
             for site in set(study.names) - came.keys():
                 if bundle := self.mailbox.read(self._slot("bundle", site), range(len(study.sites))):
                     came[site] = bundle.identity
-            is_ready = len(came) >= (study.quorum.needed if is_late() else len(study.sites))
+            is_ready = len(came) >= study.quorum.needed and (is_late() or all(map(is_settled, study.names)))
             return b"".join(came.get(site, ABSENT) for site in study.names) if is_ready else None
 
         return self._until(attempt, lambda: self._awaited() + self._shortfall(len(came)) * is_late())

@@ -19,7 +19,6 @@ from pipeline.sites.shamir import PRIME
 NOISE_STEPS = 2**10  # from here up, a sum of discrete Gaussians has the Renyi bound of one Gaussian
 BOUND_STEPS = 2**22  # from here up, rounding loses next to nothing
 FURTHEST_NOISE = 40  # deviations
-CHUNK_VALUES = 250_000
 
 
 @dataclass(frozen=True)
@@ -40,17 +39,14 @@ class Grid:
         return grid
 
     def total(self, vectors: Vectors, bound: float, size: int) -> np.ndarray:
-        """Each vector is clipped, then rounded toward zero so that it cannot grow. Zeros pad the sum."""
-        total, width = np.zeros(size, np.int64), math.prod(vectors.shape)
-        rows = max(1, CHUNK_VALUES // width)
-        for start in range(0, len(vectors.lengths), rows):
-            chunk = np.array(vectors.written_out(slice(start, start + rows)), np.float64).reshape(-1, width)
-            with np.errstate(over="ignore", invalid="ignore"):
-                lengths = np.sqrt(np.einsum("ij,ij->i", chunk, chunk))
-            chunk[~np.isfinite(lengths)] = 0
-            chunk *= (self.bound_steps * (1 - 1e-9) / np.fmax(lengths, bound))[:, None]
-            total[:width] += chunk.astype(np.int64).sum(axis=0)
-        return total
+        """The clipped vectors' sum, rounded to the grid. Zeros pad it.
+
+        Rounding moves two neighbours' sums apart by up to a step in each of d values, so the clip is shorter
+        than the bound by the root of d steps. A further millionth covers the sum's own floating-point error.
+        """
+        clip = self.bound_steps * (1 - 1e-6) - math.sqrt(math.prod(vectors.shape))
+        total = np.rint(vectors.clipped_sum(bound) * (clip / bound)).astype(np.int64).ravel()
+        return np.pad(total, (0, size - len(total)))
 
     def real(self, steps: np.ndarray, bound: float, nb_sites: int) -> Noisy:
         """An opened sum, to which so many sites added their noise."""

@@ -36,6 +36,10 @@ class StudyMemory:
 
 
 def latest_exchange(keys_dir: Path, site: str | None) -> str | None:
+    return next((each.notes()["exchange"] for each in remembered(keys_dir, site)), None)
+
+
+def remembered(keys_dir: Path, site: str | None) -> list[StudyMemory]:
+    """A party's studies, the latest first."""
     found = keys_dir.glob(f"{site or '*'}/studies/*/{NOTES_FILE}")
-    latest = max(found, key=lambda path: path.stat().st_mtime_ns, default=None)
-    return read_json(latest)["exchange"] if latest else None
+    return [StudyMemory(path.parent) for path in sorted(found, key=lambda path: -path.stat().st_mtime_ns)]

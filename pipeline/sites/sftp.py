@@ -4,9 +4,11 @@ fsspec's own accepts any key, and would hand a password to whoever answers.
 """
 
 import contextlib
+import io
 import shlex
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import paramiko
 from fsspec.implementations.sftp import SFTPFileSystem
@@ -14,8 +16,29 @@ from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from pipeline.errors import UserError
 
+BLOCK_BYTES = 32_768  # the most that one request may ask for
+
 
 class CheckedSftp(SFTPFileSystem):
+    @classmethod
+    def at(cls, url: str, seconds: float) -> tuple["CheckedSftp", str]:
+        """With the URL's folder. It gives up on a server that is silent for so many seconds."""
+        parts = cls._get_kwargs_from_urls(url)
+        decoded = {name: unquote(value) if isinstance(value, str) else value for name, value in parts.items()}
+        limits = dict.fromkeys(("timeout", "banner_timeout", "auth_timeout", "channel_timeout"), seconds)
+        return cls(**decoded, **limits, skip_instance_cache=True), unquote(cls._strip_protocol(url))
+
+    def cat_file(self, path: str, start: int, end: int) -> bytes:
+        """fsspec's own asks for one small block at a time, and copies all it has after each."""
+        with self.ftp.open(path) as file:
+            end = min(end, file.stat().st_size)
+            file.seek(start)
+            file.prefetch(end)
+            return b"".join(file.read(min(BLOCK_BYTES, end - at)) for at in range(start, end, BLOCK_BYTES))
+
+    def pipe_file(self, path: str, value: bytes) -> None:
+        self.ftp.putfo(io.BytesIO(value), path, confirm=False)
+
     def _connect(self) -> None:
         file = Path("~/.ssh/config").expanduser()
         config = (paramiko.SSHConfig.from_path(file) if file.is_file() else paramiko.SSHConfig()).lookup(

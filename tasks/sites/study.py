@@ -1,6 +1,7 @@
 """EnrolSite, ProposeStudy, JoinStudy and RunStudy: several sites train one model without pooling a row."""
 
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ class StudyCommand(ExchangeFlag, ArtifactFlags, PartyCommand):
     def participant(self, wait: float = 0) -> Participant:
         return Participant(
             keys=Keys.load(*self.party),
-            exchange=Exchange(str(self.exchange)),
+            exchange=Exchange(str(self.exchange), time.monotonic() + wait if wait else None),
             artifacts=Path(self.artifacts_dir),
             waiting=Waiting(wait, say),
             progress=progress,

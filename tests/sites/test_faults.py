@@ -364,3 +364,23 @@ def test_a_round_is_never_drawn_again_whatever_becomes_of_the_ledger(three):
     with pytest.raises(UserError, match="never drawn twice"):
         three.join("north")
     assert files_in(three.exchange) == before
+
+
+def test_an_absent_site_is_waited_for_once_and_may_join_later(tmp_path):
+    network = Network(tmp_path, 4, people=60).propose(**ONE_ROUND | {"rounds": 3}, dropouts=1)
+    present, late = network.sites[:3], network.sites[3]
+    network.turn(present, patience=0)
+    for _ in range(2):
+        network.turn(present, patience=3600)
+    assert (network.exchange / network.slot("list", number=1).name).exists()
+    network.finish([late, *present], patience=3600)
+    assert (network.exchange / network.slot("total", late, 2).name).exists()
+
+
+def test_deleted_terms_are_posted_again(three):
+    three.propose(**TWO_ROUNDS).turn()
+    terms = (three.exchange / "study.json").read_bytes()
+    (three.exchange / "study.json").unlink()
+    three.coordinate()
+    assert (three.exchange / "study.json").read_bytes() == terms
+    assert three.finish()["epsilon"] == pytest.approx(5, abs=1e-3)

@@ -117,8 +117,8 @@ def the_fewest_sites_less_the_colluder_add_all_the_noise_that_is_accounted(folde
 
 def no_clipping(patch):
     def total(grid, vectors, bound, size):
-        each = vectors.written_out(slice(None)).reshape(-1, size)
-        return (each * grid.bound_steps / bound).astype(np.int64).sum(axis=0)
+        whole = vectors.weighted_sum(np.ones(len(vectors.lengths))).ravel() * grid.bound_steps / bound
+        return np.pad(whole.astype(np.int64), (0, size - len(whole)))
 
     patch.setattr(Grid, "total", total)
 
@@ -239,13 +239,14 @@ def test_any_threshold_of_added_shares_opens_the_sum(secrets, count, random):
     assert shamir.opened(totals, threshold).tolist() == [sum(secrets)]
 
 
-def test_rounding_never_lengthens_a_vector_and_one_that_is_not_finite_adds_nothing():
+def test_rounding_never_moves_a_sum_past_the_bound_and_a_vector_that_is_not_finite_adds_nothing():
     grid = Grid(1000, 1)
-    for vector in np.random.default_rng(0).normal(size=(50, 1, 7)):
-        assert 990 < np.linalg.norm(grid.total(Vectors.of(100 * vector), 2, 7)) <= 1000
-    odd = np.array([[np.nan, 1], [np.inf, 1], [1e300, 1e300], [-0.25, 0.0009]])
+    for vectors in 100 * np.random.default_rng(0).normal(size=(200, 5, 7)):
+        with_it, without = (grid.total(Vectors.of(each), 2, 7) for each in (vectors, vectors[1:]))
+        assert 990 < np.linalg.norm(with_it - without) <= 1000
+    odd = np.array([[np.nan, 1], [np.inf, 1], [1e300, 1e300], [-0.25, 0.0004]])
     with np.errstate(over="ignore"):
-        assert grid.total(Vectors.of(odd), 1, 3).tolist() == [-249, 0, 0]
+        assert grid.total(Vectors.of(odd), 1, 3).tolist() == [-250, 0, 0]
 
 
 def test_the_real_noise_has_its_deviation_and_is_new_each_time():

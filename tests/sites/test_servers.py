@@ -15,6 +15,7 @@ from network import TWO_ROUNDS, Network
 from workspace import files_in, finish
 
 from pipeline.errors import UserError
+from pipeline.sites import exchange as exchange_module
 from pipeline.sites.exchange import Exchange, without_credentials
 
 SECRET = "made-up-secret"
@@ -165,3 +166,32 @@ def test_a_server_that_is_down_is_named_without_its_password():
 )
 def test_credentials_are_taken_out_of_a_url(url, shown):
     assert without_credentials(url) == shown
+
+
+def test_a_password_in_a_url_is_decoded_and_a_large_file_comes_back_whole(sftp):
+    exchange, content = Exchange(sftp.replace("made-up", "made%2Dup")), os.urandom(3_000_000)
+    exchange.post("file", content)
+    assert exchange.read("file", 5, 4_000_000) == content[5:]
+
+
+def test_a_server_that_says_nothing_is_given_up_when_the_wait_is_over(monkeypatch):
+    pytest.importorskip("paramiko")
+    monkeypatch.setattr(exchange_module, "SHORTEST_SILENCE", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(UserError, match="Cannot reach"):
+        Exchange(f"sftp://ann:x@127.0.0.1:{silent.getsockname()[1]}/a", time.monotonic()).size("study.json")
+
+
+def test_a_mistyped_bucket_is_not_made(s3, tmp_path):
+    with pytest.raises(UserError, match="Cannot reach"):
+        Exchange("s3://buckit/study").post("file", b"1")
+    assert [path.name for path in (tmp_path / "served").iterdir()] == ["bucket"]
+
+
+def test_a_posters_umask_locks_nobody_out_of_a_shared_folder(tmp_path):
+    tmp_path.chmod(0o770)
+    usual = os.umask(0o077)
+    try:
+        Exchange(str(tmp_path / "study")).post("file", b"1")
+    finally:
+        os.umask(usual)
+    assert [path.stat().st_mode & 0o777 for path in sorted(tmp_path.rglob("*"))] == [0o770, 0o660]
