@@ -13,10 +13,11 @@ run: $(INSTALLED)
 test: $(INSTALLED)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
-# At the lowest version of every requirement, then at the newest on Python 3.13.
+# At the lowest version of every requirement and of every extra's, then at the newest on Python 3.13.
 test-versions:
 	mkdir -p .venv-lowest
 	sed 's/>=/==/' requirements.txt > .venv-lowest/constraints.txt
+	sed -n '/^.project.optional/,/^all = /p' pyproject.toml | grep -o '[a-z0-9-]*>=[0-9.]*' | sed 's/>=/==/' >> .venv-lowest/constraints.txt
 	$(MAKE) test VENV=.venv-lowest PYTHON=$(OLDEST_PYTHON) PIP_FLAGS="$(PIP_FLAGS) -c .venv-lowest/constraints.txt"
 	$(MAKE) test VENV=.venv-newest PYTHON=$(NEWEST_PYTHON)
 

@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 from models.release.folders import release_files, replace_release, temporary_release
 from models.release.predictor import Release
 from models.runs.data import ReadFlags
-from models.runs.flags import declared
+from models.runs.flags import declared, listed
 from models.runs.given_rows import GivenRows, as_rows
 from models.runs.gradient import DpsgdRun
 from models.runs.methods import steps_of
@@ -28,7 +29,7 @@ from models.runs.pate import PateRun
 from models.runs.run import Run
 from pipeline.errors import UserError
 from pipeline.ledger.requests import Draft
-from pipeline.messages import visible
+from pipeline.messages import printable, visible
 from pipeline.reading.options import fold_name
 
 # `fit` takes the rows, and the built-in data sets are for the commands.
@@ -105,9 +106,10 @@ class PrivateEstimator(BaseEstimator):
         self.n_features_in_ = len(encoding.names) or encoding.shape[0]
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
-            used = set(encoding.names)
-            names = [str(name) for name in X.columns if fold_name(str(name)) in used]
-            self.feature_names_in_ = np.array(names, dtype=object)
+            # Only those that flags or public rows name. A dummy column's name, say, may be a private value.
+            known = {*encoding.names, *map(fold_name, [run.unit or "", run.label or "", *listed(run.ignore)])}
+            names = [str(name) for name in X.columns if fold_name(str(name)) in known]
+            self.feature_names_in_, self.n_features_in_ = np.array(names, dtype=object), len(names)
         for finding in filter(None, [*self.report_["findings"], self.report_.get("warning")]):
             _announce(finding)
         return self
@@ -115,7 +117,8 @@ class PrivateEstimator(BaseEstimator):
     def _applied(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self)
         with _in_python_terms():
-            rows = as_rows(X, "X")
+            is_mixed = isinstance(X, np.ndarray) and X.dtype == object and hasattr(self, "feature_names_in_")
+            rows = X if is_mixed and X.ndim == 2 else as_rows(X, "X")  # cells keep their own types
             if isinstance(rows, np.ndarray) and rows.ndim == 2:
                 if rows.shape[1] != self.n_features_in_:
                     raise UserError(
@@ -232,7 +235,7 @@ def _announce(message: str) -> None:
     if message.startswith("Warning"):
         warnings.warn(_spelt_for_python(message), stacklevel=2)
     else:
-        print(_spelt_for_python(message))
+        print(printable(_spelt_for_python(message), sys.stdout))
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import TextIO
 
 Fields = list[tuple[str, str]]  # names and values, for the terminal
 Announce = Callable[[str], None]
@@ -20,3 +21,9 @@ def silent(*_: object) -> None:
 def visible(text: str) -> str:
     """Messages quote names and cells from users' files."""
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def printable(text: str, stream: TextIO) -> str:
+    """Also escapes whatever the stream's encoding lacks."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return visible(text).encode(encoding, "backslashreplace").decode(encoding)

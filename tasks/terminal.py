@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from pipeline.messages import visible
+from pipeline.messages import printable
 
 BAR_WIDTH = 30
 CLEAR_LINE = "\r\x1b[K"
@@ -47,15 +47,17 @@ def say_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object
     from rich.table import Column, Table
     from rich.text import Text
 
-    columns = (Column(Text(visible(header)), justify="right", overflow="fold") for header in headers)
+    columns = (
+        Column(Text(printable(header, sys.stdout)), justify="right", overflow="fold") for header in headers
+    )
     table = Table(*columns, box=SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False)
     for row in rows:
-        table.add_row(*(Text(visible(str(cell))) for cell in row))
+        table.add_row(*(Text(printable(str(cell), sys.stdout)) for cell in row))
     say(f"\n{title}")
     Console(width=None if sys.stdout.isatty() else 500).print(table)
 
 
 def _write(stream: TextIO, text: str) -> None:
     # One write for each message, so that workers' lines do not interleave.
-    stream.write(CLEAR_LINE * stream.isatty() + visible(text))
+    stream.write(CLEAR_LINE * stream.isatty() + printable(text, stream))
     stream.flush()

@@ -11,8 +11,8 @@ import numpy as np
 
 from models.features import Featurizer
 from models.release.model import edited_files_warning, read_release
-from pipeline.datasets.column_doubts import FEW_ROWS
 from pipeline.errors import UserError
+from pipeline.reading.base import FEW_ROWS
 from pipeline.reading.options import ReadOptions, fold_value, parse_codes
 from pipeline.storage.artifacts import MANIFEST
 from pipeline.storage.files import read_json
@@ -151,11 +151,11 @@ def unpacked(files: dict[str, bytes], trust_code: bool, device: str, labels: Seq
 
 
 def _restore_none(x: np.ndarray, featurizer: Featurizer) -> None:
-    """Releases of format 1 take "None" for a category, and pandas has read it as missing."""
+    """pandas reads the category None as missing. Where no public cell was missing, that can be undone."""
     for index, column in enumerate(featurizer.encoding.columns):
         if "none" not in column.categories or not (is_missing := np.isnan(x[:, index])).any():
             continue
-        indicators = featurizer.tensors["indicators"].tolist()
+        indicators = featurizer.tensors.get("indicators", np.empty(0)).tolist()
         if [index, column.categories.index("none")] not in indicators:
             continue
         if [index, -1] not in indicators:

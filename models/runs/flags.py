@@ -192,6 +192,7 @@ def items(default: T, description: str) -> Flag[str | T]:
 
     def convert(value: Any) -> str:
         if isinstance(value, str) or not isinstance(value, Iterable):
+            listed(str(value))
             return str(value)
         line = io.StringIO()
         csv.writer(line).writerow(sorted(value, key=str) if isinstance(value, set) else value)
@@ -202,9 +203,16 @@ def items(default: T, description: str) -> Flag[str | T]:
 
 def listed(value: str | None) -> list[str]:
     """The items of `a,b`. One that holds a comma goes in double quotes."""
-    return [
-        item.strip() for item in next(csv.reader([value or ""], skipinitialspace=True), []) if item.strip()
-    ]
+    try:
+        return [
+            item.strip()
+            for item in next(csv.reader([value or ""], skipinitialspace=True), [])
+            if item.strip()
+        ]
+    except csv.Error:
+        raise UserError(
+            f"The list {value!r:.80} must be on one line, with commas between its items."
+        ) from None
 
 
 def hyperparameters(description: str) -> Flag[str | None]:

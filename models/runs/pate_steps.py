@@ -44,6 +44,8 @@ REUSED_ANSWERS = "Reusing the answers already in the ledger: no new noise and no
 
 
 class PateSteps(Steps[PateRun]):
+    has_warned = False  # as a command has, before it trains the teachers
+
     # The private side.
 
     @step("shards", Partition.load)
@@ -106,10 +108,10 @@ class PateSteps(Steps[PateRun]):
         is_open = suits_soft and not self.run.is_soft and not self.charge.stored_entry()
         return [*super().hints(), *[SOFT_HINT] * is_open]
 
-    def warn(self, when: str) -> None:
+    def warn(self) -> None:
         for kind, messages in (("Warning", self.doubts()), ("Note", self.hints())):
             for message in messages:
-                self.announce(f"{kind}. {when}: {message}")
+                self.announce(f"{kind}. Before anything is spent: {message}")
 
     def rehearse(self, *, fully: bool) -> None:
         run, featurizer = self.run, self.features.featurizer
@@ -135,7 +137,8 @@ class PateSteps(Steps[PateRun]):
 
     def _draw(self) -> list[Record]:
         draw = self.charge
-        self.warn("Before the draw")
+        if not self.has_warned:
+            self.warn()
         if self.run.private:
             self.announce(UNPROTECTED_ROWS)
         if not draw.stored_entry():

@@ -24,7 +24,6 @@ from models.release.publishing import publish_model
 from models.runs.data import DataFlags
 from models.runs.run import Run
 from pipeline.accounting.costs import RunCost, cost_from_json
-from pipeline.datasets.column_doubts import FEW_ROWS
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.source import Source
@@ -33,6 +32,7 @@ from pipeline.messages import Announce, silent
 from pipeline.near_chance import TrainingRows, refuse_near_chance, too_few_rows, unlike_public
 from pipeline.noise.holdout_counts import Counts, noisy_counts
 from pipeline.noise.sums import NoisySums
+from pipeline.reading.base import FEW_ROWS
 from pipeline.reports.statement import Evidence
 from pipeline.reports.subgroups import by_feature
 from pipeline.storage.files import read_array, read_json, write_json

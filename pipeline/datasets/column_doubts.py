@@ -7,14 +7,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.reading.base import Doubt
+from pipeline.reading.base import FEW_ROWS, Doubt
 from pipeline.reading.encodings import Column, Encoding
 
 ID_NAME = re.compile(
     r"(?:^|.*[_.])(?:id|no|nr|nbr|num|number|mrn|key|index|row|seqn|record)|.*(?:patient|subject|record|row|case)id"
 )
 TAIL = 0.05
-FEW_ROWS = 20
 MINOR_SHARE = 0.01
 MAX_DOUBTS, MAX_NAMES = 8, 12
 

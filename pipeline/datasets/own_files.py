@@ -29,6 +29,8 @@ from pipeline.label_range import LabelRange
 from pipeline.messages import Announce, silent
 from pipeline.reading.base import Doubt, Input, Loaded
 from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.formats import is_packed
+from pipeline.reading.guard import guarded
 from pipeline.reading.inputs import fingerprint, kind_of, open_input
 from pipeline.reading.memory import Origin
 from pipeline.reading.options import ReadOptions, Roles
@@ -276,7 +278,8 @@ class Files(Source):
 def _schema_in(path: Path, _content: str, roles: Roles, options: ReadOptions) -> "Schema":
     from pipeline.reading.schema import read_schema
 
-    return read_schema(path, roles, options)
+    read = functools.partial(read_schema, path, roles, options)
+    return guarded(path, read) if is_packed(path) else read()
 
 
 def _digest(origin: Origin | None) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.reading.base import Input, Loaded, check_size, picture_mark
+from pipeline.reading.base import Input, Loaded, Places, check_size, picture_mark
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.memory import Origin
 from pipeline.reading.options import ReadOptions, Roles, fold_name, numeric_codes
@@ -85,7 +85,9 @@ class ArrayInput(Input):
             )
         units = self._texts(roles.unit, len(x)) if roles.unit else None
         notes = [f"Read only {self._split}_images of {self.name}."] * has_splits
-        return Loaded(x, lambda row: f"row {row} (from 0) of {self.name}", labels, units, None, notes, marks)
+        return Loaded(
+            x, Places("row", range(len(x)), f"(from 0) of {self.name}"), labels, units, None, notes, marks
+        )
 
     def check_no_repeated_ids(self, encoding: Encoding, roles: Roles) -> None:
         with self._arrays() as arrays:

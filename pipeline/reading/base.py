@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from pipeline.errors import UserError
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.options import Roles
 
+FEW_ROWS = 20
 MAX_ROWS = 10_000_000
 MAX_BYTES = 2_000_000_000  # once converted: 4 a cell, or 1 a pixel and channel
 
@@ -29,6 +30,18 @@ class Loaded:
     uses_decimal_point: bool = True
     doubts: Sequence["Doubt"] = ()
     label_codes: Mapping[str, str] = field(default_factory=dict)  # where the labels are a file's value labels
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where each row is in its file. It is plain data, so that a guarded reader can hand it back."""
+
+    before: str
+    numbers: Any
+    after: str
+
+    def __call__(self, row: int) -> str:
+        return f"{self.before} {self.numbers[row]} {self.after}"
 
 
 class Doubt(NamedTuple):

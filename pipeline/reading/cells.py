@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.reading.options import MISSING_FEATURE
+from pipeline.reading.options import FALSE, MISSING_FEATURE, TRUE
 
-TRUE, FALSE = ("true", "yes", "y"), ("false", "no", "n")
 NOT_NUMBERS = {"none", "inf", "+inf", "-inf", "infinity", "-infinity"}
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 LONG_FLOAT = r"^-?\d(\.\d+)?e\+(1[5-9]|[2-9]\d)$"
 DECORATION = "^[$€£¥] ?| ?[%$€£¥]$"
 LIMIT = "^(?:[<>]=?|=[<>]|[≤≥≦≧⩽⩾]) *"  # of a laboratory's range
+DURATION = r"^(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$|^(-?\d+) days?$"
 GROUP_MARKS = " '\u2019"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 DATE = re.compile(
@@ -46,12 +46,16 @@ def has_no_value(cells: pa.Array, codes: Collection[str] = ()) -> np.ndarray:
     return _mask(pc.is_in(cells, pa.array([*MISSING_FEATURE, *NOT_NUMBERS, *codes])))
 
 
+def is_yes_or_no(cells: pa.Array) -> np.ndarray:
+    return _mask(pc.is_in(cells, pa.array([*TRUE, *FALSE])))
+
+
 def matching(cells: pa.Array, pattern: str) -> np.ndarray:
     return _mask(pc.match_substring_regex(cells, pattern))
 
 
 def read_numbers(cells: pa.Array, *, uses_decimal_point: bool, in_points: bool) -> Readings:
-    """With a decimal point, and with a decimal comma. Yes and no are 1 and 0, and <10 is 10."""
+    """With a decimal point, and with a decimal comma. Yes is 1, no is 0, <10 is 10, and 1:30:00 is 5400."""
     point = _cast_where(cells, pc.match_substring_regex(cells, PLAIN_NUMBER))
     comma = point.copy()
     rest = np.isnan(point)
@@ -67,6 +71,8 @@ def read_numbers(cells: pa.Array, *, uses_decimal_point: bool, in_points: bool) 
             _with_marks(text, ".", ",") / divisors,
             _with_marks(text, ",", ".") / divisors,
         )
+        if (timed := rest & matching(cells, DURATION)).any():
+            point[timed] = comma[timed] = list(map(_seconds, cells.filter(pa.array(timed)).to_pylist()))
     return point, comma
 
 
@@ -119,6 +125,11 @@ def where_all(columns: Sequence[pa.DictionaryArray], holds: Callable[[int, pa.Ar
 
 def texts(cells: pa.DictionaryArray) -> list[str]:
     return per_cell(cells, lambda text: text.to_numpy(zero_copy_only=False)).tolist()
+
+
+def _seconds(text: str) -> float:
+    parts = (float(part or 0) for part in re.findall(DURATION, text)[0])
+    return sum(part * unit for part, unit in zip(parts, (86_400, 3600, 60, 1, 86_400), strict=True))
 
 
 def _unpacked(text: str) -> str:

@@ -10,7 +10,7 @@ from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
 from pipeline.reading.options import MARKERS, fold_value, tidy_value, without_signs
 
-MAX_CLASSES = 1000
+MAX_CLASSES, MAX_NAME = 1000, 200
 UNKNOWN = -1
 
 
@@ -19,6 +19,10 @@ def class_list(names: Sequence[str], origin: str) -> tuple[str, ...]:
     spellings: dict[str, str] = {}
     for name, _ in sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])):
         spellings.setdefault(fold_value(name), tidy_value(name))
+    if len(longest := max(spellings.values(), key=len, default="")) > MAX_NAME:
+        raise UserError(
+            f"The class {longest[:40]!r}... in {origin} is over {MAX_NAME} characters. Check --label."
+        )
     if not 2 <= len(spellings) <= MAX_CLASSES:
         raise UserError(
             f"A run needs from 2 to {MAX_CLASSES:,} classes, but {origin} gives {len(spellings):,}. "

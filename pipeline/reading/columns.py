@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.reading import cells
-from pipeline.reading.base import Doubt
+from pipeline.reading.base import FEW_ROWS, Doubt
 from pipeline.reading.encodings import Column, Encoding
 from pipeline.reading.options import (
     DATE_ORDERS,
@@ -23,6 +23,7 @@ from pipeline.reading.options import (
 )
 from pipeline.reading.sheets import Sheet
 
+WRITE_LABELS = "Export its value labels in place of its codes."
 WANTED = {
     "number": "a number",
     "date": "a date with a four-digit year",
@@ -63,6 +64,7 @@ class ColumnReader:
     ) -> None:
         self.column, self._sheet, self._convention = column, sheet, convention
         self._missing, self._labels = missing, sheet.value_labels.get(column.name, {})
+        self._public_labels, self._refused = ({}, set[str]()) if self._labels else column.read_codes()
         self._codes = {value: code for code, value in enumerate(column.categories)}
         self._by_number = column.codes_by_number()
         self._code_of = functools.lru_cache(10_000)(self._code)
@@ -75,10 +77,11 @@ class ColumnReader:
 
     def readings(self, text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each text's value one way, its value the other way, and whether it has any."""
+        text = self._with_labels(text)
         if self._convention is None:
             values = np.array(list(map(self._code_of, text.to_pylist())), np.float64)
             return values, values, ~np.isnan(values)
-        clean = cells.cleaned(self._yes_or_no(text) if self._labels else text)
+        clean = cells.cleaned(text)
         present = ~cells.has_no_value(clean, self._missing)
         if self.column.limit_is_missing:
             present &= ~cells.matching(clean, cells.LIMIT)
@@ -88,6 +91,8 @@ class ColumnReader:
             first, second = cells.read_numbers(
                 clean, uses_decimal_point=self._sheet.uses_decimal_point, in_points=self.column.in_points
             )
+        if self.column.is_yes_no:  # 2 is kept for `finish` to refuse
+            first, second = (np.where(np.isin(each, (0, 1, 2)), each, np.nan) for each in (first, second))
         if self.column.in_ticks:
             ticks = self._sheet.ticks_a_second.get(self.column.name, 1)
             first, second = first * ticks, second * ticks
@@ -105,6 +110,12 @@ class ColumnReader:
             row = int(where[rows].argmax())
             return text[row].as_py()[:60], lines[row]
 
+        if self._refused:
+            is_code = np.isin(list(map(fold_value, text.dictionary.to_pylist())), list(self._refused))
+            if (is_code := is_code & (counts > 0)).any():
+                raise UserError(
+                    f"{self._quoted(*example(is_code))}, a code of the public file. {WRITE_LABELS}"
+                )
         unreadable = present & np.isnan(values) if self._convention else values == len(self._codes)
         if counts[unreadable].any() and not self._unreadable:
             self._first_unreadable = example(unreadable)
@@ -133,6 +144,13 @@ class ColumnReader:
         values, self._chunks, self._second_readings = np.concatenate(self._chunks), [], []
         if self._convention and self._missing:
             values[np.isin(values, missing_values(self.column, self._missing))] = np.nan
+        if (self.column.is_yes_no or self.column.usual[:2] == (0, 1)) and (values == 2).any():
+            is_coded = len(values) >= FEW_ROWS and np.isin(values[~np.isnan(values)], (1, 2)).all()
+            if self.column.is_yes_no or is_coded:
+                raise UserError(
+                    f"Column {self.column.name!r} in {self._sheet.name} has the code 2, where the public "
+                    f"rows have only yes and no, or 0 and 1. {WRITE_LABELS}"
+                )
         return values
 
     def doubt(self) -> Doubt | None:
@@ -158,14 +176,19 @@ class ColumnReader:
             return np.nan
         return self._by_number.get(bare_number(values[-1]) or "", len(self._codes))
 
-    def _yes_or_no(self, text: pa.Array) -> pa.Array:
-        """Where 1 is labelled Yes and 2 No, the labels are the values."""
-        labels = {code: label.lower() for code, label in self._labels.items()}
-        words = {code: label for code, label in labels.items() if label in (*cells.TRUE, *cells.FALSE)}
-        is_flag = not self.column.usual or self.column.usual[1] <= 1
-        return (
-            pa.array([words.get(each, each) for each in text.to_pylist()], pa.string()) if is_flag else text
-        )
+    def _with_labels(self, text: pa.Array) -> pa.Array:
+        """A code gives way to its label if the public file's did, or if that label is itself a value."""
+        labels = self._public_labels
+        if self._labels and self.column.type != "category":
+            clean = cells.cleaned(pa.array(list(self._labels.values()), pa.string()))
+            is_value = ~np.isnan(cells.read_numbers(clean, uses_decimal_point=True, in_points=True)[0])
+            is_flag = not self.column.usual or self.column.usual[1] <= 1  # or the public rows have 1 and 2
+            is_used = is_value & (is_flag | ~cells.is_yes_or_no(clean)) | bool(self.column.value_labels)
+            labels = dict(itertools.compress(self._labels.items(), is_used))
+        labels = {code: label for code, label in labels.items() if code not in self._missing}
+        if not labels:
+            return text
+        return pa.array([labels.get(fold_value(each), each) for each in text.to_pylist()], pa.string())
 
     def _quoted(self, text: str, line: int) -> str:
         return f"Column {self.column.name!r} in {self._sheet.place(line)} has {text!r}"

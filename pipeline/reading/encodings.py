@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pipeline.reading.options import Codes, bare_number, codes_of
+from pipeline.reading.options import FALSE, TRUE, Codes, bare_number, codes_of, fold_value
 
 Kind = Literal["table", "vectors", "images"]
 IDENTIFYING = ("name", "type", "categories", "open_ended", "limits")
@@ -29,6 +29,9 @@ class Column:
     in_points: bool = field(default=False, compare=False)
     # Of the public rows: a low and a high value, and the share missing.
     usual: tuple[float, ...] = field(default=(), compare=False)
+    is_yes_no: bool = field(default=False, compare=False)  # the public cells are those words
+    # The public file's codes with their value labels, where it has the labels' values.
+    value_labels: Codes = field(default=(), compare=False)
     limit_is_missing: bool = False  # <10 has no value, instead of the value 10
     in_ticks: bool = False  # a duration counts its file's own unit of time, instead of seconds
 
@@ -37,6 +40,18 @@ class Column:
         numbers = [bare_number(category) for category in self.categories]
         counts = Counter(numbers)
         return {number: code for code, number in enumerate(numbers) if number and counts[number] == 1}
+
+    def read_codes(self) -> tuple[dict[str, str], set[str]]:
+        """For a file with no value labels: the label that each code stands for, and codes that are refused.
+
+        Where one label's code is another's value, as with grades 1 to 5 on codes 0 to 4, no code is read.
+        """
+        labels = dict(self.value_labels)
+        digits = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0") if self.type == "number" else {}
+        values = {code: digits.get(fold_value(label), fold_value(label)) for code, label in labels.items()}
+        if all(value == code or code not in values.values() for code, value in values.items()):
+            return labels, set()
+        return {}, labels.keys() - set(map(fold_value, labels.values()))
 
     def text(self, value: float) -> str:
         """A converted cell as a person would write it."""

@@ -79,9 +79,10 @@ class FolderInput(Input):
 
     def _is_dicom(self, file: str) -> bool:
         """Scanners often give their files no ending."""
-        if file.lower().endswith((*IMAGE_SUFFIXES, "dicomdir")):
-            return False
-        return file.lower().endswith(DICOM_SUFFIXES) or _start(self._folder / file)[128:] == b"DICM"
+        from pipeline.reading.formats.dicom import has_image
+
+        is_dicom = file.lower().endswith(DICOM_SUFFIXES) or _start(self._folder / file)[128:] == b"DICM"
+        return is_dicom and not file.lower().endswith("dicomdir") and has_image(self._folder / file)
 
     def _open(self, file: str, unit: str = "") -> tuple[np.ndarray, str]:
         from pipeline.reading.formats.dicom import read_dicom

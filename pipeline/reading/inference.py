@@ -6,11 +6,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pipeline.reading import cells
 from pipeline.reading.encodings import Column
-from pipeline.reading.options import MISSING_FEATURE, fold_value, without_signs
+from pipeline.reading.options import fold_value, missing_among
 
 MAX_CATEGORIES = 100
 FEW_VALUES = 30  # a mixed column with no more than these is a list of codes, such as 1, 2, 3+
@@ -33,7 +32,9 @@ def infer_column(
         values = np.fmin(*readings)
         if _are_numbers(present, weights, values) and not _are_codes(name, present, weights, values):
             plain = np.abs(values[~cells.matching(present, "%$") & ~np.isnan(values)])
-            return Column(name, "number", in_points=bool(len(plain) and np.median(plain) > LARGEST_FRACTION))
+            in_points = bool(len(plain) and np.median(plain) > LARGEST_FRACTION)
+            is_yes_no = bool((cells.is_yes_or_no(present) | np.isnan(values)).all())
+            return Column(name, "number", in_points=in_points, is_yes_no=is_yes_no)
         dates = [cells.looks_like_a_date(text) for text in present.to_pylist()]
         if np.average(dates, weights=weights) > 0.5:
             return Column(name, "date")
@@ -50,7 +51,7 @@ def _are_numbers(present: pa.Array, weights: np.ndarray, values: np.ndarray) -> 
 def _are_codes(name: str, present: pa.Array, weights: np.ndarray, values: np.ndarray) -> bool:
     """Cells that can be read as numbers, but whose column shows that they are not quantities."""
     is_odd, is_limit = np.isnan(values), cells.matching(present, cells.LIMIT)
-    is_word = np.asarray(pc.is_in(present, pa.array([*cells.TRUE, *cells.FALSE])))
+    is_word = cells.is_yes_or_no(present)
     if (is_word | is_odd).all():  # No, Steady, Up
         return len(set(values[is_word])) < 2 or weights[is_odd].sum() > 1
     is_below = cells.matching(present, "^=?[<≤≦⩽]")
@@ -67,7 +68,7 @@ def _categories(name: str, written: Mapping[str, int]) -> Column:
     counts: Counter[str] = Counter()
     for text, count in written.items():
         counts[fold_value(text)] += count
-    blanks = without_signs(MISSING_FEATURE, counts)
+    blanks = missing_among(counts)
     ranked = sorted(counts.keys() - blanks, key=lambda value: (-counts[value], value))
     # Among many values, one that occurs once is a name or an id, and teaches nothing.
     kept = [value for value in ranked[:MAX_CATEGORIES] if counts[value] > 1 or len(ranked) <= FEW_VALUES]

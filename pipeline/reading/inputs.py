@@ -12,7 +12,8 @@ from pipeline.reading.arrays import ArrayInput
 from pipeline.reading.base import Input
 from pipeline.reading.encodings import Kind
 from pipeline.reading.folders import FolderInput, folder_fingerprint, parquet_parts
-from pipeline.reading.formats import open_sheet, refuse_unread
+from pipeline.reading.formats import format_of, is_packed, refuse_unread
+from pipeline.reading.guard import Guarded
 from pipeline.reading.memory import InMemory, Origin
 from pipeline.reading.options import ReadOptions
 from pipeline.storage.digests import digest_file
@@ -22,8 +23,9 @@ def open_input(source: Any, options: ReadOptions) -> Input:
     """`source` is a path, a DataFrame, an array, or rows `InMemory`."""
     origin = origin_of(source)
     if not _is_table(origin):
-        is_folder = isinstance(origin, Path) and origin.is_dir()
-        return FolderInput(Path(source), options) if is_folder else ArrayInput(origin, options)
+        if isinstance(origin, Path) and origin.is_dir():
+            return FolderInput(origin, options)
+        return _guarded(origin, ArrayInput(origin, options))
 
     from pipeline.reading.table import TableInput
 
@@ -32,7 +34,13 @@ def open_input(source: Any, options: ReadOptions) -> Input:
 
         return TableInput(origin.name, lambda expected: sheet_of_frame(origin), options)
 
-    return TableInput(str(origin), lambda expected: open_sheet(origin, options, expected), options)
+    module = format_of(origin)  # imported here, and not again by each guarded child
+    table = TableInput(str(origin), functools.partial(module.open_sheet, origin, options), options)
+    return _guarded(origin, table) if is_packed(origin) else table
+
+
+def _guarded(origin: Origin, inner: Input) -> Any:
+    return Guarded(origin, inner) if isinstance(origin, Path) else inner
 
 
 def origin_of(source: Any) -> Origin:

@@ -4,13 +4,14 @@ import codecs
 import re
 import string
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline.errors import UserError, check_between, check_choice
 
+TRUE, FALSE = ("true", "yes", "y"), ("false", "no", "n")
 DECIMALS = ("point", "comma")
 DATE_ORDERS = ("dmy", "mdy")
 UNIT_CASES = ("sensitive", "insensitive")
@@ -127,3 +128,9 @@ def bare_number(text: str) -> str | None:
 def without_signs(blanks: frozenset[str], values: Iterable[str]) -> frozenset[str]:
     """Among public values with + or 2+, a minus is a result."""
     return blanks - {"-", "--"} if any(re.fullmatch(r"\d?\++", value) for value in values) else blanks
+
+
+def missing_among(values: Collection[str]) -> frozenset[str]:
+    """Of a public column of categories. Beside other words, None is an answer, as in "None, Normal, High"."""
+    has_words = any(re.search(r"[^\W\d_]", value) for value in set(values) - MISSING_FEATURE)
+    return without_signs(MISSING_FEATURE, values) - ({"none"} if has_words else set())

@@ -34,7 +34,10 @@ def label_values(
     )
     sheet = Sheet("the labels", [name], lambda _: iter(()), loaded.uses_decimal_point, row_word="row")
     (reader,) = column_readers(encoding, sheet, options)
-    labels = [loaded.label_codes.get(label, label) for label in loaded.labels or ()]
+    codes_of_words = {
+        label: code for label, code in loaded.label_codes.items() if not len(numeric_codes([label]))
+    }
+    labels = [codes_of_words.get(label, label) for label in loaded.labels or ()]
     reader.add(np.arange(1, len(labels) + 1), pa.array(labels, pa.string()).dictionary_encode())
     values = reader.finish()
     if (unknown := np.isnan(values)).all() or (unknown.any() and not drop_unknown):

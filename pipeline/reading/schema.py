@@ -12,10 +12,10 @@ from pipeline.errors import UserError
 from pipeline.label_range import LabelRange
 from pipeline.reading.columns import WANTED, column_readers
 from pipeline.reading.encodings import Column, Encoding
-from pipeline.reading.formats import open_sheet
+from pipeline.reading.formats import format_of
 from pipeline.reading.inference import LARGEST_FRACTION
 from pipeline.reading.inputs import kind_of
-from pipeline.reading.options import MISSING_FEATURE, ReadOptions, Roles, fold_name, fold_value, without_signs
+from pipeline.reading.options import ReadOptions, Roles, fold_name, fold_value, missing_among
 from pipeline.reading.packed_text import width_for
 from pipeline.reading.sheets import Sheet
 from pipeline.reading.table import MAX_COLUMNS
@@ -60,7 +60,7 @@ class Schema:
 def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
     if path.suffix.lower() in (".json", ".yaml", ".yml", ".toml") or kind_of(path) != "table":
         raise UserError(f"--schema {path} cannot be read. {LAYOUT}")
-    sheet = open_sheet(path, options, [name for names in HEADINGS.values() for name in names])
+    sheet = format_of(path).open_sheet(path, options, [name for names in HEADINGS.values() for name in names])
     lines = _lines(sheet)
     label = lines.get(roles.label or "")
     features = [
@@ -117,11 +117,11 @@ def _column(line: Line, sheet: Sheet) -> Column:
     if kind is None:
         raise UserError(f"The type of {where} is {line.type[:40]!r}. Use number, boolean, date or category.")
     if kind == "boolean":
-        return Column(line.column, "number", categories=("no", "yes"), limits=(0.0, 1.0))
+        return Column(line.column, "number", categories=("no", "yes"), limits=(0.0, 1.0), is_yes_no=True)
     if kind != "category":
         return Column(line.column, kind)
     stated = set(map(fold_value, _items(line.categories)))
-    categories = sorted(stated - without_signs(MISSING_FEATURE, stated))
+    categories = sorted(stated - missing_among(stated))
     if not 1 <= len(categories) <= MAX_STATED_CATEGORIES:
         raise UserError(
             f"List from 1 to {MAX_STATED_CATEGORIES:,} categories for {where}, as a|b|c, or remove the line. "

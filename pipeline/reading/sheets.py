@@ -19,6 +19,7 @@ from pipeline.reading.options import ReadOptions, fold_name
 TOTALS = ("total", "totals", "total:", "grand_total", "sum")
 IMPORT_ID = r"""^\{["']ImportId"""  # as each cell of Qualtrics' third header row starts
 VALUE = re.compile(r"[-_+<>]?\d[\d_.,:/]*")
+RULE = r"^\s*(:?[-=]+:?)?\s*$"
 SAMPLE_ROWS = 100
 CHUNK_CELLS = 1_000_000
 
@@ -35,6 +36,7 @@ class Sheet:
     uses_decimal_point: bool = True  # as comma-separated and typed formats do; others may go either way
     row_word: str = "line"
     ticks_a_second: Mapping[str, int] = field(default_factory=dict)  # of the columns that hold durations
+    categorical: Collection[str] = ()  # columns of numbers that the format itself marks as categories
     opaque: Collection[int] = ()  # columns that cannot be had as text
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by column, then by code
     notes: tuple[str, ...] = ()  # on its layout
@@ -79,13 +81,9 @@ def sheet_of_rows(
     return sheet
 
 
-def in_pieces(rows: Callable[[], Iterable[Row]]) -> Pieces:
-    def pieces(start: int, width: int) -> Iterator[list[Row]]:
-        body = (row for row in rows() if row[0] >= start)
-        while piece := list(itertools.islice(body, max(1, CHUNK_CELLS // width))):
-            yield piece
-
-    return pieces
+def in_pieces(rows: Iterator[Row], width: int) -> Iterator[list[Row]]:
+    while piece := list(itertools.islice(rows, max(1, CHUNK_CELLS // width))):
+        yield piece
 
 
 def only(chunk: Chunk, kept: np.ndarray) -> Chunk:
@@ -169,9 +167,11 @@ def _unindented(cells: pa.DictionaryArray) -> pa.DictionaryArray:
 
 
 def _data_rows(chunk: Chunk, header: list[str]) -> Chunk:
-    """Without blank rows, or the header again, as files that were joined end to end have it."""
+    """Without blank rows, lines of dashes, or the header again, as files joined end to end have it."""
     columns = chunk[1]
     blank = where_all(columns, lambda _, text: pc.equal(pc.utf8_trim_whitespace(text), ""))
+    if (ruled := where_all(columns, lambda _, text: pc.match_substring_regex(text, RULE))).any():
+        blank |= ruled & ~where_all(columns, lambda _, text: pc.less(pc.utf8_length(text), 2))
     names = [name.lstrip("\ufeff ") for name in header]
     repeated = where_all(columns, lambda index, text: pc.equal(pc.utf8_ltrim(text, "\ufeff"), names[index]))
     return only(chunk, ~(blank | repeated))

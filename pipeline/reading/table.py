@@ -1,5 +1,6 @@
 """Tables of any format as rows of numbers."""
 
+import dataclasses
 import difflib
 import re
 from collections import Counter
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.reading.annotations import MAX_LEADING, annotation_rows, leading
-from pipeline.reading.base import Input, Loaded, check_size, marks_of
+from pipeline.reading.base import Input, Loaded, Places, check_size, marks_of
 from pipeline.reading.cells import has_lost_digits, per_cell, row_texts, texts
 from pipeline.reading.columns import column_readers
 from pipeline.reading.encodings import Encoding, Kind
@@ -112,7 +113,12 @@ class TableInput(Input):
             counts: Counter[str] = Counter()
             for text, count in written.items():
                 counts[labels[text] if is_coded and text and fold_value(text) not in codes else text] += count
-            columns.append(infer_column(name, counts, codes, as_category=name in roles.categorical))
+            column = infer_column(
+                name, counts, codes, as_category=name in (*roles.categorical, *sheet.categorical)
+            )
+            columns.append(
+                dataclasses.replace(column, value_labels=tuple(labels.items()) if is_coded else ())
+            )
         encoding = Encoding(kind="table", shape=(), columns=tuple(columns), missing=options.missing_codes)
         return encoding.with_texts(tuple(widths))
 
@@ -164,7 +170,7 @@ class TableInput(Input):
             )
         return Loaded(
             x,
-            lambda row: sheet.place(all_lines[row]),
+            Places(sheet.row_word, all_lines, f"of {sheet.name}"),
             _labelled(written["labels"], sheet, roles.label) if labelled else None,
             written.get("units"),
             notes=notes,

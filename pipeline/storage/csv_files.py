@@ -1,10 +1,14 @@
 """Writing CSV files that are safe to open in a spreadsheet."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pipeline.messages import visible
+
 FORMULA, HARMLESS = "^[=+@\t\r-]", r"^[+-](\d+\.?\d*|\.\d+)?$"  # a sign or a signed number runs nothing
+CONTROLS = r"[\p{Cc}\p{Cf}]"
 
 
 def write_csv(path: Path, columns: Mapping[str, Any]) -> None:
@@ -40,6 +44,12 @@ def _cells(values: Any) -> Any:
             pa.array([str(float(each)) for each in text.filter(is_odd).to_pylist()], pa.string()),
         )
     else:
+        if (is_odd := pc.match_substring_regex(text, CONTROLS)).true_count:
+            odd = (
+                re.sub(r"[^\t\r]+", lambda part: visible(part[0]), each)
+                for each in text.filter(is_odd).to_pylist()
+            )
+            text = pc.replace_with_mask(text, is_odd, pa.array(odd, pa.string()))
         is_formula = pc.and_not(*(pc.match_substring_regex(text, each) for each in (FORMULA, HARMLESS)))
         text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")

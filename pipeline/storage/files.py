@@ -2,12 +2,13 @@
 
 import contextlib
 import errno
+import fcntl
 import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import safetensors.numpy
@@ -99,25 +100,51 @@ def write_durably(path: Path, content: bytes, *, replace: bool = False, mode: in
 
     Without `replace` it is written once: FileExistsError if the name is taken.
     """
+    _clear_abandoned(path.parent)
     temporary = path.with_name(f".{path.name[:50]}.{os.urandom(8).hex()}.partial")
     try:
         with naming(path), temporary.open("xb") as file:
+            _try_lock(file)
             if replace and path.exists():
                 shutil.copymode(path, temporary)
             if mode:
                 temporary.chmod(mode)
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
-        (os.replace if replace else os.link)(temporary, path)
+            _sync(file.fileno())
+            (os.replace if replace else os.link)(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
 
 
+def _clear_abandoned(folder: Path) -> None:
+    """A killed writer's file may hold private rows. A live one locks its file before it writes a byte."""
+    for path in folder.glob(f".*.{'[0-9a-f]' * 16}.partial"):
+        with contextlib.suppress(OSError), path.open("r+b") as file:
+            if path.stat().st_size and _try_lock(file):
+                path.unlink()
+
+
+def _try_lock(file: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def _sync(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's own cache. Some of its file systems can do no better."""
+    os.fsync(descriptor)
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, full_sync)
+
+
 def sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        _sync(descriptor)
     finally:
         os.close(descriptor)

@@ -35,11 +35,18 @@ class LabelPublicData(PateTask, Spender, RunStep, Stage):
     def run(self) -> None:
         steps = self.steps_on(self.inputs())
         steps.approve()
-        (steps if steps.charge.is_settled() else self.steps_on(self.inputs(self.draw_stages()))).pay()
+        steps = steps if steps.charge.is_settled() else self.steps_on(self.inputs(self.draw_stages()))
+        steps.has_warned = self.warned_mark().exists()
+        self.warned_mark().unlink(missing_ok=True)
+        steps.pay()
         super().run()
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         self.steps_on(inputs).labels.save(folder)
+
+    def warned_mark(self) -> Path:
+        """A file, since the task that warns may run in another process."""
+        return self.work_folder() / f"{self.task_id[-10:]}.warned"
 
     def found_finished(self) -> None:
         say(REUSED_ANSWERS)
@@ -78,7 +85,8 @@ class PrepareDraw(PateTask):
         steps = labels.steps_on(labels.inputs())
         steps.approve()
         if unfinished := self._unfinished():
-            steps.warn("Before anything is spent")
+            steps.warn()
+            labels.warned_mark().touch()
             yield unfinished
 
     def _unfinished(self) -> list[Stage]:

@@ -6,18 +6,26 @@ import os
 import resource
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from workspace import LUIGI, TESTS, build, wrap
+from workspace import LUIGI, TESTS, build, read_csv, short, wrap
 
 import tasks
 from models import load_release
 from pipeline.errors import UserError
 from pipeline.gradient.training import Training
 from pipeline.storage.digests import digest_file
-from pipeline.storage.files import read_json, read_tensors, save_whole, write_json, write_tensors
+from pipeline.storage.files import (
+    read_json,
+    read_tensors,
+    save_whole,
+    write_durably,
+    write_json,
+    write_tensors,
+)
 
 STORED = TESTS / "stored/format-1"
 
@@ -131,3 +139,50 @@ def test_control_characters_in_names_never_reach_the_terminal(clinic):
         status, output = clinic.command(task, **flags)
         assert (status, "Si\\x1b]0;\\x07ck" in output) == (0, True), output
         assert output.replace("\n", "").isprintable()
+
+
+def test_a_warning_that_the_terminal_cannot_show_is_escaped(clinic):
+    release = short(clinic).run("RunDPSGD")
+    clinic.test.assign(crp=["\u224825", *clinic.test.crp[1:]]).to_csv("new.csv", index=False)
+    flags = {"release": release, "data": "new.csv", "out": "out.csv"}
+    status, said = clinic.command("Predict", defaults=flags, env={"PYTHONIOENCODING": "cp1252"}, fresh=True)
+    assert (status, "\\u224825" in said, len(read_csv("out.csv"))) == (0, True, 200)
+
+
+def test_a_line_break_in_a_list_gets_one_line(clinic):
+    status, said = clinic.command(ignore="age\ncrp")
+    assert (status, len(said.splitlines()), "must be on one line" in said) == (2, 1, True)
+
+
+def test_control_characters_reach_no_file_of_a_release(clinic):
+    odd = {"patient_id": "id\x1b[2J", "diagnosis": "diagnosis\u202e"}
+    for flag, table in (("private", clinic.table), ("public", clinic.pool), ("test", clinic.test)):
+        table = table.replace({"Sick": "Si\x1bck", "North": "No\u202erth"})
+        table.rename(columns=odd).to_csv(clinic.defaults[flag], index=False)
+    release = clinic.run(unit=odd["patient_id"], label=odd["diagnosis"])
+    texts = [path.read_text() for path in release.iterdir() if path.suffix in (".md", ".html", ".csv")]
+    assert len(texts) > 3
+    assert not {"\x1b", "\u202e"} & set("".join(texts))
+
+
+def test_a_warning_is_printed_once(clinic):
+    status, said = clinic.command(nb_teachers=100, anyway=True)
+    warnings = [line.partition(": ")[2] for line in said.splitlines() if line.startswith("Warning")]
+    assert (status, len(warnings)) == (0, len(set(warnings)))
+    assert warnings
+
+
+def test_a_killed_writers_file_is_cleared_and_a_live_ones_is_not(tmp_path):
+    dead, live = (tmp_path / f".out.csv.{digit * 16}.partial" for digit in "01")
+    dead.write_text("a patient's risk")
+    live.write_text("another's")
+    with live.open("r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        write_durably(tmp_path / "out.csv", b"1")
+    assert sorted(tmp_path.iterdir()) == [live, tmp_path / "out.csv"]
+
+
+def test_windows_is_told_to_use_wsl():
+    program = "import sys; sys.platform = 'win32'; import tasks"
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr.count("\n"), "WSL" in ended.stderr) == (1, 1, True)

@@ -221,3 +221,11 @@ def test_tasks_take_lists_and_point_a_dataframe_to_the_estimators(study):
     assert tasks.Compare(epsilons=[1, 3], methods=["dpsgd"]) == tasks.Compare(epsilons="1,3", methods="dpsgd")
     with pytest.raises(UserError, match=r"models\.PATEClassifier"):
         study.task(private=study.table)
+
+
+def test_an_array_of_the_fitted_columns_is_taken_with_the_unit_and_ignored_ones(clinic):
+    rows = clinic.table.drop(columns="diagnosis")
+    model = DPSGDClassifier(name="a", classes=["Sick", "Well"], unit="patient_id", ignore=["crp"], epsilon=20)
+    model.fit(rows, clinic.table.diagnosis, public=clinic.pool)
+    assert model.n_features_in_ == rows.shape[1]
+    np.testing.assert_array_equal(model.predict_proba(rows.to_numpy()), model.predict_proba(rows))

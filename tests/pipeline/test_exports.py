@@ -16,7 +16,7 @@ from pipeline.datasets.missing_codes import suspects
 from pipeline.errors import UserError
 from pipeline.reading.classes import classes_in
 from pipeline.reading.encodings import Column, Encoding
-from pipeline.reading.formats import delimited, open_sheet
+from pipeline.reading.formats import delimited
 from pipeline.reading.options import ReadOptions, Roles, parse_codes
 
 UNITS = ",years,mg/L,EUR,,,date,\n"
@@ -271,7 +271,7 @@ def test_pyarrow_and_the_csv_module_split_alike(tmp_path_factory, lines, separat
 
     def read():
         try:
-            chunks = open_sheet(path, ReadOptions(), "xyz").chunks([0, 1, 2])
+            chunks = delimited.open_sheet(path, ReadOptions(), "xyz").chunks([0, 1, 2])
             return [
                 row
                 for at, columns in chunks

@@ -15,6 +15,7 @@ from saved_tables import ROLES, TABLE, as_csv, assert_reads_the_table, saved
 from models.runs.gradient import DpsgdRun
 from models.runs.steps import DataSteps
 from pipeline.errors import UserError
+from pipeline.reading import guard
 from pipeline.reading.classes import match_labels
 from pipeline.reading.formats import delimited, statistical
 from pipeline.reading.inputs import open_input
@@ -84,10 +85,11 @@ def book(path, far_sheet, state="visible"):
     workbook.save(path)
 
 
-def test_a_far_cell_matters_only_on_the_chosen_sheet(tmp_path):
+def test_a_far_cell_matters_only_on_the_chosen_sheet(tmp_path, monkeypatch):
+    monkeypatch.setattr(guard, "MAX_MEMORY", 2e8)
     assert_reads_the_table(saved(tmp_path, lambda path: book(path, "lists", "hidden"), "t.xlsx"))
     assert_reads_the_table(saved(tmp_path, lambda path: book(path, "lists"), "t.xlsx", sheet="data"))
-    with pytest.raises(UserError, match="reaches cell BZ1048576, over the limit"):
+    with pytest.raises(UserError, match=r"over the limit of 0\.2 GB.*\n.*stray cells"):
         saved(tmp_path, lambda path: book(path, "data"), "t.xlsx").infer(ROLES)
 
 
@@ -145,7 +147,7 @@ def crash(*_, **__):
 def test_a_file_that_crashes_its_library_is_named(tmp_path, monkeypatch):
     source = saved(tmp_path, FILES["t.sav"], "t.sav")
     monkeypatch.setattr(pyreadstat, "read_sav", crash)
-    with pytest.raises(UserError, match=r"t\.sav as a SPSS file: it is damaged"):
+    with pytest.raises(UserError, match=r"t\.sav: it is damaged"):
         source.infer(ROLES)
 
 

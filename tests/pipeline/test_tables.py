@@ -175,7 +175,7 @@ def test_types_of_awkward_columns(tmp_path):
         Column("grade", "category", ("1", "2", "3", "4+")),
         Column("name", "category", (), open_ended=True),
         Column("odd", "number"),
-        Column("pain", "category", ("bad", "mild")),
+        Column("pain", "category", ("bad", "mild", "none")),
         Column("zip", "category", ("10115", "20095")),
     )
 

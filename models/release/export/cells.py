@@ -4,7 +4,7 @@ import numpy as np
 
 from models.release.export.graph import Graph, Value
 from models.release.export.patterns import cell_pattern
-from pipeline.reading.cells import FALSE, TRUE
+from pipeline.reading.options import FALSE, TRUE
 
 NUMBER = r" *[+-]?(\d{1,99}\.?\d{0,99}|\.\d{1,99})([eE][+-]?\d\d?)? *"
 ISO_DATE = r" *\d{4}-(0[1-9]|1[0-2])-\d\d([T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?Z?)? *"

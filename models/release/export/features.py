@@ -30,6 +30,9 @@ def features_of(graph: Graph, release: ReleasedModel) -> tuple[Value, list[Value
             unreadable.append(rows)
         elif encoding.columns and (column.categories or index not in varied):
             cell = number_from(graph, text("yes or no, or a number"))
+            if column.is_yes_no:
+                is_valid = graph.Or(*(graph.Equal(cell, np.float32(value)) for value in (0, 1)))
+                cell = graph.Where(is_valid, cell, np.float32("nan"))
         else:
             cell = graph.input(column.name, "a number", is_text=False)
         for value in missing_values(column, codes) if column.type != "category" else ():
@@ -50,8 +53,12 @@ def features_of(graph: Graph, release: ReleasedModel) -> tuple[Value, list[Value
 
 def _text_input(graph: Graph, column: Column, codes: set[str], description: str) -> Value:
     given = graph.input(column.name, description, is_text=True)
+    text = given
+    for code, label in column.read_codes()[0].items():
+        text = graph.Where(graph.RegexFullMatch(given, pattern=cell_pattern([code])), label, text)
+    blanks = codes | column.read_codes()[1]  # a graph cannot refuse a code
     return (
-        graph.Where(graph.RegexFullMatch(given, pattern=cell_pattern(codes)), "", given) if codes else given
+        graph.Where(graph.RegexFullMatch(given, pattern=cell_pattern(blanks)), "", text) if blanks else text
     )
 
 

@@ -75,7 +75,10 @@ def _table(path: Path, first_rows: int | None = None) -> Input:
         for line, cells in itertools.islice(lines, first_rows):
             yield line, [*cells[:-1], cells[-1].removesuffix(".")]
 
+    def pieces(start: int, width: int) -> Iterator[list[Row]]:
+        return in_pieces((row for row in rows() if row[0] >= start), width)
+
     options = ReadOptions()
     return TableInput(
-        str(path), lambda _: sheet_of_rows(str(path), rows(), in_pieces(rows), ["income"], options), options
+        str(path), lambda _: sheet_of_rows(str(path), rows(), pieces, ["income"], options), options
     )

@@ -1,17 +1,13 @@
 """File formats: which reader a path needs, and naming a format that has none."""
 
 import importlib
-from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import ModuleType
 
 from pipeline.errors import UserError
-from pipeline.reading.options import ReadOptions
 
-if TYPE_CHECKING:
-    from pipeline.reading.sheets import Sheet
-
-# Each module has `open_sheet(path, options, expected)`. Any other ending is delimited text.
+# Each module has `open_sheet(path, options, expected)`, where `expected` names columns that the header should
+# have, which tells it from any titles above. Any other ending is delimited text.
 TABLE_FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"), "workbooks"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
@@ -52,10 +48,14 @@ SIGNATURES = {
 }
 
 
-def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> "Sheet":
-    """`expected` names columns that the header should have, which tells it from any titles above."""
+def format_of(path: Path) -> ModuleType:
     module = "parquet" if path.is_dir() else TABLE_FORMATS.get(path.suffix.lower(), "delimited")
-    return importlib.import_module(f"{__name__}.{module}").open_sheet(path, options, expected)
+    return importlib.import_module(f"{__name__}.{module}")
+
+
+def is_packed(path: Path) -> bool:
+    """Plain text is no larger once it is read."""
+    return path.is_dir() or path.suffix.lower() in (*TABLE_FORMATS, ".gz", ".bz2", ".xz", ".zip")
 
 
 def refuse_unread(path: object, file_name: str) -> None:

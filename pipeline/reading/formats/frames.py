@@ -29,7 +29,10 @@ def sheet_of_frame(rows: InMemory) -> Sheet:
                 ],
             )
 
-    return Sheet(rows.name, [name for name, _ in columns], chunks, row_word="row")
+    coded = [
+        name for name, cells in own if cells.dtype == "category" and cells.cat.categories.dtype.kind in "iuf"
+    ]
+    return Sheet(rows.name, [name for name, _ in columns], chunks, row_word="row", categorical=coded)
 
 
 def series_text(cells: pd.Series) -> pa.Array:

@@ -5,6 +5,7 @@ A cell is spelt by its value, since one row can change a column's stored type.
 
 import contextlib
 import urllib.parse
+import uuid
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from pipeline.reading.options import ReadOptions, fold_name
 from pipeline.reading.sheets import CHUNK_CELLS, Chunk, Sheet
 
 BLANK_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+UUIDS = (pa.uuid(), pa.binary(16))
 EXACT_WHOLE = 2.0**53
 TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -26,8 +28,8 @@ TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> Sheet:
     """Each file of a folder is read by its own types, and `key=value` folders give further columns."""
     parts = parquet_parts(path) if path.is_dir() else [""]
-    with _explained(path / parts[0]):
-        schema = pyarrow.parquet.read_schema(path / parts[0])
+    with _opened(path / parts[0]) as first_file:
+        schema = first_file.schema_arrow
     names = [*schema.names, *(key for key in _partition(parts[0]) if key not in schema.names)]
 
     def text(column: pa.Array) -> pa.DictionaryArray:
@@ -36,7 +38,7 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
     def chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
         first, chosen = 1, [names[index] for index in wanted]
         for part in parts:
-            with _explained(path / part), pyarrow.parquet.ParquetFile(path / part) as file:
+            with _opened(path / part) as file:
                 stored, keys = file.schema_arrow.names, _partition(part)
                 if absent := [name for name in chosen if name not in stored and name not in keys]:
                     raise UserError(f"{path / part} has no column {absent[0]!r}, unlike {parts[0]}. Add it.")
@@ -50,7 +52,18 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
     durations = (each for each in schema if pa.types.is_duration(each.type))
     ticks = {fold_name(each.name): TICKS_A_SECOND[each.type.unit] for each in durations}
     header = [fold_name(name) for name in names]
-    return Sheet(str(path), header, chunks, row_word="row", opaque=opaque, ticks_a_second=ticks)
+    described = (schema.pandas_metadata or {}).get("columns", ())
+    numbers = {
+        each.name for each in schema if pa.types.is_integer(each.type) or pa.types.is_floating(each.type)
+    }
+    coded = [
+        fold_name(each["name"])
+        for each in described
+        if each["pandas_type"] == "categorical" and each["name"] in numbers
+    ]
+    return Sheet(
+        str(path), header, chunks, row_word="row", opaque=opaque, ticks_a_second=ticks, categorical=coded
+    )
 
 
 def _partition(part: str) -> dict[str, str]:
@@ -59,9 +72,11 @@ def _partition(part: str) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _explained(file: Path) -> Iterator[None]:
+def _opened(file: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
     try:
-        yield
+        # Spark's timestamps would otherwise become nanoseconds, which wrap round after the year 2262.
+        with pyarrow.parquet.ParquetFile(file, coerce_int96_timestamp_unit="us") as opened:
+            yield opened
     except (pa.ArrowException, OSError, UnicodeError) as error:
         cause = " ".join(str(error).split()).rstrip(".")
         raise UserError(f"Cannot read {file}: {cause}. Save it again, with plain columns only.") from error
@@ -70,12 +85,20 @@ def _explained(file: Path) -> Iterator[None]:
 def is_plain(kind: pa.DataType) -> bool:
     if pa.types.is_dictionary(kind):
         return is_plain(kind.value_type)
-    return str(kind).endswith("string") or pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+    return (
+        str(kind) in ("string", "large_string", "string_view")
+        or kind in UUIDS
+        or pa.types.is_primitive(kind)
+        or pa.types.is_decimal(kind)
+    )
 
 
 def column_text(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         return column_text(column.dictionary_decode())
+    if column.type in UUIDS:
+        stored = getattr(column, "storage", column).to_pylist()
+        return pa.array([each and str(uuid.UUID(bytes=each)) for each in stored], pa.string())
     if pa.types.is_duration(column.type):
         whole, part = np.divmod(column.cast(pa.int64()).fill_null(0), TICKS_A_SECOND[column.type.unit])
         seconds = whole + part / TICKS_A_SECOND[column.type.unit]

@@ -4,6 +4,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from pipeline.accounting.epsilon_text import epsilon_text
+from pipeline.messages import visible
 
 if TYPE_CHECKING:
     import jinja2
@@ -21,6 +22,7 @@ def _templates() -> "jinja2.Environment":
         loader=jinja2.PackageLoader("pipeline.reports"),
         autoescape=jinja2.select_autoescape(["html.jinja"]),
         undefined=jinja2.StrictUndefined,
+        finalize=lambda value: type(value)(visible(value)) if isinstance(value, str) else value,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
