@@ -26,7 +26,10 @@ def pretrained(name: str, encoding: Encoding) -> tuple[dict[str, Any], dict[str,
 
             return timm_backbone.pretrained(named, stated, enlarged)
         network, tensors = hub.stored_network(named, "pixel_values")
-        scaling = IMAGENET | hub.settings_file(named, "preprocessor_config.json")
+        scaling = IMAGENET
+        if hub.settings_file(named, "preprocessor_config.json"):  # its class has defaults that the file omits
+            processors = hub.transformers(named).AutoImageProcessor
+            scaling = scaling | processors.from_pretrained(named.model, trust_remote_code=False).to_dict()
     config, is_scaled = network["config"], scaling.get("do_normalize", True)
     config |= {"mask_ratio": 0.0} if "mask_ratio" in config else {}  # ViT-MAE hides patches at random
     patch, native = (
@@ -68,7 +71,7 @@ def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
 def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
     import torch
 
-    from models.devices.torch_device import as_input
+    from models.devices.torch_device import resized
 
     settings = featurizer.settings
     if "architecture" in settings:
@@ -77,17 +80,12 @@ def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
         return timm_backbone.embedder(featurizer)
     named = ModelName.parse(featurizer.name)
     network, hidden = hub.running(named, settings["config"], featurizer.tensors, featurizer.device)
-    mean, std = (torch.tensor(settings[name]).reshape(-1, 1, 1) for name in ("mean", "std"))
     any_size = {"interpolate_pos_encoding": True}
     options = any_size if any_size.keys() <= inspect.signature(network.forward).parameters.keys() else {}
     has_class_token = any(name.endswith("cls_token") for name in featurizer.tensors)
 
     def embed(images: np.ndarray) -> np.ndarray:
-        batch = as_input(images, torch.device("cpu"))
-        batch = torch.nn.functional.interpolate(
-            batch, settings["side"], mode=settings.get("resize", "bicubic"), antialias=True
-        )
-        state = hidden(pixel_values=(batch.clamp(0, 1) - mean) / std, **options)
+        state = hidden(pixel_values=resized(images, settings, torch.device("cpu")), **options)
         pooled = (
             state.mean(dim=(2, 3))
             if state.ndim == 4

@@ -49,17 +49,13 @@ def fetching(named: ModelName) -> Iterator[None]:
 
 
 def settings_file(named: ModelName, file: str) -> Any:
-    """Empty if the model has no such file. A failed download is an error, or it would change the features."""
+    """Empty if the model has no such file, or if the cache has none and the hub cannot be reached."""
     if named.is_folder:
         path = Path(named.model, file)
         return json.loads(path.read_bytes()) if path.is_file() else {}
     hub = require_extra(named.flag, "huggingface_hub", "text" if named.is_text else "backbones")
     try:
         return json.loads(Path(hub.hf_hub_download(named.model, file)).read_bytes())
-    except hub.errors.LocalEntryNotFoundError:
-        if hub.try_to_load_from_cache(named.model, file) is None:  # the cache also remembers an absent file
-            raise
-        return {}
     except hub.errors.EntryNotFoundError:
         return {}
 

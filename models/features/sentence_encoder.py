@@ -44,6 +44,8 @@ def _pools_by_first(named: ModelName, config: dict[str, Any]) -> bool:
         each["type"].rpartition(".")[2]: each["path"] for each in hub.settings_file(named, "modules.json")
     }
     pooling = hub.settings_file(named, f"{modules.get('Pooling', '1_Pooling')}/config.json")
+    if "Pooling" in modules and not pooling:
+        raise UserError(f"--text-model {named.model} lacks its pooling file. Download it again.")
     by_switches = [
         name.removeprefix("pooling_mode_") for name, on in pooling.items() if on is True and "mode_" in name
     ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from models.devices.torch_device import as_input, resolve_device
+from models.devices.torch_device import resized, resolve_device
 from models.features import Featurizer, unit_rows
 from models.features.hub import PREFIX, in_full_batches
 from models.features.names import ModelName
@@ -46,13 +46,10 @@ def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
     network.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
     # In eval mode, batch normalisation shares nothing between rows.
     network.to(device).eval()
-    mean, std = (torch.tensor(settings[name], device=device)[:, None, None] for name in ("mean", "std"))
 
     @torch.inference_mode()
     def embed(images: np.ndarray) -> np.ndarray:
-        how = {"mode": settings.get("resize", "bilinear"), "antialias": "resize" in settings}
-        batch = torch.nn.functional.interpolate(as_input(images, device), settings["side"], **how).clamp(0, 1)
-        return unit_rows(network((batch - mean) / std).cpu().numpy())
+        return unit_rows(network(resized(images, settings, device)).cpu().numpy())
 
     return lambda images: in_full_batches(embed, images, featurizer.batch_rows(BATCH_ROWS))
 
