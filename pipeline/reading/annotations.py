@@ -15,7 +15,7 @@ MAX_LEADING = 3
 def annotation_rows(readers: Sequence[ColumnReader], columns: Sequence[pa.DictionaryArray]) -> np.ndarray:
     """Those with no usable value, and with several different words where numbers or dates should be.
 
-    Each is judged by its own cells alone.
+    Dashes in several such columns count too. Each row is judged by its own cells alone.
     """
     order = sorted(range(len(readers)), key=lambda index: readers[index].column.type == "category")
     measures = [index for index in order if readers[index].column.type != "category"]
@@ -30,13 +30,17 @@ def annotation_rows(readers: Sequence[ColumnReader], columns: Sequence[pa.Dictio
         )
 
     found = where_all([columns[index] for index in order], has_no_value)
-    words = []
+    words, dashes = [], np.zeros(np.count_nonzero(found), np.int64)
     for index in measures if found.any() else ():
         text = columns[index].filter(pa.array(found)).dictionary_decode()
         is_word = readers[index].readings(text)[2] & matching(text, WORDS) & ~matching(text, AMOUNT)
+        dashes += matching(text, r"^\s*-+\s*$")
         words.append(np.where(is_word, text.to_numpy(zero_copy_only=False), ""))
     rows = ({cell.strip().lower() for cell in row} - {""} for row in zip(*words, strict=True))
-    found[found] = [len(row) > 1 or any("/" in cell or "%" in cell for cell in row) for row in rows]
+    has_words = np.array(
+        [len(row) > 1 or any("/" in cell or "%" in cell for cell in row) for row in rows], bool
+    )
+    found[found] = has_words | (dashes > 1)
     return found
 
 

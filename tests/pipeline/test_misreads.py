@@ -172,6 +172,13 @@ def test_a_line_of_dashes_under_the_header_is_not_a_row(tmp_path, rule):
     assert_reads_the_table(saved(tmp_path, "\n".join([header, ",".join([rule] * 8), rows])))
 
 
+def test_dashes_for_units_are_skipped_with_a_note(tmp_path):
+    header, rows = as_csv().split("\n", 1)
+    source = saved(tmp_path, "\n".join([header, ",-,-,-,,,,", rows]))
+    loaded = source.read(source.infer(ROLES), ROLES, labelled=False)
+    assert (len(loaded.x), "Skipped line 2" in loaded.notes[0]) == (150, True)
+
+
 def test_a_huge_label_is_no_class():
     with pytest.raises(UserError, match="over 200 characters"):
         class_list(["a", "b" * 10**6], "--test")
