@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
 
-from models.runs.comparison import non_private_scores
-from models.runs.pate import PateRun
-from models.runs.steps import DataSteps
+from models.commands.comparison import non_private_scores
+from models.pate.plan import PatePlan
+from models.steps import DataSteps
 
 SETTINGS = [
     ("mnist", "paper", "--epsilon 1"),
@@ -30,7 +30,7 @@ SETTINGS = [
 @functools.cache
 def baseline(data_dir: Path, dataset: str, split: str) -> float:
     """The default student's model, fitted to all the private rows and their true labels."""
-    run = PateRun(dataset=dataset, split=split, data_dir=data_dir)
+    run = PatePlan.of(dataset=dataset, split=split, data_dir=data_dir)
     return non_private_scores(run.student_settings().learner, DataSteps(run))["accuracy"]
 
 

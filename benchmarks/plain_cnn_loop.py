@@ -12,8 +12,8 @@ from torch import nn
 
 from models.devices.torch_device import as_input, resolve_device
 from models.learners import NETWORK_TRAINING
-from models.learners.batch_plan import BatchPlan, picked
 from models.learners.cnn import network
+from models.learners.networks import BatchPlan, picked
 
 
 def main(paths: list[str]) -> None:

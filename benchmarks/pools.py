@@ -11,10 +11,10 @@ from commands import fresh_folder, print_header, print_row
 from risk_scores import SIDES, adult_as_csv
 
 from models import DPSGDClassifier
+from models.commands.comparison import non_private_scores
+from models.gradient.plan import DpsgdPlan
 from models.learners.learner import Learner
-from models.runs.comparison import non_private_scores
-from models.runs.gradient import DpsgdRun
-from models.runs.steps import DataSteps
+from models.steps import DataSteps
 
 LABELS = {"flchain": "died", "adult": "income"}
 POOLS = {
@@ -43,7 +43,9 @@ def print_table(name: str, source: Path, scratch: Path, draws: int) -> None:
         rows.to_parquet(files["private"], index=False)
         for title, chosen in POOLS.items():
             chosen(pool).to_csv(files["public"], index=False)
-            best = non_private_scores(Learner("logistic"), DataSteps(DpsgdRun(**files, label=LABELS[name])))
+            best = non_private_scores(
+                Learner("logistic"), DataSteps(DpsgdPlan.of(**files, label=LABELS[name]))
+            )
             worst = (min(auroc(files, LABELS[name], each) for _ in range(draws)) for each in EPSILONS)
             cells = (f"{each:.3f} ({each - best['auroc']:+.3f})" for each in worst)
             print_row(name, f"{len(rows):,}", title, f"{best['auroc']:.3f}", *cells)

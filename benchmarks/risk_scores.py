@@ -10,10 +10,10 @@ from typing import Any
 
 from commands import HERE, fresh_folder, luigi, measure, print_header, print_row
 
+from models.commands.comparison import non_private_scores
 from models.learners.learner import Learner
-from models.runs.comparison import non_private_scores
-from models.runs.pate import PateRun
-from models.runs.steps import DataSteps
+from models.pate.plan import PatePlan
+from models.steps import DataSteps
 
 CODES = "admission_type_id,discharge_disposition_id,admission_source_id,diag_1,diag_2,diag_3"
 TABLES = {
@@ -41,13 +41,13 @@ def adult_as_csv(data_dir: Path, folder: Path) -> Path:
     """The paper split, as files that every tool can read."""
     import pandas as pd
 
-    source = PateRun(dataset="adult", data_dir=data_dir).source()
+    source = PatePlan.of(dataset="adult", data_dir=data_dir).source
     public = source.load_public()
     private, columns = source.load_private(public), public.encoding.columns
     sides = ((private.x, private.y), (public.pool, None), (public.test_x, public.test_y))
     for side, (x, y) in zip(SIDES, sides, strict=True):
         table = pd.DataFrame({each.name: map(each.text, x[:, index]) for index, each in enumerate(columns)})
-        table = table if y is None else table.assign(income=[public.classes[label] for label in y])
+        table = table if y is None else table.assign(income=[public.outcome.classes[label] for label in y])
         table.replace("(missing)", "").to_csv(folder / f"{side}.csv", index=False)
     return folder
 
@@ -67,7 +67,7 @@ def peer(python: Path, name: str, words: list[str]) -> Scores:
 
 
 def no_privacy(flags: dict[str, Any]) -> Scores:
-    return non_private_scores(Learner("logistic"), DataSteps(PateRun(**flags)))
+    return non_private_scores(Learner("logistic"), DataSteps(PatePlan.of(**flags)))
 
 
 def print_table(name: str, flags: dict[str, Any], python: Path, draws: int) -> None:

@@ -4,11 +4,11 @@ import time
 
 import numpy as np
 
-from pipeline.accounting.smooth_sensitivity import gnmax_sensitivities
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.sanitizer import Sanitizer
+from pipeline.pate.smooth_sensitivity import gnmax_sensitivities
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.noise import NoiseSource
 
 QUERIES, LOOPED = 9000, 300
 

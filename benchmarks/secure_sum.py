@@ -9,7 +9,7 @@ import numpy as np
 from commands import fresh_folder, print_header, print_row
 
 from pipeline.messages import silent
-from pipeline.noise.vectors import Vectors
+from pipeline.privacy.vectors import Vectors
 from pipeline.sites.coordinator import Coordinator
 from pipeline.sites.exchange import Exchange
 from pipeline.sites.keys import Keys

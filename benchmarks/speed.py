@@ -13,7 +13,7 @@ REPEATS = 3
 
 
 def main(data_dir: Path) -> None:
-    mnist = RunPATE(dataset="mnist", data_dir=data_dir).settings.source()
+    mnist = RunPATE(dataset="mnist", data_dir=data_dir).plan.source
     if not mnist.is_available():
         mnist.fetch()
     files, data = (

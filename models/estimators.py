@@ -16,20 +16,22 @@ import numpy as np
 import pandas as pd
 from joblib.externals.loky.backend.reduction import register
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from models.fit_arguments import GivenRows, as_rows
+from models.flags.data import ReadFlags
+from models.flags.declaring import declared, listed
+from models.flags.run import RunFlags
+from models.gradient.flags import DpsgdFlags
+from models.methods import resolve, steps_of
+from models.pate.flags import PateFlags
+from models.plan import given_or
 from models.release.folders import release_files, replace_release, temporary_release
 from models.release.predictor import Release
-from models.runs.data import ReadFlags
-from models.runs.flags import declared, listed
-from models.runs.given_rows import GivenRows, as_rows
-from models.runs.gradient import DpsgdRun
-from models.runs.methods import steps_of
-from models.runs.pate import PateRun
-from models.runs.run import Run
 from pipeline.errors import UserError
-from pipeline.ledger.requests import Draft
 from pipeline.messages import printable, visible
+from pipeline.privacy.ledger.requests import Draft
 from pipeline.reading.options import fold_name
 
 # `fit` takes the rows, and the built-in data sets are for the commands.
@@ -62,13 +64,13 @@ register(Unpublished, lambda held: (Unpublished, (held.draft,)))
 
 
 class PrivateEstimator(BaseEstimator):
-    _kind: ClassVar[type[Run]]
+    _kind: ClassVar[type[RunFlags]]
     _is_clone = False  # as each fold of a cross-validation is
     _unpublished: Unpublished | None = None
     # So that a cross-validation which routes its groups gives them to `fit` too.
     __metadata_request__fit: ClassVar = {"groups": True, "public": True, "test": True}
 
-    def __init_subclass__(cls, run: type[Run] | None = None, **options: Any) -> None:
+    def __init_subclass__(cls, run: type[RunFlags] | None = None, **options: Any) -> None:
         if run:
             cls._kind = run
             _take_flags(cls, run)
@@ -84,19 +86,19 @@ class PrivateEstimator(BaseEstimator):
             flags = {name: getattr(self, name) for name in declared(self._kind).keys() - NOT_PARAMETERS}
             if not flags["name"]:
                 raise UserError("Give a name, so that every fit on this data is charged to one ledger.")
-            given = GivenRows(X, y, groups, _or(public, flags["public"]), _or(test, flags["test"]))
+            given = GivenRows(X, y, groups, given_or(public, flags["public"]), given_or(test, flags["test"]))
             run = self._kind(**(flags | given.flags(flags["label"], flags["unit"])))
-            run.looks_once, run.purpose = True, "fold" if self._is_clone else "draft"
+            plan = resolve(run)
             if not (run.unit or run.protect_rows):
                 given.check_no_ids_in_index()
-            if run.predicts_number() != isinstance(self, RegressorMixin):
+            if plan.outcome.estimator_type != get_tags(self).estimator_type:
                 raise UserError(
                     "A regressor needs --label-range, such as (0, 40), and a classifier takes none."
                 )
-            steps = steps_of(run, announce=_announce)
+            steps = steps_of(plan, announce=_announce, purpose="fold" if self._is_clone else "draft")
             steps.approve()
             steps.pay()
-            labels = None if run.predicts_number() else given.labels(steps.public.classes, flags["classes"])
+            labels = given.labels(steps.public.outcome.classes, flags["classes"])
             with temporary_release(steps.publish) as folder:
                 self.release_ = Release(folder, True, run.device, labels)
             self._unpublished = (draft := steps.charge.draft()) and Unpublished(draft)
@@ -187,7 +189,7 @@ class PrivateRegressor(RegressorMixin, PrivateEstimator):
         return self._applied("predict", X)
 
 
-def _take_flags(estimator: Any, run: type[Run]) -> None:
+def _take_flags(estimator: Any, run: type[RunFlags]) -> None:
     """scikit-learn reads an estimator's parameters from the signature of its `__init__`."""
     flags = {name: each for name, each in declared(run).items() if name not in NOT_PARAMETERS}
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -217,12 +219,8 @@ def _take_flags(estimator: Any, run: type[Run]) -> None:
     estimator.__doc__ = "\n".join([f"{estimator.__doc__}\n", "Parameters", "----------", *lines])
 
 
-def _or(given: Any, otherwise: Any) -> Any:
-    return otherwise if given is None else given
-
-
 def _spelt_for_python(message: str) -> str:
-    known = declared(PateRun, DpsgdRun)
+    known = declared(PateFlags, DpsgdFlags)
 
     def parameter(match: re.Match[str]) -> str:
         name = match[1].replace("-", "_")
@@ -246,17 +244,17 @@ def _in_python_terms() -> Iterator[None]:
         raise EstimatorError(_spelt_for_python(str(error))) from None
 
 
-class PATEClassifier(PrivateClassifier, run=PateRun):
+class PATEClassifier(PrivateClassifier, run=PateFlags):
     """PATE, as RunPATE does it. `fit` needs `public` rows."""
 
 
-class DPSGDClassifier(PrivateClassifier, run=DpsgdRun):
+class DPSGDClassifier(PrivateClassifier, run=DpsgdFlags):
     """DP-SGD, as RunDPSGD does it."""
 
 
-class PATERegressor(PrivateRegressor, run=PateRun):
+class PATERegressor(PrivateRegressor, run=PateFlags):
     """PATE by soft votes, as RunPATE does it with a `label_range`. `fit` needs `public` rows."""
 
 
-class DPSGDRegressor(PrivateRegressor, run=DpsgdRun):
+class DPSGDRegressor(PrivateRegressor, run=DpsgdFlags):
     """DP-SGD, as RunDPSGD does it with a `label_range`."""

@@ -1,7 +1,7 @@
 """Messages for the operator: how the library sends them, names a flag, and quotes users' text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TextIO
 
 Fields = list[tuple[str, str]]  # names and values, for the terminal
@@ -27,3 +27,12 @@ def printable(text: str, stream: TextIO) -> str:
     """Also escapes whatever the stream's encoding lacks."""
     encoding = getattr(stream, "encoding", None) or "utf-8"
     return visible(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def first_few(names: Sequence[str], count: int = 5) -> str:
+    """
+    >>> first_few(["a", "b", "c"], 2)
+    'a, b and 1 more'
+    """
+    more = f" and {len(names) - count:,} more" if len(names) > count else ""
+    return ", ".join(name[:30] for name in names[:count]) + more

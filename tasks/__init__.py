@@ -15,4 +15,4 @@ from tasks.pate.labels import LabelPublicData
 from tasks.pate.run import RunPATE
 from tasks.pate.student import TrainStudent
 from tasks.pate.teachers import CountVotes, PartitionData, TrainTeachers
-from tasks.sites.study import EnrolSite, JoinStudy, ProposeStudy, RunStudy
+from tasks.sites.commands import EnrolSite, JoinStudy, ProposeStudy, RunStudy

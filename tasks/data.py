@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from models.features.names import features_identity
+from models.pate.steps import pool_graph
 from tasks.embeddings import FetchEncoder, embedding_stages
 from tasks.loading import DataStage, LoadPrivateData, LoadPublicData
 from tasks.runtime.stage import Inputs, Stage, contents
@@ -22,7 +23,7 @@ class ExtractFeatures(DataStage):
         return {"public": self.clone(LoadPublicData), **encoder, **embedded}
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), features_identity(self.settings.features_name())]
+        return [contents(inputs), features_identity(self.plan.features)]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         self.steps_on(inputs).features.save(folder)
@@ -48,7 +49,7 @@ class BuildGraph(DataStage):
     needs = {"public": LoadPublicData, "features": ExtractFeatures}
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        self.steps_on(inputs).graph.save(folder)
+        pool_graph(self.steps_on(inputs)).save(folder)
 
 
 def row_stages(task: Task) -> dict[str, Stage]:

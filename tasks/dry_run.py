@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from models.runs import preview
-from models.runs.flags import switch
-from models.runs.methods import steps_of
-from models.runs.run import Run
-from models.runs.steps import Steps
-from pipeline.ledger.charge import check_together
+from models.commands import dry_run as preview
+from models.flags.declaring import switch
+from models.methods import METHODS, steps_of
+from models.plan import Plan
+from models.steps import Steps
+from pipeline.privacy.ledger.charge import check_together
 from tasks.loading import FetchData
-from tasks.past_runs import COMMANDS
 from tasks.runtime.task import SettingsTask, Task
 from tasks.terminal import say, say_columns, say_fields
 
@@ -31,8 +30,8 @@ class Spender(SettingsTask):
     def leaves_output(self) -> bool:
         return not self.dry_run
 
-    def runs(self) -> list[Run]:
-        return [self.settings]
+    def runs(self) -> list[Plan]:
+        return [self.plan]
 
 
 @dataclass(frozen=True)
@@ -52,35 +51,35 @@ class DryRun:
         say("\nThis was a dry run: nothing was charged, and no budget was set.")
 
     def run(self) -> None:
-        read: dict[str, Steps[Run]] = {}  # the rows, which a comparison's runs mostly share
-        spending, doubts = [], []
-        for run in self.task.runs():
+        read: dict[str, Steps[Plan]] = {}  # the rows, which a comparison's runs mostly share
+        spending, warnings = [], []
+        for plan in self.task.runs():
             # From the files, since a cached stage would not repeat its notes.
-            steps = steps_of(run, announce=say)
-            first = read.setdefault(run.features_name(), steps)
+            steps = steps_of(plan, announce=say)
+            first = read.setdefault(plan.features, steps)
             if first is steps:
                 _show_data(steps)
             steps.public, steps.private, steps.features = first.public, first.private, first.features
-            found = preview.rehearsed_doubts(steps)
-            plan = preview.plan_fields(steps.charge) if run.spends() else [("Cost", UNCHARGED)]
-            say_fields(f"Plan of {COMMANDS[run.method]}", plan)
-            if run.spends():
+            found = preview.rehearsed_warnings(steps)
+            fields = preview.plan_fields(steps.charge) if plan.spends else [("Cost", UNCHARGED)]
+            say_fields(f"Plan of {METHODS[plan.method].command}", fields)
+            if plan.spends:
                 spending.append(steps)
-                doubts += found
+                warnings += found
         charges = [steps.charge for steps in spending]
         for ledger in dict.fromkeys(charge.ledger for charge in charges):
             say_fields(None, preview.ledger_fields([each for each in charges if each.ledger == ledger]))
-        if doubts:
+        if warnings:
             say("\nDoubts")
-        for doubt in dict.fromkeys(doubts):
-            say(f"  - {doubt[0].upper()}{doubt[1:]}")
+        for warning in dict.fromkeys(warnings):
+            say(f"  - {warning[0].upper()}{warning[1:]}")
         check_together(charges)
         for steps in spending:
             steps.check_is_worth_paying()
 
 
-def _show_data(steps: Steps[Run]) -> None:
+def _show_data(steps: Steps[Plan]) -> None:
     public, private = steps.public, steps.private
     if public.encoding.columns:
         say_columns("Columns", preview.column_lines(public, private))
-    say_fields("Data", preview.data_fields(public, private, steps.run.unit_column()))
+    say_fields("Data", preview.row_fields(public, private, steps.plan.unit))

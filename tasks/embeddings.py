@@ -10,11 +10,11 @@ import numpy as np
 
 from models.devices.gpu_arrays import uses_gpu
 from models.features import FEATURE_FILES
+from models.features.embedding_pieces import Pieces
 from models.features.embeddings import Embeddings
 from models.features.names import ModelName, features_identity, is_pretrained
-from models.runs.data import Preparation
-from models.runs.embedding_pieces import Pieces
-from models.runs.flags import integer, switch
+from models.flags.data import DataFlags
+from models.flags.declaring import integer, switch
 from pipeline.storage.digests import digest_file, digest_json
 from pipeline.storage.files import read_json
 from tasks.loading import DataStage, LoadPrivateData, LoadPublicData
@@ -38,7 +38,7 @@ class FetchEncoder(DataStage):
     needs = {"public": LoadPublicData}
 
     def key_parts(self, inputs: Inputs) -> Any:
-        named = ModelName.parse(name := self.settings.features_name())
+        named = ModelName.parse(name := self.plan.features)
         settings = sorted(Path(named.model).rglob("*.json")) if named.is_folder else []
         return [contents(inputs), features_identity(name), list(map(digest_file, settings))]
 
@@ -110,7 +110,7 @@ class EmbedPrivateRows(EmbeddingStage):
 
 
 class EmbedShare(SettingsTask):
-    takes = (Preparation,)
+    takes = (DataFlags,)
     is_private = switch("Of the private rows")
     share = integer(0, "Which share of the pieces")
 
@@ -149,5 +149,5 @@ class EmbedShare(SettingsTask):
 def embedding_stages(task: SettingsTask, *sides: str) -> dict[str, Stage]:
     """None unless the features are pretrained."""
     kinds = {"public": EmbedPublicRows, "private": EmbedPrivateRows}
-    is_needed = is_pretrained(task.settings.features_name())
+    is_needed = is_pretrained(task.plan.features)
     return {f"embedded {side}": task.clone(kinds[side]) for side in sides if is_needed}

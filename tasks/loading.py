@@ -4,37 +4,36 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from models.runs.data import Preparation
+from models.flags.data import DataFlags
 from tasks.runtime.stage import Inputs, Stage, contents
 from tasks.runtime.task import SettingsTask
 from tasks.terminal import progress
 
 
 class FetchData(SettingsTask):
-    takes = (Preparation,)
+    takes = (DataFlags,)
 
     def complete(self) -> bool:
-        return self.settings.source().is_available()
+        return self.plan.source.is_available()
 
     def run(self) -> None:
         progress(f"Downloading {self.settings.dataset} to {self.settings.data_dir}")
-        self.settings.source().fetch()
+        self.plan.source.fetch()
 
 
 class DataStage(Stage):
-    takes = (Preparation,)
-    settings: Preparation
+    takes = (DataFlags,)
 
 
 class LoadStage(DataStage):
     """A stage whose key comes from the user's files."""
 
     def fingerprint(self) -> Any:
-        source = self.steps_on({}).source
+        source = self.plan.source
         return source.public_fingerprint() if self.kind == "public" else source.private_fingerprint()
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), self._first_fingerprint if self.settings.looks_once else self.fingerprint()]
+        return [contents(inputs), self._first_fingerprint if self.looks_once else self.fingerprint()]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         steps = self.steps_on(inputs)

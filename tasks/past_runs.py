@@ -6,18 +6,16 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from models.features.names import FEATURES, TFIDF
-from models.runs.data import DataFlags
-from models.runs.flags import ArtifactFlags, Flags, declared
-from models.runs.methods import METHODS
-from models.runs.privacy import USUAL_LEDGERS
-from models.runs.run import Run
+from models.flags.data import DataFlags
+from models.flags.declaring import ArtifactFlags, declared
+from models.flags.run import USUAL_LEDGERS, RunFlags
+from models.methods import METHODS, resolve
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.storage.run_history import past_runs, record_run
 from tasks.runtime.stage import Inputs, Stage
 from tasks.runtime.task import Command, SettingsTask, Task
 
-COMMANDS = {"pate": "RunPATE", "dpsgd": "RunDPSGD", "federated": "RunFederated"}
 PLACES = ("artifacts_dir", "ledger_dir", "device")  # they say where a run is, not which
 VOTE_FLAGS = {
     *declared(DataFlags),
@@ -63,7 +61,7 @@ class ReleaseStage(RunStep, Stage):
 class RunChooser(ArtifactFlags, Command):
     """A command about an earlier run, of one of the methods in `takes`."""
 
-    takes: ClassVar[tuple[type[Flags], ...]] = tuple(kind for kind, _ in METHODS.values())
+    takes: ClassVar[tuple[Any, ...]] = tuple(method.flags for method in METHODS.values())
 
     def check_flags(self) -> None:
         # Settled here, because a spawned worker cannot see the command line.
@@ -73,15 +71,15 @@ class RunChooser(ArtifactFlags, Command):
         self._own_run()
 
     def methods(self) -> list[str]:
-        return [method for method, (kind, _) in METHODS.items() if kind in self.takes]
+        return [name for name, method in METHODS.items() if method.flags in self.takes]
 
-    def chosen(self) -> Run:
+    def chosen(self) -> RunFlags:
         """With no flags, the latest run. With only data and teacher flags, the latest that had those."""
         which = self._stated.keys() - PLACES
         compared = VOTE_FLAGS if which <= VOTE_FLAGS else declared(*self.takes).keys() - PLACES
         places = {name: value for name, value in self._stated.items() if name in PLACES}
         for run in past_runs(Path(self.artifacts_dir)):
-            known = declared(METHODS[run.method][0]) if run.method in self.methods() else {}
+            known = declared(METHODS[run.method].flags) if run.method in self.methods() else {}
             if known and which <= known.keys():
                 own = {
                     name: self._stated[name] for name in which if self._stated[name] != known[name].default
@@ -90,28 +88,28 @@ class RunChooser(ArtifactFlags, Command):
                 if not which or _anchored(own) == {
                     name: run.flags[name] for name in run.flags.keys() & compared
                 }:
-                    return METHODS[run.method][0](**(run.flags | places))
+                    return METHODS[run.method].flags(**(run.flags | places))
         return self._own_run()
 
-    def _own_run(self) -> Run:
+    def _own_run(self) -> RunFlags:
         """Of the first method that accepts the flags."""
         errors = []
-        for kind in (METHODS[method][0] for method in self.methods()):
+        for kind in (METHODS[method].flags for method in self.methods()):
             if self._stated.keys() <= declared(kind).keys():
                 try:
-                    return kind(**self._stated)
+                    return resolve(kind(**self._stated)).flags
                 except UserError as error:
                     errors.append(error)
         raise errors[0] if errors else UserError("These flags are not those of one method. Give one run's.")
 
 
-def task_for(run: Run, artifacts_dir: str) -> Any:
-    return Task.named(COMMANDS[run.method])(**run.values(), artifacts_dir=artifacts_dir)
+def task_for(run: RunFlags, artifacts_dir: str) -> Any:
+    return Task.named(METHODS[run.method].command)(**run.values(), artifacts_dir=artifacts_dir)
 
 
 def flags_text(method: str, flags: Mapping[str, Any]) -> str:
     """As typed from the current folder."""
-    words, known = [], declared(METHODS[method][0])
+    words, known = [], declared(METHODS[method].flags)
     for name, value in flags.items():
         if name in PATHS and Path(value).is_relative_to(Path.cwd()):
             value = str(Path(value).relative_to(Path.cwd()))

@@ -34,7 +34,9 @@ def resized(images: np.ndarray, settings: Mapping[str, Any], device: torch.devic
     else:
         pictures = (Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image) for image in images)
         resampling = Image.Resampling[method.upper()]
-        batch = as_input(np.stack([each.resize((side, side), resampling) for each in pictures]), device)
+        batch = as_input(
+            np.stack([np.asarray(each.resize((side, side), resampling)) for each in pictures]), device
+        )
     mean, std = (torch.tensor(settings[name], device=device).reshape(-1, 1, 1) for name in ("mean", "std"))
     return (batch - mean) / std
 

@@ -20,7 +20,3 @@ def sample_rows(public: PublicData, count: int) -> np.ndarray:
         elif column.limits:
             x[:, index] = rng.uniform(column.limits[0], column.limits[1], count)
     return x
-
-
-def sample_labels(count: int, nb_outputs: int) -> np.ndarray:
-    return np.arange(count) % nb_outputs if nb_outputs > 1 else np.linspace(-1, 1, count, dtype=np.float32)

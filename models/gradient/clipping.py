@@ -1,23 +1,30 @@
-"""The clip of a sampled method: fixed, or following a noisy quantile of the lengths (Andrew et al. 2021)."""
+"""The clip of DP-SGD and of federated averaging, and the noisy sum that ends each of their steps.
+
+A step adds up updates that are each at most `clip` long, with noise of deviation noise_multiplier x clip.
+
+With `--clip auto`, the clip follows a quantile of the lengths (Andrew et al., arXiv:1905.03871). Each update
+then carries one mark, "within the clip" or "over it", which takes COUNT_SHARE of its squared length. The
+marks are part of the same sum, so they cost nothing more.
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
+from models.gradient.checkpoints import State
 from models.gradient.settings import AUTO, Descent
-from pipeline.gradient.checkpoints import State
-from pipeline.noise.source import NoiseSource
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.vectors import Vectors
 
-COUNT_SHARE = 0.05  # of each contributor's squared length
+COUNT_SHARE = 0.05
 FIRST_CLIP, SPEED, CLIP_RANGE = 1.0, 0.3, (1e-4, 1e4)
 
 
 @dataclass(eq=False)
 class Clipping:
-    """With `auto`, each contributor's vector is its clipped update together with one mark, "within the clip"
-    or "over it". That vector is no longer than before, so the same noise gives the same epsilon."""
-
     settings: Descent
     noise_multiplier: float
 
@@ -27,21 +34,30 @@ class Clipping:
         self._marks = np.zeros(2)
 
     @property
-    def deviation(self) -> float:
-        return self.noise_multiplier * self.clip / math.sqrt(1 - COUNT_SHARE * self.is_auto)
+    def bound(self) -> float:
+        """The length of a clipped update together with its mark, which is the sum's sensitivity."""
+        return self.clip / math.sqrt(1 - COUNT_SHARE * self.is_auto)
 
     def mark(self, lengths: np.ndarray) -> None:
         within = np.count_nonzero(lengths <= self.clip)
         self._marks += (within, len(lengths) - within)
 
-    def follow(self, noise: NoiseSource) -> None:
-        """Ends a step."""
-        marks, self._marks = self._marks, np.zeros(2)
-        if self.is_auto:
-            deviation = self.noise_multiplier / math.sqrt(COUNT_SHARE)
-            self.move(*marks + noise.gaussian(deviation, (2,)), deviation=deviation)
+    def noisy_sum(self, clipped_sum: torch.Tensor, noise: NoiseSource) -> tuple[torch.Tensor, float]:
+        """Ends a step: adds the noise, gives its deviation too, and moves an automatic clip.
 
-    def move(self, within: float, over: float, *, deviation: float) -> None:
+        The noise is drawn in 64 bits, and never by torch's generator.
+        """
+        size, mark = len(clipped_sum), self.bound * math.sqrt(COUNT_SHARE)
+        marks, self._marks = self._marks[: 2 * self.is_auto], np.zeros(2)
+        vectors = Vectors.already_clipped(np.append(clipped_sum.cpu().numpy(), mark * marks))
+        total, deviation = NoisySums(1 / self.noise_multiplier, noise).take(
+            vectors, bound=self.bound, share=1
+        )
+        if self.is_auto:
+            self._move(*total[size:] / mark, deviation=deviation / mark)
+        return torch.from_numpy(total[:size]), deviation
+
+    def _move(self, within: float, over: float, *, deviation: float) -> None:
         """The counts are noisy, so a step that may have heard from few barely moves the clip."""
         quantile = self.settings.clip_quantile
         excess = ((1 - quantile) * within - quantile * over) / max(within + over, 5 * deviation, 1)

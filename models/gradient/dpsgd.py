@@ -1,17 +1,21 @@
-"""DP-SGD (Abadi et al. 2016): noisy steps on Poisson samples."""
+"""DP-SGD (Abadi et al., arXiv:1607.00133).
+
+Each step takes a Poisson sample of the units, clips each one's gradient, and adds noise to their sum. That is
+divided by the *expected* size of the sample, since its real size is secret. See `SampledGaussianCost`.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from models.gradient.checkpoints import State
 from models.gradient.clipping import Clipping
 from models.gradient.network import Network
 from models.gradient.per_example import Hooked, Isolated
 from models.gradient.settings import Dpsgd
-from pipeline.gradient.checkpoints import State
-from pipeline.noise.source import NoiseSource
-from pipeline.units.partition import Partition
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.units.partition import Partition
 
 CHUNK_VALUES = 2_000_000  # of per-example gradients, held at one time
 CHUNK_RANGE = (16, 1024)
@@ -36,10 +40,8 @@ class DpsgdStepper:
         rows = self.sample(noise)
         with self.network.stepping(noise.generator()):
             total = self._clipped_sum(self.x[rows], self.y[rows])
-        self.network.weights.grad = (
-            self.network.noisy(total, self.clipping.deviation, noise) / self.settings.divisor
-        )
-        self.clipping.follow(noise)
+        noisy, _ = self.clipping.noisy_sum(total, noise)
+        self.network.weights.grad = noisy.to(total) / self.settings.divisor
         self._optimiser.param_groups[0]["lr"] = self.settings.learning_rate * self.settings.fading(number)
         self._optimiser.step()
 

@@ -1,4 +1,9 @@
-"""Federated averaging (McMahan et al. 2017), and its private form (2018)."""
+"""Federated averaging (McMahan et al., arXiv:1602.05629), and its private form (arXiv:1710.06963).
+
+Each sampled client takes a few steps of SGD on its own rows. Its change to the weights is clipped, and
+weighted by min(rows / row_cap, 1), so one client moves the sum by at most the clip. The noisy sum is divided
+by the *expected* number of clients.
+"""
 
 import contextlib
 import math
@@ -7,15 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from models.gradient.clipping import COUNT_SHARE, Clipping
+from models.gradient.checkpoints import State
+from models.gradient.clipping import Clipping
 from models.gradient.network import Network
 from models.gradient.settings import Federated
 from models.learners.snapshot import unchanged
-from pipeline.gradient.checkpoints import State
-from pipeline.noise.source import NoiseSource
-from pipeline.noise.sums import NoisySums
-from pipeline.noise.vectors import Vectors
-from pipeline.units.clients import HISTORY, Clients
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.units.clients import HISTORY, Clients
 
 
 @dataclass(eq=False)
@@ -70,10 +73,10 @@ class FederatedStepper:
 
     def clipped_sum(self, heard: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
         """One client moves it by at most the clip."""
-        total = torch.zeros_like(self.network.weights)
+        total = torch.zeros(len(self.network.weights), dtype=torch.float64)
         for client in heard:
             if found := self.clipped(client, rng):
-                total += found[0]
+                total += found[0].cpu()
                 self.clipping.mark(np.array([found[1]]))
         return total
 
@@ -88,21 +91,12 @@ class FederatedStepper:
             min(len(rows) / self.settings.row_cap, 1) * min(1, self.clipping.clip / length)
         ), length
 
-    def noisy_total(
-        self, heard: np.ndarray, rng: np.random.Generator, noise: NoiseSource
-    ) -> tuple[torch.Tensor, float]:
-        """With its noise's deviation. It also moves an automatic clip."""
-        deviation = self.clipping.deviation
-        total = self.network.noisy(self.clipped_sum(heard, rng), deviation, noise)
-        self.clipping.follow(noise)
-        return total, deviation
-
     def _private_average(
         self, heard: np.ndarray, rng: np.random.Generator, noise: NoiseSource
     ) -> torch.Tensor:
         clip, divisor = self.clipping.clip, self.settings.divisor
-        total, deviation = self.noisy_total(heard, rng, noise)
-        average = total / divisor
+        total, deviation = self.clipping.noisy_sum(self.clipped_sum(heard, rng), noise)
+        average = total.to(self.network.weights) / divisor
         # No true average is longer than this. It steadies a run with far more clients than stated.
         longest = math.hypot(clip, deviation * math.sqrt(len(average)) / divisor)
         return average * min(1, longest / (float(average.norm()) or 1))
@@ -141,28 +135,3 @@ class FederatedStepper:
                 gradients = torch.autograd.grad(network.loss(x, y), self._learned, materialize_grads=True)
                 for weights, gradient in zip(self._learned, gradients, strict=True):
                     weights.data.sub_(gradient, alpha=settings.learning_rate / len(y))
-
-
-class SummedFederatedStepper(FederatedStepper):
-    """Each round is one noisy sum, which sites can share. It takes no credit for sampling."""
-
-    def noisy_total(
-        self, heard: np.ndarray, rng: np.random.Generator, noise: NoiseSource
-    ) -> tuple[torch.Tensor, float]:
-        clipping, size = self.clipping, len(self.network.weights)
-        bound = clipping.deviation / self.noise_multiplier
-        mark = bound * math.sqrt(COUNT_SHARE) * clipping.is_auto
-
-        def weighted_sum(weights: np.ndarray) -> np.ndarray:
-            total = np.zeros(size + 2)
-            for weight, client in zip(weights, heard, strict=True):
-                if found := self.clipped(client, rng):
-                    total[:size] += weight * found[0].cpu().numpy()
-                    total[size + (found[1] > clipping.clip)] += weight * mark
-            return total
-
-        vectors = Vectors(np.full(len(heard), bound * (1 + 1e-6)), weighted_sum, (size + 2,))
-        total, deviation = NoisySums(1 / self.noise_multiplier, noise).take(vectors, bound=bound, share=1)
-        if mark:
-            clipping.move(*total[size:] / mark, deviation=deviation / mark)
-        return torch.from_numpy(total[:size]).to(self.network.weights), deviation

@@ -20,7 +20,7 @@ def untrained(rows: Rows, context: Context) -> Untrained:
             f"hidden_layer_sizes must be whole numbers from 1 to {MAX_WIDTH:,}, such as (200,200)."
         )
     with seeded(context.seed()):
-        sizes = [rows.features.shape[1], *hidden, context.nb_classes]
+        sizes = [rows.features.shape[1], *hidden, context.outcome.nb_outputs]
         layers = [nn.Linear(inputs, outputs) for inputs, outputs in itertools.pairwise(sizes)]
     if not hidden:  # it has no symmetry to break, and random weights would only be more noise
         for weights in layers[0].parameters():

@@ -13,15 +13,14 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from models.devices.torch_device import as_input, resolve_device, scaled
 from models.features import in_chunks
 from models.features.rows import Rows
-from models.features.sample_rows import sample_labels
 from models.learners import NETWORK_TRAINING, Exported
 from models.learners.learner import Learner
-from models.learners.networks import PREDICT_ROWS, Untrained, class_scores, loss_of, seeded
+from models.learners.networks import LOSSES, PREDICT_ROWS, Untrained, class_scores, seeded
 from models.learners.own_file import explained
 from models.learners.probing import changes_weights, mixes_rows
 from models.learners.snapshot import unchanged
 from pipeline.errors import UserError
-from pipeline.noise.source import NoiseSource
+from pipeline.outcomes.base import Outcome
 
 FEW_WEIGHTS = 1_000_000
 
@@ -32,14 +31,14 @@ class Network:
     learner: Learner
     weights: torch.Tensor  # the model's parameters are views of it
     sample: Rows
-    nb_classes: int
+    outcome: Outcome
 
     @classmethod
-    def of(cls, learner: Learner, sample: Rows, nb_classes: int, seed: int, device: str) -> Self:
+    def of(cls, learner: Learner, sample: Rows, outcome: Outcome, seed: int, device: str) -> Self:
         """Made and checked on `sample`, a few rows that are not private."""
         rng = np.random.default_rng(seed)
         rng.integers(256, size=(4, *sample.x.shape[1:]))  # stored runs' frozen weights come from what follows
-        made = learner.load().untrained(sample, learner.context(nb_classes, rng, device))
+        made = learner.load().untrained(sample, learner.context(outcome, rng, device))
         if made is None:
             raise UserError(
                 f"--model {learner.name}() must return a torch module, which has gradients to clip."
@@ -57,7 +56,7 @@ class Network:
             raise UserError(f"--model {learner.name}() has no weights to learn.")
         flat = parameters_to_vector(learned).detach()
         vector_to_parameters(flat, learned)
-        network = cls(made, learner, flat, sample, nb_classes)
+        network = cls(made, learner, flat, sample, outcome)
         if learner.file:
             network._try_out()
         return network
@@ -75,14 +74,12 @@ class Network:
         return changes_weights(self.model, scaled(self.sample_batch()[0]))
 
     def sample_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.batch(
-            np.array(self.inputs(self.sample)), sample_labels(len(self.sample), min(2, self.nb_classes))
-        )
+        return self.batch(np.array(self.inputs(self.sample)), self.outcome.made_up_labels(len(self.sample)))
 
     def check_can_read(self, x: np.ndarray) -> None:
         """So that a row which a user's module fails on stops the run before its charge."""
         with explained(self.learner.name):
-            self.accuracy(x, np.zeros(len(x), np.int64))
+            self.best_classes(x)
 
     @contextlib.contextmanager
     def stepping(self, rng: np.random.Generator) -> Iterator[None]:
@@ -103,27 +100,23 @@ class Network:
 
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         """Summed over the rows."""
-        return loss_of(self.model(scaled(x)), y, "sum")
+        return LOSSES[self.outcome.loss](self.model(scaled(x)), y, "sum")
 
     def batch(self, x: np.ndarray, y: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         return torch.as_tensor(x, device=self.weights.device), torch.as_tensor(y, device=self.weights.device)
 
-    def noisy(self, total: torch.Tensor, deviation: float, noise: NoiseSource) -> torch.Tensor:
-        """The noise comes from the operating system in 64 bits, and never from torch's generator."""
-        values = total.cpu().double() + torch.from_numpy(noise.gaussian(deviation, tuple(total.shape)))
-        return values.to(self.weights)
+    def accuracy(self, x: np.ndarray, y: np.ndarray) -> float:
+        return float(np.mean(self.best_classes(x) == y)) if len(y) and self.outcome.classes else float("nan")
 
     @torch.no_grad()
-    def accuracy(self, x: np.ndarray, y: np.ndarray) -> float:
-        if len(y) == 0 or y.dtype.kind == "f":
-            return float("nan")
+    def best_classes(self, x: np.ndarray) -> np.ndarray:
         self.model.eval()
 
         def best(chunk: np.ndarray) -> np.ndarray:
             return class_scores(self.model(as_input(chunk, self.weights.device))).argmax(dim=1).cpu().numpy()
 
         with unchanged(self.model):
-            return float(np.mean(in_chunks(best, x, PREDICT_ROWS) == y))
+            return in_chunks(best, x, PREDICT_ROWS) if len(x) else np.empty(0, np.int64)
 
     def stored_weights(self) -> np.ndarray:
         return self.weights.cpu().numpy().copy()

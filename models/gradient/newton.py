@@ -1,11 +1,15 @@
 """Noisy Newton steps for a linear model. The private rows give gradients, and public rows the curvature.
 
-Each round's gradient is a noisy, linear view of the best weights. The weights are the posterior mean given
-all the rounds so far, under a prior whose width for each column is learned from those same rounds.
+Each round takes one noisy sum of the units' gradients g = sum(residual x features). They are first whitened
+by the public rows' covariance, and clipped to clip x rows_per_unit^0.75, which is the sum's sensitivity.
+
+Near the best weights w*, the gradient at w is H (w* - w), where H is the curvature. So each round observes
+g + H w = H w* + noise. The weights are the posterior mean of w* given all the rounds so far, under a Gaussian
+prior whose variance for each column is learned from those same rounds (MacKay 1992). The method is ours.
 
 A small or shifted pool understates the curvature, and a step then overshoots. So the pool is padded, each
 step is checked against the next noisy gradient, and more steps are taken while that gradient stays large.
-These three guards are ours. Their constants were tuned on rows cut from the private files of flchain, Adult,
+These three guards have constants too. All were tuned on rows cut from the private files of flchain, Adult,
 SUPPORT and readmission, with pools of 50 and 200 rows and of the younger half.
 """
 
@@ -14,38 +18,37 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
-from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from models.features import Featurizer
 from models.features.directions import Directions
 from models.features.rows import Rows
-from models.gradient.placed_rows import PlacedRows
-from models.gradient.stand_in import bought_rows, padded_rows
-from pipeline.noise.census import Census, Cohort, row_weights
-from pipeline.noise.numbers import Means, Scale
-from pipeline.noise.sums import NoisySums
-from pipeline.noise.vectors import Noisy
+from models.gradient.projected_rows import ProjectedRows
+from models.gradient.synthetic_rows import padded_rows, synthetic_rows
+from pipeline.outcomes.base import Outcome
+from pipeline.privacy.class_counts import ClassCounts, row_weights
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.partition import Cohort
+from pipeline.privacy.vectors import Noisy
 
-CENSUS_SHARE, SCALE_SHARE, STAND_IN_SHARE = 0.03, 0.06, 0.2
-NUMBER_CLIP = 1.0  # spreads of a number, beyond which its error is clipped
+COUNTS_SHARE, SYNTHETIC_SHARE = 0.03, 0.2
 EMBEDDED_CLIP = 0.2  # an embedding soon gets most of many classes right, and their gradients are then short
 MAX_DIRECTIONS, MAX_WEIGHTS, MIN_DIRECTIONS = 600, 3000, 30
-MAX_STAND_IN_ROWS = 10_000
+MAX_TYPICAL_ROWS = 10_000
 KIND_SCALES = {"line": 0.73, "bend": 0.4, "flag": 1.0}  # a bend must earn its place against the straight line
 WHITENING = 0.4  # short of a half, so that weak directions take less of the clipped length
 INTERCEPT_LENGTH, INTERCEPT_VARIANCE = 0.3, 100.0
 FORGETTING = 0.7  # a round counts for less once the weights have moved on
-CAUTION = 1.3  # overstates the curvature, since a step too long costs more than one too short
-EMBEDDED_CAUTION = 1.7  # times that, as classes that are stepped apart can overshoot together
+EMBEDDED_CAUTION = 1.7  # overstates the curvature, as classes that are stepped apart can overshoot together
 PRIOR_ROUNDS, PRIOR_WEIGHT = 3, 3.0
-DOUBTED_ROWS = 30  # with n public rows, no direction is whitened as if under 30/n of the mean variance
+FLOOR_ROWS = 30  # with n public rows, no direction is whitened as if under 30/n of the mean variance
 OVERSHOOT = 3.0  # deviations of noise by which a gradient must point back along the last step
 MAX_EXTRA_STEPS, EXTRA_SHARE = 12, 0.15  # each takes this much of what was left for the last step
 SETTLED_GRADIENT = 0.004  # a row, in units of the clip
 
 
 def newton_weights(
+    outcome: Outcome,
     featurizer: Featurizer,
     rows: Rows,
     cohort: Cohort,
@@ -53,29 +56,30 @@ def newton_weights(
     rounds: int,
     clip: float,
     sums: NoisySums,
-) -> tuple[np.ndarray, Census]:
+) -> tuple[np.ndarray, ClassCounts]:
     """Features, then the intercept, x classes. `public` holds public rows' features, and may be empty."""
-    census = Census.taken(cohort, sums.part(CENSUS_SHARE * (2 if cohort.has_groups else 1)))
-    counted = row_weights(cohort, census.cap)
+    class_counts = outcome.class_counts(cohort, sums.part(COUNTS_SHARE * (2 if cohort.has_groups else 1)))
+    counted = row_weights(cohort, class_counts.cap)
     if len(public) < 2:
-        stand_in, doubt = (
-            bought_rows(featurizer, rows.features, cohort, census, sums.part(STAND_IN_SHARE)),
+        typical, floor = (
+            synthetic_rows(featurizer, rows.features, cohort, class_counts, sums.part(SYNTHETIC_SHARE)),
             0.0,
         )
     else:
-        stand_in = padded_rows(featurizer, public[:: -(-len(public) // MAX_STAND_IN_ROWS)])
-        doubt = DOUBTED_ROWS / len(public)
-    space = _Space(featurizer, stand_in, cohort.nb_classes, doubt)
-    placed = PlacedRows.of(rows, featurizer, space.unscaled(space.metric), cohort)
-    is_embedded = cohort.nb_classes > 2 and not featurizer.encoding.is_plain_table
+        typical = padded_rows(featurizer, public[:: -(-len(public) // MAX_TYPICAL_ROWS)])
+        floor = FLOOR_ROWS / len(public)
+    space = _Space(featurizer, typical, outcome.nb_outputs, floor)
+    projected = ProjectedRows.of(rows, featurizer, space.unscaled(space.metric), cohort)
+    fitted = outcome.fitted_outputs
+    is_embedded = len(fitted) > 1 and not featurizer.encoding.is_plain_table
     clip, caution = (clip * EMBEDDED_CLIP, EMBEDDED_CAUTION) if is_embedded else (clip, 1)
-    bound = clip * census.rows_per_unit**0.75  # between rows that err independently and rows that repeat
+    bound = (
+        clip * class_counts.rows_per_unit**0.75
+    )  # between rows that err independently and rows that repeat
 
-    weights = np.zeros((public.shape[1] + 1, cohort.nb_classes))
-    is_number = cohort.nb_classes == 1
-    scale = Means(cohort, census).scale(cohort.y, sums.part(SCALE_SHARE)) if is_number else Scale(0, 1)
-    weights[-1] = np.log(census.class_rows / census.class_rows[0])
-    fitted = range(1, 2) if cohort.nb_classes == 2 else range(cohort.nb_classes)
+    weights = np.zeros((public.shape[1] + 1, outcome.nb_outputs))
+    scale = outcome.label_scale(cohort, class_counts, sums)
+    weights[-1] = np.log(class_counts.class_rows / class_counts.class_rows[0])
     weights[-1] -= weights[-1].mean() * (len(fitted) > 1)
     evidence = [_Evidence(space) for _ in fitted]
     latest: Noisy | None = None
@@ -85,18 +89,14 @@ def newton_weights(
         if latest is None or rounds < 2 or sums.noise.sites:
             return False
         noise = 1.5 * latest.total.size * latest.deviation**2
-        return bool((latest.total**2).sum() > noise + (SETTLED_GRADIENT * census.rows) ** 2)
+        return bool((latest.total**2).sum() > noise + (SETTLED_GRADIENT * class_counts.rows) ** 2)
 
     for share in _shares(rounds, 1 - sums.spent, is_unsettled):
-        scores = placed.scores(space.unscaled(weights))
-        if is_number:
-            errors = (((cohort.y - scale.mean) / scale.spread)[:, None] - scores) / NUMBER_CLIP
-        else:
-            errors = -softmax(scores, axis=1)
-            errors[np.arange(len(errors)), cohort.y] += 1
-        vectors = placed.gradients((counted[:, None] * np.nan_to_num(errors))[:, fitted])
+        errors = outcome.residuals(projected.scores(space.unscaled(weights)), cohort.y, scale)
+        vectors = projected.gradients((counted[:, None] * np.nan_to_num(errors))[:, fitted])
         gradients, deviation = latest = sums.take(vectors, bound=bound, share=share)
-        curvatures = space.curvatures(weights, fitted, clip) * census.rows * caution
+        curvatures = outcome.curvatures(space.inputs @ weights, space.lengths, clip)
+        curvatures = curvatures / len(curvatures) * class_counts.rows * caution
         # NumPy and SciPy each have threads of their own, which fight over such small matrices.
         with threadpool_limits(1):
             for column, (index, each) in enumerate(zip(fitted, evidence, strict=True)):
@@ -104,7 +104,7 @@ def newton_weights(
                 weights[:, index] = each.posterior_mean()
     weights = scale.spread * space.unscaled(weights)
     weights[-1] += scale.mean
-    return weights, census
+    return weights, class_counts
 
 
 def _shares(rounds: int, whole: float, is_unsettled: Callable[[], bool]) -> Iterator[float]:
@@ -122,7 +122,7 @@ def _shares(rounds: int, whole: float, is_unsettled: Callable[[], bool]) -> Iter
 class _Space:
     """The inputs (centred, scaled by the prior, then 1), and the coordinates in which they are clipped."""
 
-    def __init__(self, featurizer: Featurizer, public: np.ndarray, nb_classes: int, doubt: float) -> None:
+    def __init__(self, featurizer: Featurizer, public: np.ndarray, nb_classes: int, floor: float) -> None:
         meanings = featurizer.meanings()
         kinds = np.array([list(KIND_SCALES).index(each.kind) for each in meanings] or [0] * public.shape[1])
         columns = np.array([each.column for each in meanings] or [0] * public.shape[1])
@@ -131,30 +131,18 @@ class _Space:
         most = int(np.clip(MAX_WEIGHTS // max(1, nb_classes - 1), MIN_DIRECTIONS, MAX_DIRECTIONS))
         directions = Directions.of(public * self._scales, most)
         variances, self._centre = directions.spreads**2, directions.centre
-        stretch = (variances + (0.01 + doubt) * variances.mean()) ** -WHITENING
+        stretch = (variances + (0.01 + floor) * variances.mean()) ** -WHITENING
         stretch *= np.sqrt((1 - INTERCEPT_LENGTH**2) / (variances @ stretch**2))
         self.metric = block_diag(directions.axes * stretch, INTERCEPT_LENGTH)
         self.inverse_metric = block_diag(directions.axes / stretch, 1 / INTERCEPT_LENGTH).T
         self.usual_variance = 1 / variances.sum()  # of a weight, for log-odds that vary by about 1
         self.inputs = np.column_stack([public * self._scales - self._centre, np.ones(len(public))])
-        self.public_placed = self.inputs @ self.metric
+        self.public_projected = self.inputs @ self.metric
+        self.lengths = np.linalg.norm(self.public_projected, axis=1, keepdims=True)
 
     def unscaled(self, weights: np.ndarray) -> np.ndarray:
         """The same linear map, of the features as they are."""
         return np.vstack([weights[:-1] * self._scales[:, None], weights[-1] - self._centre @ weights[:-1]])
-
-    def curvatures(self, weights: np.ndarray, fitted: range, clip: float) -> np.ndarray:
-        """Each public row's part in each class's curvature, allowing for the clip."""
-        if weights.shape[1] == 1:
-            return np.full((len(self.inputs), 1), min(1, clip) / NUMBER_CLIP / len(self.inputs))
-        chances = softmax(self.inputs @ weights, axis=1)
-        squares = (chances[:, fitted] ** 2).sum(axis=1, keepdims=True)
-        errors = squares + np.where(np.isin(np.arange(chances.shape[1]), fitted), 1 - 2 * chances, 0)
-        lengths = np.sqrt(errors.clip(min=1e-12)) * np.linalg.norm(self.public_placed, axis=1, keepdims=True)
-        kept = np.minimum(1, clip / lengths)
-        rivals = ((chances * kept).sum(axis=1, keepdims=True) - chances * kept) / (1 - chances).clip(min=1e-9)
-        parts = chances * (1 - chances) * ((1 - chances) * kept + chances * rivals)
-        return CAUTION * parts[:, fitted].clip(min=1e-5) / len(chances)
 
 
 @dataclass(eq=False)
@@ -178,7 +166,7 @@ class _Evidence:
         self, gradient: np.ndarray, curvature: np.ndarray, at: np.ndarray, deviation: float, share: float
     ) -> None:
         self._check_step(gradient, at, deviation)
-        slopes = (self.space.public_placed.T * curvature) @ self.space.inputs + self.lacking
+        slopes = (self.space.public_projected.T * curvature) @ self.space.inputs + self.lacking
         self.visited, self.last = FORGETTING * self.visited + share * at, (at.copy(), deviation)
         self.slopes = FORGETTING * self.slopes + share * slopes
         self.observed = FORGETTING * self.observed + share * (gradient + slopes @ at)

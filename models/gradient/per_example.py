@@ -12,7 +12,7 @@ from torch.nn.utils import parameters_to_vector
 from models.devices.torch_device import scaled
 from models.gradient.clipping import Clipping
 from models.gradient.network import Network
-from models.learners.networks import loss_of
+from models.learners.networks import LOSSES
 from models.learners.probing import shaken
 from models.learners.snapshot import unchanged
 
@@ -71,7 +71,7 @@ class Isolated:
 
     def _mapped(self, x: torch.Tensor, y: torch.Tensor, weight_axis: int | None) -> torch.Tensor:
         """vmap runs many batches of one at once, and refuses any operation that would join them."""
-        model = self._network.model
+        model, loss_of = self._network.model, LOSSES[self._network.outcome.loss]
 
         def loss(weights: dict[str, torch.Tensor], row: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
             return loss_of(functional_call(model, weights, (scaled(row[None]),)), label[None], "sum")

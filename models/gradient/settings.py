@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 from models.learners.learner import Learner
 from pipeline.errors import UserError, check_between
-from pipeline.reading.encodings import Kind
-from pipeline.units.clients import MadeUpClients
+from pipeline.privacy.units.clients import MadeUpClients
 
 AUTO = "auto"
 MAX_NEWTON_STEPS = 100
@@ -49,12 +48,6 @@ class Dpsgd(Descent):
     @property
     def divisor(self) -> float:
         return self.sample_rate * self.expected_units * (1 - self.holdout)
-
-    @staticmethod
-    def usual_learning_rate(model: Learner, kind: Kind, features: str, *, is_number: bool) -> float:
-        if _is_linear_on_unit_rows(model, kind, features):
-            return 0.05 if is_number else 0.22
-        return 0.07 if model.name == "linear" and kind != "images" else 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,21 +103,3 @@ class Federated(Descent):
         return {name: value for name, value in settings.items() if name not in unused} | {
             "min_clients": self.min_clients
         }
-
-    @staticmethod
-    def usual_learning_rate(model: Learner, kind: Kind, features: str, *, is_number: bool) -> float:
-        if is_number:  # its gradient does not fade as a probability's does, so a long step overshoots
-            return 0.7 if _is_linear_on_unit_rows(model, kind, features) else 0.05
-        if _is_linear_on_unit_rows(model, kind, features):
-            return 18.0
-        return 0.5 if model.name == "linear" and kind != "images" else 0.1
-
-    @staticmethod
-    def usual_clip(model: Learner, kind: Kind, features: str) -> float:
-        return 4.0 if _is_linear_on_unit_rows(model, kind, features) else 0.4
-
-
-def _is_linear_on_unit_rows(model: Learner, kind: Kind, features: str) -> bool:
-    """Ramps and an image's features have length 1 in all, so their weights must grow far larger."""
-    has_unit_rows = features == "ramps" or (kind == "images" and features != "none")
-    return model.name == "linear" and not model.file and has_unit_rows

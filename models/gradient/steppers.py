@@ -1,4 +1,4 @@
-"""From the data and the settings to something that takes steps, and from its weights to a model."""
+"""Setting a run up: the stepper that takes its noisy steps, and the model that its weights then make."""
 
 import functools
 import math
@@ -11,22 +11,21 @@ import numpy as np
 from models.features import Featurizer, PublicFeatures
 from models.features.rows import Rows
 from models.features.sample_rows import sample_rows
+from models.gradient.checkpoints import State, Stepper
 from models.gradient.settings import Descent, Dpsgd, Federated, Newton
-from models.learners.dense import export_layers
 from models.learners.learner import Fitted
 from models.learners.recalibrating import raw_scores, recalibrated
 from models.release.model import ReleasedModel, restored
-from pipeline.accounting.costs import GaussianCost, RunCost, SampledGaussianCost
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.gradient.checkpoints import State, Stepper
-from pipeline.noise.census import Census, Cohort
-from pipeline.noise.recalibration_fit import GRAVE_DOUBT, SLIGHT_DOUBT, recalibrate
-from pipeline.noise.source import NoiseSource
-from pipeline.noise.sums import NoisySums
-from pipeline.recalibration import Recalibration
-from pipeline.units.clients import Clients, rows_by_unit
-from pipeline.units.split import Split
+from pipeline.outcomes.recalibration import CLOSE_PRIOR, LOOSE_PRIOR, Recalibration
+from pipeline.privacy.accounting.costs import GaussianCost, RunCost, SampledGaussianCost
+from pipeline.privacy.class_counts import ClassCounts
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.clients import Clients, rows_by_unit
+from pipeline.privacy.units.partition import Cohort
+from pipeline.privacy.units.split import Split
 
 if TYPE_CHECKING:
     from models.gradient.network import Network
@@ -48,7 +47,7 @@ class Setup:
     def split(self) -> Split:
         settings = self.settings
         made_up = settings.made_up if isinstance(settings, Federated) else None
-        return Split(self.public.nb_outputs, self.unit is not None, made_up, settings.holdout, settings.seed)
+        return Split(self.unit is not None, made_up, settings.holdout, settings.seed)
 
     def whole_run(self, private: PrivateData, features: np.ndarray | None, cost: RunCost) -> Stepper:
         """The steps on the units that are not held out, with recalibration as part of the last."""
@@ -61,35 +60,32 @@ class Setup:
             steps, last = NewtonStepper(self, rows, self.split.cohort(private), cost.main.mu), 0
         elif isinstance(cost.main, GaussianCost):
             multiplier = math.sqrt(settings.steps) / cost.main.mu
-            steps, last = self.stepper(private, features, multiplier, is_summed=True), settings.steps - 1
+            steps, last = self.stepper(private, features, multiplier), settings.steps - 1
         else:
             assert isinstance(cost.main, SampledGaussianCost)
             steps, last = self.stepper(private, features, cost.main.noise_multiplier), settings.steps - 1
         if not cost.calibration_mu:
             return steps
 
+        outcome = self.public.outcome
+
         def fit(noise: NoiseSource) -> Recalibration:
             model, sums = self.model(steps.state()), NoisySums(cost.calibration_mu, noise)
             scores, public_scores = raw_scores(model, rows), raw_scores(model, self.public_rows)
             if isinstance(steps, NewtonStepper):
-                return recalibrate(scores, steps.cohort, public_scores, sums, SLIGHT_DOUBT, steps.census)
+                return outcome.recalibrate(
+                    scores, steps.cohort, public_scores, sums, CLOSE_PRIOR, steps.class_counts
+                )
             trained_on = np.ones(len(private.y), dtype=bool)
             if isinstance(settings, Federated):
                 trained_on[self._clients(private, settings).held_out_rows()] = False
-            return recalibrate(
-                scores, self.split.cohort(private, trained_on), public_scores, sums, GRAVE_DOUBT
+            return outcome.recalibrate(
+                scores, self.split.cohort(private, trained_on), public_scores, sums, LOOSE_PRIOR
             )
 
         return Recalibrating(steps, last, fit)
 
-    def stepper(
-        self,
-        private: PrivateData,
-        features: np.ndarray | None,
-        noise_multiplier: float,
-        *,
-        is_summed: bool = False,
-    ) -> Stepper:
+    def stepper(self, private: PrivateData, features: np.ndarray | None, noise_multiplier: float) -> Stepper:
         settings, network = self.settings, self.network()
         x, y = network.inputs(Rows(private.x, self.featurizer, features)), private.y
         if settings.model.file:
@@ -102,35 +98,29 @@ class Setup:
             return DpsgdStepper(
                 settings, network, noise_multiplier, x, y, rows_by_unit(private)[0] if self.unit else None
             )
-        from models.gradient.federated import FederatedStepper, SummedFederatedStepper
+        from models.gradient.federated import FederatedStepper
 
         assert isinstance(settings, Federated)
         test = network.inputs(Rows(self.public.test_x, self.featurizer)), self.public.test_y
-        return (SummedFederatedStepper if is_summed else FederatedStepper)(
+        return FederatedStepper(
             settings, network, noise_multiplier, x, y, self._clients(private, settings), test
         )
 
     def model(self, state: State) -> Fitted:
         """The network is made afresh, so that nothing but this state can come from the private rows."""
-        weights, size = state["weights"], self.public.nb_outputs
+        weights, outcome = state["weights"], self.public.outcome
         if isinstance(self.settings, Newton):
-            exported = export_layers([weights[:-1]], [weights[-1]])
+            model = Fitted.linear(weights[:-1], weights[-1], outcome)
         else:
-            exported = self.network().exported(weights)
-        model = Fitted(restored(exported, self.featurizer.device), np.arange(size), size)
+            network = restored(self.network().exported(weights), outcome, self.featurizer.device)
+            model = Fitted(network, np.arange(outcome.nb_outputs), outcome)
         if "recalibration" not in state:
             return model
         slope, *intercepts = state["recalibration"].tolist()
         return recalibrated(model, Recalibration(slope, tuple(intercepts)))
 
     def release(self, state: State) -> ReleasedModel:
-        return ReleasedModel(
-            self.public.classes,
-            self.featurizer,
-            self.model(state),
-            self.unit,
-            label_range=self.public.label_range,
-        )
+        return ReleasedModel(self.featurizer, self.model(state), self.unit)
 
     @functools.cached_property
     def public_rows(self) -> Rows:
@@ -143,16 +133,14 @@ class Setup:
     def _clients(self, private: PrivateData, settings: Federated) -> Clients:
         if not (self.unit or settings.made_up):  # each row is a client, even one that equals another
             return Clients(self.split.cohort(private).units, np.arange(len(private.y)), np.arange(0))
-        return Clients.of(
-            private, settings.made_up, self.public.nb_outputs, settings.held_out_share, settings.seed
-        )
+        return Clients.of(private, settings.made_up, settings.held_out_share, settings.seed)
 
     def network(self) -> "Network":
         from models.gradient.network import Network
 
         settings, featurizer = self.settings, self.featurizer
         sample = Rows(sample_rows(self.public, 4), featurizer)
-        return Network.of(settings.model, sample, self.public.nb_outputs, settings.seed, featurizer.device)
+        return Network.of(settings.model, sample, self.public.outcome, settings.seed, featurizer.device)
 
 
 @dataclass(eq=False)
@@ -165,16 +153,16 @@ class NewtonStepper:
     mu: float
 
     def __post_init__(self) -> None:
-        self._weights = np.zeros((self.rows[:0].features.shape[1] + 1, self.cohort.nb_classes))
-        self.census: Census | None = None
+        self._weights = np.zeros((self.rows[:0].features.shape[1] + 1, self.setup.public.outcome.nb_outputs))
+        self.class_counts: ClassCounts | None = None
 
     def step(self, number: int, noise: NoiseSource) -> None:
         from models.gradient.newton import newton_weights
 
         setup = self.setup
         public, settings, sums = setup.public_rows.features, setup.settings, NoisySums(self.mu, noise)
-        data = setup.featurizer, self.rows, self.cohort, public
-        self._weights, self.census = newton_weights(*data, settings.steps, float(settings.clip), sums)
+        data = setup.public.outcome, setup.featurizer, self.rows, self.cohort, public
+        self._weights, self.class_counts = newton_weights(*data, settings.steps, float(settings.clip), sums)
 
     def state(self) -> State:
         return {"weights": np.ascontiguousarray(self._weights)}

@@ -1,7 +1,7 @@
 """The models that can be a teacher or a student.
 
-Each is a module with `fit(rows, y, context)`, where `y` runs from 0 over the classes present. One that
-exports a kind of its own also has `restore(exported, device)`.
+Each is a module with `fit(rows, y, context)`. One that exports a kind of its own also has
+`restore(exported, outcome, device)`.
 """
 
 from collections.abc import Callable
@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from models.features.rows import Rows
+from pipeline.outcomes.base import Outcome
 
-Probabilities = Callable[[Rows], np.ndarray]
+Predictor = Callable[[Rows], np.ndarray]  # gives the outcome's outputs, such as probabilities
 
 
 @dataclass(frozen=True)
 class Context:
-    nb_classes: int
+    outcome: Outcome  # narrowed to the classes that the rows have, unless the model may be a network
     params: dict[str, Any]
     rng: np.random.Generator  # this model's own stream
     device: str = "auto"
@@ -40,7 +41,7 @@ class Exported:
 
 @dataclass(frozen=True)
 class Trained:
-    probabilities: Probabilities
+    predict: Predictor
     export: Callable[[], Exported]
     best_classes: Callable[[Rows], np.ndarray] | None = None  # a shortcut, where only the vote is needed
 
@@ -52,6 +53,7 @@ class LearnerKind:
     takes_any: bool = False  # of its scikit-learn estimator's other parameters
     uses_features: bool = True
     runs_on_gpu: bool = False
+    estimator_types: tuple[str, ...] = ("classifier", "regressor")
     may_be_network: bool = False  # then it has `untrained(rows, context)`, and models every class
 
 
@@ -61,7 +63,12 @@ LEARNERS = {
     "kernel-ridge": LearnerKind(
         "models.learners.kernel_ridge", {"alpha": 0.1, "gamma": 1.0, "landmarks": 3000}, runs_on_gpu=True
     ),
-    "logistic": LearnerKind("models.learners.logistic", {"C": 3.0, "max_iter": 300}, takes_any=True),
+    "logistic": LearnerKind(
+        "models.learners.logistic",
+        {"C": 3.0, "max_iter": 300},
+        takes_any=True,
+        estimator_types=("classifier",),
+    ),
     "random-forest": LearnerKind("models.learners.forest", {"n_estimators": 50}, takes_any=True),
     "gradient-boosting": LearnerKind(
         "models.learners.boosting",

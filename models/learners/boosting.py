@@ -5,15 +5,12 @@ from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegress
 
 from models.features.rows import Rows
 from models.learners import Context, Exported, Trained
-from models.learners.dense import estimated, fit_estimator
+from models.learners.dense import fit_estimator, predictor_of
 from models.learners.trees import export_trees
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
-    is_number = context.nb_classes == 1
-    model = fit_estimator(
-        GradientBoostingRegressor if is_number else GradientBoostingClassifier, rows, y, context
-    )
+    model = fit_estimator((GradientBoostingClassifier, GradientBoostingRegressor), rows, y, context)
 
     def export() -> Exported:
         stages, first = model.estimators_, rows.features[:1]
@@ -25,10 +22,10 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
             sum(np.array([tree.predict(first)[0] for tree in stage]) for stage in stages)
             * model.learning_rate
         )
-        start = (model.predict if is_number else model.decision_function)(first).ravel() - added
+        start = getattr(model, "decision_function", model.predict)(first).ravel() - added
         scale = 2 if model.loss == "exponential" else 1  # whose score is half the log-odds
         return export_trees(
             list(stages.ravel()), [scale * leaves for leaves in values], scale * start, as_scores=True
         )
 
-    return Trained(lambda queries: estimated(model, queries), export)
+    return Trained(predictor_of(model, context.outcome), export)

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from models.features.rows import Rows
-from models.learners import Context, Exported, Probabilities, Trained, networks
+from models.learners import Context, Exported, Predictor, Trained, networks
+from pipeline.outcomes.base import Outcome
 
 MAX_GRID = 8  # of the last layer, whatever the images' size
 
@@ -29,9 +30,9 @@ def network(input_shape: Sequence[int], nb_classes: int) -> nn.Module:
 
 
 def untrained(rows: Rows, context: Context) -> networks.Untrained:
-    settings = {"input_shape": networks.input_shape(rows.x), "nb_classes": context.nb_classes}
+    settings = {"input_shape": networks.input_shape(rows.x), "nb_classes": context.outcome.nb_outputs}
     with networks.seeded(context.seed()):
-        model = network(networks.input_shape(rows.x), context.nb_classes)
+        model = network(networks.input_shape(rows.x), context.outcome.nb_outputs)
     return networks.Untrained(
         model, context.params, lambda: Exported("cnn", networks.weights_of(model), settings)
     )
@@ -39,13 +40,13 @@ def untrained(rows: Rows, context: Context) -> networks.Untrained:
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     made = untrained(rows, context)
-    return Trained(_on_pixels(made.train(rows.x, y, context), context.device), made.export)
+    return Trained(_on_pixels(made.train(rows.x, y, context), context.outcome, context.device), made.export)
 
 
-def restore(exported: Exported, device: str = "auto") -> Probabilities:
-    return _on_pixels(networks.load_weights(network(**exported.settings), exported.tensors), device)
+def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
+    return _on_pixels(networks.load_weights(network(**exported.settings), exported.tensors), outcome, device)
 
 
-def _on_pixels(model: nn.Module, device: str) -> Probabilities:
-    predict = networks.predictor(model, device)
+def _on_pixels(model: nn.Module, outcome: Outcome, device: str) -> Predictor:
+    predict = networks.predictor(model, outcome, device)
     return lambda rows: predict(Rows(rows.x, None))

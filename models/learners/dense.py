@@ -1,17 +1,22 @@
 """Linear models and MLPs as layers of weights, and the scikit-learn plumbing that they share with trees."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from models.features.rows import Rows
-from models.learners import Context, Exported, Probabilities, Trained
+from models.learners import Context, Exported, Predictor, Trained
 from pipeline.errors import UserError
+from pipeline.outcomes.base import Outcome
 
-ACTIVATIONS = {"relu": lambda x: np.maximum(x, 0), "tanh": np.tanh, "logistic": expit, "identity": np.asarray}
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "logistic": lambda x: (1 + np.tanh(x / 2)) / 2,
+    "identity": np.asarray,
+}
 
 
 def export_layers(
@@ -22,39 +27,27 @@ def export_layers(
     return Exported("dense", tensors, {"layers": len(weights), "activation": activation})
 
 
-def restore(exported: Exported, device: str = "auto") -> Probabilities:
-    def probabilities(rows: Rows) -> np.ndarray:
+def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
+    def predict(rows: Rows) -> np.ndarray:
         values = rows.linear(exported.tensors["weights_0"], exported.tensors["biases_0"])
         for layer in range(1, exported.settings["layers"]):
             values = ACTIVATIONS[exported.settings["activation"]](values)
             values = values @ exported.tensors[f"weights_{layer}"] + exported.tensors[f"biases_{layer}"]
-        return from_scores(values)
+        return outcome.link(values)
 
-    return probabilities
-
-
-def trained(exported: Exported) -> Trained:
-    return Trained(restore(exported), lambda: exported)
+    return predict
 
 
-def from_scores(scores: np.ndarray) -> np.ndarray:
-    """One score for each class or, for two classes, the second's log-odds."""
-    scores = np.asarray(scores, dtype=np.float64).reshape(len(scores), -1)
-    return expit(np.hstack([-scores, scores])) if scores.shape[1] == 1 else softmax(scores, axis=1)
+def trained(exported: Exported, outcome: Outcome) -> Trained:
+    return Trained(restore(exported, outcome), lambda: exported)
 
 
-def sharpness(nb_classes: int) -> float:
-    """Scales least-squares scores, which run from 0 to 1, so that a score of 1 is a probability near 0.98."""
-    return 4 + float(np.log(nb_classes - 1)) if nb_classes > 1 else 1.0
-
-
-def least_squares_targets(y: np.ndarray, nb_classes: int) -> np.ndarray:
-    return np.eye(nb_classes, dtype=np.float32)[y] if nb_classes > 1 else y[:, None].astype(np.float32)
-
-
-def fit_estimator(kind: Any, rows: Rows, y: np.ndarray, context: Context) -> Any:
+def fit_estimator(kinds: Sequence[Any], rows: Rows, y: np.ndarray, context: Context) -> Any:
+    """Fits whichever of these scikit-learn classes suits the outcome."""
     from sklearn.exceptions import ConvergenceWarning
+    from sklearn.utils import get_tags
 
+    kind = next(each for each in kinds if get_tags(each()).estimator_type == context.outcome.estimator_type)
     try:
         estimator = kind(**{"random_state": context.seed(), **context.params})
         # Stopping early is part of the regularisation, and 250 teachers would each say so.
@@ -65,7 +58,5 @@ def fit_estimator(kind: Any, rows: Rows, y: np.ndarray, context: Context) -> Any
         raise UserError(f"{kind.__name__} refused its parameters or its rows: {error}") from error
 
 
-def estimated(estimator: Any, rows: Rows) -> np.ndarray:
-    if hasattr(estimator, "predict_proba"):
-        return estimator.predict_proba(rows.features)
-    return from_scores(estimator.predict(rows.features))
+def predictor_of(estimator: Any, outcome: Outcome) -> Predictor:
+    return lambda rows: outcome.estimator_outputs(estimator, rows.features, np.arange(outcome.nb_outputs))

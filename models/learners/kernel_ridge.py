@@ -5,9 +5,9 @@ import numpy as np
 from models.devices.gpu_arrays import beside, fetched, placed
 from models.features import in_chunks
 from models.features.rows import Rows
-from models.learners import Context, Exported, Probabilities, Trained
-from models.learners.dense import from_scores, least_squares_targets, sharpness
+from models.learners import Context, Exported, Predictor, Trained
 from pipeline.datasets.image_geometry import Array, library
+from pipeline.outcomes.base import Outcome
 
 CHUNK_ROWS = 2048
 
@@ -22,23 +22,24 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     # The small diagonal keeps this solvable when rows repeat.
     diagonal = 1e-4 * xp.eye(len(marks), dtype=xp.float64, device=marks.device)
     normal, moments = params["alpha"] * _kernel(marks, marks, gamma) + diagonal, 0
-    targets = least_squares_targets(y, context.nb_classes).astype(np.float64)
+    labels, scale = context.outcome.least_squares_targets(y)
+    targets = labels.astype(np.float64)
     for start in range(0, len(x), CHUNK_ROWS):
         similarity = _kernel(beside(x[start : start + CHUNK_ROWS], marks), marks, gamma)
         normal += similarity.T @ similarity
         moments += similarity.T @ beside(targets[start : start + CHUNK_ROWS], marks)
-    weights = sharpness(context.nb_classes) * fetched(xp.linalg.solve(normal, moments))
+    weights = scale * fetched(xp.linalg.solve(normal, moments))
     exported = Exported("kernel-ridge", {"landmarks": landmarks, "weights": weights}, {"gamma": gamma})
-    return Trained(restore(exported, context.device), lambda: exported)
+    return Trained(restore(exported, context.outcome, context.device), lambda: exported)
 
 
-def restore(exported: Exported, device: str = "auto") -> Probabilities:
+def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
     marks, weights = (placed(exported.tensors[name], device) for name in ("landmarks", "weights"))
 
     def scores(x: np.ndarray) -> np.ndarray:
         return fetched(_kernel(beside(x, marks), marks, exported.settings["gamma"]) @ weights)
 
-    return lambda rows: from_scores(in_chunks(scores, rows.features, CHUNK_ROWS))
+    return lambda rows: outcome.link(in_chunks(scores, rows.features, CHUNK_ROWS))
 
 
 def _kernel(x: Array, landmarks: Array, gamma: float) -> Array:

@@ -13,9 +13,11 @@ import numpy as np
 
 from models.features.rows import Rows
 from models.learners import LEARNERS, OWN_FILE, Context, LearnerKind, Trained
+from models.learners.dense import export_layers, trained
 from pipeline.errors import UserError
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.recalibration import Recalibration
 from pipeline.reading.encodings import Kind
-from pipeline.recalibration import Recalibration
 from pipeline.storage.digests import digest_file
 
 ALIASES = {
@@ -55,14 +57,13 @@ class Learner:
     def kind(self) -> LearnerKind:
         return OWN_FILE if self.file else self.choices[self.name]
 
-    def check_suits(self, flag: str, kind: Kind) -> None:
+    def check_suits(self, flag: str, kind: Kind, outcome: Outcome) -> None:
         if not self.kind.uses_features and kind != "images":
             raise UserError(f"{flag} {self.name} needs images, but this is {kind} data. Try mlp.")
-
-    def for_number(self, flag: str, usual_ridge: "Learner | None" = None) -> "Learner":
-        if self.name == "logistic" and not self.file:
-            raise UserError(f"{flag} logistic is for classes. For a number, try ridge.")
-        return usual_ridge if usual_ridge and self == Learner("ridge") else self
+        if outcome.estimator_type not in self.kind.estimator_types:
+            raise UserError(
+                f"{flag} {self.name} is for classes. For {outcome.noun}, try {outcome.defaults.linear_model}."
+            )
 
     def to_json(self, role: str) -> dict[str, Any]:
         """For keys and releases: a file goes by its content, never by its path."""
@@ -85,56 +86,53 @@ class Learner:
             module.run_file(self.file.read_bytes(), self.name)
 
     def fit(
-        self, rows: Rows, y: np.ndarray, nb_classes: int, rng: np.random.Generator, device: str = "auto"
+        self, rows: Rows, y: np.ndarray, outcome: Outcome, rng: np.random.Generator, device: str = "auto"
     ) -> "Fitted":
-        """With `nb_classes` 1, `y` holds a number's scores."""
-        if nb_classes == 1:
-            model = self.load().fit(rows, y, self.context(1, rng, device)) if np.ptp(y) else None
-            return Fitted(model, np.arange(1), 1)
-        present, renumbered = np.unique(y, return_inverse=True)
-        if len(present) == 1:
-            return Fitted(None, present, nb_classes)
+        seen, present, labels = outcome.narrowed(y)
+        if not np.ptp(y):
+            return Fitted(None, present, outcome)
         if self.kind.may_be_network:  # whose shape may be fixed, by its author or by a stack
-            present, renumbered = np.arange(nb_classes), y
-        return Fitted(
-            self.load().fit(rows, renumbered, self.context(len(present), rng, device)), present, nb_classes
-        )
+            seen, present, labels = outcome, np.arange(outcome.nb_outputs), y
+        return Fitted(self.load().fit(rows, labels, self.context(seen, rng, device)), present, outcome)
 
-    def context(self, nb_classes: int, rng: np.random.Generator, device: str) -> Context:
+    def context(self, outcome: Outcome, rng: np.random.Generator, device: str) -> Context:
         source = self.file.read_bytes() if self.file else b""
-        return Context(nb_classes, self.kind.defaults | self.params, rng, device, source, self.name)
+        return Context(outcome, self.kind.defaults | self.params, rng, device, source, self.name)
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """A model of the classes that its rows had. Until it is recalibrated, it gives the others no chance."""
 
-    model: Trained | None  # None if they had only one
-    present: np.ndarray
-    nb_classes: int
+    model: Trained | None  # None if the rows all had one label
+    present: np.ndarray  # the outcome's outputs that the model has
+    outcome: Outcome
     recalibration: Recalibration | None = None
     smoothing: float = 0.0  # added to each probability before it is recalibrated
 
-    def probabilities(self, rows: Rows) -> np.ndarray:
-        """For a number, one column of its scores."""
-        result = np.zeros((len(rows), self.nb_classes))
-        if self.nb_classes == 1:
-            if self.model and len(rows):
-                # Every kind of model reads a single output as log-odds.
-                result = np.diff(np.log(self.model.probabilities(rows).clip(min=1e-300)), axis=1)
-            return self.recalibration(result) if self.recalibration else result
-        if len(rows):
-            result[:, self.present] = self.model.probabilities(rows) if self.model else 1
-        return self.recalibration(np.log(result + self.smoothing)) if self.recalibration else result
+    @classmethod
+    def linear(cls, weights: np.ndarray, intercepts: np.ndarray, outcome: Outcome) -> Self:
+        model = trained(export_layers([weights], [intercepts]), outcome)
+        return cls(model, np.arange(outcome.nb_outputs), outcome)
+
+    def predict(self, rows: Rows) -> np.ndarray:
+        """The outcome's outputs."""
+        outcome, outputs = self.outcome, np.zeros((len(rows), self.outcome.nb_outputs))
+        if len(rows) == 0:
+            return outputs
+        outputs[:, self.present] = self.model.predict(rows) if self.model else outcome.constant_output
+        if self.recalibration is None:
+            return outputs
+        return outcome.link(self.recalibration(outcome.unlink(outputs, self.smoothing)))
 
     def classes(self, rows: Rows) -> np.ndarray:
         if self.recalibration:
-            return self.probabilities(rows).argmax(axis=1)
+            return self.predict(rows).argmax(axis=1)
         if self.model is None or len(rows) == 0:
             return np.full(len(rows), self.present[0])
         if self.model.best_classes:
             return self.present[self.model.best_classes(rows)]
-        return self.present[self.model.probabilities(rows).argmax(axis=1)]
+        return self.present[self.model.predict(rows).argmax(axis=1)]
 
 
 def _parse_params(flag: str, text: str) -> dict[str, Any]:
@@ -170,8 +168,10 @@ def _canonical(flag: str, stated: dict[str, Any], kind: LearnerKind) -> dict[str
         if name not in kind.defaults and not kind.takes_any:
             raise UserError(f"{flag} has {name!r}, but this model takes only {', '.join(kind.defaults)}.")
         if isinstance(default, int | float) and (name, value) != ("C", "auto"):
-            is_number = isinstance(value, int | float) and (isinstance(default, float) or value == int(value))
-            if not is_number or value < 0 or (value == 0 and not kind.takes_any):
+            is_numeric = isinstance(value, int | float) and (
+                isinstance(default, float) or value == int(value)
+            )
+            if not is_numeric or value < 0 or (value == 0 and not kind.takes_any):
                 wanted = "number" if isinstance(default, float) else "whole number"
                 raise UserError(f"{flag}: {name} must be a positive {wanted}, not {value!r}.")
             value = type(default)(value)

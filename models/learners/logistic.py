@@ -29,8 +29,8 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
         params["alpha"] = alpha
     elif "alpha" in context.params:
         params["C"] = 1 / alpha if alpha else math.inf
-    model = fit_estimator(LogisticRegression, rows, y, dataclasses.replace(context, params=params))
-    return trained(export_layers([model.coef_.T], [model.intercept_]))
+    model = fit_estimator([LogisticRegression], rows, y, dataclasses.replace(context, params=params))
+    return trained(export_layers([model.coef_.T], [model.intercept_]), context.outcome)
 
 
 def suited_c(features: np.ndarray, y: np.ndarray) -> float:

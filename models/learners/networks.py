@@ -1,23 +1,55 @@
-"""Training and running any torch classifier."""
+"""Training and running any torch module."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import nn
 
-from models.devices.torch_device import as_input, resolve_device
+from models.devices.torch_device import as_input, resolve_device, scaled
 from models.features import in_chunks
-from models.learners import Context, Exported, Probabilities
-from models.learners.batch_plan import BatchPlan, picked
-from models.learners.dense import from_scores
+from models.learners import Context, Exported, Predictor
 from models.learners.probing import Scores, output_kind
-from pipeline.errors import UserError
+from pipeline.outcomes.base import Outcome
 
+MIN_STEPS = 100
+MAX_SHIFT = 2
+WARM_UP = 0.3  # of the steps
 PREDICT_ROWS = 250
+
+
+@dataclass(frozen=True, eq=False)
+class BatchPlan:
+    """It is drawn in advance, so that a network trains alike alone and in a stack."""
+
+    picks: np.ndarray  # steps x batch x (row, shift down, shift across)
+    rates: np.ndarray  # each step's learning rate
+
+    @classmethod
+    def drawn(cls, nb_rows: int, training: dict[str, Any], rng: np.random.Generator) -> Self:
+        batch = training["batch_size"]
+        steps = max(MIN_STEPS, training["epochs"] * math.ceil(nb_rows / batch))
+        picks = rng.integers(
+            [0, -MAX_SHIFT, -MAX_SHIFT], [nb_rows, MAX_SHIFT + 1, MAX_SHIFT + 1], size=(steps, batch, 3)
+        )
+        phase = np.interp((np.arange(steps) + 0.5) / steps, [0, WARM_UP, 1], [0, np.pi / 2, np.pi])
+        return cls(picks, training["learning_rate"] * np.sin(phase) ** 2)
+
+
+def picked(x: torch.Tensor, picks: torch.Tensor) -> torch.Tensor:
+    """A network's input: these rows and, if they are images, shifted."""
+    rows, down, across = picks.T
+    if x.ndim == 2:
+        return x[rows]
+    lines, columns = (
+        (torch.arange(side, device=x.device) + shift[:, None]).clip(0, side - 1)
+        for side, shift in zip(x.shape[1:3], (down, across), strict=True)
+    )
+    return scaled(x[rows[:, None, None], lines[:, :, None], columns[:, None, :]])
 
 
 @contextlib.contextmanager
@@ -47,21 +79,16 @@ class Untrained:
         for batch, rate in zip(picks, plan.rates.tolist(), strict=True):
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
-            loss_of(model(picked(rows, batch)), labels[batch[:, 0]], "mean").backward()
+            LOSSES[context.outcome.loss](model(picked(rows, batch)), labels[batch[:, 0]], "mean").backward()
             optimiser.step()
         return model
 
 
-def checked_scores(model: nn.Module, x: np.ndarray, nb_classes: int) -> Scores:
+def checked_scores(model: nn.Module, x: np.ndarray, outcome: Outcome) -> Scores:
     """Of a user's module, given two rows."""
     batch = as_input(x, torch.device("cpu"))
     with torch.no_grad():  # also gives lazy layers their sizes
-        shape = tuple(model.cpu().eval()(batch).shape[1:])
-    if shape != (nb_classes,) and (shape, nb_classes) not in (((1,), 2), ((), 2), ((), 1)):
-        raise UserError(
-            f"The torch module gives scores of shape {shape} for a row, but "
-            + (f"there are {nb_classes} classes." if nb_classes > 1 else "the label is one number.")
-        )
+        outcome.check_scores_shape(tuple(model.cpu().eval()(batch).shape[1:]))
     return Scores(model, output_kind(model, batch))
 
 
@@ -71,13 +98,18 @@ def class_scores(output: torch.Tensor) -> torch.Tensor:
     return nn.functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
 
-def loss_of(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tensor:
-    if y.is_floating_point():
-        return nn.functional.huber_loss(output.reshape(len(output)), y, reduction, delta=2.0)
+def _cross_entropy(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tensor:
     return nn.functional.cross_entropy(class_scores(output), y, reduction=reduction)
 
 
-def predictor(model: nn.Module, device_name: str) -> Probabilities:
+def _huber(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tensor:
+    return nn.functional.huber_loss(output.reshape(len(output)), y, reduction, delta=2.0)
+
+
+LOSSES = {"cross-entropy": _cross_entropy, "huber": _huber}
+
+
+def predictor(model: nn.Module, outcome: Outcome, device_name: str) -> Predictor:
     device = resolve_device(device_name)
     model.to(device).eval()
 
@@ -85,7 +117,7 @@ def predictor(model: nn.Module, device_name: str) -> Probabilities:
     def scores(x: np.ndarray) -> np.ndarray:
         return model(as_input(x, device)).reshape(len(x), -1).cpu().numpy()
 
-    return lambda rows: from_scores(in_chunks(scores, rows.for_network, PREDICT_ROWS))
+    return lambda rows: outcome.link(in_chunks(scores, rows.for_network, PREDICT_ROWS))
 
 
 def weights_of(model: nn.Module) -> dict[str, np.ndarray]:

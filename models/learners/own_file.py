@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from models.features.rows import Rows
-from models.learners import NETWORK_TRAINING, Context, Exported, Probabilities, Trained
-from models.learners.dense import from_scores
+from models.learners import NETWORK_TRAINING, Context, Exported, Predictor, Trained
 from models.learners.snapshot import USER_MODULE, unchanged
 from pipeline.errors import UserError
+from pipeline.outcomes.base import Outcome
 
 if TYPE_CHECKING:
     from models.learners.networks import Untrained
@@ -38,16 +38,16 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
             from models.learners import networks
 
             made = _checked_network(model, settings, training, rows, context)
-            probabilities = networks.predictor(made.train(rows.for_network, y, context), context.device)
-            return Trained(_guarded(probabilities, model, context.factory), made.export)
+            predict = networks.predictor(
+                made.train(rows.for_network, y, context), context.outcome, context.device
+            )
+            return Trained(_guarded(predict, model, context.factory), made.export)
         if training:
             raise UserError(
                 f"{context.factory}() has no parameter {next(iter(training))!r}. Check the parameters given."
             )
         # Many estimators insist on classes numbered from 0 with no gaps.
-        present, renumbered = (
-            np.unique(y, return_inverse=True) if context.nb_classes > 1 else (np.arange(1), y)
-        )
+        _, present, renumbered = context.outcome.narrowed(y)
         _fit_estimator(model, rows.features, renumbered, context)
 
     def export() -> Exported:
@@ -56,25 +56,25 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
         return Exported("own-file", {"present": present}, settings, files)
 
     return Trained(
-        _guarded(_estimator_predictor(model, present, context.nb_classes), model, context.factory), export
+        _guarded(_estimator_predictor(model, present, context.outcome), model, context.factory), export
     )
 
 
-def restore(exported: Exported, device: str = "auto") -> Probabilities:
+def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
     """Runs the release's code. The caller has the user's consent."""
     settings = exported.settings
     with explained(settings["factory"]):
         factory = _load_factory(exported.files[SOURCE_FILE], settings["factory"])
         if PICKLE_FILE in exported.files:
             model = pickle.loads(exported.files[PICKLE_FILE])
-            probabilities = _estimator_predictor(model, exported.tensors["present"], settings["nb_classes"])
+            predict = _estimator_predictor(model, exported.tensors["present"], outcome)
         else:
             from models.learners import networks
             from models.learners.probing import Scores
 
             model = networks.load_weights(factory(**settings["arguments"]), exported.tensors)
-            probabilities = networks.predictor(Scores(model, settings.get("output", "scores")), device)
-    return _guarded(probabilities, model, settings["factory"])
+            predict = networks.predictor(Scores(model, settings.get("output", "scores")), outcome, device)
+    return _guarded(predict, model, settings["factory"])
 
 
 def run_file(source: bytes, factory: str) -> None:
@@ -88,7 +88,7 @@ def _make(rows: Rows, context: Context) -> tuple[Any, dict[str, Any], dict[str, 
     factory = _load_factory(context.source, context.factory)
     seed_globals(context.seed())  # again, since the file may have imported torch or set a seed
     arguments, training = _split_arguments(factory, rows, context)
-    settings = {"factory": context.factory, "arguments": arguments, "nb_classes": context.nb_classes}
+    settings = {"factory": context.factory, "arguments": arguments, "nb_classes": context.outcome.nb_outputs}
     return factory(**arguments), settings, training
 
 
@@ -97,7 +97,7 @@ def _checked_network(
 ) -> "Untrained":
     from models.learners.networks import Untrained, checked_scores, weights_of
 
-    scores = checked_scores(model, rows[:2].for_network, context.nb_classes)
+    scores = checked_scores(model, rows[:2].for_network, context.outcome)
 
     def export() -> Exported:
         with explained(context.factory):
@@ -127,7 +127,7 @@ def _split_arguments(factory: Any, rows: Rows, context: Context) -> tuple[dict[s
         if name in declared or name not in NETWORK_TRAINING
     }
     if "nb_classes" in declared:
-        arguments["nb_classes"] = context.nb_classes
+        arguments["nb_classes"] = context.outcome.nb_outputs
     if "nb_features" in declared:
         arguments["nb_features"] = rows.features.shape[1]
     if "input_shape" in declared:
@@ -157,24 +157,9 @@ def _fit_estimator(model: Any, x: np.ndarray, y: np.ndarray, context: Context) -
     model.fit(np.array(x), y)
 
 
-def _estimator_predictor(model: Any, present: np.ndarray, nb_classes: int) -> Probabilities:
-    def probabilities(rows: Rows) -> np.ndarray:
-        if nb_classes == 1:
-            return from_scores(np.asarray(model.predict(np.array(rows.features))))
-        x = np.array(rows.features)  # a copy: estimators may write to it
-        result = np.zeros((len(rows), nb_classes))
-        if hasattr(model, "predict_proba"):
-            result[:, present] = model.predict_proba(x)
-        elif hasattr(model, "decision_function"):
-            result[:, present] = from_scores(model.decision_function(x))
-        else:
-            predicted = np.asarray(model.predict(x)).reshape(len(x))
-            if not np.isin(predicted, np.arange(len(present))).all():
-                raise ValueError("predict() must return one of the classes that fit() was given")
-            result[np.arange(len(x)), present[predicted.astype(np.int64)]] = 1
-        return result
-
-    return probabilities
+def _estimator_predictor(model: Any, present: np.ndarray, outcome: Outcome) -> Predictor:
+    """It gets a copy of the features, since an estimator may write to them."""
+    return lambda rows: outcome.estimator_outputs(model, np.array(rows.features), present)
 
 
 def seed_globals(seed: int) -> None:
@@ -185,14 +170,14 @@ def seed_globals(seed: int) -> None:
         sys.modules["torch"].manual_seed(seed)
 
 
-def _guarded(probabilities: Probabilities, model: Any, factory: str) -> Probabilities:
+def _guarded(predict: Predictor, model: Any, factory: str) -> Predictor:
     """The model is left as it was, so that the rows of one call change no other's."""
 
     def guarded(rows: Rows) -> np.ndarray:
         torch = sys.modules["torch"] if _is_network(model) else None
         generators = torch and (torch.default_generator, *torch.cuda.default_generators)
         with explained(factory), unchanged((model, generators)):
-            return probabilities(rows)
+            return predict(rows)
 
     return guarded
 

@@ -40,7 +40,7 @@ def shaken(model: nn.Module, deviation: float, seed: int = 0) -> Iterator[None]:
 
 @torch.no_grad()
 def output_kind(model: nn.Module, x: torch.Tensor) -> str:
-    """Scores leave the range from 0 to 1 once the weights are large. Probabilities never do."""
+    """Scores leave the range from 0 to 1 once the weights are large. Predictor never do."""
     outputs = []
     for seed in range(SHAKES):
         with shaken(model, 3, seed):

@@ -8,8 +8,7 @@ from models.features import in_chunks
 from models.features.rows import Rows
 from models.learners.dense import trained
 from models.learners.learner import Fitted
-from pipeline.label_range import REACH
-from pipeline.recalibration import Recalibration
+from pipeline.outcomes.recalibration import Recalibration
 
 CHUNK_ROWS = 20_000
 # Added to each probability before its logarithm is taken, since some models give an exact 0.
@@ -17,20 +16,17 @@ SMOOTHING, USUAL_SMOOTHING = {"dense": 1e-300, "trees": 0.01}, 1e-5
 
 
 def raw_scores(model: Fitted, rows: Rows) -> np.ndarray:
-    if model.nb_classes == 1:
-        return probabilities_apart(model, rows)
-    return np.log(probabilities_apart(model, rows) + SMOOTHING.get(_kind(model), USUAL_SMOOTHING))
+    return model.outcome.unlink(outputs_apart(model, rows), SMOOTHING.get(_kind(model), USUAL_SMOOTHING))
 
 
-def probabilities_apart(model: Fitted, rows: Rows) -> np.ndarray:
+def outputs_apart(model: Fitted, rows: Rows) -> np.ndarray:
     """A user's own model sees one row at a time, so that no private row can change another's score."""
     if len(rows) == 0:
-        return np.empty((0, model.nb_classes))
+        return model.predict(rows)
     size = 1 if model.model and model.model.export().kind == "own-file" else CHUNK_ROWS
-    found = in_chunks(lambda chunk: model.probabilities(rows[chunk]), np.arange(len(rows)), size)
-    if model.nb_classes == 1:
-        return np.nan_to_num(found).clip(-100 * REACH, 100 * REACH)
-    return np.nan_to_num(found, nan=1 / model.nb_classes).clip(0, 1)
+    return model.outcome.bounded(
+        in_chunks(lambda chunk: model.predict(rows[chunk]), np.arange(len(rows)), size)
+    )
 
 
 def recalibrated(model: Fitted, recalibration: Recalibration) -> Fitted:
@@ -46,9 +42,13 @@ def recalibrated(model: Fitted, recalibration: Recalibration) -> Fitted:
     }
     last[biases] += intercepts if len(last[biases]) == len(intercepts) else intercepts[1] - intercepts[0]
     return dataclasses.replace(
-        model, model=trained(dataclasses.replace(exported, tensors=exported.tensors | last))
+        model, model=trained(dataclasses.replace(exported, tensors=exported.tensors | last), model.outcome)
     )
 
 
 def _kind(model: Fitted) -> str:
-    return model.model.export().kind if model.model and len(model.present) == model.nb_classes else "partial"
+    return (
+        model.model.export().kind
+        if model.model and len(model.present) == model.outcome.nb_outputs
+        else "partial"
+    )

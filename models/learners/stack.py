@@ -14,8 +14,7 @@ from torch.func import functional_call, stack_module_state
 
 from models.devices.torch_device import as_input
 from models.features import in_chunks
-from models.learners.batch_plan import BatchPlan, picked
-from models.learners.networks import class_scores
+from models.learners.networks import BatchPlan, class_scores, picked
 
 BETAS, TINY = (0.9, 0.999), 1e-8  # Adam's, as in torch
 PREDICT_VALUES = 20_000_000  # of input, over all the networks, in one pass

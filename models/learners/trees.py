@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from models.features.rows import Rows
-from models.learners import Exported, Probabilities
-from models.learners.dense import from_scores
+from models.learners import Exported, Predictor
+from pipeline.outcomes.base import Outcome
 
 LEAF = -1
 
@@ -25,12 +25,12 @@ def export_trees(
     return Exported("trees", tensors, {"as_scores": as_scores})
 
 
-def restore(exported: Exported, device: str = "auto") -> Probabilities:
+def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
     left, right, feature, threshold = (
         exported.tensors[name] for name in ("children_left", "children_right", "feature", "threshold")
     )
 
-    def probabilities(rows: Rows) -> np.ndarray:
+    def predict(rows: Rows) -> np.ndarray:
         total = np.tile(exported.tensors["start"], (len(rows), 1))
         for root in exported.tensors["roots"]:
             nodes = np.full(len(rows), root)
@@ -40,6 +40,6 @@ def restore(exported: Exported, device: str = "auto") -> Probabilities:
                     rows.features[moving, feature[at]] <= threshold[at], left[at], right[at]
                 )
             total += exported.tensors["values"][nodes]
-        return from_scores(total) if exported.settings["as_scores"] else total
+        return outcome.link(total) if exported.settings["as_scores"] else total
 
-    return probabilities
+    return predict

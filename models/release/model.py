@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from safetensors import SafetensorError
@@ -15,14 +15,15 @@ from models.features.rows import Rows
 from models.learners import RESTORERS, Exported, Trained
 from models.learners.learner import Fitted
 from models.release.migrations import migrated
-from pipeline.datasets.column_doubts import unlike_columns
 from pipeline.errors import UserError
-from pipeline.label_range import LabelRange
+from pipeline.outcomes import outcome_from_json
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.recalibration import Recalibration
 from pipeline.reading.base import Input, Loaded
+from pipeline.reading.column_checks import unlike_columns
 from pipeline.reading.encodings import Column
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, Roles
-from pipeline.recalibration import Recalibration
 from pipeline.storage.artifacts import MANIFEST, is_intact
 from pipeline.storage.files import read_json, read_tensors, write_json, write_tensors
 
@@ -34,16 +35,17 @@ CHUNK_ROWS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class ReleasedModel:
-    classes: tuple[str, ...]
     featurizer: Featurizer
     fitted: Fitted
     unit: str | None = None
-    positive: int | None = None  # the event's class, where there are two
-    label_range: LabelRange | None = None
 
-    def numbers(self, x: np.ndarray) -> np.ndarray:
-        assert self.label_range
-        return self.label_range.values(self.probabilities(x)[:, 0])
+    @property
+    def outcome(self) -> Outcome:
+        return self.fitted.outcome
+
+    def with_outcome(self, outcome: Outcome) -> Self:
+        """The same outcome, with its event named."""
+        return dataclasses.replace(self, fitted=dataclasses.replace(self.fitted, outcome=outcome))
 
     def read(self, data: Any, options: ReadOptions) -> Loaded:
         """Its doubts include the columns that are blank, or unlike the public data's."""
@@ -70,8 +72,8 @@ class ReleasedModel:
         columns = enumerate(self.featurizer.encoding.columns)
         return [dataclasses.replace(each, limits=each.limits or spans.get(at, ())) for at, each in columns]
 
-    def probabilities(self, x: np.ndarray) -> np.ndarray:
-        return in_chunks(lambda chunk: self.fitted.probabilities(Rows(chunk, self.featurizer)), x, CHUNK_ROWS)
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return in_chunks(lambda chunk: self.fitted.predict(Rows(chunk, self.featurizer)), x, CHUNK_ROWS)
 
 
 def save_release(folder: Path, release: ReleasedModel) -> None:
@@ -79,14 +81,12 @@ def save_release(folder: Path, release: ReleasedModel) -> None:
     exported = fitted.model.export() if fitted.model else Exported("constant")
     description = {
         "format": STUDENT_FORMAT,
-        "classes": () if release.label_range else release.classes,
-        "label_range": release.label_range and release.label_range.to_json(),
+        **release.outcome.to_json(),
         "unit": release.unit,
         "model": exported.kind,
         "settings": exported.settings,
         "modelled_classes": fitted.present.tolist(),
         "files": sorted(exported.files),
-        "positive": release.positive,
         "recalibration": fitted.recalibration and fitted.recalibration.to_json(),
         "smoothing": fitted.smoothing,
     }
@@ -114,7 +114,7 @@ def read_release(path: Path, *, trust_code: bool, device: str, if_own: str = "")
         encoding = release.featurizer.encoding
         row = np.zeros((1, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
         if not is_own:
-            release.probabilities(row)[0, release.positive or 0]
+            release.predict(row)
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, SafetensorError) as error:
         raise UserError(
             f"The model files in {path} do not fit together. Get a fresh copy of the whole folder."
@@ -137,20 +137,19 @@ def _assembled(path: Path, trust_code: bool, device: str, if_own: str) -> tuple[
 
     files = {name: (path / name).read_bytes() for name in stored["files"]}
     exported = Exported(stored["model"], read_tensors(path / WEIGHTS), stored["settings"], files)
-    model = None if exported.kind == "constant" else restored(exported, device)
-    recalibration = Recalibration.from_json(stored["recalibration"]) if stored.get("recalibration") else None
-    classes, present = tuple(stored["classes"]), np.array(stored["modelled_classes"])
-    if (len(classes) < 2) != bool(stored.get("label_range")):
-        raise ValueError("A model predicts classes or a number.")
-    fitted = Fitted(model, present, len(classes) or 1, recalibration, stored.get("smoothing", 0.0))
-    roles = stored["unit"], stored.get("positive"), LabelRange.from_json(stored.get("label_range"))
+    outcome, present = outcome_from_json(stored), np.array(stored["modelled_classes"])
+    if stored.get("positive") not in (None, *range(outcome.nb_outputs)):
+        raise ValueError("The event is not one of the classes.")
+    model = None if exported.kind == "constant" else restored(exported, outcome, device)
+    recalibration = Recalibration.from_json(stored.get("recalibration"))
+    fitted = Fitted(model, present, outcome, recalibration, stored.get("smoothing", 0.0))
     featurizer = migrated(Featurizer.load(path, device), stored)
-    return ReleasedModel(classes, featurizer, fitted, *roles), exported.kind == "own-file"
+    return ReleasedModel(featurizer, fitted, stored["unit"]), exported.kind == "own-file"
 
 
-def restored(exported: Exported, device: str) -> Trained:
+def restored(exported: Exported, outcome: Outcome, device: str) -> Trained:
     return Trained(
-        importlib.import_module(RESTORERS[exported.kind]).restore(exported, device), lambda: exported
+        importlib.import_module(RESTORERS[exported.kind]).restore(exported, outcome, device), lambda: exported
     )
 
 
@@ -164,7 +163,9 @@ def frozen(fitted: Fitted) -> Fitted:
 
 def restored_copy(fitted: Fitted, device: str) -> Fitted:
     """For scoring private rows, so that the model which is released never sees one."""
-    return dataclasses.replace(fitted, model=fitted.model and restored(fitted.model.export(), device))
+    return dataclasses.replace(
+        fitted, model=fitted.model and restored(fitted.model.export(), fitted.outcome, device)
+    )
 
 
 def _check_intact(path: Path, names: list[str]) -> None:

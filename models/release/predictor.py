@@ -26,16 +26,17 @@ class Release:
         self._options = trust_code, device, labels
         listed = {MANIFEST, *read_json(folder / MANIFEST)["files"]}
         self._files = {path.name: path.read_bytes() for path in folder.iterdir() if path.name in listed}
-        names = [fold_value(name) for name in self._model.classes]
-        self._labels = np.array(self._model.classes) if labels is None else np.unique(labels)
+        self._outcome, classes = self._model.outcome, self._model.outcome.classes
+        names = list(map(fold_value, classes))
+        self._labels = np.array(classes) if labels is None else np.unique(labels)
         stated = [fold_value(str(label)) for label in self._labels]
         if sorted(stated) != sorted(names):
-            raise UserError(f"classes must be this model's: {', '.join(self._model.classes)}.")
+            raise UserError(f"classes must be this model's: {', '.join(classes)}.")
         self._order = [names.index(name) for name in stated]
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(self._model.classes[index] for index in self._order)
+        return tuple(self._outcome.classes[index] for index in self._order)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -49,15 +50,16 @@ class Release:
 
     def predict(self, data: Any, **read_options: Any) -> np.ndarray:
         """The class or the number of each row of a path, DataFrame or array like the public data."""
-        if self._model.label_range:
-            return self._model.numbers(self._read(data, read_options))
-        return self._labels[self.predict_proba(data, **read_options).argmax(axis=1)]
+        outputs = self._model.predict(self._read(data, read_options))
+        return self._outcome.predicted(outputs, self._labels[np.argsort(self._order).astype(int)])
 
     def predict_proba(self, data: Any, **read_options: Any) -> np.ndarray:
         """Rows x classes, in the order of `classes`."""
-        if self._model.label_range:
-            raise UserError("This model predicts a number, and has no probabilities. Use predict.")
-        return self._model.probabilities(self._read(data, read_options))[:, self._order]
+        if not self.classes:
+            raise UserError(
+                f"This model predicts {self._outcome.noun}, and has no probabilities. Use predict."
+            )
+        return self._model.predict(self._read(data, read_options))[:, self._order]
 
     def _read(self, data: Any, read_options: dict[str, Any]) -> np.ndarray:
         model, is_frame = self._model, hasattr(data, "columns")
@@ -79,21 +81,8 @@ class Release:
         return x
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, or R². Labels are compared as they are in files, so 1 is the class "1"."""
-        if self._model.label_range:
-            from sklearn.metrics import r2_score
-
-            return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
-        predicted, true = (
-            [fold_value(str(each)) for each in np.ravel(side)] for side in (self.predict(X), y)
-        )
-        if unknown := set(true) - set(map(fold_value, self.classes)):
-            raise UserError(
-                f"The label {min(unknown)!r} is not among the classes ({', '.join(self.classes)})."
-            )
-        return float(
-            np.average([a == b for a, b in zip(predicted, true, strict=True)], weights=sample_weight)
-        )
+        """Accuracy, or R²."""
+        return self._outcome.estimator_score(y, self.predict(X), sample_weight)
 
     def fit(self, X: Any = None, y: Any = None, **unused: Any) -> Self:
         return self
@@ -110,11 +99,12 @@ class Release:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 
+        kind = self._outcome.estimator_type
         return Tags(
-            estimator_type="regressor" if self._model.label_range else "classifier",
+            estimator_type=kind,
             target_tags=TargetTags(required=False),
-            classifier_tags=None if self._model.label_range else ClassifierTags(),
-            regressor_tags=RegressorTags() if self._model.label_range else None,
+            classifier_tags=ClassifierTags() if kind == "classifier" else None,
+            regressor_tags=RegressorTags() if kind == "regressor" else None,
             input_tags=InputTags(allow_nan=True),
         )
 
@@ -122,7 +112,7 @@ class Release:
         return unpacked, (self._files, *self._options)
 
     def __repr__(self) -> str:
-        return f"Release({self._model.label_range or f'classes={self.classes}'})"
+        return f"Release({self._outcome.description})"
 
 
 def load_release(

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from models.features import Featurizer
+from models.features.rows import Rows
 from models.learners.learner import Fitted
+from models.release.model import ReleasedModel
 from pipeline.reports.pages.scorecard import Curve
 from pipeline.storage.csv_files import write_csv
 
@@ -14,36 +16,39 @@ UNLIMITED = np.array([0, *(sign * 1000.0**power for sign in (-1, 1) for power in
 DAYS = (-719_162, 2_932_896)  # from 1970 to the years 1 and 9999, between which every date lies
 
 
-def log_odds_weights(model: Fitted, featurizer: Featurizer) -> np.ndarray | None:
-    """Features, then the intercept, x classes, against the first class. None unless it is such a model."""
-    exported = model.model and model.model.export()
-    is_linear = exported and exported.kind == "dense" and exported.settings["layers"] == 1
-    if not (
-        exported
-        and is_linear
-        and featurizer.encoding.is_plain_table
-        and len(model.present) == model.nb_classes
-    ):
+def write_tables(folder: Path, release: ReleasedModel, typical: Rows) -> list[Curve]:
+    """Those that the model and its outcome allow. Returns the scorecard's curves."""
+    outcome, featurizer = release.outcome, release.featurizer
+    if not featurizer.encoding.is_plain_table or (weights := _linear_weights(release.fitted)) is None:
+        return []
+    if columns := outcome.weight_columns(weights):
+        _write_weights(folder, columns, featurizer)
+    points = outcome.scorecard_points(weights)
+    return [] if points is None else _write_scorecard(folder, points, featurizer, typical.features)
+
+
+def _linear_weights(fitted: Fitted) -> np.ndarray | None:
+    """(Features, then the intercept) x scores. None unless it is a linear model of the whole outcome."""
+    if fitted.model is None or len(fitted.present) < fitted.outcome.nb_outputs:
         return None
-    weights = np.vstack([exported.tensors["weights_0"], exported.tensors["biases_0"]])
-    weights = np.hstack([0 * weights, weights]) if weights.shape[1] == 1 else weights
-    return (weights - weights[:, :1]).astype(np.float64)
+    exported = fitted.model.export()
+    if exported.kind != "dense" or exported.settings["layers"] > 1:
+        return None
+    return np.vstack([exported.tensors["weights_0"], exported.tensors["biases_0"]], dtype=np.float64)
 
 
-def write_weights(
-    folder: Path, weights: np.ndarray, featurizer: Featurizer, classes: tuple[str, ...]
-) -> None:
+def _write_weights(folder: Path, columns: dict[str, np.ndarray], featurizer: Featurizer) -> None:
     meanings = featurizer.meanings()
-    log_odds = (weights * np.array([*(each.rise for each in meanings), 1])[:, None]).round(4)
-    columns = {f"log_odds_{name}": log_odds[:, index] for index, name in enumerate(classes) if index}
+    rises = np.array([*(each.rise for each in meanings), 1])
     names, amounts = [*(each.name for each in meanings), "(intercept)"], [*(each.per for each in meanings), 1]
-    write_csv(folder / "weights.csv", {"feature": names, "per": np.round(amounts, 6), **columns})
+    shown = {name: (weights * rises).round(4) for name, weights in columns.items()}
+    write_csv(folder / "weights.csv", {"feature": names, "per": np.round(amounts, 6), **shown})
 
 
-def write_scorecard(
+def _write_scorecard(
     folder: Path, weights: np.ndarray, featurizer: Featurizer, public: np.ndarray
 ) -> list[Curve]:
-    """`weights` give the event's log-odds. The curves come back with the weightiest column first."""
+    """The curves come back with the weightiest column first."""
     meanings, columns = featurizer.meanings(), featurizer.encoding.columns
     owners, curves = np.array([each.column for each in meanings]), []
     for index in np.unique(owners).tolist():

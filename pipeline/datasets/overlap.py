@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pipeline.datasets.people import beyond_chance
 from pipeline.errors import UserError
+from pipeline.privacy.ledger.people import beyond_chance
 from pipeline.reading.base import Loaded
 from pipeline.reading.options import Roles
 from pipeline.reading.units import unit_id

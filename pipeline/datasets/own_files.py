@@ -9,30 +9,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pipeline.datasets.column_doubts import (
+from pipeline.datasets.overlap import check_rows_apart, check_units_apart
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.settings import MAX_POOL_ROWS, NO_CLASSES, DataSettings, OwnFiles
+from pipeline.datasets.source import Source
+from pipeline.errors import UserError
+from pipeline.messages import Announce, silent
+from pipeline.outcomes import of_classes, stated_outcome
+from pipeline.outcomes.base import LabelSource, Outcome
+from pipeline.privacy.ledger.people import People, row_marks
+from pipeline.reading.base import Doubt, Input, Loaded
+from pipeline.reading.classes import classes_in, quantity_advice
+from pipeline.reading.column_checks import (
     check_usable,
     column_table,
     unlike_columns,
     unsuitable_columns,
     with_usual_values,
 )
-from pipeline.datasets.labels import Labels
-from pipeline.datasets.missing_codes import PRIVATE_ROWS, PRIVATE_SHARE, refuse_likely, suspects
-from pipeline.datasets.overlap import check_rows_apart, check_units_apart
-from pipeline.datasets.people import People, row_marks
-from pipeline.datasets.private_rows import PrivateData
-from pipeline.datasets.public_rows import PublicData
-from pipeline.datasets.settings import MAX_POOL_ROWS, DataSettings, OwnFiles
-from pipeline.datasets.source import Source
-from pipeline.errors import UserError
-from pipeline.label_range import LabelRange
-from pipeline.messages import Announce, silent
-from pipeline.reading.base import Doubt, Input, Loaded
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.formats import is_packed
 from pipeline.reading.guard import guarded
 from pipeline.reading.inputs import fingerprint, kind_of, open_input
 from pipeline.reading.memory import Origin
+from pipeline.reading.missing_codes import PRIVATE_ROWS, PRIVATE_SHARE, refuse_likely, suspects
 from pipeline.reading.options import ReadOptions, Roles
 from pipeline.reading.units import unit_ids
 from pipeline.storage.digests import digest_file
@@ -86,16 +87,22 @@ class Files(Source):
         return self._kind
 
     @property
-    def label_range(self) -> LabelRange | None:
-        files = self.files
-        return files.label_range or (self._schema.label_range if not files.classes and self._schema else None)
+    def expected_outcome(self) -> Outcome:
+        """Until a test file's classes are read, it is taken to have two, whose runs need the most stages."""
+        return self._stated_outcome or of_classes(("no", "yes"))
+
+    @property
+    def _stated_outcome(self) -> Outcome | None:
+        if self.files.outcome or not (schema := self._schema):
+            return self.files.outcome
+        return stated_outcome(schema.classes, schema.label_range, "--schema")
 
     def file_digest(self) -> str | None:
         return _digest(self.files.private)
 
     def public_fingerprint(self) -> Any:
         how = {
-            name: dataclasses.asdict(value) if isinstance(value, Roles | ReadOptions | LabelRange) else value
+            name: vars(value) if isinstance(value, Roles | ReadOptions | Outcome) else value
             for name, value in vars(self.files).items()
             if not isinstance(value, Origin)
         }
@@ -122,9 +129,9 @@ class Files(Source):
                     f"{flag} {path} is a copy of the private data, and its rows get no protection. "
                     "Give other rows."
                 )
-        encoding, stated_classes = self._description()
-        pool = files.public and self._read("--public", encoding, announce, labelled=False)
-        test = files.test and self._read("--test", encoding, announce, labelled=True)
+        encoding = self._encoding()
+        pool = self._read("--public", encoding, announce, labelled=False) if files.public else None
+        test = self._read("--test", encoding, announce, labelled=True) if files.test else None
         for file, loaded, fewest in ((files.public, pool, 2), (files.test, test, 1)):
             if loaded and not fewest <= len(loaded.x) <= MAX_POOL_ROWS:
                 raise UserError(
@@ -138,12 +145,8 @@ class Files(Source):
             encoding = with_usual_values(encoding, seen[0])
             check_usable(encoding)
 
-        nothing = np.empty((0, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
-        pool_x = pool.x if pool else nothing
-        labels = Labels.of(files, encoding, stated_classes, self.label_range, test or None)
-        unscored = PublicData(
-            pool_x, nothing, np.empty(0, np.int64), labels.classes, encoding, label_range=labels.span
-        )
+        unscored = PublicData.without_rows(self._stated_outcome or self._classes_in(test, encoding), encoding)
+        unscored = dataclasses.replace(unscored, pool=pool.x) if pool else unscored
         if not files.private:
             self._check_named(encoding)
         return self._with_test(unscored, test, announce) if test else unscored
@@ -155,7 +158,7 @@ class Files(Source):
         )
 
     def _with_test(self, public: PublicData, test: Loaded, announce: Announce) -> PublicData:
-        y, kept = self._labels(public).read(test, str(self.files.test), announce, is_private=False)
+        y, kept = public.outcome.read(test, self._labels("--test", public.encoding, announce))
         return dataclasses.replace(public, test_x=test.x[kept], test_y=y[kept])
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
@@ -163,8 +166,7 @@ class Files(Source):
         self._check_named(public.encoding)
         encoding = public.encoding.with_missing(files.private_missing)
         loaded = self._read("--private", encoding, lambda note: announce(f"(private) {note}"), labelled=True)
-        labels = dataclasses.replace(self._labels(public), encoding=encoding)
-        y, kept = labels.read(loaded, str(files.private), announce, is_private=True)
+        y, kept = public.outcome.read(loaded, self._labels("--private", encoding, announce))
         if not (files.roles.unit or files.roles.protect_rows):
             self._open("--private").check_no_repeated_ids(encoding, files.roles)
         units = self._unit_ids(loaded)
@@ -196,12 +198,30 @@ class Files(Source):
             return None
         (cells,) = test.cells([column], public.encoding, files.roles, "--subgroups", labelled=True)
         loaded = test.read(public.encoding, files.roles, labelled=True)
-        return list(
-            itertools.compress(cells, self._labels(public).read(loaded, "", silent, is_private=False)[1])
-        )
+        kept = public.outcome.read(loaded, self._labels("--test", public.encoding, silent))[1]
+        return list(itertools.compress(cells, kept))
 
-    def _labels(self, public: PublicData) -> Labels:
-        return Labels(self.files, public.classes, public.label_range, public.encoding)
+    def _classes_in(self, test: Loaded | None, encoding: Encoding) -> Outcome:
+        if not test:
+            raise UserError(f"{NO_CLASSES} For a label that is a number, give --label-range instead.")
+        if advice := quantity_advice(set(test.labels or ()), is_table=encoding.kind == "table"):
+            raise UserError(f"{advice}\nIf its values are classes, list them with --classes.")
+        codes = encoding.missing_codes(self.files.roles.label or "")
+        return of_classes(classes_in(test, str(self.files.test), codes))
+
+    def _labels(self, flag: str, encoding: Encoding, announce: Announce) -> LabelSource:
+        files, column = self.files, self.files.roles.label or "y"
+        return LabelSource(
+            file=str(self._given[flag]),
+            column=column,
+            is_private=flag == "--private",
+            is_table=encoding.kind == "table",
+            options=files.options,
+            missing=encoding.missing_codes(column),
+            not_missing=files.roles.not_missing,
+            drop_unknown=files.drop_unknown_labels,
+            announce=announce,
+        )
 
     def _doubts(self, public: PublicData, x: np.ndarray) -> Iterator[Doubt]:
         """A code that fills much of a private column stops the run, like one in the public files."""
@@ -225,16 +245,16 @@ class Files(Source):
             else None
         )
 
-    def _description(self) -> tuple[Encoding, tuple[str, ...]]:
-        """How rows become numbers, and any classes that the user stated."""
+    def _encoding(self) -> Encoding:
+        """How rows become numbers."""
         files = self.files
         if self._schema:
-            return self._schema.encoding, files.classes or self._schema.classes
+            return self._schema.encoding
         sample = next(iter(self._unprotected), None)
         encoding = (
             self._open(sample).infer(files.roles) if sample else self._open("--private").assume(files.roles)
         )
-        return encoding.with_missing(files.options.missing_codes), files.classes
+        return encoding.with_missing(files.options.missing_codes)
 
     def _open(self, flag: str) -> Input:
         headers = self._schema.headers if self._schema else ()

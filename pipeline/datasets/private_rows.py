@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.datasets.people import People
+from pipeline.privacy.ledger.people import People
 from pipeline.reading.base import row_bytes
 from pipeline.storage.digests import digest_array, digest_file
 from pipeline.storage.files import read_array, read_json, write_json

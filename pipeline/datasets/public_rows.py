@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from pipeline.label_range import LabelRange
+from pipeline.outcomes import of_classes, outcome_from_json
+from pipeline.outcomes.base import Outcome
 from pipeline.reading.encodings import Encoding
-from pipeline.reading.options import fold_value
 from pipeline.storage.digests import digest_array, digest_json
 from pipeline.storage.files import read_array, read_json, write_json
 
@@ -21,40 +21,40 @@ class PublicData:
     pool: np.ndarray
     test_x: np.ndarray
     test_y: np.ndarray
-    classes: tuple[str, ...]
+    outcome: Outcome
     encoding: Encoding
     known_digest: str | None = None  # of a stored pool, which is then not read again
-    label_range: LabelRange | None = None  # of a label that is a number. Labels are then its scores
+
+    @classmethod
+    def without_rows(cls, outcome: Outcome, encoding: Encoding) -> Self:
+        nothing = np.empty((0, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
+        return cls(nothing, nothing, np.empty(0, np.int64), outcome, encoding)
 
     @property
-    def nb_outputs(self) -> int:
-        """Of a model: one for each class, or one for a number."""
-        return 1 if self.label_range else len(self.classes)
+    def typical_rows(self) -> np.ndarray:
+        """The pool or, if there is none, the test rows."""
+        return self.pool if len(self.pool) else self.test_x
 
     @classmethod
     def of_images(
         cls, pool: np.ndarray, test_x: np.ndarray, test_y: np.ndarray, classes: Sequence[str]
     ) -> Self:
         encoding = Encoding(kind="images", shape=pool.shape[1:])
-        return cls(pool, test_x, test_y.astype(np.int64), tuple(classes), encoding)
+        return cls(pool, test_x, test_y.astype(np.int64), of_classes(classes), encoding)
 
     def save(self, folder: Path) -> None:
         for name in ("pool", "test_x", "test_y"):
             np.save(folder / f"{name}.npy", getattr(self, name))
-        encoding, digest = self.encoding.to_json(), self.pool_digest()
-        description: dict[str, Any] = {"classes": self.classes, "encoding": encoding, "pool_digest": digest}
-        description |= {"label_range": self.label_range.to_json()} if self.label_range else {}
-        write_json(folder / "public.json", description)
+        description = {"encoding": self.encoding.to_json(), "pool_digest": self.pool_digest()}
+        write_json(folder / "public.json", self.outcome.to_json() | description)
 
     def pool_digest(self) -> str:
         """Identifies what can be asked and answered: the pool and the classes, not the scored rows."""
-        classes = self.label_range.to_json() if self.label_range else list(map(fold_value, self.classes))
-        return self.known_digest or digest_json([digest_array(self.pool), classes])
+        return self.known_digest or digest_json([digest_array(self.pool), self.outcome.identity()])
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         pool, test_x, test_y = (read_array(folder / f"{name}.npy") for name in ("pool", "test_x", "test_y"))
         description = read_json(folder / "public.json")
-        classes, encoding = tuple(description["classes"]), Encoding.from_json(description["encoding"])
-        span = LabelRange.from_json(description.get("label_range"))
-        return cls(pool, test_x, test_y, classes, encoding, description["pool_digest"], span)
+        outcome, encoding = outcome_from_json(description), Encoding.from_json(description["encoding"])
+        return cls(pool, test_x, test_y, outcome, encoding, description["pool_digest"])

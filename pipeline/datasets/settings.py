@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.errors import UserError
-from pipeline.label_range import LabelRange
+from pipeline.outcomes.base import Outcome
 from pipeline.reading.memory import Origin
 from pipeline.reading.options import Codes, ReadOptions, Roles
 
@@ -22,15 +22,14 @@ class OwnFiles:
     public: Origin | None = None
     test: Origin | None = None
     schema: Path | None = None
-    classes: tuple[str, ...] = ()
-    label_range: LabelRange | None = None
+    outcome: Outcome | None = None  # as flags or a study state it
     drop_unknown_labels: bool = False
     private_missing: Codes = ()  # codes for missing that stay out of the encoding, which is released
     roles: Roles = field(default_factory=Roles)
     options: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
-        if not (self.classes or self.label_range or self.test or self.schema):
+        if not (self.outcome or self.test or self.schema):
             raise UserError(NO_CLASSES)
         if self.schema and self.roles.categorical:
             raise UserError("The schema states each column's type. Leave out --categorical.")

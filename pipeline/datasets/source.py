@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.settings import DataSettings
-from pipeline.label_range import LabelRange
 from pipeline.messages import Announce
+from pipeline.outcomes.base import Outcome
 from pipeline.reading.encodings import Kind
 
 
@@ -34,9 +34,9 @@ class Source(ABC):
         return "images"
 
     @property
-    def label_range(self) -> LabelRange | None:
-        """Where the label is a number."""
-        return None
+    @abstractmethod
+    def expected_outcome(self) -> Outcome:
+        """The outcome, as far as it can be known without reading any rows."""
 
     def file_digest(self) -> str | None:
         """Recognises a renamed copy of a private file, however its columns are used."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.accounting.costs import Cost, RunCost
-from pipeline.accounting.renyi import ORDERS, classic_epsilon
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.costs import Cost, RunCost
+from pipeline.privacy.accounting.renyi import ORDERS, classic_epsilon
 
 ANALYSIS_FORMAT = 1
 CHUNK_ROWS = 2048  # bounds the size of the queries x orders tables

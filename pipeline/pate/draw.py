@@ -1,40 +1,30 @@
-"""The draw of noisy labels, which is PATE's only exit from the private side."""
+"""Paying for a draw of noisy labels once, and for its sanitized epsilon."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from pipeline.accounting.budget import Budget
-from pipeline.accounting.costs import Cost, RunCost, cost_from_json
-from pipeline.accounting.extras import Extras
 from pipeline.errors import UserError
-from pipeline.ledger.charge import Charge, Purchase, without_none
-from pipeline.ledger.journal import Record
 from pipeline.messages import Announce
-from pipeline.noise.sums import NoisySums
 from pipeline.pate.aggregators import mechanism_from_json
-from pipeline.pate.aggregators.asking import Asker, ask
-from pipeline.pate.aggregators.base import Aggregator, Mechanism
+from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.aggregators.planning import complete_request, plan_mechanism, sanitizing_weakness, weakness
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.aggregators.sanitizer import Sanitizer
-from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.answers import Answers
 from pipeline.pate.votes import VoteCounts
-from pipeline.recalibration import Recalibration
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.costs import Cost, RunCost, cost_from_json
+from pipeline.privacy.accounting.extras import Extras
+from pipeline.privacy.ledger.charge import Charge, Purchase, without_none
+from pipeline.privacy.ledger.journal import Record
+from pipeline.privacy.noise import NoiseSource
 from pipeline.storage.digests import digest_array, digest_json
 
-LABELS_STREAM, SANITIZER_STREAM, RECALIBRATION_STREAM = range(3)
-
-
-class PrivateRounds(Protocol):
-    """The parts of a draw that go back to the private rows. They get nothing out but through the sums."""
-
-    def soft_answers(self, mechanism: SoftVotes, sums: NoisySums) -> Answers: ...
-
-    def recalibration(self, answers: Answers, sums: NoisySums) -> Recalibration: ...
+SANITIZER_STREAM = 1  # of seeded noise
+Draw = Callable[[Aggregator, Cost, Callable[[int], NoiseSource]], Record]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,17 +67,12 @@ class LabelDraw(Charge):
             found.append(sanitizing_weakness(self.mechanism, self.sizes, self.delta))
         return [warning for warning in found if warning]
 
-    def draw_once(
-        self,
-        votes: VoteCounts,
-        asker: Callable[[], Asker],
-        announce: Announce,
-        rounds: PrivateRounds | None = None,
-    ) -> list[Record]:
+    def draw_once(self, votes: VoteCounts, draw: Draw, announce: Announce) -> list[Record]:
         """Make sure that the ledger holds this draw, and return the entries that this call added."""
-        asker = functools.cache(asker)
-        if not self.stored_entry() and isinstance(self.mechanism, Mechanism):
-            asker()  # slow and public, so done outside the lock
+
+        def labels() -> Record:
+            drawn = draw(self.mechanism, self.cost, self.noise)
+            return drawn | {"votes_digest": _asked_digest(drawn, votes)}
 
         def sanitizing(entry: Record) -> Purchase | None:
             if not self._owes_sanitizing(entry):
@@ -95,25 +80,7 @@ class LabelDraw(Charge):
             cost = self._sanitizer(entry).cost
             return Purchase([sanitized_key(entry)], cost, lambda: self._sanitized(entry, votes))
 
-        return self.pay(lambda: self._labels(votes, asker, rounds), announce, sanitizing)
-
-    def _labels(self, votes: VoteCounts, asker: Callable[[], Asker], rounds: PrivateRounds | None) -> Record:
-        mechanism, noise = self.mechanism, self.noise(LABELS_STREAM)
-        if isinstance(mechanism, Mechanism):
-            answers = ask(mechanism, votes, asker(), noise)
-        else:
-            assert rounds and isinstance(mechanism, SoftVotes)
-            answers = rounds.soft_answers(mechanism, NoisySums(mechanism.cost().mu, noise))
-        content: Record = {
-            "mechanism": mechanism.to_json(),
-            "answers": answers.to_json(),
-            "votes_digest": digest_array(votes.asked(answers).counts),
-        }
-        if (mu := RunCost.of(self.cost).calibration_mu) and answers.nb_answered:
-            assert rounds
-            sums = NoisySums(mu, self.noise(RECALIBRATION_STREAM))
-            content["recalibration"] = rounds.recalibration(answers, sums).to_json()
-        return content
+        return self.pay(labels, announce, sanitizing)
 
     def _sanitized(self, entry: Record, votes: VoteCounts) -> Record:
         if not drew_from(entry, votes):
@@ -147,7 +114,11 @@ class LabelDraw(Charge):
 
 def drew_from(entry: Record, votes: VoteCounts) -> bool:
     """False if the teachers were retrained since the draw and now vote differently on its queries."""
-    return entry["votes_digest"] == digest_array(votes.asked(Answers.from_json(entry["answers"])).counts)
+    return entry["votes_digest"] == _asked_digest(entry, votes)
+
+
+def _asked_digest(entry: Record, votes: VoteCounts) -> str:
+    return digest_array(votes.asked(Answers.from_json(entry["answers"])).counts)
 
 
 def sanitized_key(entry: Record) -> str:

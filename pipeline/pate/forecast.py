@@ -6,14 +6,16 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline.accounting.extras import NO_EXTRAS, Extras
-from pipeline.accounting.gdp import gdp_mu
-from pipeline.noise.source import NoiseSource
+from pipeline.outcomes.classes import rows_needed
 from pipeline.pate.aggregators.base import Mechanism
-from pipeline.pate.aggregators.planning import plan_mechanism, rows_needed
-from pipeline.pate.aggregators.request import DEFAULT_EPSILON, MechanismRequest, Sizes
+from pipeline.pate.aggregators.planning import plan_mechanism
+from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.answers import ABSTAIN
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.extras import NO_EXTRAS, Extras
+from pipeline.privacy.accounting.gdp import gdp_mu
+from pipeline.privacy.accounting.target import DEFAULT_EPSILON
+from pipeline.privacy.noise import NoiseSource
 
 # How far a teacher's accuracy is from guessing to perfect.
 SKILLS = {"weak": 0.35, "fair": 0.65, "strong": 0.95}
@@ -27,7 +29,7 @@ Verdict = Literal["yes", "maybe", "no"]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LabelQuality:
     teacher_accuracy: float
     answers: float
     correct: float  # share of the answers that are the true class
@@ -42,7 +44,7 @@ class Outcome:
 class Forecast:
     sizes: Sizes
     mechanism: Mechanism
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, LabelQuality]
     row_supply: float  # each teacher's rows, as a multiple of the fewest that it needs
 
     @property
@@ -74,7 +76,7 @@ def forecast(
 
 def simulate(
     mechanism: Mechanism, sizes: Sizes, teacher_accuracy: float, queries: int | None = None
-) -> Outcome:
+) -> LabelQuality:
     """For typical rows. Class 0 is the true one, and each further class draws half the wrong votes left."""
     rng, count = np.random.default_rng(0), queries or max(2000, SIMULATED_CELLS // sizes.nb_classes)
     right = rng.beta(CONCENTRATION * teacher_accuracy, CONCENTRATION * (1 - teacher_accuracy), (count, 1))
@@ -82,7 +84,7 @@ def simulate(
     counts = rng.multinomial(sizes.nb_teachers, np.hstack([right, (1 - right) * rivals / rivals.sum()]))
     labels = mechanism.answer(VoteCounts.unexpected(counts), NoiseSource.insecure(0))
     answered = labels != ABSTAIN
-    return Outcome(
+    return LabelQuality(
         teacher_accuracy=teacher_accuracy,
         answers=min(mechanism.max_answers, mechanism.queries * float(answered.mean())),
         correct=float(np.mean(labels[answered] == 0)) if answered.any() else 0.0,

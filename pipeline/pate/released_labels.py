@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.costs import cost_from_json
 from pipeline.pate.aggregators import mechanism_from_json
 from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.answers import Answers
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.costs import cost_from_json
 from pipeline.storage.files import read_json, write_json
 
 LABELS_FORMAT = 2

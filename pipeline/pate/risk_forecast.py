@@ -9,16 +9,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri
 
-from pipeline.accounting.extras import Extras
-from pipeline.noise.source import NoiseSource
-from pipeline.noise.sums import NoisySums
+from pipeline.outcomes.classes import rows_needed
+from pipeline.outcomes.risk import risk_cutoff
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
-from pipeline.pate.aggregators.planning import plan_mechanism, rows_needed
+from pipeline.pate.aggregators.planning import plan_mechanism
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.answers import ABSTAIN
 from pipeline.pate.forecast import TEACHER_COUNTS, Verdict
-from pipeline.pate.votes import VoteCounts, risk_cutoff
+from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.extras import Extras
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
 
 BEST_AUROCS = {"weak": 0.68, "fair": 0.8, "strong": 0.9}  # of a model with no privacy
 COLUMNS, RUNS, MAX_QUERIES, MAX_SUGGESTED = 15, 9, 1500, 1000

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.accounting.costs import GaussianCost
 from pipeline.datasets.public_rows import PublicData
+from pipeline.outcomes.recalibration import Recalibration
 from pipeline.pate.answers import SCORE_STEP
 from pipeline.pate.released_labels import ReleasedLabels
-from pipeline.recalibration import Recalibration
+from pipeline.privacy.accounting.costs import GaussianCost
 from pipeline.reports.statement import INSECURE_WARNING, Evidence, Statement, write_statement
 from pipeline.storage.csv_files import write_csv
 
@@ -22,6 +22,7 @@ def write_report(
     student: dict[str, Any],
 ) -> None:
     """`student` is its public settings."""
+    names = public.outcome.vote_names
     details = {
         "sanitized_epsilon": labels.sanitized and labels.sanitized["epsilon"],
         "sanitizer": labels.sanitized and {name: labels.sanitized[name] for name in ("order", "cost")},
@@ -34,20 +35,17 @@ def write_report(
     }
     warning = INSECURE_WARNING if labels.epsilon is None else None
     statement = Statement("pate", labels.epsilon, labels.delta, labels.settings | student, details, warning)
-    released = np.bincount(labels.answers.labelled()[1], minlength=len(public.classes)).tolist()
+    released = np.bincount(labels.answers.labelled()[1], minlength=len(names)).tolist()
     wording = {"title": labels.mechanism.title, "accounting": _accounting(labels), "released": released}
     write_statement(folder, statement, public, evidence, **wording)
 
     answers = labels.answers
     rows, classes = answers.labelled()
     source = np.where(np.isin(rows, answers.rows[answers.answered]), "teachers", "student")
-    columns = {"row": rows, "label": np.array(public.classes)[classes], "source": source}
-    if answers.scores is not None and public.label_range:
-        scores = Recalibration.from_json(labels.recalibration or {})(SCORE_STEP * answers.scores[:, 1])
-        columns["label"] = public.label_range.values(scores).round(6)
-    elif answers.scores is not None:
-        scores = (SCORE_STEP * answers.scores.T).round(6)
-        columns |= {f"score_{name}": values for name, values in zip(public.classes, scores, strict=True)}
+    columns = {"row": rows, "label": np.array(names)[classes], "source": source}
+    if answers.scores is not None:
+        recalibration = Recalibration.from_json(labels.recalibration)
+        columns |= public.outcome.score_columns(SCORE_STEP * answers.scores, recalibration)
     write_csv(folder / "labels.csv", columns)
 
 

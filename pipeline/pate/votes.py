@@ -69,18 +69,6 @@ def tally(ballots: Iterable[np.ndarray], nb_queries: int, nb_classes: int) -> Vo
     return VoteCounts(counts)
 
 
-def risk_cutoff(mean: float, deviation: float) -> float:
-    """For a teacher whose risks on the pool have this mean and deviation. It is a half where that is among
-    those risks. The further off a half lies, the nearer it comes to the mean, or every vote would be "no"."""
-    distance = (0.5 - mean) / deviation
-    return 0.5 if distance**2 <= 2 else float(mean + deviation * 2 / distance)
-
-
-def teacher_accuracy(ballots: Iterable[np.ndarray], truth: np.ndarray) -> list[float]:
-    """Each teacher's share of right votes on the scored rows; empty if there are none."""
-    return [float(np.mean(ballot == truth)) for ballot in ballots] if len(truth) else []
-
-
 def student_votes(probabilities: np.ndarray, nb_teachers: int) -> np.ndarray:
     """A student's probabilities as whole votes.
 

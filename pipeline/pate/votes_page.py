@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.renyi import ORDERS, classic_epsilon
 from pipeline.datasets.public_rows import PublicData
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.analysis import run_costs
 from pipeline.pate.answers import Answers
 from pipeline.pate.vote_tables import agreement, by_contest
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.renyi import ORDERS, classic_epsilon
 from pipeline.reading.encodings import Column
 from pipeline.reports.pages import render
 
@@ -118,7 +118,7 @@ def _by_class(run: Inspection, chances: np.ndarray) -> list[dict[str, Any]]:
     return [
         {"name": name, "rows": size, "rate": rate / size if size else None, "asked": put, "answered": got}
         for name, size, rate, put, got in zip(
-            run.public.classes, rows, expected, asked, answered, strict=True
+            run.public.outcome.vote_names, rows, expected, asked, answered, strict=True
         )
     ]
 
@@ -126,7 +126,10 @@ def _by_class(run: Inspection, chances: np.ndarray) -> list[dict[str, Any]]:
 def _example(run: Inspection, row: int) -> dict[str, Any]:
     counts, values, encoding = run.votes.counts[row], run.public.pool[row], run.public.encoding
     leaders = [index for index in np.argsort(-counts, kind="stable")[:SHOWN_CLASSES] if counts[index]]
-    example = {"row": row, "votes": [(run.public.classes[index], counts[index]) for index in leaders]}
+    example = {
+        "row": row,
+        "votes": [(run.public.outcome.vote_names[index], counts[index]) for index in leaders],
+    }
     if encoding.kind == "images":
         return {**example, "image": _png(values), "cells": []}
     columns = encoding.columns or [

@@ -8,10 +8,11 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
-from pipeline.reading.options import MARKERS, fold_value, tidy_value, without_signs
+from pipeline.reading.options import MARKERS, fold_value, numeric_codes, tidy_value, without_signs
 
 MAX_CLASSES, MAX_NAME = 1000, 200
 UNKNOWN = -1
+MANY_VALUES = 15
 
 
 def class_list(names: Sequence[str], origin: str) -> tuple[str, ...]:
@@ -73,11 +74,15 @@ def match_labels(
     return y
 
 
-def event_class(name: str, classes: Sequence[str]) -> int:
-    """The index of the class that --positive names."""
-    names = [fold_value(each) for each in classes]
-    if len(classes) != 2:
-        raise UserError(f"--positive is for two classes, and there are {len(classes):,}. Leave it out.")
-    if fold_value(name) not in names:
-        raise UserError(f"--positive must be {' or '.join(classes)}, not {name!r}.")
-    return names.index(fold_value(name))
+def quantity_advice(labels: Collection[str], *, is_table: bool) -> str | None:
+    """For public labels that are many numbers. The classes of arrays and folders are often numbered."""
+    distinct = {label.strip().lstrip("<>=").replace(",", ".") for label in labels} - {""}
+    values = numeric_codes(distinct)
+    is_whole = not (values % 1).any()
+    if len(values) < max(0.9 * len(distinct), MANY_VALUES if is_whole else 8) or (is_whole and not is_table):
+        return None
+    low, high = np.quantile(values, [0, 1])
+    unit = 10.0 ** math.floor(math.log10(high - low))
+    ends = f"{math.floor(low / unit) * unit:g},{math.ceil(high / unit) * unit:g}"
+    flag = f"--label-range{'=' if low < 0 else ' '}{ends}"
+    return f"The label looks like a quantity. To predict it as a number, give its range, such as {flag}."

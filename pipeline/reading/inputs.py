@@ -11,9 +11,10 @@ from pipeline.errors import UserError
 from pipeline.reading.arrays import ArrayInput
 from pipeline.reading.base import Input
 from pipeline.reading.encodings import Kind
-from pipeline.reading.folders import FolderInput, folder_fingerprint, parquet_parts
+from pipeline.reading.folders import FolderInput
 from pipeline.reading.formats import format_of, is_packed, refuse_unread
 from pipeline.reading.guard import Guarded
+from pipeline.reading.listing import folder_fingerprint, parquet_parts
 from pipeline.reading.memory import InMemory, Origin
 from pipeline.reading.options import ReadOptions
 from pipeline.storage.digests import digest_file

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import UserError
-from pipeline.label_range import LabelRange
 from pipeline.reading.columns import WANTED, column_readers
 from pipeline.reading.encodings import Column, Encoding
 from pipeline.reading.formats import format_of
@@ -52,7 +51,7 @@ class Line(NamedTuple):
 class Schema:
     encoding: Encoding
     classes: tuple[str, ...]  # the label's categories, if it has a row
-    label_range: LabelRange | None  # if that row is a number's, with a min and a max
+    label_range: tuple[float, ...]  # if that row is a number's, with a min and a max
     # Its columns in order: all, then without the label, then without the unit too.
     headers: tuple[tuple[str, ...], ...] = field(compare=False)
 
@@ -81,12 +80,12 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
     )
 
 
-def _label_range(line: Line | None, sheet: Sheet, options: ReadOptions) -> LabelRange | None:
+def _label_range(line: Line | None, sheet: Sheet, options: ReadOptions) -> tuple[float, ...]:
     is_number = line and TYPES.get(fold_name(line.type)) == "number" and not line.categories.strip()
     if not (line and is_number and (line.min + line.max).strip()):
-        return None
+        return ()
     (column,) = _with_limits([Column(line.column, "number")], [line], sheet, options)
-    return LabelRange(*(float(column.text(limit)) for limit in column.limits))
+    return tuple(float(column.text(limit)) for limit in column.limits)
 
 
 def _lines(sheet: Sheet) -> dict[str, Line]:

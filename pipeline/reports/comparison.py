@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.accounting.epsilon_text import epsilon_text
 from pipeline.messages import flag
+from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.reports.pages import render
 from pipeline.reports.statement import METHOD_NAMES
 from pipeline.storage.csv_files import write_csv
@@ -20,12 +20,15 @@ MEASURES = {
     "r2": ("R²", ".3f"),
     "mae": ("Mean absolute error", ".4g"),
 }
+COMMON = ("accuracy", "auroc", "brier")  # columns that every comparison has
 BASELINE = "No privacy (private)"
 
 Repeats = list[dict[str, Any]]
 
 
-def result_row(report: dict[str, Any], point: dict[str, Any], release: str) -> dict[str, Any]:
+def result_row(
+    report: dict[str, Any], point: dict[str, Any], release: str, measures: Sequence[str]
+) -> dict[str, Any]:
     if report["method"] == "pate":
         use = f"labels {report['pool_rows']:,} pool rows"
     else:
@@ -39,7 +42,12 @@ def result_row(report: dict[str, Any], point: dict[str, Any], release: str) -> d
         **_with_limits(report, "auroc"),
         **{key: report[key] for key in ("brier", "brier_baseline", "judged_by", "scored_on")},
         **point,
-        **({**_with_limits(report, "r2"), "mae": report["mae"]} if "r2" in report else {}),
+        **{
+            name: value
+            for key in measures
+            if key not in COMMON
+            for name, value in _with_limits(report, key).items()
+        },
     }
 
 
@@ -52,6 +60,7 @@ def _with_limits(report: dict[str, Any], key: str) -> dict[str, Any]:
 class Comparison:
     rows: Sequence[dict[str, Any]]
     baseline: dict[str, Any] | None  # the scores with no privacy
+    measures: Sequence[str]  # the first is the one to judge by
     varied: Sequence[str] = ()  # the flags that were given a list
 
     @property
@@ -75,14 +84,6 @@ class Comparison:
         """What the plots' horizontal axis shows."""
         is_level = len({row["target"] or row["nominal_epsilon"] for row in self.rows}) == 1
         return self.varied[0] if self.varied and is_level else "nominal_epsilon"
-
-    @property
-    def measures(self) -> list[str]:
-        """The first is the one to judge by."""
-        if "r2" in self.rows[0]:
-            return ["r2", "mae"]
-        is_risk_score = any(row["judged_by"] == "auroc" for row in self.rows)
-        return ["auroc", "brier", "accuracy"] if is_risk_score else ["accuracy", "auroc", "brier"]
 
     @property
     def title(self) -> str:

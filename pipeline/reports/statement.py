@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.datasets.public_rows import PublicData
+from pipeline.outcomes.base import Assessment
+from pipeline.privacy.accounting.gdp import gdp_epsilon, gdp_mu
+from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.reports.pages import render
-from pipeline.reports.pages.release_page import release_page
-from pipeline.reports.pages.scorecard import Curve
-from pipeline.reports.scores.assessment import Assessment
-from pipeline.reports.scores.numbers import NumberAssessment
-from pipeline.sites.quorum import beyond_the_assumption
+from pipeline.reports.pages.scorecard import Curve, cards
 from pipeline.storage.files import write_json
 
 REPORT_FORMAT = 1
@@ -33,9 +32,13 @@ class Statement:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    assessment: Assessment | NumberAssessment
+    assessment: Assessment
     curves: Sequence[Curve] = ()  # of its scorecard
     knows_pool: bool = True  # a ledger does not keep the pool, so a release made from one alone does not
+
+
+def model_noun(method: str) -> str:
+    return "student" if method == "pate" else "model"
 
 
 def unit_of(settings: dict[str, Any]) -> str:
@@ -46,7 +49,7 @@ def write_statement(
     folder: Path, statement: Statement, public: PublicData, evidence: Evidence, **wording: Any
 ) -> None:
     """`wording` is for the method's part of the pages."""
-    noun = "student" if statement.method == "pate" else "model"
+    noun, assessment = model_noun(statement.method), evidence.assessment
     report = {
         "format": REPORT_FORMAT,
         "method": statement.method,
@@ -54,10 +57,10 @@ def write_statement(
         "delta": statement.delta,
         "unit": unit_of(statement.settings),
         **({"warning": statement.warning} if statement.warning else {}),
-        **evidence.assessment.report_keys(noun),
+        **assessment.keys,
         "test_rows": len(public.test_y),
         "pool_rows": len(public.pool) if evidence.knows_pool else None,
-        "classes": () if public.label_range else public.classes,
+        "classes": public.outcome.classes,
         **statement.details,
         "settings": statement.settings,
     }
@@ -67,9 +70,21 @@ def write_statement(
     if "sites" in (settings := statement.settings) and statement.epsilon and statement.delta:
         assumed = settings["sites_per_person"], len(settings["sites"])
         values["at_more_sites"] = beyond_the_assumption(statement.epsilon, statement.delta, *assumed)
+    scorecard, reach = cards(evidence.curves, assessment.page["reach"])
+    shown = {"scorecard": scorecard, "reach": reach, "unshown_curves": len(evidence.curves) - len(scorecard)}
     pages = {
         "PRIVACY.md": render("PRIVACY.md.jinja", **values),
-        "report.html": release_page(values, evidence.assessment, evidence.curves),
+        "report.html": render("report.html.jinja", **values | assessment.page | shown),
     }
     for name, text in pages.items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
+
+
+def beyond_the_assumption(epsilon: float, delta: float, sites_per_person: int, nb_sites: int) -> str:
+    """A sentence on people at more sites than assumed. Rows at k sites move a sum k times as far."""
+    mu = gdp_mu(epsilon, delta) / sites_per_person
+    counts = sorted(
+        {min(sites_per_person + more, nb_sites) for more in (1, 2, nb_sites)} - {sites_per_person}
+    )
+    figures = (f"{epsilon_text(gdp_epsilon(count * mu, delta))} at {count} sites" for count in counts)
+    return f"A person with rows at more has a larger epsilon: {', '.join(figures)}." if counts else ""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.accounting.budget import Budget
-from pipeline.accounting.costs import Cost
 from pipeline.errors import UserError
-from pipeline.ledger.charge import Charge
-from pipeline.ledger.journal import DamagedLedger, Record
 from pipeline.messages import Announce
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.ledger.charge import Charge
+from pipeline.privacy.ledger.journal import DamagedLedger, Record
 from pipeline.sites.memory import StudyMemory
 from pipeline.storage.digests import digest_file, digest_json
 from pipeline.storage.files import json_bytes, read_json, write_durably

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from pipeline.errors import UserError, require_extra
-from pipeline.noise.vectors import Noisy, Vectors
+from pipeline.privacy.vectors import Noisy, Vectors
 from pipeline.reading.base import MAX_ROWS
 from pipeline.sites.quorum import Quorum
 from pipeline.sites.shamir import PRIME
@@ -27,8 +27,8 @@ class Grid:
     noise_steps: float  # the deviation that each site adds
 
     @classmethod
-    def of(cls, quorum: Quorum, mu: float, swing: float) -> Self:
-        noise_per_bound = swing * quorum.sites_per_person / mu / math.sqrt(quorum.fewest_honest)
+    def of(cls, quorum: Quorum, mu: float, sensitivity: float) -> Self:
+        noise_per_bound = sensitivity * quorum.sites_per_person / mu / math.sqrt(quorum.fewest_honest)
         bound = max(BOUND_STEPS, NOISE_STEPS / noise_per_bound)
         grid = cls(bound, bound * noise_per_bound)
         if not quorum.count * (MAX_ROWS * bound + FURTHEST_NOISE * grid.noise_steps) < PRIME // 2:

@@ -14,7 +14,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.noise.vectors import Noisy, Vectors
+from pipeline.privacy.vectors import Noisy, Vectors
 from pipeline.sites.grid import Grid
 from pipeline.sites.keys import Keys
 from pipeline.sites.memory import StudyMemory
@@ -42,7 +42,7 @@ class Party(ABC):
     history: bytes = digest(b"")  # of all the rounds so far, to which each message is bound
     _checked: dict[str, float] = field(default_factory=dict)
 
-    def noisy_sum(self, vectors: Vectors, bound: float, mu: float, swing: float) -> Noisy:
+    def noisy_sum(self, vectors: Vectors, bound: float, mu: float, sensitivity: float) -> Noisy:
         shape, rounds = vectors.shape, self.study.rounds
         self._spent += mu**2
         is_planned = self.round < len(rounds) and math.prod(shape) <= rounds[self.round]
@@ -52,8 +52,8 @@ class Party(ABC):
             raise UserError(
                 "The sums so far make no sense, so a party has sent a wrong vector. The study cannot go on."
             )
-        grid = Grid.of(self.study.quorum, mu, swing)
-        self._follow(f"{shape} {mu:.5g} {swing:.5g}".encode())
+        grid = Grid.of(self.study.quorum, mu, sensitivity)
+        self._follow(f"{shape} {mu:.5g} {sensitivity:.5g}".encode())
         content = self._opened(grid, lambda: grid.total(vectors, bound, rounds[self.round]))
         self._follow(content)
         self.round += 1

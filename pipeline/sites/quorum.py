@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from pipeline.accounting.epsilon_text import epsilon_text
-from pipeline.accounting.gdp import gdp_epsilon, gdp_mu
 from pipeline.errors import UserError, check_between
 
 MAX_SITES = 50
@@ -37,13 +35,3 @@ class Quorum:
     def fewest_honest(self) -> int:
         """In any sum that is opened."""
         return self.needed - self.colluders
-
-
-def beyond_the_assumption(epsilon: float, delta: float, sites_per_person: int, nb_sites: int) -> str:
-    """A sentence on people at more sites than assumed. Rows at k sites move a sum k times as far."""
-    mu = gdp_mu(epsilon, delta) / sites_per_person
-    counts = sorted(
-        {min(sites_per_person + more, nb_sites) for more in (1, 2, nb_sites)} - {sites_per_person}
-    )
-    figures = (f"{epsilon_text(gdp_epsilon(count * mu, delta))} at {count} sites" for count in counts)
-    return f"A person with rows at more has a larger epsilon: {', '.join(figures)}." if counts else ""

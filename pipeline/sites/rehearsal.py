@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pipeline.noise.source import NoiseSource
-from pipeline.noise.vectors import Noisy, Vectors
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.vectors import Noisy, Vectors
 from pipeline.sites.grid import Grid
 from pipeline.sites.quorum import Quorum
 
@@ -17,10 +17,10 @@ class Rehearsal:
     quorum: Quorum
     sizes: list[int] = field(default_factory=list)
 
-    def noisy_sum(self, vectors: Vectors, bound: float, mu: float, swing: float) -> Noisy:
-        Grid.of(self.quorum, mu, swing)
+    def noisy_sum(self, vectors: Vectors, bound: float, mu: float, sensitivity: float) -> Noisy:
+        Grid.of(self.quorum, mu, sensitivity)
         self.sizes.append(math.prod(vectors.shape))
-        deviation = swing * bound / mu
+        deviation = sensitivity * bound / mu
         return Noisy(NoiseSource.insecure(len(self.sizes)).gaussian(deviation, vectors.shape), deviation)
 
     def agreed(self, count: int, choose: Callable[[], np.ndarray]) -> np.ndarray:

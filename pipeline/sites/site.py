@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.noise.source import NoiseSource
+from pipeline.privacy.noise import NoiseSource
 from pipeline.sites import shamir
 from pipeline.sites.charge import StudyCharge
 from pipeline.sites.grid import Grid, discrete_gaussian

@@ -3,12 +3,11 @@
 import textwrap
 from collections.abc import Sequence
 
-from pipeline.accounting.epsilon_text import epsilon_text
 from pipeline.datasets.public_rows import PublicData
 from pipeline.messages import flag
-from pipeline.reports.statement import METHOD_NAMES
+from pipeline.privacy.accounting.rounding import epsilon_text
+from pipeline.reports.statement import METHOD_NAMES, beyond_the_assumption
 from pipeline.sites.messages import Slot
-from pipeline.sites.quorum import beyond_the_assumption
 from pipeline.sites.study import Study
 from pipeline.storage.disk_space import size_text
 
@@ -40,8 +39,7 @@ def terms_text(study: Study, public: PublicData, epsilon: float, delta: float, c
 
 
 def _model(study: Study, public: PublicData) -> list[str]:
-    span, encoding = public.label_range, public.encoding
-    outcome = f"a number from {span.low:g} to {span.high:g}" if span else " or ".join(public.classes)
+    outcome, encoding = public.outcome.description, public.encoding
     inputs = f"the columns {', '.join(encoding.names)}" if encoding.kind == "table" else encoding.kind
     stated = (flag(name) if value is True else f"{flag(name)} {value}" for name, value in study.flags.items())
     return [

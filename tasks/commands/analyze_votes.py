@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from models.runs.data import ReadFlags
-from models.runs.flags import choice, integer, number, one_of, path
-from models.runs.privacy import DeltaFlag
-from pipeline.accounting.epsilon_text import epsilon_text
+from models.flags.data import ReadFlags
+from models.flags.declaring import choice, integer, number, one_of, path
+from models.flags.run import DeltaFlag
 from pipeline.errors import UserError
 from pipeline.pate.aggregators.request import NOISE_RANGE, MechanismRequest
 from pipeline.pate.vote_files.analysis import analyse_votes, check_analysable, implied_aggregator
 from pipeline.pate.vote_files.reading import LAYOUTS, VoteFile
+from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.storage.files import json_bytes, save_whole
 from tasks.runtime.task import Command
 from tasks.terminal import say_fields

@@ -3,17 +3,17 @@
 import dataclasses
 from pathlib import Path
 
-from models.runs.flags import integer, path
-from models.runs.privacy import MechanismFlags
-from models.teachers.settings import MAX_TEACHERS
-from pipeline.accounting.epsilon_text import allowance_text, epsilon_text
+from models.flags.declaring import integer, path
+from models.pate.flags import MechanismFlags
+from models.pate.teachers.settings import MAX_TEACHERS
 from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.errors import UserError
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators.planning import plan_mechanism
 from pipeline.pate.aggregators.request import Sizes
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.audit.audit import audit
+from pipeline.privacy.accounting.rounding import allowance_text, epsilon_text
+from pipeline.privacy.noise import NoiseSource
 from pipeline.storage.files import json_bytes, save_whole
 from tasks.runtime.task import Command
 from tasks.terminal import progress, say, say_fields

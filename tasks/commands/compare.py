@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from models.runs.comparison import BENCHMARK, Sweep, grid_point, non_private_scores
-from models.runs.run import Run
-from models.runs.steps import Steps
-from pipeline.ledger.overview import total_fields
+from models.commands.comparison import BENCHMARK, Sweep, grid_point, non_private_scores
+from models.plan import Plan
+from models.steps import Steps
+from pipeline.privacy.ledger.overview import total_fields
 from pipeline.reports.comparison import Comparison, result_row
 from pipeline.storage.files import read_json, write_json
 from tasks.data import ExtractFeatures, row_stages
@@ -49,7 +49,7 @@ class Compare(Spender, Stage):
     kind = "comparison"
     format_version = 3
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[Plan]:
         return self.settings.runs()
 
     def upstream(self) -> dict[str, Stage]:
@@ -59,7 +59,7 @@ class Compare(Spender, Stage):
         return list(dict.fromkeys(stage for task in self._tasks for stage in _data_stages(task).values()))
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), [task.settings.target() for task in self._tasks], self.settings.varied()]
+        return [contents(inputs), [task.plan.target for task in self._tasks], self.settings.varied()]
 
     def run(self) -> Iterator[list[Task]]:
         if unfinished := [task for task in (*self._tasks, *self._baseline().values()) if not task.complete()]:
@@ -73,7 +73,7 @@ class Compare(Spender, Stage):
     def show(self) -> None:
         sweep, runs = self.settings, self._steps()
         results = self._results(self.inputs(), runs)
-        say_columns(f"{results.title} on {sweep.source().name}", results.table())
+        say_columns(f"{results.title} on {self.plan.source.name}", results.table())
         totals = [
             (name, f"{value}: {ledger.folder}")
             for ledger in dict.fromkeys(steps.charge.ledger for steps in runs)
@@ -91,12 +91,12 @@ class Compare(Spender, Stage):
 
     @functools.cached_property
     def _tasks(self) -> list[Any]:
-        return [task_for(run, self.artifacts_dir) for run in self.runs()]
+        return [task_for(run.flags, self.artifacts_dir) for run in self.runs()]
 
-    def _steps(self) -> list[Steps[Run]]:
+    def _steps(self) -> list[Steps[Plan]]:
         """Runs on the same rows read them once."""
-        found: list[Steps[Run]] = []
-        read: dict[tuple[Stage, ...], tuple[Inputs, Steps[Run]]] = {}
+        found: list[Steps[Plan]] = []
+        read: dict[tuple[Stage, ...], tuple[Inputs, Steps[Plan]]] = {}
         for task in self._tasks:
             stages = _data_stages(task)
             key = tuple(stages.values())
@@ -109,14 +109,16 @@ class Compare(Spender, Stage):
     def _baseline(self) -> dict[str, Stage]:
         return {"baseline": self.clone(FitBaseline)} if self.settings.baseline else {}
 
-    def _results(self, inputs: Inputs, runs: list[Steps[Run]]) -> Comparison:
+    def _results(self, inputs: Inputs, runs: list[Steps[Plan]]) -> Comparison:
         folders = [inputs[str(index)].folder for index in range(len(self._tasks))]
+        reports = [read_json(folder / "report.json") for folder in folders]
+        measures = runs[0].public.outcome.measures(reports)
         rows = [
-            result_row(read_json(folder / "report.json"), grid_point(steps), folder.name)
-            for steps, folder in zip(runs, folders, strict=True)
+            result_row(report, grid_point(steps), folder.name, measures)
+            for steps, folder, report in zip(runs, folders, reports, strict=True)
         ]
         baseline = read_json(inputs["baseline"].folder / "baseline.json") if "baseline" in inputs else None
-        return Comparison(rows, baseline, self.settings.varied())
+        return Comparison(rows, baseline, measures, self.settings.varied())
 
 
 def _data_stages(task: Task) -> dict[str, Stage]:

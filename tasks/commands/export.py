@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from models.flags.declaring import path
 from models.release.export import described_inputs, onnx_model
 from models.release.model import edited_files_warning
-from models.runs.flags import path
 from pipeline.errors import UserError
 from pipeline.storage.files import save_whole
 from tasks.runtime.task import Command

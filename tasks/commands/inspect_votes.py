@@ -4,8 +4,8 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from models.runs.flags import integer, items, switch, text
-from models.runs.pate import PateRun
+from models.flags.declaring import integer, items, switch, text
+from models.pate.flags import PateFlags
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
 from pipeline.pate.aggregators import mechanism_from_json
@@ -42,8 +42,8 @@ class WriteVoteFiles(PateTask, Stage):
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         run = self.inspection(inputs)
-        write_csv(folder / FILES["Tidy CSV"], tidy_columns(run.votes, run.public.classes))
-        write_csv(folder / FILES["Wide CSV"], wide_columns(run.votes, run.public.classes))
+        write_csv(folder / FILES["Tidy CSV"], tidy_columns(run.votes, run.public.outcome.vote_names))
+        write_csv(folder / FILES["Wide CSV"], wide_columns(run.votes, run.public.outcome.vote_names))
         (folder / FILES["Page"]).write_text(votes_page(run), encoding="utf-8")
 
     def inspection(self, inputs: Inputs) -> Inspection:
@@ -64,7 +64,7 @@ class WriteVoteFiles(PateTask, Stage):
 class InspectVotes(RunChooser):
     """Show a run's vote counts: with no flags, the latest run's. It spends nothing."""
 
-    takes = (PateRun,)
+    takes = (PateFlags,)
 
     rows = items(None, "Pool rows to show, such as 3,10-20 (default: the first ones)")
     contested = switch("Show the rows with the narrowest lead first")
@@ -84,14 +84,15 @@ class InspectVotes(RunChooser):
     def run(self) -> None:
         files = self.requires()
         run = files.inspection(files.inputs())
-        rows = self.filled(RowFilter).apply(run.votes, run.public.classes)
+        rows = self.filled(RowFilter).apply(run.votes, run.public.outcome.vote_names)
         say_fields(
             f"Votes of {run.votes.nb_teachers:,} teachers on {run.name} (private: do not publish)",
             run.summary(),
         )
         say(f"\n{textwrap.fill(run.meaning, 100)}")
         say_table(
-            f"{len(rows):,} of {len(run.votes):,} pool rows", *preview(run.votes, rows, run.public.classes)
+            f"{len(rows):,} of {len(run.votes):,} pool rows",
+            *preview(run.votes, rows, run.public.outcome.vote_names),
         )
         say_fields(
             None, [(f"{title} (private)", str(files.folder() / name)) for title, name in FILES.items()]
@@ -106,6 +107,6 @@ def vote_counts(**flags: Any) -> "pd.DataFrame":
     counting = InspectVotes(**flags).requires().clone(CountVotes)
     if not counting.run_here():
         raise UserError("The votes could not be counted. The cause is printed above.")
-    classes = PublicData.load(counting.inputs()["public"].folder).classes
+    classes = PublicData.load(counting.inputs()["public"].folder).outcome.vote_names
     table = pd.DataFrame(VoteCounts.load(counting.folder()).counts, columns=list(classes))
     return table.rename_axis(index="row", columns="class")

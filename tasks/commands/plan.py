@@ -3,24 +3,26 @@
 import shlex
 from typing import Any
 
-from models.runs.flags import integer, items, listed, share
-from models.runs.privacy import MechanismFlags
-from models.runs.run import CALIBRATION_SHARE
-from models.teachers.settings import MAX_TEACHERS
-from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.epsilon_text import epsilon_text
-from pipeline.accounting.extras import Extras
+from models.flags.declaring import integer, items, listed, share
+from models.pate.flags import MechanismFlags
+from models.pate.teachers.settings import MAX_TEACHERS
 from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.errors import UserError, check_between
 from pipeline.messages import flag
-from pipeline.pate.aggregators.planning import complete_request, rows_needed
+from pipeline.outcomes.classes import rows_needed
+from pipeline.outcomes.risk import Risk
+from pipeline.pate.aggregators.planning import complete_request
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.forecast import Forecast, forecast, rows_for_yes
 from pipeline.pate.risk_forecast import RiskForecast, risk_forecast
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.extras import Extras
+from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.reading.classes import MAX_CLASSES
 from tasks.runtime.task import Command
 from tasks.terminal import say, say_fields, say_table
 
+CALIBRATION_SHARE = Risk.defaults.pate_recalibration[0]
 FILES = "--private PRIVATE.csv --public PUBLIC.csv --test TEST.csv --label LABEL"
 VERDICTS = {
     "yes": "Yes. If the teachers agree fairly well, there are enough labels and noise spoils few.",
@@ -49,6 +51,7 @@ class PlanPATE(MechanismFlags, Command):
 
     def check_flags(self) -> None:
         super().check_flags()
+        complete_request(self.request())
         if self.rows is None or (self.classes is None and self.prevalence is None):
             raise UserError(
                 "PlanPATE needs --rows and --classes (or --prevalence), "
@@ -129,7 +132,7 @@ class PlanPATE(MechanismFlags, Command):
         """The same request, from which RunPATE derives the same parameters."""
         request = complete_request(self.request())
         stated: dict[str, Any] = {"nb_teachers": plan.sizes.nb_teachers, **vars(request)}
-        if self.prevalence and self.states_mechanism():
+        if self.prevalence and self.request().states_mechanism:
             stated |= {"vote": "risk", "features": "ramps", "calibration_share": CALIBRATION_SHARE}
         wanted = {name: value for name, value in stated.items() if value is not None}
         return [
@@ -141,7 +144,7 @@ class PlanPATE(MechanismFlags, Command):
 
     def _extras(self) -> Extras:
         """As RunPATE has them for a table."""
-        return Extras(0.0 if self.states_mechanism() and not self.prevalence else CALIBRATION_SHARE)
+        return Extras(0.0 if self.request().states_mechanism and not self.prevalence else CALIBRATION_SHARE)
 
     def _nb_classes(self) -> int:
         names = listed(self.classes or "2")

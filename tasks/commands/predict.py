@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from models.flags.data import ReadFlags
+from models.flags.declaring import DeviceFlags, items, listed, path, rows, share, switch, text
 from models.release.model import edited_files_warning, read_release
 from models.release.predicting import prediction_table
-from models.runs.data import ReadFlags
-from models.runs.flags import DeviceFlags, items, listed, path, rows, share, switch, text
 from pipeline.errors import UserError
 from pipeline.storage.csv_files import csv_bytes
 from pipeline.storage.files import save_whole

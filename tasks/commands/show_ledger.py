@@ -3,18 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from models.commands.paid_entry import PaidEntry
+from models.flags.declaring import ArtifactFlags, integer, listed, path
+from models.flags.run import DeltaFlag, LedgerFlags
 from models.learners.learner import Learner
 from models.release.folders import release_files, replace_release, temporary_release
-from models.runs.flags import ArtifactFlags, integer, listed, path
-from models.runs.paid_entry import PaidEntry
-from models.runs.privacy import DeltaFlag, LedgerFlags
 from pipeline.errors import UserError, check_between
-from pipeline.label_range import LabelRange
-from pipeline.ledger.index import indexed_ledgers
-from pipeline.ledger.ledger import Ledger
-from pipeline.ledger.overview import HEADERS, entry_row, total_fields
-from pipeline.ledger.requests import Draft
-from pipeline.reading.classes import class_list
+from pipeline.outcomes import stated_outcome
+from pipeline.privacy.ledger.index import indexed_ledgers
+from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.privacy.ledger.overview import HEADERS, entry_row, total_fields
+from pipeline.privacy.ledger.requests import Draft
 from tasks.past_runs import RunChooser
 from tasks.runtime.task import Command
 from tasks.terminal import say, say_fields, say_table
@@ -73,8 +72,7 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
             ledger=ledger,
             entry=ledger.entries()[flags.entry - 1],
             announce=say,
-            classes=class_list(listed(flags.classes), "--classes") if flags.classes else (),
-            label_range=LabelRange.parse(listed(flags.label_range)) if flags.label_range else None,
+            stated_outcome=stated_outcome(listed(flags.classes), listed(flags.label_range), "--classes"),
             own_model=Learner.parse("--model", flags.model) if ".py:" in flags.model else None,
         )
         release_files(out)

@@ -6,18 +6,21 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from models.runs.flags import choice, switch
-from models.runs.methods import METHODS, method_named
+from models.flags.declaring import choice, switch
+from models.methods import METHODS, method_named
 from pipeline.errors import UserError
+from pipeline.reports.statement import METHOD_NAMES
 from pipeline.sites.exchange import Exchange
 from pipeline.sites.keys import party_name
 from pipeline.sites.memory import latest_exchange
+from pipeline.sites.messages import Mailbox
+from pipeline.sites.progress import Progress
+from pipeline.sites.study import STUDY_FILE, Study
 from pipeline.storage.disk_space import disposable_folders, folder_bytes, size_text
 from pipeline.storage.run_history import past_runs
-from tasks.past_runs import COMMANDS, PLACES, RunChooser, flags_text, task_for
+from tasks.past_runs import PLACES, RunChooser, flags_text, task_for
 from tasks.runtime.stage import Seen, Stage
-from tasks.sites.flags import ExchangeFlag, PartyFlags
-from tasks.sites.status import show_study
+from tasks.sites.commands import ExchangeFlag, PartyFlags
 from tasks.terminal import say, say_columns
 
 LISTED_RUNS = 20
@@ -85,7 +88,7 @@ class Status(PartyFlags, ExchangeFlag, AnyRunChooser):
             has_release = run.release is not None and (artifacts / "release" / run.release).is_dir()
             used = datetime.datetime.fromtimestamp(run.time).strftime("%Y-%m-%d %H:%M")
             release, flags = str(run.release) if has_release else "none", flags_text(run.method, run.flags)
-            rows.append([used, release, COMMANDS[run.method], flags or "(defaults)"])
+            rows.append([used, release, METHODS[run.method].command, flags or "(defaults)"])
         if rows:
             say_columns(
                 f"Runs in {artifacts} (the latest {len(rows)} of {len(runs)})",
@@ -134,3 +137,17 @@ def _stages_of(task: Any) -> list[Stage]:
     for last in task.last_stages():
         visit(last)
     return list(found)
+
+
+def show_study(exchange: Exchange) -> None:
+    if (study := Study.posted_in(exchange)) is None:
+        raise UserError(
+            f"The exchange {exchange} has no whole {STUDY_FILE}. Check --exchange, or await ProposeStudy."
+        )
+    mailbox = Mailbox(exchange)
+    rounds = [[str(number), *state] for number, state in enumerate(Progress(study, mailbox).rounds(), 1)]
+    method = METHOD_NAMES.get(study.method, study.method)
+    parties = f"{method} across {', '.join(study.names)}, coordinated by {study.coordinator.site}"
+    say_columns(f"Study {study.fingerprint}\n{parties}", [["Round", "State", ""], *rounds])
+    for line in [*mailbox.refusals.values(), *["The study is finished."] * (rounds[-1][1] == "done")]:
+        say(line)

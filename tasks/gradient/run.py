@@ -4,10 +4,11 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from models.runs.gradient import DpsgdRun, FederatedRun, GradientRun
-from models.runs.gradient_steps import HISTORY_FILE, PUBLIC_FILES
-from models.runs.steps import HOLDOUT_FILE
-from pipeline.accounting.epsilon_text import epsilon_text
+from models.gradient.flags import DpsgdFlags, FederatedFlags
+from models.gradient.plan import FederatedPlan, GradientPlan
+from models.gradient.steps import HISTORY_FILE, PUBLIC_FILES
+from models.steps import HOLDOUT_FILE
+from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.storage.digests import digest_file
 from pipeline.storage.files import read_json
 from tasks.dry_run import Spender
@@ -26,7 +27,7 @@ from tasks.summary import guarantee_field, say_summary
 
 class TrainedRelease(Spender, ReleaseStage):
     format_version = 3
-    settings: GradientRun
+    plan: GradientPlan
 
     def trainer(self) -> TrainingStage:
         raise NotImplementedError
@@ -41,7 +42,7 @@ class TrainedRelease(Spender, ReleaseStage):
     def key_parts(self, inputs: Inputs) -> Any:
         names = (*PUBLIC_FILES, *[HOLDOUT_FILE] * bool(self.settings.holdout))
         files = [digest_file(inputs["model"].folder / name) for name in names]
-        return [inputs["public"].content, files, self.settings.report_key()]
+        return [inputs["public"].content, files, self.plan.report_key()]
 
     def release_stage(self) -> Stage:
         return self
@@ -55,19 +56,19 @@ class TrainedRelease(Spender, ReleaseStage):
         super().found_finished()
 
     def show(self) -> None:
-        run, folder, trainer = self.settings, self.folder(), self.trainer()
+        plan, folder, trainer = self.plan, self.folder(), self.trainer()
         report = read_json(folder / "report.json")
         is_newton, fields = report["settings"].get("optimizer") == "newton", [guarantee_field(report)]
         if report["epsilon"] is not None:
             older = epsilon_text(report["moments_accountant_epsilon"])
             fields += [] if is_newton else [("Moments accountant", f"{older} (the older, looser figure)")]
             fields += [("Unit of privacy", report["unit"])]
-        if run.spends():
+        if plan.spends:
             noise = "{steps:,} steps, sample rate {sample_rate:g}, noise multiplier {noise_multiplier:g}"
             noise = "{steps} full-batch Newton steps" if is_newton else noise
             fields += [("Mechanism", noise.format(**report["mechanism"]))]
         steps = trainer.steps_on(trainer.inputs())
-        say_summary(steps, folder, f"{run.learner().name} model", fields, self._private_fields())
+        say_summary(steps, folder, f"{plan.descent.model.name} model", fields, self._private_fields())
 
     def _private_fields(self) -> list[tuple[str, str]]:
         return []
@@ -76,7 +77,7 @@ class TrainedRelease(Spender, ReleaseStage):
 class RunDPSGD(TrainedRelease):
     """Train a model on the private rows with clipped, noisy gradients. It needs no public pool."""
 
-    takes = (DpsgdRun,)
+    takes = (DpsgdFlags,)
 
     def trainer(self) -> TrainingStage:
         return self.clone(TrainDPSGD)
@@ -85,8 +86,8 @@ class RunDPSGD(TrainedRelease):
 class RunFederated(TrainedRelease):
     """Train by federated averaging, simulated on this machine, with a guarantee for each client."""
 
-    takes = (FederatedRun,)
-    settings: FederatedRun
+    takes = (FederatedFlags,)
+    plan: FederatedPlan
 
     def trainer(self) -> TrainingStage:
         return self.clone(TrainPlainFederated if self.settings.no_privacy else TrainFederated)

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from models.runs.gradient import DpsgdRun, FederatedRun, GradientRun
-from pipeline.gradient.checkpoints import Checkpoint
-from pipeline.gradient.training import REUSED_MODEL
+from models.gradient.charge import REUSED_MODEL
+from models.gradient.checkpoints import Checkpoint
+from models.gradient.flags import DpsgdFlags, FederatedFlags
+from models.gradient.plan import FederatedPlan, GradientPlan
 from tasks.data import ExtractFeatures, ExtractPrivateFeatures, row_stages
 from tasks.embeddings import embedding_stages
 from tasks.past_runs import RunStep
@@ -17,7 +18,7 @@ from tasks.terminal import say
 class TrainingStage(RunStep, Stage):
     kind = "model"
     format_version = 2
-    settings: GradientRun
+    plan: GradientPlan
 
     def upstream(self) -> dict[str, Stage]:
         return row_stages(self)
@@ -26,7 +27,7 @@ class TrainingStage(RunStep, Stage):
         return [*super().requires(), *self.feature_stages().values()]
 
     def feature_stages(self) -> dict[str, Stage]:
-        rows = {"rows": self.clone(ExtractPrivateFeatures)} if self.settings.stores_row_features() else {}
+        rows = {"rows": self.clone(ExtractPrivateFeatures)} if self.plan.stores_row_features else {}
         return {
             "features": self.clone(ExtractFeatures),
             **rows,
@@ -59,23 +60,23 @@ class ChargedStage(TrainingStage):
 
 
 class TrainDPSGD(ChargedStage):
-    takes = (DpsgdRun,)
+    takes = (DpsgdFlags,)
 
 
 class TrainFederated(ChargedStage):
-    takes = (FederatedRun,)
+    takes = (FederatedFlags,)
 
 
 class TrainPlainFederated(TrainingStage):
-    takes = (FederatedRun,)
-    settings: FederatedRun
+    takes = (FederatedFlags,)
+    plan: FederatedPlan
 
     def upstream(self) -> dict[str, Stage]:
         return super().upstream() | self.feature_stages()
 
     def key_parts(self, inputs: Inputs) -> Any:
-        run = self.settings
-        return [contents(inputs), run.charged_settings(), run.evaluate_every, run.insecure_noise_seed]
+        plan = self.plan
+        return [contents(inputs), plan.settings, plan.descent.evaluate_every, plan.insecure_noise_seed]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         checkpoint = Checkpoint(folder.with_suffix(".checkpoint"))  # beside the draft, which a rerun empties

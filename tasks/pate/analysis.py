@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from pipeline.accounting.epsilon_text import epsilon_text
+from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.storage.files import read_json, write_json
 from tasks.data import row_stages
 from tasks.dry_run import Spender

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from models.runs.pate_steps import REUSED_ANSWERS
-from tasks.data import LoadPrivateData, pool_stages, row_stages
+from models.pate.steps import REUSED_ANSWERS
+from tasks.data import pool_stages, row_stages
 from tasks.dry_run import Spender
 from tasks.embeddings import embedding_stages
+from tasks.loading import LoadPrivateData
 from tasks.past_runs import RunStep
 from tasks.pate.teachers import CountVotes, PartitionData, PateTask
 from tasks.runtime.cluster import is_central
@@ -54,10 +55,10 @@ class LabelPublicData(PateTask, Spender, RunStep, Stage):
 
     def draw_stages(self) -> dict[str, Stage]:
         """What a new draw reads. The key leaves them out: it names the ledger's entry instead."""
-        run = self.settings
+        plan = self.plan
         uses_graph = (
-            run.source().kind == "images" and run.asker_uses_features()
-        ) or run.recalibrates_by_graph()
+            plan.source.kind == "images" and plan.queries_use_features
+        ) or plan.recalibrates_by_graph
         private = {"private": self.clone(LoadPrivateData), "shards": self.clone(PartitionData)}
         private |= embedding_stages(self, "private")
         return {"votes": self.clone(CountVotes), **private, **pool_stages(self, with_graph=uses_graph)}

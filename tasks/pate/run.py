@@ -41,19 +41,19 @@ class RunPATE(PateTask, Spender, RunStep):
 
     def show(self) -> None:
         release, labelling = self.clone(TrainStudent).folder(), self.clone(LabelPublicData)
-        run = self.settings
+        plan = self.plan
         report = read_json(release / "report.json")
         labels = ReleasedLabels.load(labelling.folder())
         asked, answered = labels.answers.nb_asked, labels.answers.nb_answered
-        teachers = f"{run.nb_teachers:,} {run.teacher_settings().learner.name} teachers"
+        teachers = f"{plan.teachers.nb_teachers:,} {plan.teachers.learner.name} teachers"
         queries = (
-            f"all {asked:,} pool rows scored" if run.is_soft else f"{asked:,} asked, {answered:,} answered"
+            f"all {asked:,} pool rows scored" if plan.is_soft else f"{asked:,} asked, {answered:,} answered"
         )
         fields, notes = [("Queries", queries), guarantee_field(report)], []
         if labels.epsilon is not None and labels.sanitized:
             sanitized = f"{labels.sanitized['epsilon']:.2f} (publish only beside the worst case)"
             fields.append(("Sanitized epsilon", sanitized))
-            if labels.epsilon > (target := run.target() or math.inf):
+            if labels.epsilon > (target := plan.target or math.inf):
                 notes.append(
                     f"The labels left no room, so sanitizing takes this release above epsilon {target:g}."
                 )

@@ -17,10 +17,8 @@ class StudentStage(PateTask, RunStep, LateStage):
     priority = 1
 
     def upstream(self) -> dict[str, Stage]:
-        run = self.settings
-        uses_graph = (
-            not run.is_soft and run.student_settings().rows != "answered"
-        ) or run.recalibrates_by_graph()
+        plan = self.plan
+        uses_graph = (not plan.is_soft and plan.student.rows != "answered") or plan.recalibrates_by_graph
         return {"labels": self.clone(LabelPublicData), **pool_stages(self, with_graph=uses_graph)}
 
 
@@ -34,7 +32,7 @@ class ScoreStudent(StudentStage):
 
     def key_parts(self, inputs: Inputs) -> Any:
         entry = self.steps_on(inputs).charge.paid_entry()
-        return [contents(inputs), self.settings.student_key(), entry["checksum"]]
+        return [contents(inputs), self.plan.student_key, entry["checksum"]]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         steps = self.steps_on(inputs)
@@ -51,4 +49,4 @@ class TrainStudent(Spender, ReleaseStage, StudentStage):
         return super().upstream() | ({"scored": self.clone(ScoreStudent)} if self.settings.holdout else {})
 
     def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), self.settings.student_key(), self.settings.report_key()]
+        return [contents(inputs), self.plan.student_key, self.plan.report_key()]

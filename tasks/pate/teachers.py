@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from models.features.names import features_module
-from models.runs.flags import integer
-from models.runs.pate import PateRun
+from models.flags.declaring import integer
+from models.pate.flags import PateFlags
+from models.pate.plan import PatePlan
 from pipeline.datasets.public_rows import PublicData
+from pipeline.outcomes.base import Outcome
 from pipeline.storage.files import read_json, write_json
-from tasks.data import ExtractFeatures, LoadPrivateData, LoadPublicData, row_stages
+from tasks.data import ExtractFeatures, row_stages
 from tasks.embeddings import embedding_stages
+from tasks.loading import LoadPrivateData, LoadPublicData
 from tasks.past_runs import RunStep
 from tasks.runtime.cluster import is_central
 from tasks.runtime.stage import Built, Inputs, Seen, Stage, contents
@@ -22,22 +25,27 @@ from tasks.terminal import progress, say
 class PateTask(SettingsTask):
     """Each takes all of PATE's flags, so that any stage's name can replace RunPATE in a command."""
 
-    takes = (PateRun,)
-    settings: PateRun
+    takes = (PateFlags,)
+    plan: PatePlan
 
     def batches(self) -> list[range]:
-        return self.settings.batches(spans_machines=is_central())
+        return self.plan.batches(spans_machines=is_central())
 
 
 class PartitionData(PateTask, RunStep, Stage):
     """Give each private row to one teacher."""
 
     kind = "shards"
-    needs = {"private": LoadPrivateData}
+    needs = {"private": LoadPrivateData, "public": LoadPublicData}
 
     def key_parts(self, inputs: Inputs) -> Any:
-        run = self.settings
-        return [contents(inputs), run.nb_teachers, run.seed, *filter(None, [run.holdout])]
+        plan = self.plan
+        return [
+            {"private": inputs["private"].content},
+            plan.teachers.nb_teachers,
+            plan.seed,
+            *filter(None, [plan.holdout]),
+        ]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         steps = self.steps_on(inputs)
@@ -47,7 +55,7 @@ class PartitionData(PateTask, RunStep, Stage):
 
 class TrainTeacherBatch(PateTask, Stage):
     kind = "teachers"
-    format_version = 2
+    format_version = 3
     part = integer(0, "Which batch of teachers")
 
     @property
@@ -58,7 +66,7 @@ class TrainTeacherBatch(PateTask, Stage):
         return self.batches()[self.part]
 
     def upstream(self) -> dict[str, Stage]:
-        uses_features = self.settings.teacher_settings().uses_features
+        uses_features = self.plan.teachers.uses_features
         features = (
             {"features": self.clone(ExtractFeatures), **embedding_stages(self, "private")}
             if uses_features
@@ -69,12 +77,11 @@ class TrainTeacherBatch(PateTask, Stage):
     def key_parts(self, inputs: Inputs) -> Any:
         # Only this batch's shards count, so that an edited row retrains its own batch and no other.
         digests = _shard_digests(inputs["shards"])
-        settings = self.settings.teacher_settings(_nb_classes(inputs["public"]))
+        settings = self.plan.for_outcome(_outcome(inputs["public"])).teachers
         return [
             {name: content for name, content in contents(inputs).items() if name in ("public", "features")},
             {teacher: digests[teacher] for teacher in self.teachers()},
             settings.to_json(),
-            *(["probabilities are read as such"] if settings.learner.file else []),
         ]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
@@ -101,8 +108,8 @@ def _shard_digests(shards: Built) -> list[str]:
 
 
 @functools.lru_cache(maxsize=4)
-def _nb_classes(public: Built) -> int:
-    return len(PublicData.load(public.folder).classes)
+def _outcome(public: Built) -> Outcome:
+    return PublicData.load(public.folder).outcome
 
 
 def batches_of(task: PateTask) -> list[TrainTeacherBatch]:
@@ -116,8 +123,8 @@ class TrainTeachers(PateTask, RunStep):
         return all(batch.complete() for batch in batches_of(self))
 
     def requires(self) -> list[TrainTeacherBatch]:
-        self.settings.teacher_settings().learner.preload()
-        importlib.import_module(features_module(self.settings.features_name(), self.settings.source().kind))
+        self.plan.teachers.learner.preload()
+        importlib.import_module(features_module(self.plan.features, self.plan.source.kind))
         return batches_of(self)
 
     def show(self) -> None:

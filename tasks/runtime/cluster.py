@@ -13,7 +13,7 @@ import luigi
 from luigi.configuration import get_config
 from luigi.rpc import RemoteScheduler, RPCError
 
-from models.runs.privacy import USUAL_LEDGERS
+from models.flags.run import USUAL_LEDGERS
 from pipeline.errors import UserError
 from pipeline.storage.digests import digest_json
 from pipeline.storage.shared_folders import SharedFolders

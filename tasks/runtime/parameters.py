@@ -7,7 +7,7 @@ from typing import Any
 import luigi
 from luigi.parameter import ParameterVisibility
 
-from models.runs.flags import Flag
+from models.flags.declaring import Flag
 from tasks.runtime.failures import usage_errors
 
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import luigi
 
-from models.runs.methods import steps_of
+from models.methods import steps_of
 from pipeline.errors import UserError
-from pipeline.ledger.journal import DamagedLedger
+from pipeline.privacy.ledger.journal import DamagedLedger
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone
 from pipeline.storage.digests import digest_json
@@ -54,7 +54,7 @@ class Stage(SettingsTask):
 
     def steps_on(self, inputs: Inputs) -> Any:
         """The run's steps, which find these inputs stored."""
-        return steps_of(self.settings, {name: built.folder for name, built in inputs.items()}, say, progress)
+        return steps_of(self.plan, {name: built.folder for name, built in inputs.items()}, say, progress)
 
     def folder_for(self, key: str) -> Path:
         return Path(self.artifacts_dir) / "private" / self.kind / key[:16]

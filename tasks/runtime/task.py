@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import luigi
 from luigi.cmdline_parser import CmdlineParser
 
-from models.runs.data import Preparation
-from models.runs.flags import ArtifactFlags, Flags, declared
+from models.flags.data import DataFlags
+from models.flags.declaring import ArtifactFlags, Flags, declared
+from models.methods import resolve
 from pipeline.sites.waiting import Awaiting
 from tasks.runtime import configure, failures
 from tasks.runtime.cluster import is_central, join
@@ -19,7 +20,7 @@ from tasks.terminal import say
 class Task(Flags, luigi.Task):
     """It takes the flags that it declares or inherits, and those of the groups in `takes`."""
 
-    takes: ClassVar[tuple[type[Flags], ...]] = ()
+    takes: ClassVar[tuple[Any, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -125,16 +126,28 @@ class AwaitingCommand(Command):
 
 
 class SettingsTask(ArtifactFlags, Task):
-    """A task whose flags are those of one kind of settings, which `takes` names."""
+    """A task that takes one kind of run's flags, which `takes` names, and resolves them to a plan."""
 
     settings: Any
+    plan: Any
 
     def check_flags(self) -> None:
         (kind,) = self.takes
         self.settings = kind(**{name: getattr(self, name) for name in declared(kind)})
-        # Listing a large folder is slow, so a command looks once. A program may edit files between runs.
-        self.settings.looks_once = CmdlineParser.get_instance() is not None
+        self.plan = resolve(self.settings)
+
+    @property
+    def looks_once(self) -> bool:
+        """Listing a large folder is slow, so a command looks once. A program may edit files between runs."""
+        return CmdlineParser.get_instance() is not None
 
     def clone(self, cls: Any = None, **flags: Any) -> Any:
-        pinned = Preparation.pinned_by(self.settings) if cls and cls.takes == (Preparation,) else {}
-        return super().clone(cls, **(pinned | flags))
+        """A stage that all methods share gets what follows from this run's other flags."""
+        if cls and cls.takes == (DataFlags,):
+            is_plain = self.plan.features == "standard" and self.plan.source.kind == "table"
+            flags = {
+                "protect_rows": self.settings.protect_rows,
+                **({"features": "standard"} if is_plain else {}),
+                **flags,
+            }
+        return super().clone(cls, **flags)

@@ -14,7 +14,7 @@ import pytest
 from workspace import TESTS, read_csv
 
 import tasks
-from pipeline.ledger.folder import LedgerFolder
+from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.storage.files import read_json
 
 ROOT = TESTS.parent

@@ -15,8 +15,8 @@ from workspace import LUIGI, TESTS, build, read_csv, short, wrap
 
 import tasks
 from models import load_release
+from models.gradient.charge import Training
 from pipeline.errors import UserError
-from pipeline.gradient.training import Training
 from pipeline.storage.digests import digest_file
 from pipeline.storage.files import (
     read_json,

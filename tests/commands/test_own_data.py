@@ -67,7 +67,7 @@ def scale_by_the_private_rows(patch):
     real = ExtractFeatures.build
 
     def build_(self, inputs, folder):
-        source, fit = self.settings.source(), tabular.fit
+        source, fit = self.plan.source, tabular.fit
         private = source.load_private(source.load_public())
         with pytest.MonkeyPatch.context() as inner:
             inner.setattr(tabular, "fit", lambda name, pool, encoding: fit(name, private.x, encoding))

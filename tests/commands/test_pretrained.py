@@ -11,8 +11,7 @@ from workspace import build, digits, files_in, read_csv, wrap
 
 import tasks
 from models import DPSGDClassifier, load_release
-from models.features import Featurizer, hub, sentence_encoder
-from models.runs import embedding_pieces
+from models.features import Featurizer, embedding_pieces, hub, sentence_encoder
 from pipeline.errors import UserError
 from pipeline.reading.encodings import Encoding
 from pipeline.storage.files import read_json

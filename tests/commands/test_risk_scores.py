@@ -14,8 +14,8 @@ import tasks
 from models import load_release
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.errors import UserError
+from pipeline.privacy.units.split import Split
 from pipeline.storage.files import read_json
-from pipeline.units.split import Split
 
 METHODS = {
     "votes": ("RunPATE", {"nb_teachers": 100}),
@@ -157,7 +157,7 @@ def test_a_holdout_fills_the_same_keys_with_no_test_rows(ward, method):
     task, flags = METHODS[method]
     folder = ward.run(task, **flags, test=None, classes="Ill,Well", holdout="20%", subgroups="ward")
     private = PrivateData.load(ward.private("rows/*")[0])
-    held_out = ward.table[~Split(nb_classes=2, has_unit=True, holdout=0.2).training_rows(private)]
+    held_out = ward.table[~Split(has_unit=True, holdout=0.2).training_rows(private)]
     report, risks = read_json(folder / "report.json"), load_release(folder).predict_proba(held_out)[:, 0]
     events = held_out.diagnosis == "Ill"
     assert (report["scored_on"], report["positive"], report["epsilon"] <= 2) == ("holdout", "Ill", True)

@@ -20,9 +20,9 @@ from workspace import (
 
 import tasks
 from models import load_release
+from models.gradient import checkpoints
 from pipeline.errors import UserError
-from pipeline.gradient import checkpoints
-from pipeline.ledger.ledger import Ledger
+from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.storage.files import read_json
 
 both_methods = pytest.mark.parametrize("task", SHORT)
@@ -112,7 +112,7 @@ def test_each_model_learns_and_its_release_predicts_as_it_was_scored(space, mode
     release = short(space, steps=25, sample_rate=0.15, noise_multiplier=0.9, insecure_noise_seed=0).run(
         "RunDPSGD", model=model
     )
-    public = space.task("RunDPSGD").settings.source().load_public()
+    public = space.task("RunDPSGD").plan.source.load_public()
     predicted = load_release(release, trust_code=":" in model).predict(public.test_x).astype(int)
     assert read_json(release / "report.json")["accuracy"] == np.mean(predicted == public.test_y) > least
 

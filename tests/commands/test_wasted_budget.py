@@ -13,13 +13,12 @@ from workspace import patients, read_csv
 
 from models import DPSGDClassifier, load_release
 from models.release import publishing
-from pipeline.noise.census import Cohort
-from pipeline.noise.recalibration_fit import FEW_LABELS_DOUBT, recalibrate
-from pipeline.noise.source import NoiseSource
-from pipeline.noise.sums import NoisySums
-from pipeline.recalibration import matching
+from pipeline.outcomes.class_recalibration import matching, recalibrate
+from pipeline.outcomes.recalibration import FEW_LABELS_PRIOR
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.partition import Cohort, Partition
 from pipeline.storage.files import read_json
-from pipeline.units.partition import Partition
 
 
 @pytest.fixture
@@ -73,7 +72,7 @@ def test_recalibration_turns_a_backward_order_round_and_keeps_a_forward_one():
     for sign in (1, -1):
         scores = np.column_stack([0 * odds, sign * odds])
         sums = NoisySums(0.076, NoiseSource.insecure(0))  # the usual share of epsilon 1
-        found = recalibrate(scores[:5000], cohort, scores[5000:], sums, FEW_LABELS_DOUBT)
+        found = recalibrate(scores[:5000], cohort, scores[5000:], sums, FEW_LABELS_PRIOR)
         assert found.slope == pytest.approx(sign, abs=0.4)
         assert matching(scores, found(scores)).slope == pytest.approx(found.slope, abs=0.01)
 

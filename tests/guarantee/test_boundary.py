@@ -14,17 +14,22 @@ PRIVATE_ROWS = "from pipeline.datasets.private_rows import PrivateData"
 @pytest.mark.parametrize(
     ("module", "line", "contract"),
     [
-        ("models/student/training.py", PRIVATE_ROWS, "private rows or the ledger BROKEN"),
+        ("models/pate/train_student.py", PRIVATE_ROWS, "private rows or the ledger BROKEN"),
         ("models/release/publishing.py", PRIVATE_ROWS, "private rows or the ledger BROKEN"),
-        ("pipeline/reports/statement.py", "import pipeline.units.split", "private rows or the ledger BROKEN"),
+        (
+            "pipeline/reports/statement.py",
+            "import pipeline.privacy.units.split",
+            "private rows or the ledger BROKEN",
+        ),
         (
             "models/features/ramps.py",
             "import pipeline.datasets.registry",
             "private rows or the ledger BROKEN",
         ),
-        ("models/student/pool.py", "import pipeline.pate.votes", "never see votes BROKEN"),
+        ("models/pate/student/pool.py", "import pipeline.pate.votes", "never see votes BROKEN"),
         ("tasks/pate/run.py", "import luigi", "knows Luigi BROKEN"),
-        ("models/runs/run.py", "import luigi", "knows Luigi BROKEN"),
+        ("models/plan.py", "import luigi", "knows Luigi BROKEN"),
+        ("pipeline/privacy/sums.py", "import pipeline.outcomes", "in a circle BROKEN"),
     ],
 )
 def test_a_forbidden_import_is_caught(tmp_path, module, line, contract):

@@ -11,9 +11,8 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, cross_validate
 from workspace import files_in
 
-from models import DPSGDClassifier, PATEClassifier
-from models.runs.data import OwnFileFlags
-from pipeline.ledger.charge import Charge
+from models import DPSGDClassifier, PATEClassifier, plan
+from pipeline.privacy.ledger.charge import Charge
 
 TASKS = {
     "RunPATE": {},
@@ -88,7 +87,7 @@ def test_a_reading_flag_that_changes_no_cell_is_still_another_draw(clinic):
 
 
 def test_without_the_flags_in_the_key_equal_models_would_show_that_nobody_has_the_value(clinic, monkeypatch):
-    monkeypatch.setattr(OwnFileFlags, "reading_key", lambda self: {})
+    monkeypatch.setattr(plan, "reading_key", lambda flags: {})
     assert len(set(weights_with(clinic, [{}, READING_FLAGS[0]]))) == 1
 
 

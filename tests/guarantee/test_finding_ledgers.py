@@ -10,7 +10,7 @@ from PIL import Image
 from workspace import TESTS, build, patients
 
 import tasks
-from pipeline.datasets.people import People
+from pipeline.privacy.ledger.people import People
 
 SPENT = "overrun the budget"
 

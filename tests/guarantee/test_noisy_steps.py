@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import types
 
 import numpy as np
 import pytest
@@ -20,22 +19,23 @@ from models.features import PublicFeatures
 from models.gradient.clipping import Clipping
 from models.gradient.dpsgd import DpsgdStepper
 from models.gradient.federated import FederatedStepper
-from models.gradient.network import Network
+from models.gradient.noise_scale import StepsRequest, moments_accountant_epsilon, steps_cost
 from models.gradient.steppers import Setup
-from pipeline.accounting.budget import Budget
-from pipeline.accounting.costs import SampledGaussianCost
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
-from pipeline.gradient.calibration import StepsRequest, calibrate, moments_accountant_epsilon
-from pipeline.noise.source import NoiseSource
+from pipeline.outcomes import of_classes
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.costs import SampledGaussianCost
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.clients import Clients, MadeUpClients
 from pipeline.reading.encodings import Encoding
-from pipeline.units.clients import Clients, MadeUpClients
 
 WIDTH, CLASSES, CLIP = 300, 4, 0.5
 ENCODING = Encoding(kind="vectors", shape=(WIDTH,))
 NOTHING = np.empty((0, WIDTH), np.float32)
-PUBLIC = PublicData(NOTHING, NOTHING, np.empty(0, np.int64), tuple("abcd"), ENCODING)
+PUBLIC = PublicData.without_rows(of_classes("abcd"), ENCODING)
 rule = Rules()
 
 
@@ -44,15 +44,15 @@ def rows(count, seed=0, scale=1.0):
     return np.float32(scale * rng.standard_normal((count, WIDTH))), rng.integers(CLASSES, size=count)
 
 
-def stepper(method, x, y, units=None, noise_multiplier=0.0, **flags):
+def stepper(method, x, y, units=None, noise_multiplier=1e-9, **flags):
     """Its first step moves the weights by the noisy sum over the divisor. Federated clients are the units."""
     flags = {"learning_rate": 1, "clip": CLIP, "sample_rate": 1, **flags}
     if method == "dpsgd":
-        settings = tasks.RunDPSGD(**{"optimizer": "sgd", "expected_units": 100, **flags}).settings.descent()
+        settings = tasks.RunDPSGD(**{"optimizer": "sgd", "expected_units": 100, **flags}).plan.descent
     else:
         settings = tasks.RunFederated(
             **{"clients": 100, "held_out_share": 0, "row_cap": 1, **flags}
-        ).settings.descent()
+        ).plan.descent
         settings, units = dataclasses.replace(settings, made_up=None), units or list(map(str, range(len(y))))
     featurizer = PublicFeatures.of("none", ENCODING, NOTHING, NOTHING).featurizer
     setup = Setup(settings, PUBLIC, featurizer, units and "id")
@@ -137,12 +137,11 @@ def half_the_noise(patch):
 
 
 def no_noise_when_nobody_is_drawn(patch):
-    wrap(
-        patch,
-        Network,
-        "noisy",
-        lambda original, self, total, *rest: original(self, total, *rest) * total.any() + 1e-9,
-    )
+    def noisy_sum(original, self, total, noise):
+        noisy, deviation = original(self, total, noise)
+        return noisy * total.any() + 1e-9, deviation
+
+    wrap(patch, Clipping, "noisy_sum", noisy_sum)
 
 
 @rule({half_the_noise: "not the stated noise", no_noise_when_nobody_is_drawn: "not the stated noise"})
@@ -152,7 +151,9 @@ def even_an_empty_step_gets_noise_of_the_stated_scale():
         assert len(each.sample(NoiseSource.insecure(0))) == 0
         standardised = first_move(each) * 1e-5 * next(iter(size.values())) / (3 * CLIP)
         assert standardised.std() == pytest.approx(1, abs=0.06), "not the stated noise"
-        assert stats.kstest(standardised, "norm").pvalue > 1e-3
+        # A noisy sum is rounded to half a deviation, so each value is spread over its step again.
+        spread = standardised + np.random.default_rng(0).uniform(-0.25, 0.25, len(standardised))
+        assert stats.kstest(spread, "norm").pvalue > 1e-3
 
 
 def batches_of_a_fixed_size(patch):
@@ -199,36 +200,37 @@ def a_row_that_overflows_leaves_no_mark():
 
 
 def marks_beside_full_noise(patch):
-    patch.setattr(Clipping, "deviation", property(lambda self: self.noise_multiplier * self.clip))
+    patch.setattr(Clipping, "bound", property(lambda self: self.clip))
 
 
 def marks_with_little_noise(patch):
-    def follow(original, self, noise):
-        original(self, types.SimpleNamespace(gaussian=lambda sigma, shape: noise.gaussian(sigma / 2, shape)))
+    def noisy_sum(original, self, *rest):
+        self._marks = 2 * self._marks
+        return original(self, *rest)
 
-    wrap(patch, Clipping, "follow", follow)
+    wrap(patch, Clipping, "noisy_sum", noisy_sum)
 
 
 @rule({marks_beside_full_noise: "not the stated cost", marks_with_little_noise: "not the stated cost"})
 def an_automatic_clip_costs_no_more_than_a_fixed_one():
-    """A unit moves the sum by the clip and one count by 1. Over their noise, the two make 1 / multiplier."""
+    """One unit moves the sum by the clip and by one mark. Over the noise, the two make 1 / multiplier."""
     for method in ("dpsgd", "federated"):
-        each, scales = stepper(method, *rows(30), noise_multiplier=3, clip="auto"), []
-        for step in range(2):
-            clip = each.clipping.clip
-            with pytest.MonkeyPatch.context() as patch:
-                wrap(
-                    patch,
-                    NoiseSource,
-                    "gaussian",
-                    lambda real, *args, seen=scales: seen.append(args[1]) or real(*args),
-                )
+        each, seen = stepper(method, *rows(1, scale=100), noise_multiplier=3, clip="auto"), []
+
+        def take(original, self, vectors, seen=seen, **options):
+            noisy = original(self, vectors, **options)
+            seen.append(np.linalg.norm(vectors.clipped_sum(options["bound"])) / noisy.deviation)
+            return noisy
+
+        start, clip = each.state(), each.clipping.clip
+        with pytest.MonkeyPatch.context() as patch:
+            wrap(patch, NoisySums, "take", take)
+            for step in range(2):
                 each.step(step, NoiseSource.insecure(step))
-            assert len(scales) == 2 * (step + 1)
-            assert math.hypot(clip / scales[-2], 1 / scales[-1]) == pytest.approx(1 / 3), (
-                "not the stated cost"
-            )
-        assert each.clipping.clip != clip
+                assert each.clipping.clip != clip
+                clip = each.clipping.clip
+                each.network.set_weights(start["weights"])
+        assert seen == pytest.approx([1 / 3] * 2, rel=1e-4), "not the stated cost"
 
 
 @pytest.mark.parametrize("check", rule.checks, ids=lambda check: check.__name__)
@@ -294,8 +296,8 @@ def test_a_plain_round_with_too_few_reports_is_abandoned_and_a_private_one_never
 
 @pytest.mark.parametrize("partition", ["iid", "label-skew"])
 def test_a_rows_client_depends_on_no_other_row(partition):
-    (x, y), made_up = rows(2000), MadeUpClients(20, partition, seed=3)
-    whole, fewer = (made_up.rows(PrivateData.of(x[:count], y[:count]), CLASSES) for count in (2000, 1500))
+    (x, y), made_up = rows(2000), MadeUpClients(20, partition, 3, CLASSES)
+    whole, fewer = (made_up.rows(PrivateData.of(x[:count], y[:count])) for count in (2000, 1500))
     for client in range(20):
         assert set(fewer.shard(client)) == {row for row in whole.shard(client) if row < 1500}
     assert max(len(set(y[whole.shard(client)])) for client in range(20)) == (
@@ -306,9 +308,7 @@ def test_a_rows_client_depends_on_no_other_row(partition):
 
 def test_held_out_clients_are_chosen_one_by_one_and_never_train():
     (x, y), units = rows(1000), list(map(str, range(1000)))
-    whole, fewer = (
-        Clients.of(PrivateData.of(x[:n], y[:n], units[:n]), None, CLASSES, 0.2, 0) for n in (1000, 600)
-    )
+    whole, fewer = (Clients.of(PrivateData.of(x[:n], y[:n], units[:n]), None, 0.2, 0) for n in (1000, 600))
     assert set(fewer.held_out_rows()) == {row for row in whole.held_out_rows() if row < 600}
     assert 160 < len(whole.held_out) < 240
     each = stepper("federated", x, y, units, held_out_share=0.2)
@@ -327,14 +327,14 @@ def test_the_moments_accountant_gives_abadis_figure():
 
 @pytest.mark.parametrize(("rate", "steps", "epsilon"), [(0.1, 200, 1), (0.02, 50, 0.25), (1, 3, 4)])
 def test_calibration_meets_its_target_and_wastes_little(rate, steps, epsilon):
-    cost = calibrate(StepsRequest(rate=rate, steps=steps, epsilon=epsilon, delta=1e-5))
+    cost = steps_cost(StepsRequest(rate=rate, steps=steps, epsilon=epsilon, delta=1e-5))
     event = PoissonSampledDpEvent(rate, GaussianDpEvent(cost.noise_multiplier))
     assert 0.99 * epsilon < PLDAccountant().compose(event, steps).get_epsilon(1e-5) <= epsilon
 
 
 def test_a_run_as_large_as_the_budget_is_trimmed_to_fit_its_filter():
     budget = Budget.of(1, 1e-5)
-    cost = calibrate(StepsRequest(rate=0.1, steps=200, epsilon=1, delta=1e-5), budget)
+    cost = steps_cost(StepsRequest(rate=0.1, steps=200, epsilon=1, delta=1e-5), budget)
     spent = compute_rdp(q=0.1, noise_multiplier=cost.noise_multiplier, steps=200, orders=[budget.order])[0]
     spent += math.log1p(-1 / budget.order) - math.log(1e-5 * budget.order) / (budget.order - 1)
     assert 0.98 < spent <= 1

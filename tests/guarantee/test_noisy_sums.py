@@ -16,22 +16,23 @@ from dp_accounting.pld import PLDAccountant
 from scipy.special import log_softmax
 from workspace import Clinic, Rules, files_in, patients, wrap
 
-from models.gradient import newton, placed_rows
-from models.teachers.soft_votes import Projection
-from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.costs import GaussianCost, RunCost, SampledGaussianCost
+from models.gradient import newton, projected_rows
+from models.pate.teachers.soft_votes import Projection
 from pipeline.datasets.private_rows import PrivateData
-from pipeline.ledger.ledger import Ledger
-from pipeline.noise.census import Census
-from pipeline.noise.numbers import Means
-from pipeline.noise.recalibration_fit import recalibrate
-from pipeline.noise.source import NoiseSource
-from pipeline.noise.sums import NoisySums
-from pipeline.noise.vectors import Vectors
+from pipeline.outcomes import of_classes
+from pipeline.outcomes.number_sums import NoisyMeans
+from pipeline.outcomes.recalibration import LOOSE_PRIOR
 from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.costs import GaussianCost, RunCost, SampledGaussianCost
+from pipeline.privacy.class_counts import ClassCounts
+from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.partition import Partition
+from pipeline.privacy.units.split import Split
+from pipeline.privacy.vectors import Vectors
 from pipeline.storage.files import read_json
-from pipeline.units.partition import Partition
-from pipeline.units.split import Split
 
 rule = Rules()
 NEWTON = {"task": "RunDPSGD", "nb_teachers": None}
@@ -107,14 +108,14 @@ def rows_clipped_instead_of_units(patch):
         rows = Partition(np.arange(len(errors)), np.arange(len(errors) + 1))
         return original(dataclasses.replace(placed, units=rows), errors)
 
-    wrap(patch, placed_rows.PlacedRows, "gradients", gradients)
+    wrap(patch, projected_rows.ProjectedRows, "gradients", gradients)
 
 
 def exact_class_counts(patch):
-    def taken(original, cohort, sums):
-        return dataclasses.replace(original(cohort, sums), class_rows=np.bincount(cohort.y))
+    def taken(original, cohort, *rest):
+        return dataclasses.replace(original(cohort, *rest), class_rows=np.bincount(cohort.y))
 
-    wrap(patch, Census, "taken", taken)
+    wrap(patch, ClassCounts, "taken", taken)
 
 
 def recalibration_for_free(patch):
@@ -134,7 +135,7 @@ def newton_steps_cost_what_they_state(clinic):
 
 
 def exact_curvature(patch):
-    wrap(patch, newton, "bought_rows", lambda original, *args: (original(*args), args[1])[1])
+    wrap(patch, newton, "synthetic_rows", lambda original, *args: (original(*args), args[1])[1])
 
 
 @rule({exact_curvature: "something got past the sums"})
@@ -176,7 +177,7 @@ def exact_scale(patch):
     def scale(original, self, values, *args):
         return original(self, values, *args)._replace(spread=float(values.std()))
 
-    wrap(patch, Means, "scale", scale)
+    wrap(patch, NoisyMeans, "scale", scale)
 
 
 @rule({exact_scale: "something got past the sums", no_clipping: "past its bound"})
@@ -216,7 +217,7 @@ def teachers_never_see_a_held_out_unit(clinic):
 
 def check_sides(clinic, flags):
     flags = flags | {"holdout": 0.3, "subgroups": "ward", "test": None, "classes": "Sick,Well"}
-    scoring = 5  # two sums for the census, then the risks, the wards and all rows
+    scoring = 5  # two sums for the class counts, then the risks, the wards and all rows
     for patient in (TRAINED, HELD_OUT):
         sums, distances, report = moves(Clinic(clinic.folder / str(patient)), flags, patient)
         moved = [(part > 1e-9).any() for part in (distances[:-scoring], distances[-scoring:])]
@@ -287,7 +288,7 @@ def test_a_ledger_counts_the_worse_side_of_each_holdout():
 
 def test_the_side_of_a_unit_depends_on_no_other():
     ids = [str(number) for number in range(4000)]
-    split = Split(nb_classes=2, has_unit=True, holdout=0.3)
+    split = Split(has_unit=True, holdout=0.3)
     whole, part = (
         split.training_rows(PrivateData.of(np.zeros((size, 1)), np.zeros(size, int), ids[-size:]))
         for size in (4000, 1000)
@@ -302,8 +303,9 @@ def test_many_classes_get_intercepts_only_where_they_need_them(shift):
     truth = log_softmax(4 * rng.standard_normal((20_000, 6)), axis=1)
     y = (truth + rng.gumbel(size=truth.shape)).argmax(axis=1)
     scores = log_softmax(truth / 2 - shift * np.eye(6)[0], axis=1)
-    cohort = Split(nb_classes=6, has_unit=False).cohort(PrivateData.of(scores, y))
-    found = recalibrate(scores, cohort, scores[:5000], NoisySums(0.05, NoiseSource.insecure(0)))
+    cohort = Split(has_unit=False).cohort(PrivateData.of(scores, y))
+    outcome, sums = of_classes("abcdef"), NoisySums(0.05, NoiseSource.insecure(0))
+    found = outcome.recalibrate(scores, cohort, scores[:5000], sums, LOOSE_PRIOR)
     assert found.slope == pytest.approx(2, rel=0.2)
     assert np.mean(found(scores).argmax(axis=1) == truth.argmax(axis=1)) > (0.88 if shift else 0.98)
-    assert found(scores)[:, 0].mean() == pytest.approx(1 / 6, rel=0.15)
+    assert outcome.link(found(scores))[:, 0].mean() == pytest.approx(1 / 6, rel=0.15)

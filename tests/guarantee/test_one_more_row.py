@@ -322,5 +322,5 @@ def test_ids_that_differ_only_by_case_stop_the_run_until_a_flag_says_what_they_a
     said = clinic.error(capsys)
     assert all(words in said for words in ("line 3", "--unit-case sensitive", "--unit-case insensitive"))
     for reading, units in (("sensitive", 3), ("insensitive", 2)):
-        source = clinic.task(unit_case=reading).settings.source()
+        source = clinic.task(unit_case=reading).plan.source
         assert source.load_private(source.load_public()).counts() == (4, units)

@@ -7,8 +7,8 @@ from workspace import Clinic, build, patients
 
 import tasks
 from models import DPSGDClassifier
-from pipeline.ledger import folder as ledger_folder
-from pipeline.ledger.index import index_path, indexed_ledgers
+from pipeline.privacy.ledger import folder as ledger_folder
+from pipeline.privacy.ledger.index import index_path, indexed_ledgers
 
 
 @pytest.fixture

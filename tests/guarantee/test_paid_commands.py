@@ -1,5 +1,6 @@
 """Rule 10: an upgrade never charges again unasked, and what was paid for can be written out."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -9,10 +10,10 @@ import pytest
 from workspace import TESTS, Clinic, build, files_in, read_csv
 
 import tasks
-from models import load_release
-from models.runs import gradient, run
-from pipeline.ledger.charge import Charge
-from pipeline.ledger.ledger import Ledger
+from models import load_release, plan
+from pipeline.outcomes.risk import Risk
+from pipeline.privacy.ledger.charge import Charge
+from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.storage.files import read_json
 
 STORED = TESTS / "stored"
@@ -88,20 +89,22 @@ def test_other_settings_or_rows_at_an_earlier_versions_draw_stop_too(project, ca
 def test_a_later_change_of_a_default_needs_no_code_of_its_own(clinic, monkeypatch, capsys):
     del clinic.defaults["nb_teachers"]
     first = clinic.run("RunDPSGD")
-    monkeypatch.setattr(run, "code_version", lambda: "next")
+    monkeypatch.setattr(plan, "code_version", lambda: "next")
     assert clinic.run("RunDPSGD") == first
-    monkeypatch.setattr(gradient, "CALIBRATION_SHARE", 0.1)
+    monkeypatch.setattr(
+        Risk, "defaults", dataclasses.replace(Risk.defaults, gradient_recalibration=(0.1, 0.1))
+    )
     assert not clinic.succeeds("RunDPSGD")
     assert ("An earlier version" in capsys.readouterr().err, len(clinic.entries())) == (True, 1)
     assert clinic.succeeds("RunDPSGD", draw=1)
 
 
 def test_any_edit_of_the_source_is_another_version(tmp_path, monkeypatch):
-    file = shutil.copytree(TESTS.parent / "models", tmp_path / "models") / "runs/run.py"
-    monkeypatch.setattr(run, "__file__", str(file))
-    before = run.code_version.__wrapped__()
-    file.write_text(file.read_text().replace("0.08, 0.03", "0.1, 0.03"))
-    assert run.code_version.__wrapped__() != before
+    file = shutil.copytree(TESTS.parent / "models", tmp_path / "models") / "plan.py"
+    monkeypatch.setattr(plan, "__file__", str(file))
+    before = plan.code_version.__wrapped__()
+    file.write_text(file.read_text().replace("224 if", "256 if"))
+    assert plan.code_version.__wrapped__() != before
 
 
 @pytest.mark.parametrize(

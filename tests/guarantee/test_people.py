@@ -10,8 +10,8 @@ from workspace import patients
 
 from models import DPSGDClassifier
 from pipeline.datasets.overlap import check_rows_apart
-from pipeline.datasets.people import row_marks
 from pipeline.errors import UserError
+from pipeline.privacy.ledger.people import row_marks
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions
 

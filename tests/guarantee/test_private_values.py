@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from workspace import files_in
 
-from models import DPSGDClassifier, PATEClassifier
-from models.runs import pate_steps, steps
+from models import DPSGDClassifier, PATEClassifier, steps
+from models.pate import steps as pate_steps
 
 
 @pytest.fixture

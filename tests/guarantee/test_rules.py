@@ -12,23 +12,24 @@ import stat
 
 import numpy as np
 import pytest
-from workspace import Rules, Workspace, files_in, wrap
+from workspace import Rules, Workspace, add_to_the_settings, files_in, wrap
 
 import tasks
 from models.features import Featurizer
-from models.runs import pate_steps
-from models.runs.pate import PateRun
-from models.teachers.ensemble import Ensemble
+from models.pate import label_public_data, partition_data
+from models.pate.plan import PatePlan
+from models.pate.train_teachers import Ensemble
 from pipeline.datasets.built_in import mnist
 from pipeline.datasets.private_rows import PrivateData
-from pipeline.ledger.ledger import Ledger
-from pipeline.noise.source import NoiseSource
+from pipeline.outcomes import of_classes
 from pipeline.pate import draw
 from pipeline.pate.released_labels import ReleasedLabels
+from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.units import partition
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.digests import digest_array
 from pipeline.storage.files import read_json, write_json
-from pipeline.units import partition
 from tasks.data import ExtractFeatures
 from tasks.pate.teachers import TrainTeacherBatch, batches_of
 from tasks.runtime.stage import Stage
@@ -54,11 +55,11 @@ def neighbour(space):
 
 
 def shuffle_and_slice(patch):
-    def sliced(unit_hashes, row_hashes, nb_teachers, seed):
+    def sliced(unit_hashes, row_hashes, nb_teachers, seed, among):
         rows = np.random.default_rng(seed).permutation(len(row_hashes))
         return partition.Partition(rows, np.linspace(0, len(rows), nb_teachers + 1).astype(int))
 
-    patch.setattr(pate_steps, "partition", sliced)
+    patch.setattr(partition_data, "partition", sliced)
 
 
 @rule({shuffle_and_slice: "several shards changed"})
@@ -111,7 +112,7 @@ def every_teacher_votes_however_poor_its_shard(space):
 def classes_from_private_labels(patch):
     def load_public(original, self, announce):
         seen = np.unique(self.load_private(None).y)
-        return dataclasses.replace(original(self), classes=tuple(map(str, range(seen.max() + 1))))
+        return dataclasses.replace(original(self), outcome=of_classes(list(map(str, range(seen.max() + 1)))))
 
     wrap(patch, mnist.Mnist, "load_public", load_public)
 
@@ -120,21 +121,21 @@ def centre_on_private_rows(patch):
     def build(original, self, inputs, folder):
         original(self, inputs, folder)
         featurizer = Featurizer.load(folder)
-        featurizer.tensors["pool_mean"] = featurizer._transform(
-            self.settings.source().load_private(None).x
-        ).mean(axis=0)
+        featurizer.tensors["pool_mean"] = featurizer._transform(self.plan.source.load_private(None).x).mean(
+            axis=0
+        )
         featurizer.save(folder)
 
     wrap(patch, ExtractFeatures, "build", build)
 
 
 def queries_from_the_row_count(patch):
-    def plan(original, self, private, public):
-        planned = original(self, private, public)
+    def plan(original, self, private, *rest):
+        planned = original(self, private, *rest)
         request = dataclasses.replace(planned.request, queries=len(private.y) // 40)
         return dataclasses.replace(planned, request=request)
 
-    wrap(patch, PateRun, "charge", plan)
+    wrap(patch, PatePlan, "charge", plan)
 
 
 @rule(
@@ -207,21 +208,11 @@ def key_from_the_flags_as_typed(patch):
 
 
 def key_from_the_device(patch):
-    wrap(
-        patch,
-        PateRun,
-        "charged_settings",
-        lambda original, self, *args: {**original(self, *args), "on": self.device},
-    )
+    add_to_the_settings(patch, PatePlan, lambda plan: {"on": plan.device})
 
 
 def key_from_the_student(patch):
-    wrap(
-        patch,
-        PateRun,
-        "charged_settings",
-        lambda original, self, *args: {**original(self, *args), "by": self.student},
-    )
+    add_to_the_settings(patch, PatePlan, lambda plan: {"by": plan.flags.student})
 
 
 def key_from_the_files_order(patch):
@@ -264,7 +255,7 @@ def labels_saved_before_the_commit(patch):
             json.dump(answers.to_json(), file)
         return answers
 
-    wrap(patch, draw, "ask", ask)
+    wrap(patch, label_public_data, "ask", ask)
 
 
 @rule({labels_saved_before_the_commit: "answers were left behind"})
@@ -296,7 +287,7 @@ def add_to_the_report(patch, extra):
 
 
 def row_count_in_the_report(patch):
-    add_to_the_report(patch, lambda task: {"rows": len(task.settings.source().load_private(None).y)})
+    add_to_the_report(patch, lambda task: {"rows": len(task.plan.source.load_private(None).y)})
 
 
 def path_in_the_report(patch):
@@ -305,7 +296,7 @@ def path_in_the_report(patch):
 
 def private_digest_in_the_name(patch):
     def key_parts(original, self, inputs):
-        return [original(self, inputs), self.settings.source().private_fingerprint()]
+        return [original(self, inputs), self.plan.source.private_fingerprint()]
 
     wrap(patch, tasks.TrainStudent, "key_parts", key_parts)
 

@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
 from dp_accounting.pld import PLDAccountant
-from workspace import Rules, Workspace, files_in, read_csv, short, wrap
+from workspace import Rules, Workspace, add_to_the_settings, files_in, read_csv, short, wrap
 
+from models.gradient import charge as training
+from models.gradient import checkpoints
 from models.gradient.dpsgd import DpsgdStepper
-from models.runs.gradient import GradientRun
+from models.gradient.plan import GradientPlan
+from pipeline.datasets.private_rows import PrivateData
 from pipeline.errors import UserError
-from pipeline.gradient import checkpoints, training
-from pipeline.ledger.ledger import Ledger
-from pipeline.noise.source import NoiseSource
+from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.units import clients
 from pipeline.storage.files import read_json, read_tensors
-from pipeline.units import clients
 from tasks.gradient.run import TrainedRelease
 
 rule = Rules()
@@ -81,12 +83,7 @@ def the_whole_cost_is_charged_before_the_first_step(space):
 
 
 def key_from_the_device(patch):
-    wrap(
-        patch,
-        GradientRun,
-        "charged_settings",
-        lambda original, self, *args: {**original(self, *args), "on": self.device},
-    )
+    add_to_the_settings(patch, GradientPlan, lambda plan: {"on": plan.device})
 
 
 @rule({key_from_the_device: "the same settings trained again"})
@@ -120,8 +117,8 @@ def history_in_the_release(patch):
 
 @rule({history_in_the_name: "the releases differ", history_in_the_release: "the releases differ"})
 def held_out_clients_leave_no_trace_in_the_release(space):
-    private = clients.PrivateData.of(space.x, space.y)
-    held_out = clients.Clients.of(private, clients.MadeUpClients(40, "iid", 0), 10, 0.1, 0).held_out_rows()
+    private = PrivateData.of(space.x, space.y)
+    held_out = clients.Clients.of(private, clients.MadeUpClients(40, "iid", 0, 10), 0.1, 0).held_out_rows()
     other = Workspace(space.folder / "other")
     other.write_private(*(np.delete(values, held_out[::2], axis=0) for values in (space.x, space.y)))
     for each in (space, other):

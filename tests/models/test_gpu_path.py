@@ -11,15 +11,16 @@ from models.devices import gpu_arrays
 from models.features import PublicFeatures
 from models.features.fixed import FORMULAS, Edges
 from models.features.rows import Rows
-from models.learners import batch_plan, stack
+from models.learners import networks as batch_plan
+from models.learners import stack
 from models.learners.learner import Learner
-from models.teachers import ensemble as ensembles
-from models.teachers import stacking
-from models.teachers.ensemble import Ensemble
-from models.teachers.settings import TeacherSettings
+from models.pate import train_teachers as ensembles
+from models.pate.teachers import stacking
+from models.pate.teachers.settings import TeacherSettings
+from models.pate.train_teachers import Ensemble
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.units.partition import Partition
+from pipeline.privacy.units.partition import Partition
 
 MODELS = """
 from torch import nn
@@ -97,7 +98,11 @@ def test_stacked_and_one_by_one_training_give_the_same_weights(teacher):
     trained = ensemble.stacking.trained_stack(range(3), shards)
     for index, (x, y) in enumerate(shards):
         alone = ensemble.settings.learner.fit(
-            Rows(x, ensemble.features.featurizer), y, 10, ensemble.settings.stream(index), "cpu"
+            Rows(x, ensemble.features.featurizer),
+            y,
+            ensemble.public.outcome,
+            ensemble.settings.stream(index),
+            "cpu",
         )
         for name, weights in alone.model.export().tensors.items():
             np.testing.assert_allclose(state_of(trained, index)[name], weights, atol=2e-4, err_msg=name)

@@ -17,17 +17,18 @@ from models.features.whitening import steadying, whitening
 from models.learners import LEARNERS
 from models.learners.learner import Learner
 from models.learners.logistic import suited_c
+from models.pate.student import graph, neighbours, spreading
+from models.pate.student.pool import Pool
+from models.pate.student.selection import SELECTIONS
+from models.pate.student.settings import StudentSettings
+from models.pate.teachers.settings import TeacherSettings, teacher_batches
+from models.pate.train_student import train_student
+from models.pate.train_teachers import Ensemble
 from models.release.model import ReleasedModel, read_release, save_release
-from models.student import graph, neighbours, spreading
-from models.student.pool import Pool
-from models.student.selection import SELECTIONS
-from models.student.settings import StudentSettings
-from models.student.training import train_student
-from models.teachers.ensemble import Ensemble, teacher_batches
-from models.teachers.settings import TeacherSettings
 from pipeline.datasets.image_geometry import sample_bilinear
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
+from pipeline.outcomes import of_classes
 from pipeline.pate.answers import ABSTAIN, Answers
 from pipeline.reading.encodings import Encoding
 from pipeline.storage.artifacts import Artifact
@@ -39,8 +40,14 @@ def rows_of(features, images=False):
     return Rows(features[:, :, None] if images else features, None, features)
 
 
+def numbered(count):
+    return of_classes(list(map(str, range(count))))
+
+
 def fit(name, x, y, nb_classes, params=None):
-    return Learner.parse("--teacher", name, params).fit(rows_of(x), y, nb_classes, np.random.default_rng(0))
+    return Learner.parse("--teacher", name, params).fit(
+        rows_of(x), y, numbered(nb_classes), np.random.default_rng(0)
+    )
 
 
 def random_units(rows, columns, seed=0):
@@ -52,7 +59,7 @@ def blobs(sizes):
     features = unit_rows(np.eye(20, dtype=np.float32)[truth] + 0.3 * random_units(len(truth), 20))
     return Pool(
         rows=rows_of(features, images=True),
-        nb_classes=len(sizes),
+        outcome=numbered(len(sizes)),
         seed=0,
         graph=functools.cache(lambda: graph.PoolGraph.of(features, 3)),
     ), truth
@@ -106,9 +113,7 @@ def test_kernel_ridge_matches_scikit_learn():
         x, np.eye(3)[y]
     )
     expected = softmax((4 + np.log(2)) * reference.predict(queries), axis=1)
-    np.testing.assert_allclose(
-        fit("kernel-ridge", x, y, 3).probabilities(rows_of(queries)), expected, atol=2e-3
-    )
+    np.testing.assert_allclose(fit("kernel-ridge", x, y, 3).predict(rows_of(queries)), expected, atol=2e-3)
 
 
 def test_a_cnn_teacher_learns_and_ignores_the_teachers_before_it():
@@ -209,14 +214,16 @@ def test_only_the_semi_supervised_student_follows_a_class_far_from_its_label():
     features = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
     pool = Pool(
         rows=rows_of(features, images=True),
-        nb_classes=2,
+        outcome=numbered(2),
         seed=0,
         graph=functools.cache(lambda: graph.PoolGraph.of(features, 2)),
     )
     answers, truth = Answers(np.array([0, 200]), np.array([0, 1])), np.arange(400) // 200
     accuracy = {
         name: np.mean(
-            train_student(StudentSettings.parse(name, None, None, "images"), pool, answers).classes(pool.rows)
+            train_student(
+                StudentSettings.parse(name, None, None, "images", pool.outcome), pool, answers
+            ).classes(pool.rows)
             == truth
         )
         for name in ("semi-supervised", "supervised")
@@ -229,7 +236,9 @@ def test_uncertain_queries_close_in_on_the_boundary_and_find_a_rare_class():
     features = np.random.default_rng(0).standard_normal((3000, 3), dtype=np.float32)
     truth = (features[:, 0] > 2).astype(int)
     selector, answers = (
-        SELECTIONS["uncertain"].selector(Pool(rows=rows_of(features), nb_classes=2, seed=0, graph=None), 60),
+        SELECTIONS["uncertain"].selector(
+            Pool(rows=rows_of(features), outcome=numbered(2), seed=0, graph=None), 60
+        ),
         Answers(),
     )
     while answers.nb_asked < 60:
@@ -253,12 +262,12 @@ def test_every_built_in_student_predicts_the_same_after_saving(tmp_path, name, p
     public, kept = PublicFeatures.of("gradients", GREY, x, x[:0]), np.isin(y, present)
     rows = Rows(x, public.featurizer, public.pool)
     model = Learner.parse("--student", name, params).fit(
-        rows[kept][:100], y[kept][:100], 4, np.random.default_rng(0)
+        rows[kept][:100], y[kept][:100], of_classes("abcd"), np.random.default_rng(0)
     )
     with Artifact(tmp_path / "release", "key").building(tmp_path / "scratch") as folder:
-        save_release(folder, ReleasedModel(tuple("abcd"), public.featurizer, model))
-    probabilities = read_release(tmp_path / "release", trust_code=False, device="cpu").probabilities(x)
-    np.testing.assert_allclose(probabilities, model.probabilities(rows), atol=1e-4)
+        save_release(folder, ReleasedModel(public.featurizer, model))
+    probabilities = read_release(tmp_path / "release", trust_code=False, device="cpu").predict(x)
+    np.testing.assert_allclose(probabilities, model.predict(rows), atol=1e-4)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
     assert probabilities[:, 2].max() <= (1e-3 if name == "cnn" else 0)
     assert np.mean(probabilities[kept].argmax(axis=1) == y[kept]) > 0.85
@@ -295,7 +304,7 @@ def test_the_default_student_gives_up_a_graph_that_ignores_the_classes():
     features = np.hstack([features[:, :3] @ random_units(3, 20), features[:, 3:] * 2])
     pool = Pool(
         rows=rows_of(features, images=True),
-        nb_classes=2,
+        outcome=numbered(2),
         seed=0,
         graph=functools.cache(lambda: graph.PoolGraph.of(features, 2)),
     )

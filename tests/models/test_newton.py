@@ -44,7 +44,7 @@ def test_it_comes_close_to_no_privacy_with_any_pool(pool, epsilon, tmp_path):
 @pytest.mark.parametrize("pool", POOLS)
 def test_without_its_guards_it_does_not(pool, tmp_path, monkeypatch):
     monkeypatch.setattr(newton, "padded_rows", lambda featurizer, public: public)
-    for name, value in {"OVERSHOOT": np.inf, "DOUBTED_ROWS": 0, "MAX_EXTRA_STEPS": 0}.items():
+    for name, value in {"OVERSHOOT": np.inf, "FLOOR_ROWS": 0, "MAX_EXTRA_STEPS": 0}.items():
         monkeypatch.setattr(newton, name, value)
     assert shortfall(pool, 30, tmp_path) > 0.05
 

@@ -14,18 +14,19 @@ from models.features.rows import Rows
 from models.gradient import network
 from models.gradient.per_example import Isolated
 from models.gradient.steppers import Setup
-from models.learners.recalibrating import probabilities_apart
+from models.learners.recalibrating import outputs_apart
 from models.learners.snapshot import Snapshot
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.ledger import journal
-from pipeline.noise.source import NoiseSource
+from pipeline.outcomes import of_classes
+from pipeline.privacy.ledger import journal
+from pipeline.privacy.noise import NoiseSource
 from pipeline.reading.encodings import Encoding
 from pipeline.storage.files import read_json
 
 WIDTH, CLIP = 5, 0.5
 ENCODING, NOTHING = Encoding(kind="vectors", shape=(WIDTH,)), np.empty((0, WIDTH), np.float32)
-PUBLIC = PublicData(NOTHING, NOTHING, np.empty(0, np.int64), ("a", "b"), ENCODING)
+PUBLIC = PublicData.without_rows(of_classes("ab"), ENCODING)
 X = np.random.default_rng(0).integers(2, size=(60, WIDTH)).astype(np.float32)
 Y = X[:, 0].astype(np.int64)
 WITH_AN_ODD_ROW = np.vstack([np.full((1, WIDTH), 77, np.float32), X]), np.r_[0, Y]
@@ -41,10 +42,10 @@ def module(name):
 def setup_of(task, name, **flags):
     flags = {"model": module(name), "learning_rate": 1, "clip": CLIP, "sample_rate": 1, **flags}
     if task == "RunDPSGD":
-        settings = tasks.RunDPSGD(optimizer="sgd", expected_units=1, **flags).settings.descent()
+        settings = tasks.RunDPSGD(optimizer="sgd", expected_units=1, **flags).plan.descent
     else:
         flags = {"clients": 100, "held_out_share": 0, "row_cap": 1, "evaluate_every": 1, **flags}
-        settings = dataclasses.replace(tasks.RunFederated(**flags).settings.descent(), made_up=None)
+        settings = dataclasses.replace(tasks.RunFederated(**flags).plan.descent, made_up=None)
     return Setup(settings, PUBLIC, PublicFeatures.of("none", ENCODING, NOTHING, NOTHING).featurizer, "id")
 
 
@@ -53,7 +54,7 @@ def clips_moved(task, name, **flags):
     setup, found = setup_of(task, name, **flags), []
     for x, y in (WITH_AN_ODD_ROW, (X, Y)):
         ids = [f"person {len(y) - row + 3}" for row in range(len(y))]
-        stepper = setup.stepper(PrivateData.of(x, y, ids), x, 0)
+        stepper = setup.stepper(PrivateData.of(x, y, ids), x, 1e-9)
         start = stepper.state()
         for _ in range(2):
             stepper.restore(start)
@@ -106,7 +107,7 @@ def test_scoring_held_out_clients_changes_no_weight(is_guarded, monkeypatch):
 def test_one_private_row_changes_no_other_rows_score(name):
     setup = setup_of("RunDPSGD", name)
     model = setup.model({"weights": setup.network().stored_weights()})
-    alone, after = (probabilities_apart(model, Rows(x, setup.featurizer)) for x in (X, WITH_AN_ODD_ROW[0]))
+    alone, after = (outputs_apart(model, Rows(x, setup.featurizer)) for x in (X, WITH_AN_ODD_ROW[0]))
     np.testing.assert_array_equal(alone, after[1:])
 
 

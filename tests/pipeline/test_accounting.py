@@ -14,18 +14,18 @@ from scipy import integrate, stats
 from voted_runs import counts_of, mechanism_for, random_runs, run_of, shuffle
 from workspace import SHARED, VECTORS, assert_matches, cases, needs_shared
 
-from pipeline.accounting import data_dependent as costs
-from pipeline.accounting.composition import total_rdp, worst_case_epsilon
-from pipeline.accounting.costs import GaussianCost, LaplaceCost, SampledGaussianCost
-from pipeline.accounting.epsilon_text import allowance_text, epsilon_text
-from pipeline.accounting.gdp import gdp_epsilon, gdp_mu
-from pipeline.accounting.renyi import ORDERS, as_orders, classic_epsilon, improved_epsilon
+from pipeline.pate import data_dependent as costs
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.lnmax import LNMax
 from pipeline.pate.aggregators.request import MechanismRequest
 from pipeline.pate.analysis import analyse_run, run_costs
 from pipeline.pate.vote_files.analysis import analyse_votes
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.composition import total_rdp, worst_case_epsilon
+from pipeline.privacy.accounting.costs import GaussianCost, LaplaceCost, SampledGaussianCost
+from pipeline.privacy.accounting.gdp import gdp_epsilon, gdp_mu
+from pipeline.privacy.accounting.renyi import ORDERS, as_orders, classic_epsilon, improved_epsilon
+from pipeline.privacy.accounting.rounding import allowance_text, epsilon_text
 
 
 @cases("gnmax")

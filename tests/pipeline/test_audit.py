@@ -9,8 +9,6 @@ from scipy import stats
 from workspace import build
 
 import tasks
-from pipeline.accounting.costs import GaussianCost, LaplaceCost
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators import AGGREGATORS
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.planning import plan_mechanism
@@ -19,6 +17,8 @@ from pipeline.pate.answers import Answers
 from pipeline.pate.audit.attack import _candidates
 from pipeline.pate.audit.audit import audit
 from pipeline.pate.audit.bounds import Rates
+from pipeline.privacy.accounting.costs import GaussianCost, LaplaceCost
+from pipeline.privacy.noise import NoiseSource
 
 SIZES = Sizes(nb_teachers=250, nb_classes=10, pool_rows=9000)
 # The threshold step is nine tenths of this cost.

@@ -12,16 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from workspace import finish
 
-from pipeline.accounting.budget import Budget
-from pipeline.accounting.costs import GaussianCost, LaplaceCost
-from pipeline.accounting.gdp import gdp_mu
 from pipeline.errors import UserError
-from pipeline.ledger.folder import LedgerFolder
-from pipeline.ledger.ledger import Ledger
-from pipeline.ledger.recognition import DataIdentity
 from pipeline.pate.aggregators import AGGREGATORS
 from pipeline.pate.aggregators.planning import plan_mechanism
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.costs import GaussianCost, LaplaceCost
+from pipeline.privacy.accounting.gdp import gdp_mu
+from pipeline.privacy.ledger.folder import LedgerFolder
+from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.privacy.ledger.recognition import DataIdentity
 
 MNIST = Sizes(nb_teachers=250, nb_classes=10, pool_rows=9000)
 LABELS = "LabelPublicData"

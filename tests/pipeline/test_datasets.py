@@ -146,7 +146,7 @@ def test_glyphs_can_be_resized_and_share_no_row_between_sides(tmp_path):
     small, large = (source(tmp_path, "glyphs", glyph_rows=rows, glyph_classes=26) for rows in (250, 1001))
     private, public = large.load_private(None), large.load_public()
     assert private.x.shape == (1001, 28, 28)
-    assert set(private.y) == set(range(26)) == set(range(len(public.classes)))
+    assert set(private.y) == set(range(26)) == set(range(len(public.outcome.classes)))
     np.testing.assert_array_equal(small.load_private(None).x, private.x[:250])
     images = np.concatenate([private.x, public.pool, public.test_x])
     assert len({image.tobytes() for image in images}) == len(images)
@@ -228,7 +228,7 @@ def test_adult_gives_the_same_release_built_in_and_through_csv_files(space):
     )
     assert (len(train), len(test), (train.income == ">50K").sum()) == (32561, 16281, 7841)
     test["income"] = test.income.str.rstrip(".")
-    train.to_csv("census.csv", index=False)
+    train.to_csv("class_counts.csv", index=False)
     test[:4999].drop(columns="income").to_csv("pool.csv", index=False)
     test[4999:].to_csv("test.csv", index=False)
 
@@ -237,7 +237,12 @@ def test_adult_gives_the_same_release_built_in_and_through_csv_files(space):
     assert json.loads((built_in / "report.json").read_text())["accuracy"] > 0.83
     assert (
         space.run(
-            dataset=None, private="census.csv", public="pool.csv", test="test.csv", label="income", **full
+            dataset=None,
+            private="class_counts.csv",
+            public="pool.csv",
+            test="test.csv",
+            label="income",
+            **full,
         )
         == built_in
     )

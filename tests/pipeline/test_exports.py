@@ -12,11 +12,11 @@ from workspace import build, patients, read_csv
 
 import tasks
 from models import load_release
-from pipeline.datasets.missing_codes import suspects
 from pipeline.errors import UserError
 from pipeline.reading.classes import classes_in
 from pipeline.reading.encodings import Column, Encoding
 from pipeline.reading.formats import delimited
+from pipeline.reading.missing_codes import suspects
 from pipeline.reading.options import ReadOptions, Roles, parse_codes
 
 UNITS = ",years,mg/L,EUR,,,date,\n"

@@ -11,11 +11,11 @@ import tasks
 from pipeline.datasets.registry import open_source
 from pipeline.datasets.settings import DataSettings
 from pipeline.errors import UserError
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators import AGGREGATORS
 from pipeline.pate.aggregators.request import MechanismRequest
 from pipeline.pate.forecast import forecast, rows_for_yes, simulate
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.noise import NoiseSource
 
 
 def planned(rows, classes, teachers=None, **request):

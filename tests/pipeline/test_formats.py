@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 from saved_tables import ROLES, TABLE, as_csv, assert_reads_the_table, saved
 
-from models.runs.gradient import DpsgdRun
-from models.runs.steps import DataSteps
+from models.gradient.plan import DpsgdPlan
+from models.steps import DataSteps
 from pipeline.errors import UserError
 from pipeline.reading import guard
 from pipeline.reading.classes import match_labels
@@ -171,7 +171,7 @@ def test_medmnists_other_splits_are_public_only_when_asked_for(tmp_path):
         arrays[f"{split}_labels"] = np.arange(count)[:, None] % 2
     np.savez(path := tmp_path / "scans.npz", **arrays)
     alone, asked = (
-        DataSteps(DpsgdRun(private=path, **flags))
+        DataSteps(DpsgdPlan.of(private=path, **flags))
         for flags in ({"classes": "0,1"}, {"public": path, "test": path})
     )
     assert len(alone.public.pool) == len(alone.public.test_x) == 0
@@ -208,12 +208,12 @@ def test_dicom_is_shown_as_a_viewer_would_and_the_patient_is_the_unit(tmp_path):
         WindowWidth=256,
     )
     flags = {"private": folder, "classes": "0,1", "image_size": 8}
-    private = DataSteps(DpsgdRun(**flags, unit="PatientID")).private
+    private = DataSteps(DpsgdPlan.of(**flags, unit="PatientID")).private
     np.testing.assert_array_equal(private.x[..., 0], [pixels] * 3)
     assert private.counts() == (3, 2)
-    assert DataSteps(DpsgdRun(**flags, protect_rows=True)).private.counts()[0] == 3
+    assert DataSteps(DpsgdPlan.of(**flags, protect_rows=True)).private.counts()[0] == 3
     with pytest.raises(UserError, match="--unit PatientID"):
-        DataSteps(DpsgdRun(**flags)).private  # noqa: B018
+        DataSteps(DpsgdPlan.of(**flags)).private  # noqa: B018
     write_scan(folder / "1/d.dcm", pixels, "")
     with pytest.raises(UserError, match=r"d\.dcm is blank"):
-        DataSteps(DpsgdRun(**flags, unit="PatientID")).private  # noqa: B018
+        DataSteps(DpsgdPlan.of(**flags, unit="PatientID")).private  # noqa: B018

@@ -4,13 +4,13 @@ import stat
 import pytest
 from dp_accounting import get_epsilon_gaussian
 
-from pipeline.accounting.costs import GaussianCost
 from pipeline.errors import UserError
-from pipeline.ledger.folder import LedgerFolder
-from pipeline.ledger.journal import DamagedLedger
-from pipeline.ledger.recognition import DataIdentity
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.draw import LabelDraw
+from pipeline.privacy.accounting.costs import GaussianCost
+from pipeline.privacy.ledger.folder import LedgerFolder
+from pipeline.privacy.ledger.journal import DamagedLedger
+from pipeline.privacy.ledger.recognition import DataIdentity
 from pipeline.storage.digests import digest_json
 from pipeline.storage.files import write_durably
 

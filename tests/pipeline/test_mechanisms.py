@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pipeline.errors import UserError
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators.asking import Asker, ask
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.gnmax import GNMax
@@ -23,6 +22,7 @@ from pipeline.pate.aggregators.planning import plan_mechanism, weakness
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.answers import ABSTAIN
 from pipeline.pate.votes import VoteCounts, student_votes, tally
+from pipeline.privacy.noise import NoiseSource
 
 MNIST = Sizes(nb_teachers=250, nb_classes=10, pool_rows=9000)
 PAPER = {"threshold": 200, "sigma1": 150, "sigma2": 40, "queries": 640}

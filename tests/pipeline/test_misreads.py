@@ -16,8 +16,8 @@ import pytest
 from saved_tables import ROLES, as_csv, assert_reads_the_table, days, saved
 from test_formats import FILES, write_scan
 
-from models.runs.gradient import DpsgdRun
-from models.runs.steps import DataSteps
+from models.gradient.plan import DpsgdPlan
+from models.steps import DataSteps
 from pipeline.errors import UserError
 from pipeline.reading import guard
 from pipeline.reading.classes import class_list
@@ -54,7 +54,7 @@ def test_codes_1_and_2_are_refused_where_the_public_rows_have_no_labels_for_them
     rows = pd.DataFrame({"age": range(40), "x": cells * 20, "died": [0, 0, 1, 1] * 10})
     rows.to_csv(tmp_path / "public.csv", index=False)
     rows.assign(age=range(50, 90), x=[1, 2] * 20).to_csv(tmp_path / "private.csv", index=False)
-    run = DpsgdRun(
+    run = DpsgdPlan.of(
         private=tmp_path / "private.csv", public=tmp_path / "public.csv", label="died", classes="0,1"
     )
     with pytest.raises(UserError, match=r"Column 'x'.*has the code 2"):

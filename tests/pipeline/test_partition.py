@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pipeline.datasets.private_rows import PrivateData
-from pipeline.units.partition import partition
+from pipeline.privacy.units.partition import partition
 
 
 def shards(values, nb_teachers=7, seed=0, units=None):

@@ -12,24 +12,19 @@ from scipy import integrate, stats
 from voted_runs import random_runs, run_of, shuffle
 from workspace import assert_matches, cases, files_in, needs_shared
 
-from pipeline.accounting.budget import Budget
-from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.costs import SanitizerCost
-from pipeline.accounting.smooth_sensitivity import (
-    GNMaxCurve,
-    gnmax_sensitivities,
-    smooth,
-    threshold_sensitivities,
-)
 from pipeline.errors import UserError
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.interactive import InteractiveGNMax
 from pipeline.pate.aggregators.planning import plan_mechanism
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.aggregators.sanitizer import Sanitizer
+from pipeline.pate.smooth_sensitivity import GNMaxCurve, gnmax_sensitivities, smooth, threshold_sensitivities
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.costs import SanitizerCost
+from pipeline.privacy.noise import NoiseSource
 
 PAPER = ConfidentGNMax(threshold=200, sigma1=150, sigma2=40, queries=640, max_answers=640)
 STATED = {"threshold": 10, "sigma1": 15, "sigma2": 6, "queries": 60, "epsilon": None}

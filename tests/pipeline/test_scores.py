@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from pipeline.reports.scores.classes import score
+from pipeline.outcomes.scores.classes import score
 
 
 @pytest.mark.parametrize("nb_classes", [2, 4])

@@ -16,11 +16,11 @@ from workspace import Rules, patients, wrap
 
 from models import load_release
 from models.gradient import newton
-from models.runs.gradient import DpsgdRun
-from models.runs.gradient_steps import GradientSteps
-from pipeline.noise.source import NoiseSource
-from pipeline.noise.sums import NoisySums
-from pipeline.noise.vectors import Noisy, Vectors
+from models.gradient.plan import DpsgdPlan
+from models.gradient.steps import GradientSteps
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.vectors import Noisy, Vectors
 from pipeline.sites import shamir, site
 from pipeline.sites.grid import NOISE_STEPS, Grid, discrete_gaussian
 from pipeline.sites.party import Party
@@ -52,15 +52,13 @@ def test_with_no_noise_every_opened_sum_is_the_pooled_sum(three, monkeypatch):
     files = {"private": three.folder / "pooled.csv", "public": three.folder / "hub/public.csv"}
     flags = {name: value for name, value in TERMS.items() if name != "sites_per_person"}
     monkeypatch.setattr(newton, "MAX_EXTRA_STEPS", 0)  # as in a study
-    steps = GradientSteps(DpsgdRun(**files, **flags, ledger_dir=three.folder / "ledgers"))
+    steps = GradientSteps(DpsgdPlan.of(**files, **flags, ledger_dir=three.folder / "ledgers"))
     wrap(monkeypatch, NoisySums, "take", take)
     steps.pay()
     assert len(pooled) == len(opened) == 11
     for number, (total, bound) in enumerate(pooled):
         np.testing.assert_allclose(opened[number].total, total, atol=0.002 * bound, rtol=1e-3)
-    own = steps.model.probabilities(
-        steps.model.read(three.folder / "hub/test.csv", steps.run.read_options()).x
-    )
+    own = steps.model.predict(steps.model.read(three.folder / "hub/test.csv", steps.plan.files.options).x)
     test = pd.read_csv(three.folder / "hub/test.csv")
     np.testing.assert_allclose(load_release(three.release).predict_proba(test), own, atol=1e-5)
 
@@ -124,8 +122,8 @@ def no_clipping(patch):
 
 
 def rounds_cost_more_than_the_charge(patch):
-    def of(original, quorum, mu, swing):
-        return original(quorum, 1.1 * mu, swing)
+    def of(original, quorum, mu, sensitivity):
+        return original(quorum, 1.1 * mu, sensitivity)
 
     wrap(patch, Grid, "of", of)
 
@@ -134,11 +132,11 @@ def totals_of(network, replayed=None):
     """Each round's grid and total at one site. With `replayed`, it is handed those sums for its rounds."""
     found, opened = {}, {}
 
-    def noisy_sum(original, party, vectors, bound, mu, swing):
-        number, grid = party.round, Grid.of(party.study.quorum, mu, swing)
+    def noisy_sum(original, party, vectors, bound, mu, sensitivity):
+        number, grid = party.round, Grid.of(party.study.quorum, mu, sensitivity)
         if party.keys.site == "north":
             found[number] = grid, grid.total(vectors, bound, party.study.rounds[number])
-        opened[number] = original(party, vectors, bound, mu, swing)
+        opened[number] = original(party, vectors, bound, mu, sensitivity)
         return replayed[number] if replayed else opened[number]
 
     with pytest.MonkeyPatch.context() as patch:
@@ -147,16 +145,16 @@ def totals_of(network, replayed=None):
     return list(found.values()), opened
 
 
-def check_one_more_patient(folder, flags, swing):
+def check_one_more_patient(folder, flags, sensitivity):
     first, second = (Network(folder / name, 2, people=40).propose(**flags) for name in "ab")
     visits = patients(5001, 1, 60).assign(age=89, income=600, smoker=True, diagnosis="Well")
     pd.concat([visits, patients(20_000, 40, 2)]).to_csv(second.folder / "north/patients.csv", index=False)
     totals, opened = totals_of(first)
     mus = []
     for (grid, total), (_, other) in zip(totals, totals_of(second, opened)[0], strict=True):
-        assert np.linalg.norm(total - other) <= swing * grid.bound_steps, "past its bound"
+        assert np.linalg.norm(total - other) <= sensitivity * grid.bound_steps, "past its bound"
         assert grid.noise_steps >= NOISE_STEPS
-        mus.append(swing * grid.bound_steps / grid.noise_steps)  # of two sites, one is honest
+        mus.append(sensitivity * grid.bound_steps / grid.noise_steps)  # of two sites, one is honest
     stated = read_json(first.release / "report.json")["epsilon"]
     assert get_epsilon_gaussian(1 / math.hypot(*mus), 1e-5) == pytest.approx(stated, rel=1e-4), (
         "not the stated cost"
@@ -186,10 +184,10 @@ def a_patient_moves_a_sites_total_within_its_bound_and_no_file_name_or_size(fold
 
 
 @pytest.mark.parametrize(
-    ("flags", "swing"), [(ONE_ROUND | {"rounds": 2}, 2), (HARD_VOTES, math.sqrt(2)), (FEDERATED, 1)]
+    ("flags", "sensitivity"), [(ONE_ROUND | {"rounds": 2}, 2), (HARD_VOTES, math.sqrt(2)), (FEDERATED, 1)]
 )
-def test_the_same_holds_for_the_other_methods(tmp_path, flags, swing):
-    check_one_more_patient(tmp_path, flags, swing)
+def test_the_same_holds_for_the_other_methods(tmp_path, flags, sensitivity):
+    check_one_more_patient(tmp_path, flags, sensitivity)
 
 
 def too_low_a_degree(patch):

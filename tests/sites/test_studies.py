@@ -15,7 +15,7 @@ from workspace import digits, files_in, finish, independent_accountant, patients
 
 from models import load_release
 from pipeline.errors import UserError
-from pipeline.ledger.ledger import Ledger
+from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.storage.files import read_json
 
 FEDERATED = {"method": "federated", "expected_clients": 600, "rounds": 4}

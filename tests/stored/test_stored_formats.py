@@ -9,7 +9,7 @@ from workspace import TESTS, build, read_csv
 
 import tasks
 from models import load_release
-from pipeline.ledger.ledger import Ledger
+from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.storage.digests import digest_file
 from pipeline.storage.files import read_json
 

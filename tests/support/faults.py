@@ -10,9 +10,9 @@ from pathlib import Path
 from luigi.rpc import RemoteScheduler
 
 import tasks  # noqa: F401
-from models.teachers.ensemble import Ensemble
-from pipeline.gradient import checkpoints
-from pipeline.ledger import journal
+from models.gradient import checkpoints
+from models.pate.train_teachers import Ensemble
+from pipeline.privacy.ledger import journal
 from pipeline.storage import build_lock
 from pipeline.storage.artifacts import Artifact
 from tasks.pate.teachers import TrainTeacherBatch

@@ -15,7 +15,7 @@ seeds = itertools.count(1)
 
 
 def install(assign, seed):
-    source = importlib.import_module("pipeline.noise.source")
+    source = importlib.import_module("pipeline.privacy.noise")
     assign(source, "os", types.SimpleNamespace(urandom=np.random.default_rng(seed).bytes))
 
 

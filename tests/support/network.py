@@ -13,7 +13,7 @@ import pytest
 from workspace import Workspace, files_in, finish, patients
 
 import tasks
-from pipeline.ledger.folder import LedgerFolder
+from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.sites import site as site_module
 from pipeline.sites.exchange import Exchange
 from pipeline.sites.keys import Keys

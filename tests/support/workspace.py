@@ -20,7 +20,7 @@ from forked import as_luigi
 import tasks
 from pipeline.datasets.built_in import glyphs
 from pipeline.errors import UserError
-from pipeline.ledger.folder import LedgerFolder
+from pipeline.privacy.ledger.folder import LedgerFolder
 
 SUPPORT = Path(__file__).parent
 TESTS = SUPPORT.parent
@@ -111,6 +111,12 @@ class Rules:
 def wrap(patch, owner, name, wrapper):
     original = getattr(owner, name)
     patch.setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+
+def add_to_the_settings(patch, kind, more):
+    """To those that identify a plan's charge."""
+    original = kind.settings.fget
+    patch.setattr(kind, "settings", property(lambda plan: original(plan) | more(plan)))
 
 
 def independent_accountant(costs):

@@ -21,24 +21,21 @@ def onnx_model(folder: Path) -> "onnx.ModelProto":
     require_extra("Export", "onnx", "export")
     from models.release.export.features import features_of
     from models.release.export.graph import Graph
-    from models.release.export.models import probabilities_of
+    from models.release.export.models import outputs_of
 
     release = read_release(folder, trust_code=False, device="cpu", if_own=OWN_CODE)
     if (encoding := release.featurizer.encoding).kind == "images" or encoding.texts:
         raise UserError(OTHER_DATA.format("text" if encoding.texts else "images"))
-    graph = Graph("prediction" if release.label_range else "probabilities")
+    graph = Graph(release.outcome.onnx_name)
     features, unreadable = features_of(graph, release)
-    probabilities = probabilities_of(graph, release.fitted, features)
-    if span := release.label_range:
-        values = graph.Add(graph.Mul(probabilities, span.step), span.middle)
-        probabilities = graph.Min(graph.Max(values, span.low), span.high)
+    outputs = release.outcome.onnx_output(graph, outputs_of(graph, release.fitted, features))
     for rows in unreadable:
-        probabilities = graph.Where(rows, float("nan"), probabilities)
+        outputs = graph.Where(rows, float("nan"), outputs)
     report = read_json(folder / "report.json") if (folder / "report.json").is_file() else {}
-    stated = {"classes": release.classes, **{key: report.get(key) for key in STATED}}
+    stated = {"classes": release.outcome.classes, **{key: report.get(key) for key in STATED}}
     return graph.model(
-        probabilities,
-        release.fitted.nb_classes,
+        outputs,
+        release.outcome.nb_outputs,
         {key: json.dumps(value, ensure_ascii=False) for key, value in stated.items()},
     )
 

@@ -6,52 +6,50 @@ from models.learners import Exported
 from models.learners.learner import Fitted
 from models.learners.trees import LEAF
 from models.release.export.graph import Graph, Value
+from pipeline.outcomes.base import Outcome
 
 ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "logistic": "Sigmoid", "identity": "Identity"}
 
 
-def probabilities_of(graph: Graph, fitted: Fitted, features: Value) -> Value:
+def outputs_of(graph: Graph, fitted: Fitted, features: Value) -> Value:
+    """As `Fitted.predict` computes them."""
+    outcome = fitted.outcome
     if fitted.model:
         exported = fitted.model.export()
-        modelled = CONVERTERS[exported.kind](graph, exported, features)
+        modelled = CONVERTERS[exported.kind](graph, exported, features, outcome)
     else:
-        modelled = graph.Add(graph.blank_rows(), 1.0)
-    if fitted.nb_classes == 1:
-        scores = (
-            graph.MatMul(graph.Log(modelled), np.array([[-1.0], [1.0]]))
-            if fitted.model
-            else graph.blank_rows()
-        )
-        found = fitted.recalibration
-        return graph.Add(graph.Mul(scores, found.slope), found.intercepts[0]) if found else scores
-    result = graph.MatMul(modelled, np.eye(fitted.nb_classes)[fitted.present])
+        modelled = graph.Add(graph.blank_rows(), outcome.constant_output)
+    outputs = graph.MatMul(modelled, np.eye(outcome.nb_outputs)[fitted.present])
     if (recalibration := fitted.recalibration) is None:
-        return result
-    scores = graph.Mul(graph.Log(graph.Add(result, float(fitted.smoothing))), float(recalibration.slope))
-    return graph.Softmax(graph.Add(scores, np.array(recalibration.intercepts, np.float64)))
+        return outputs
+    scores = graph.Mul(
+        outcome.onnx_unlink(graph, outputs, float(fitted.smoothing)), float(recalibration.slope)
+    )
+    scores = graph.Add(scores, np.array(recalibration.intercepts, np.float64))
+    return outcome.onnx_link(graph, scores, outcome.nb_outputs)
 
 
-def _dense(graph: Graph, exported: Exported, values: Value) -> Value:
+def _dense(graph: Graph, exported: Exported, values: Value, outcome: Outcome) -> Value:
     for layer in range(exported.settings["layers"]):
         weights, biases = (
             exported.tensors[f"{name}_{layer}"].astype(float) for name in ("weights", "biases")
         )
         values = getattr(graph, ACTIVATIONS[exported.settings["activation"]])(values) if layer else values
         values = graph.Add(graph.MatMul(values, weights), biases)
-    return _from_scores(graph, values, biases.size)
+    return outcome.onnx_link(graph, values, biases.size)
 
 
-def _kernel_ridge(graph: Graph, exported: Exported, features: Value) -> Value:
+def _kernel_ridge(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
     landmarks, weights = (exported.tensors[name].astype(float) for name in ("landmarks", "weights"))
     centre = landmarks.mean(axis=0)
     x, landmarks = graph.Sub(features, centre), landmarks - centre
     lengths = graph.Add(graph.ReduceSum(graph.Mul(x, x), [1]), (landmarks**2).sum(axis=1))
     distances = graph.Max(graph.Sub(lengths, graph.MatMul(x, 2 * landmarks.T)), 0.0)
     similarity = graph.Exp(graph.Mul(distances, -float(exported.settings["gamma"])))
-    return _from_scores(graph, graph.MatMul(similarity, weights), weights.shape[1])
+    return outcome.onnx_link(graph, graph.MatMul(similarity, weights), weights.shape[1])
 
 
-def _trees(graph: Graph, exported: Exported, features: Value) -> Value:
+def _trees(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
     """All the trees descend together, and a leaf leads to itself."""
     tensors = exported.tensors
     roots, is_leaf = tensors["roots"].astype(np.int64), tensors["children_left"] == LEAF
@@ -69,11 +67,7 @@ def _trees(graph: Graph, exported: Exported, features: Value) -> Value:
         nodes, level = graph.Where(goes_left, *children), np.append(left[level], right[level])
     leaves = graph.ReduceSum(graph.Gather(tensors["values"], nodes), [1], keepdims=0)
     total = graph.Add(leaves, tensors["start"])
-    return _from_scores(graph, total, tensors["start"].size) if exported.settings["as_scores"] else total
-
-
-def _from_scores(graph: Graph, scores: Value, width: int) -> Value:
-    return graph.Softmax(graph.beside([graph.blank_rows(), scores]) if width == 1 else scores)
+    return outcome.onnx_link(graph, total, tensors["start"].size) if exported.settings["as_scores"] else total
 
 
 CONVERTERS = {"dense": _dense, "kernel-ridge": _kernel_ridge, "trees": _trees}

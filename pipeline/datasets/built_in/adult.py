@@ -1,4 +1,4 @@
-"""The Adult census table, from UCI's two files. It goes through the same reader as a user's table."""
+"""The Adult class_counts table, from UCI's two files. It goes through the same reader as a user's table."""
 
 import hashlib
 import itertools

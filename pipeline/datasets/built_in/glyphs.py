@@ -14,6 +14,8 @@ from pipeline.datasets.settings import DataSettings
 from pipeline.datasets.source import Source
 from pipeline.errors import check_between
 from pipeline.messages import Announce
+from pipeline.outcomes import of_classes
+from pipeline.outcomes.base import Outcome
 from pipeline.storage.digests import digest_file
 
 # Characters that look alike once scaled to one size (O and 0, c and C) appear only once.
@@ -62,6 +64,10 @@ class Glyphs(Source):
 
     def public_fingerprint(self) -> Any:
         return [self.pool_rows, self.characters, [digest_file(font) for font in font_files()]]
+
+    @property
+    def expected_outcome(self) -> Outcome:
+        return of_classes(self.characters)
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         return PrivateData.of(*generate(render(self.characters), self.rows, PRIVATE_STREAM))

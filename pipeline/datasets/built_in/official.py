@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pipeline.datasets.column_doubts import with_usual_values
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.source import Source
 from pipeline.errors import UserError
 from pipeline.messages import Announce
+from pipeline.outcomes import of_classes
+from pipeline.outcomes.base import Outcome
+from pipeline.reading.column_checks import with_usual_values
 from pipeline.reading.encodings import Encoding
 from pipeline.storage.digests import digest_file
 
@@ -52,6 +54,10 @@ class Official(Source):
     def ledger_names(self) -> tuple[str, ...]:
         return super().name, f"{super().name}-hard", f"{super().name}-validation"
 
+    @property
+    def expected_outcome(self) -> Outcome:
+        return of_classes(self.classes)
+
     def load_public(self, announce: Announce = print) -> PublicData:
         split, share = self.settings.split, self._pool_rows
         files = self.public_files if split == "paper" else self.private_files
@@ -69,7 +75,7 @@ class Official(Source):
         encoding = with_usual_values(
             encoding or Encoding(kind="images", shape=x.shape[1:]), x[:share] if share else test_x
         )
-        return PublicData(x[:share], test_x, test_y.astype(np.int64), self.classes, encoding)
+        return PublicData(x[:share], test_x, test_y.astype(np.int64), self.expected_outcome, encoding)
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         x, y = self.labelled(self.private_files, public.encoding if self.kind == "table" else None)

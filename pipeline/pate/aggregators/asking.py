@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.noise.source import NoiseSource
-from pipeline.noise.sums import NoisySums
-from pipeline.noise.vectors import Vectors
 from pipeline.pate.aggregators.base import Mechanism
 from pipeline.pate.answers import ABSTAIN, Answers
 from pipeline.pate.votes import VoteCounts, student_votes
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.vectors import Vectors
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def ask_sites(
         )
         votes = Vectors.of_cells(ballots[:, rows] + nb_classes * np.arange(size), size * nb_classes)
         # No vote is negative, so two teachers' vectors are at most a right angle apart.
-        total, _ = sums.take(votes, bound=math.sqrt(size), share=size / sum(sizes), swing=math.sqrt(2))
+        total, _ = sums.take(votes, bound=math.sqrt(size), share=size / sum(sizes), sensitivity=math.sqrt(2))
         counts = total.reshape(size, nb_classes)
         is_answered = counts.max(axis=1) >= (-np.inf if threshold is None else threshold)
         answers = answers.followed_by(Answers(rows, np.where(is_answered, counts.argmax(axis=1), ABSTAIN)))

@@ -7,14 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from pipeline.accounting.costs import Cost
-from pipeline.accounting.search import round_up
-from pipeline.accounting.target import Target
 from pipeline.errors import UserError
 from pipeline.messages import flag
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.accounting.target import Target
+from pipeline.privacy.noise import NoiseSource
 
 
 class StepCosts(NamedTuple):
@@ -55,7 +54,7 @@ class Aggregator(ABC):
 
     @classmethod
     @abstractmethod
-    def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+    def for_target(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
         """Keep the stated parameters, and derive the rest to meet the target."""
 
     @abstractmethod
@@ -109,11 +108,6 @@ class Mechanism(Aggregator):
     def keeps_student_label(self, probabilities: np.ndarray) -> np.ndarray:
         """Which unanswered queries get the student's own label."""
         return np.zeros(len(probabilities), dtype=bool)
-
-
-def derived_noise(scale: float) -> float:
-    """Rounded up, to read well and to come out the same on every machine."""
-    return round_up(scale * (1 + 1e-9), digits=6)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,15 +6,16 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from pipeline.accounting.costs import GaussianCost
-from pipeline.accounting.data_dependent import log_answer_chance, threshold_rdp
-from pipeline.accounting.target import Target, Unaffordable
-from pipeline.noise.source import NoiseSource
-from pipeline.pate.aggregators.base import Mechanism, StepCosts, derived_noise
+from pipeline.pate.aggregators.base import Mechanism, StepCosts
 from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.answers import ABSTAIN
+from pipeline.pate.data_dependent import log_answer_chance, threshold_rdp
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.costs import GaussianCost
+from pipeline.privacy.accounting.rounding import derived_noise
+from pipeline.privacy.accounting.target import Target, Unaffordable
+from pipeline.privacy.noise import NoiseSource
 
 FEW_CLASSES = 10
 
@@ -34,7 +35,7 @@ class ConfidentGNMax(Mechanism):
     sigma2: float
 
     @classmethod
-    def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+    def for_target(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
         mu_squared = target.largest_mu() ** 2
         answers = request.max_answers or cls._derive_answers(request, sizes, mu_squared)
         queries = request.queries or cls._derive_queries(request, sizes, mu_squared, answers)

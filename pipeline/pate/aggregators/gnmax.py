@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.accounting.costs import GaussianCost
-from pipeline.accounting.data_dependent import gaussian_logq, gaussian_rdp
-from pipeline.accounting.target import Target, Unaffordable
-from pipeline.noise.source import NoiseSource
-from pipeline.pate.aggregators.base import AlwaysAnswering, StepCosts, derived_noise
+from pipeline.pate.aggregators.base import AlwaysAnswering, StepCosts
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+from pipeline.pate.data_dependent import gaussian_logq, gaussian_rdp
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.costs import GaussianCost
+from pipeline.privacy.accounting.rounding import derived_noise
+from pipeline.privacy.accounting.target import Target, Unaffordable
+from pipeline.privacy.noise import NoiseSource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class GNMax(AlwaysAnswering):
     sigma2: float
 
     @classmethod
-    def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+    def for_target(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
         mu = target.largest_mu()
         affordable = (mu * (request.sigma2 or sizes.usual_sigma)) ** 2 / 2
         queries = cls.stated_count(request) or sizes.default_answers(

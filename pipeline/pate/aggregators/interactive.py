@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.accounting.target import Target
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,9 +27,9 @@ class InteractiveGNMax(ConfidentGNMax):
     confidence: float = 0.9  # above it, a query that the teachers leave keeps the student's own label
 
     @classmethod
-    def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+    def for_target(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
         free = {name: value for name, value in request.given().items() if name in ("rounds", "confidence")}
-        return dataclasses.replace(super().calibrated(request, sizes, target), **free)
+        return dataclasses.replace(super().for_target(request, sizes, target), **free)
 
     @property
     def round_size(self) -> int:

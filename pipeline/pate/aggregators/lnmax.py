@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.accounting.costs import LaplaceCost
-from pipeline.accounting.data_dependent import laplace_logq, laplace_rdp
-from pipeline.accounting.search import boundary, round_up
-from pipeline.accounting.target import Target, Unaffordable
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators.base import AlwaysAnswering, StepCosts
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+from pipeline.pate.data_dependent import laplace_logq, laplace_rdp
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.costs import LaplaceCost
+from pipeline.privacy.accounting.rounding import boundary, round_up
+from pipeline.privacy.accounting.target import Target, Unaffordable
+from pipeline.privacy.noise import NoiseSource
 
 SCALE_PER_SIGMA = 2 / 3  # Laplace tails are heavier, so the same error rate needs a smaller scale
 
@@ -27,7 +27,7 @@ class LNMax(AlwaysAnswering):
     lap_scale: float
 
     @classmethod
-    def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+    def for_target(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
         def fits(scale: float, queries: int) -> bool:
             return target.admits(cls(lap_scale=scale, queries=queries, max_answers=queries).cost())
 

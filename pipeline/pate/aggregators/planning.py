@@ -4,26 +4,26 @@ import dataclasses
 import functools
 import math
 
-from pipeline.accounting.budget import Budget
-from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.costs import Cost
-from pipeline.accounting.epsilon_text import epsilon_text
-from pipeline.accounting.extras import NO_EXTRAS, Extras
-from pipeline.accounting.target import Target, Unaffordable
 from pipeline.errors import UserError, check_choice
 from pipeline.messages import flag
+from pipeline.outcomes.base import Outcome
 from pipeline.pate.aggregators import AGGREGATORS
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
-from pipeline.pate.aggregators.request import DEFAULT_EPSILON, MechanismRequest, Sizes
+from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.aggregators.sanitizer import Sanitizer
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.accounting.extras import NO_EXTRAS, Extras
+from pipeline.privacy.accounting.rounding import epsilon_text
+from pipeline.privacy.accounting.target import DEFAULT_EPSILON, Target, Unaffordable
 
 WORRYING_MISS_CHANCE = 0.05
 RARE_SHARE = 0.2
 MAX_RESERVATIONS = 3
-MIN_SHARD_ROWS, MIN_SHARD_UNITS = 20, 3
-MIN_NUMBER_ROWS = 5  # a number tells a teacher more than a class does
+MIN_SHARD_UNITS = 3
 
 
 def complete_request(request: MechanismRequest) -> MechanismRequest:
@@ -66,12 +66,12 @@ def plan_mechanism(
     remedy = "Raise --epsilon or the noise, or ask fewer queries."
     try:
         target = extras.leaving(target)
-        mechanism, reserved = aggregator.calibrated(request, sizes, target), tuple[Cost, ...]()
+        mechanism, reserved = aggregator.for_target(request, sizes, target), tuple[Cost, ...]()
         # The sanitizer's cost depends on the noise, which depends on the room left for that cost.
         while sanitize and not target.admits(*costs(mechanism)) and len(reserved) < MAX_RESERVATIONS:
             reserved += tuple(costs(mechanism)[1:])
             smaller = dataclasses.replace(target, reserved=target.reserved + reserved)
-            mechanism = aggregator.calibrated(request, sizes, smaller)
+            mechanism = aggregator.for_target(request, sizes, smaller)
     except Unaffordable:
         raise UserError(f"{conflict}. {remedy}") from None
     if (cost := worst_case_epsilon([*costs(mechanism), *target.reserved], request.delta)) > request.epsilon:
@@ -105,20 +105,14 @@ def sanitizing_weakness(mechanism: Aggregator, sizes: Sizes, delta: float) -> st
     return f"Even on unanimous votes the sanitized epsilon would be about {best:.1f}, above the worst case."
 
 
-def rows_needed(nb_classes: int) -> int:
-    """The fewest from which a teacher can be expected to learn anything."""
-    return max(MIN_SHARD_ROWS, 2 * nb_classes)
-
-
-def thin_shards(rows: int, units: int, sizes: Sizes, *, is_number: bool = False) -> str | None:
+def thin_shards(rows: int, units: int, nb_teachers: int, outcome: Outcome) -> str | None:
     """It quotes private counts, so it is for the terminal alone. It suggests no number: that is released."""
-    fewest = MIN_NUMBER_ROWS if is_number else rows_needed(sizes.nb_classes)
-    most = max(1, min(rows // fewest, units // MIN_SHARD_UNITS))
-    if sizes.nb_teachers <= most:
+    most = max(1, min(rows // outcome.teacher_rows[1], units // MIN_SHARD_UNITS))
+    if nb_teachers <= most:
         return None
-    people = f" from {units / sizes.nb_teachers:.1f} units" if units < rows * 0.9 else ""
+    people = f" from {units / nb_teachers:.1f} units" if units < rows * 0.9 else ""
     return (
-        f"Too few rows per teacher: each gets about {rows / sizes.nb_teachers:.1f}{people} (private), "
+        f"Too few rows per teacher: each gets about {rows / nb_teachers:.1f}{people} (private), "
         "and may learn little. DP-SGD needs fewer rows. For fewer teachers, ask PlanPATE, with a round "
         "number of rows that you could publish."
     )

@@ -6,14 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.errors import UserError
+from pipeline.privacy.accounting.target import DEFAULT_DELTA
 
-DEFAULT_EPSILON = 1.0
-DEFAULT_DELTA = 1e-5
-# Below this, the noise sampler's own rounding would be a large part of delta.
-MIN_DELTA = 1e-12
-# Above this, a small epsilon hides a weak guarantee: 0.09 at a delta of 0.5 is 6.6 at 1e-5.
-MAX_DELTA = 1e-3
-EPSILON_RANGE = (0.001, 1_000_000)
 NOISE_RANGE = (1e-6, 1e9)
 MAX_DEFAULT_ANSWERS = 1000
 MAX_DIRECTIONS = 1000
@@ -41,6 +35,11 @@ class MechanismRequest:
             raise UserError(
                 f"--max-answers {self.max_answers} is more than --queries {self.queries}. Lower it."
             )
+
+    @property
+    def states_mechanism(self) -> bool:
+        """Whoever gives the papers' own parameters gets their mechanism, with nothing added to it."""
+        return bool(self.given().keys() - {"rounds", "confidence"}) and self.aggregator != "soft"
 
     def given(self) -> dict[str, Any]:
         """The mechanism's parameters that the user stated."""

@@ -6,21 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.costs import SanitizerCost
-from pipeline.accounting.smooth_sensitivity import (
-    GNMaxCurve,
-    gnmax_sensitivities,
-    smooth,
-    threshold_sensitivities,
-)
 from pipeline.errors import UserError
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.pate.smooth_sensitivity import GNMaxCurve, gnmax_sensitivities, smooth, threshold_sensitivities
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.costs import SanitizerCost
+from pipeline.privacy.noise import NoiseSource
 
 HOPED_SHARE = 0.5  # of the worst case: the data-dependent epsilon that the parameters are suited to
 OWN_SHARE = 0.2  # of that hope, spent on publishing the figure

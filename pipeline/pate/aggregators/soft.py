@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.accounting.costs import GaussianCost
-from pipeline.accounting.target import Target
 from pipeline.errors import UserError
-from pipeline.noise.sums import NoisySums
-from pipeline.noise.vectors import Noisy, Vectors
-from pipeline.pate.aggregators.base import Aggregator, derived_noise
+from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+from pipeline.privacy.accounting.costs import GaussianCost
+from pipeline.privacy.accounting.rounding import derived_noise
+from pipeline.privacy.accounting.target import Target
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.vectors import Noisy, Vectors
 
 MAX_SCORES = 10_000_000  # pool rows times classes, all of which the ledger stores
 MAX_ROUNDS = 100
@@ -36,7 +37,7 @@ class SoftVotes(Aggregator):
             )
 
     @classmethod
-    def calibrated(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+    def for_target(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
         sigma = derived_noise(2 * math.sqrt(request.rounds or cls.rounds) / target.largest_mu())
         return cls(**{"sigma2": sigma, **request.given()})
 
@@ -46,7 +47,7 @@ class SoftVotes(Aggregator):
 
     def total(self, votes: np.ndarray, sums: NoisySums) -> Noisy:
         """One round. `votes` is teachers x directions x classes."""
-        return sums.take(Vectors.of(votes), bound=1, share=1 / self.rounds, swing=2)
+        return sums.take(Vectors.of(votes), bound=1, share=1 / self.rounds, sensitivity=2)
 
     def noise_to_signal(self, sizes: Sizes) -> float:
         """The noise's length, over that of the sum if every teacher voted alike."""

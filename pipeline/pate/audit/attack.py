@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.noise.source import NoiseSource
-from pipeline.noise.sums import NoisySums
 from pipeline.pate.aggregators.asking import Asker, ask
 from pipeline.pate.aggregators.base import Mechanism
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.answers import ABSTAIN
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
 
 MAX_CLASSES = 4  # further classes would only dilute the two between which the vote moves
 STUDY_QUERIES = 1_000_000

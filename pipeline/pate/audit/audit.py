@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.data_dependent import log_answer_chance
-from pipeline.accounting.gdp import gdp_mu
-from pipeline.noise.source import NoiseSource
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.request import Sizes
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.audit.attack import Attack, SoftAttack
 from pipeline.pate.audit.bounds import Rates
+from pipeline.pate.data_dependent import log_answer_chance
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.gdp import gdp_mu
+from pipeline.privacy.noise import NoiseSource
 
 CONFIDENCE = 0.95
 ERROR_EACH = (1 - CONFIDENCE) / 6  # up to three bounds, each from two limits

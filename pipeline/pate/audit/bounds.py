@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtri
 
-from pipeline.accounting.composition import loss_distribution, worst_case_epsilon
-from pipeline.accounting.costs import Cost, GaussianCost, LaplaceCost
-from pipeline.accounting.gdp import gdp_epsilon
-from pipeline.accounting.search import boundary
+from pipeline.privacy.accounting.composition import loss_distribution, worst_case_epsilon
+from pipeline.privacy.accounting.costs import Cost, GaussianCost, LaplaceCost
+from pipeline.privacy.accounting.gdp import gdp_epsilon
+from pipeline.privacy.accounting.rounding import boundary
 
 
 class Rates(NamedTuple):

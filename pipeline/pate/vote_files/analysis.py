@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.accounting.composition import worst_case_epsilon
-from pipeline.accounting.data_dependent import laplace_worst_case_rdp
-from pipeline.accounting.renyi import ORDERS, classic_epsilon
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.pate.aggregators import AGGREGATORS
@@ -16,7 +13,10 @@ from pipeline.pate.aggregators.lnmax import LNMax
 from pipeline.pate.aggregators.planning import complete_request
 from pipeline.pate.aggregators.request import MechanismRequest
 from pipeline.pate.analysis import expected_fields, run_costs
+from pipeline.pate.data_dependent import laplace_worst_case_rdp
 from pipeline.pate.votes import VoteCounts
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.renyi import ORDERS, classic_epsilon
 
 
 def implied_aggregator(*, lap_scale: float | None, threshold: float | None, sigma1: float | None) -> str:

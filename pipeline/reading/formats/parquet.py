@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from pipeline.errors import UserError
-from pipeline.reading.folders import parquet_parts
+from pipeline.reading.listing import parquet_parts
 from pipeline.reading.options import ReadOptions, fold_name
 from pipeline.reading.sheets import CHUNK_CELLS, Chunk, Sheet
 

@@ -1,16 +1,17 @@
 """Pages for people to read. The HTML ones are self-contained, and run no script."""
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any
 
-from pipeline.accounting.epsilon_text import epsilon_text
 from pipeline.messages import visible
+from pipeline.privacy.accounting.rounding import epsilon_text
 
 if TYPE_CHECKING:
     import jinja2
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, /, **values: Any) -> str:
     return _templates().get_template(template).render(values)
 
 
@@ -27,4 +28,18 @@ def _templates() -> "jinja2.Environment":
         keep_trailing_newline=True,
     )
     templates.filters |= {"epsilon": epsilon_text, "share": "{:.1%}".format, "count_of": "{:,}".format}
+    templates.globals |= {"round_values": round_values, "zip": zip}
     return templates
+
+
+def round_values(low: float, high: float) -> list[float]:
+    """Up to six values for the ticks of an axis.
+
+    >>> round_values(0, 1), round_values(3, 41)
+    ([0.0, 0.2, 0.4, 0.6, 0.8, 1.0], [10.0, 20.0, 30.0, 40.0])
+    """
+    power = 10.0 ** math.floor(math.log10((high - low) / 5))
+    step = next(size * power for size in (1, 2, 5, 10) if (high - low) / (size * power) <= 5.5)
+    return [
+        float(f"{count * step:.12g}") for count in range(math.ceil(low / step), int(high / step + 1e-9) + 1)
+    ]

@@ -45,44 +45,6 @@ def cost_chart(queries: Sequence[int], worst_case: Sequence[float], data_depende
     return _svg(axes)
 
 
-def roc_chart(points: Sequence[Sequence[float]]) -> str:
-    axes = _against_the_diagonal("False alarms (1 - specificity)", "Sensitivity", 1)
-    axes.plot(*np.transpose(points), color=BLUE, clip_on=False)
-    return _svg(axes)
-
-
-def calibration_chart(bins: Sequence[Mapping[str, Any]]) -> str:
-    predicted, observed, limits = (
-        np.array([each[key] for each in bins]) for key in ("predicted", "observed", "observed_interval")
-    )
-    axes = _against_the_diagonal(
-        "Predicted risk", "Observed rate", min(1, 1.1 * max(predicted.max(), limits.max()))
-    )
-    axes.errorbar(
-        predicted, observed, abs(limits.T - observed), fmt="o", color=BLUE, markersize=4, linewidth=1
-    )
-    return _svg(axes)
-
-
-def prediction_chart(points: Sequence[Sequence[float]]) -> str:
-    axes, ends = _axes("Predicted", "Observed", height=3.6), [np.min(points), np.max(points)]
-    axes.plot(ends, ends, color="grey", linestyle="--", linewidth=1)
-    axes.plot(
-        *np.transpose(points), ".", color=BLUE, alpha=1 if len(points) < 50 else 0.25, markeredgewidth=0
-    )
-    return _svg(axes)
-
-
-def _against_the_diagonal(across: str, up: str, top: float) -> Axes:
-    axes = _axes(across, up, height=3.6)
-    axes.plot([0, top], [0, top], color="grey", linestyle="--", linewidth=1)
-    axes.set(xlim=(0, top), ylim=(0, top))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(5))
-        axis.set_major_formatter(PercentFormatter(1))
-    return axes
-
-
 def comparison_chart(
     across: str, measure: str, curves: Mapping[str, Mapping[Any, Sequence[float]]], baseline: float | None
 ) -> str:

@@ -1,0 +1,1 @@
+"""The work behind Compare, --dry-run and ShowLedger --entry."""

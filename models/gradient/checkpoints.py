@@ -1,0 +1,79 @@
+"""Taking steps so that a killed run goes on from its last checkpoint. Checkpoints are private."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import safetensors.numpy
+
+from pipeline.errors import UserError
+from pipeline.privacy.noise import NoiseSource
+from pipeline.storage.files import write_durably
+
+CHECKPOINT_SECONDS = 2.0
+DIGEST_BYTES = 32
+
+State = dict[str, np.ndarray]
+Progress = Callable[[int, int], None]
+
+
+class LostRun(UserError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path.absolute()} is missing or damaged, and its steps cannot be taken twice for one charge.\n"
+            "Restore it from a backup, or pay for a new run with another --draw."
+        )
+
+
+class Stepper(Protocol):
+    def step(self, number: int, noise: NoiseSource) -> None: ...
+
+    def state(self) -> State:
+        """It never holds noise, a sample, or one unit's update."""
+
+    def restore(self, state: State) -> None: ...
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+
+    def save(self, steps_done: int, state: State) -> None:
+        content = safetensors.numpy.save({**state, "steps_done": np.array([steps_done])})
+        write_durably(self.path, hashlib.sha256(content).digest() + content, replace=True)
+
+    def load(self) -> tuple[int, State] | None:
+        """None if it is missing or damaged."""
+        try:
+            stored = self.path.read_bytes()
+        except FileNotFoundError:
+            return None
+        if hashlib.sha256(stored[DIGEST_BYTES:]).digest() != stored[:DIGEST_BYTES]:
+            return None
+        state = safetensors.numpy.load(stored[DIGEST_BYTES:])
+        return int(state.pop("steps_done")[0]), state
+
+    def kept(self) -> tuple[int, State]:
+        """A lost checkpoint is never started again, since its steps have been taken."""
+        if (stored := self.load()) is None:
+            raise LostRun(self.path)
+        return stored
+
+    def run(
+        self, stepper: Stepper, steps: int, noise: Callable[[int], NoiseSource], progress: Progress
+    ) -> None:
+        """Steps lost to a kill were never stored or shown, so taking them again reveals nothing more."""
+        done, state = self.kept()
+        stepper.restore(state)
+        progress(done, steps)
+        saved = time.monotonic()
+        for number in range(done, steps):
+            stepper.step(number, noise(number))
+            if number + 1 == steps or time.monotonic() - saved >= CHECKPOINT_SECONDS:
+                self.save(number + 1, stepper.state())
+                progress(number + 1, steps)
+                saved = time.monotonic()

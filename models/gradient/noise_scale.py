@@ -1,0 +1,103 @@
+"""The noise for a run of Gaussian steps, sampled or not, from stated values alone."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.costs import Cost, GaussianCost, SampledGaussianCost
+from pipeline.privacy.accounting.extras import NO_EXTRAS, Extras
+from pipeline.privacy.accounting.gdp import gdp_mu
+from pipeline.privacy.accounting.renyi import classic_epsilon
+from pipeline.privacy.accounting.rounding import derived_noise, epsilon_text, round_up
+from pipeline.privacy.accounting.target import Target
+
+MOMENTS_ORDERS = np.arange(2, 34)  # the moments 1 to 32 of Abadi et al.
+MULTIPLIER_RANGE = (0.1, 1e6)
+CLOSE_ENOUGH = 0.995  # of the target
+MAX_TRIES = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepsRequest:
+    rate: float
+    steps: int
+    epsilon: float | None
+    delta: float
+    noise_multiplier: float | None = None
+
+    def cost(self, multiplier: float) -> Cost:
+        return SampledGaussianCost(self.rate, multiplier, self.steps)
+
+
+class FullBatchRequest(StepsRequest):
+    """Steps on all the units, which compose exactly."""
+
+    def cost(self, multiplier: float) -> Cost:
+        return GaussianCost(math.sqrt(self.steps) / multiplier)
+
+
+@functools.lru_cache(maxsize=64)
+def steps_cost(request: StepsRequest, budget: Budget | None = None, extras: Extras = NO_EXTRAS) -> Cost:
+    """The cost of the steps with the stated noise, or else with the least that meets the target.
+
+    >>> steps_cost(FullBatchRequest(rate=1, steps=4, epsilon=None, delta=1e-5, noise_multiplier=8))
+    GaussianCost(mu=0.25)
+    """
+    if request.noise_multiplier is None:
+        assert request.epsilon is not None
+        target = extras.leaving(Target.under(budget, request.epsilon, request.delta))
+        if isinstance(request, FullBatchRequest):
+            steps = request.cost(derived_noise(math.sqrt(request.steps) / target.largest_mu()))
+        else:
+            steps = _least_noise(request, target)
+        return extras.added_to(steps, request.epsilon, request.delta, budget)
+    cost = extras.added_to(request.cost(request.noise_multiplier), request.epsilon, request.delta, budget)
+    if request.epsilon and (spent := worst_case_epsilon([cost], request.delta)) > request.epsilon:
+        raise UserError(
+            f"Epsilon {request.epsilon:g} cannot be met with --noise-multiplier "
+            f"{request.noise_multiplier:g}, which costs {epsilon_text(spent)}. Leave out one of the two."
+        )
+    return cost
+
+
+def moments_accountant_epsilon(cost: Cost, delta: float) -> float:
+    """The older, looser figure, to compare with papers."""
+    return classic_epsilon(cost.rdp(MOMENTS_ORDERS), delta, MOMENTS_ORDERS).epsilon
+
+
+def _least_noise(request: StepsRequest, target: Target) -> Cost:
+    """A try is slow, so it steers by how far off it is. It returns only noise that it has checked."""
+
+    def share_used(multiplier: float) -> float:
+        costs = [request.cost(multiplier), *target.reserved]
+        own = worst_case_epsilon(costs, target.delta) / target.epsilon
+        if target.budget is None:
+            return own
+        return max(own, math.sqrt(max(0, 1 - target.budget.room(costs) / target.budget.room([]))))
+
+    # The central limit theorem's estimate, which is close when there are many steps.
+    spread = gdp_mu(target.epsilon, target.delta) / (request.rate * math.sqrt(request.steps))
+    multiplier, unsafe, safe = math.log1p(spread**2) ** -0.5, 0.0, math.inf
+    for _ in range(MAX_TRIES):
+        multiplier = round_up(min(max(multiplier, MULTIPLIER_RANGE[0]), MULTIPLIER_RANGE[1]), digits=4)
+        if multiplier in (safe, unsafe):
+            break
+        used = share_used(multiplier)
+        if target.admits(request.cost(multiplier)):
+            safe = multiplier
+            if used >= CLOSE_ENOUGH:
+                break
+        else:
+            unsafe = multiplier
+        # With little noise, epsilon falls much faster than the noise rises.
+        multiplier *= min(max(used / (0.5 + CLOSE_ENOUGH / 2), 0.25), 4) ** (1 / (1 + 2 / multiplier**2))
+        if not unsafe < multiplier < safe:
+            multiplier = math.sqrt(unsafe * safe) if unsafe and safe < math.inf else multiplier
+    if safe == math.inf:
+        raise UserError(f"Epsilon {target.epsilon:g} cannot be met. Raise it, or take fewer steps.")
+    return request.cost(safe)

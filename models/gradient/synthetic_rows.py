@@ -1,0 +1,94 @@
+"""Made-up rows for Newton steps to take their curvature from, where public rows are few or absent."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from models.features import Featurizer
+from pipeline.privacy.class_counts import ClassCounts, row_weights
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.partition import Cohort
+from pipeline.privacy.vectors import Vectors
+
+PADDING = 100  # the made-up rows weigh as much as so many public ones
+PADDED_ROWS = 3000  # a small pool is repeated, so that there are made-up rows enough
+RARE_SHARE = 0.25  # of the made-up cells take any of their column's values, however rare
+MAX_CATEGORIES, CATEGORY_SHARE = 120, 0.15
+
+
+def padded_rows(featurizer: Featurizer, public: np.ndarray) -> np.ndarray:
+    """With rows whose columns come from different public rows, so that every direction has some curvature."""
+    rng, copies = np.random.default_rng(0), max(1, PADDED_ROWS // (len(public) + PADDING))
+    count = PADDING * copies
+    made_up = np.take_along_axis(public, rng.integers(len(public), size=(count, public.shape[1])), axis=0)
+    columns = np.array([each.column for each in featurizer.meanings()])
+    for column in np.unique(columns):  # a table's features go together, column by column
+        cells = public[:, columns == column]
+        distinct = np.unique(cells @ rng.random(cells.shape[1]), return_index=True)[1]
+        rows = np.where(
+            rng.random(count) < RARE_SHARE, rng.choice(distinct, count), rng.choice(len(cells), count)
+        )
+        made_up[:, columns == column] = cells[rows]
+    return np.vstack([*[public] * copies, made_up])
+
+
+def synthetic_rows(
+    featurizer: Featurizer, features: np.ndarray, cohort: Cohort, class_counts: ClassCounts, sums: NoisySums
+) -> np.ndarray:
+    """They have the private rows' noisy mean and covariance, in the features that are worth that noise."""
+    counted, kept = (
+        row_weights(cohort, class_counts.cap),
+        _common_features(featurizer, features, cohort, class_counts, sums),
+    )
+    some = _alike_rows(features[:, kept], cohort, counted, class_counts, sums.rest())
+    rows = np.zeros((len(some), features.shape[1]))
+    rows[:, kept] = some
+    return rows
+
+
+def _common_features(
+    featurizer: Featurizer, features: np.ndarray, cohort: Cohort, class_counts: ClassCounts, sums: NoisySums
+) -> np.ndarray:
+    """A schema may list thousands of codes that hardly anyone has. A noisy count finds the commonest."""
+    meanings, kept = featurizer.meanings(), np.ones(features.shape[1], bool)
+    flags = np.flatnonzero([each.kind == "flag" for each in meanings])
+    if len(flags) > MAX_CATEGORIES:
+        raised = cohort.units.summing(row_weights(cohort, class_counts.cap)) @ csr_array(
+            (features > 0)[:, flags]
+        )
+        # A row raises at most one flag of each column.
+        bound = np.sqrt(len({meanings[at].column for at in flags})) * class_counts.rows_per_unit
+        counts, _ = sums.take(Vectors.of_sparse(raised), bound=bound, share=CATEGORY_SHARE)
+        kept[flags[np.argsort(-counts, kind="stable")[MAX_CATEGORIES:]]] = False
+    return kept
+
+
+def _alike_rows(
+    features: np.ndarray, cohort: Cohort, counted: np.ndarray, class_counts: ClassCounts, sums: NoisySums
+) -> np.ndarray:
+    width, summing = features.shape[1], cohort.units.summing(counted)
+    rows, reach = np.nan_to_num(features, posinf=0, neginf=0).astype(np.float64), class_counts.rows_per_unit
+    length = _usual_length(rows, cohort, sums.part(0.1))
+    total, _ = sums.take(Vectors.of(summing @ rows), bound=length * reach, share=0.15)
+    centre = total / class_counts.rows
+    rows -= centre
+    length = _usual_length(rows, cohort, sums.part(0.1))
+
+    lengths = summing @ (rows**2).sum(axis=1)
+    squares = Vectors(lengths, lambda weights: (rows.T * (weights @ summing)) @ rows, (width, width))
+    total, deviation = sums.take(squares, bound=length**2 * reach, share=0.65)
+    variances, axes = np.linalg.eigh((total + total.T) / 2)
+    # A direction that is lost in the noise is taken to be as strong as it could be, which shortens its steps.
+    variances = np.maximum(variances, deviation * np.sqrt(width / 2)) / class_counts.rows
+    normals = np.random.default_rng(0).standard_normal((max(2000, 5 * width), width))
+    return centre + (normals - normals.mean(axis=0)) * np.sqrt(variances) @ axes.T
+
+
+def _usual_length(rows: np.ndarray, cohort: Cohort, sums: NoisySums) -> float:
+    """One that nine units in ten stay within, from a noisy histogram."""
+    edges = 2 ** np.arange(-4, 20, 0.25)
+    mean_squares = cohort.units.summing(np.ones(len(rows))) @ (rows**2).sum(axis=1) / cohort.units.sizes
+    cells = np.searchsorted(edges[:-1], np.sqrt(mean_squares))
+    ones = Vectors.of_cells(cells[:, None], len(edges))
+    counts, deviation = sums.take(ones, bound=1, share=1)
+    below = np.cumsum(np.where(counts > 3.5 * deviation, counts, 0))
+    return float(edges[np.searchsorted(below, 0.9 * below[-1])]) if below[-1] else 1.0

@@ -1,0 +1,61 @@
+"""Stage 3, CountVotes: the teachers' ballots, and their tally over the public pool. All of it is private."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from pipeline.datasets.public_rows import PublicData
+from pipeline.pate.votes import VoteCounts, tally
+from pipeline.storage.files import read_array, read_json, write_json
+
+BALLOTS_FILE, ACCURACIES_FILE = "teacher_votes.npy", "teacher_accuracies.json"
+SOFT_VOTES_FILE = "soft_votes.npy"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ballots:
+    classes: np.ndarray  # teachers x (pool rows, then test rows)
+    soft_votes: np.ndarray | None  # teachers x directions x classes
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / BALLOTS_FILE, self.classes)
+        if self.soft_votes is not None:
+            np.save(folder / SOFT_VOTES_FILE, self.soft_votes)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(read_array(folder / BALLOTS_FILE), _soft_votes_in(folder))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tally:
+    counts: VoteCounts
+    soft_votes: np.ndarray | None
+    teacher_accuracies: list[float]  # on the test rows; empty if there are none
+
+    @classmethod
+    def of(cls, batches: Sequence[Ballots], public: PublicData) -> Self:
+        ballots, pool_rows = [ballot for batch in batches for ballot in batch.classes], len(public.pool)
+        soft = [batch.soft_votes for batch in batches if batch.soft_votes is not None]
+        return cls(
+            tally((ballot[:pool_rows] for ballot in ballots), pool_rows, len(public.outcome.vote_names)),
+            np.concatenate(soft) if soft else None,
+            [float(np.mean(each[pool_rows:] == public.test_y)) for each in ballots if len(each) > pool_rows],
+        )
+
+    def save(self, folder: Path) -> None:
+        self.counts.save(folder)
+        write_json(folder / ACCURACIES_FILE, self.teacher_accuracies)
+        if self.soft_votes is not None:
+            np.save(folder / SOFT_VOTES_FILE, self.soft_votes)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(VoteCounts.load(folder), _soft_votes_in(folder), read_json(folder / ACCURACIES_FILE))
+
+
+def _soft_votes_in(folder: Path) -> np.ndarray | None:
+    return read_array(folder / SOFT_VOTES_FILE) if (folder / SOFT_VOTES_FILE).exists() else None

@@ -1,0 +1,198 @@
+"""The plan of a PATE run: its teachers, its mechanism and its student, with every default filled in."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+from models.devices.gpu_arrays import uses_gpu
+from models.features.names import features_identity
+from models.learners.learner import Learner
+from models.pate.flags import PateFlags
+from models.pate.student.selection import SELECTIONS
+from models.pate.student.settings import StudentSettings
+from models.pate.teachers.settings import (
+    GPU_BATCHES,
+    RAMPS_TEACHERS,
+    USUAL_BATCHES,
+    TeacherSettings,
+    teacher_batches,
+)
+from models.plan import Agreed, Plan, open_data, run_fields
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.settings import MAX_POOL_ROWS
+from pipeline.errors import UserError, check_between
+from pipeline.outcomes.base import Outcome
+from pipeline.pate.aggregators import AGGREGATORS
+from pipeline.pate.aggregators.base import Aggregator
+from pipeline.pate.aggregators.confident import ConfidentGNMax
+from pipeline.pate.aggregators.gnmax import GNMax
+from pipeline.pate.aggregators.planning import complete_request, plan_mechanism
+from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.pate.draw import LabelDraw
+from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.accounting.extras import Extras
+from pipeline.privacy.ledger.charge import Purpose
+from pipeline.reading.encodings import Kind
+
+COUNTED_VOTE_FLAGS = ("select", "student_rows", "vote")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PatePlan(Plan):
+    """
+    >>> plan = PatePlan.of(nb_teachers=100)
+    >>> plan.teachers.learner.name, plan.selection, plan.target
+    ('ridge', 'diverse', 1.0)
+    """
+
+    flags_type = PateFlags
+
+    teachers: TeacherSettings
+    request: MechanismRequest
+    selection: str
+    student: StudentSettings
+    sanitizes: bool
+    free_threshold: float | None  # in a study, whose coordinator sees the noisy counts anyway
+
+    @classmethod
+    def resolve(cls, flags: PateFlags, outcome: Outcome | None = None, agreed: Agreed | None = None) -> Self:
+        _check_pool(flags, agreed)
+        source = open_data(flags, agreed)
+        outcome = outcome or source.expected_outcome
+        request = _request(flags, outcome, agreed)
+        is_stated, usual_share = request.states_mechanism, outcome.defaults.pate_recalibration
+        shared = run_fields(flags, source, outcome, agreed, is_stated=is_stated, recalibration=usual_share)
+        if request.aggregator == SoftVotes.name:
+            flags.refuse(COUNTED_VOTE_FLAGS, "to soft votes, which score the whole pool")
+        if flags.sanitize_epsilon and flags.holdout:
+            raise UserError(
+                "--sanitize-epsilon cannot cover held-out units. Leave out one of it and --holdout."
+            )
+        student = flags.student, flags.student_params, flags.student_rows
+        return cls(
+            **shared,
+            teachers=_teachers(flags, source.kind, shared["features"], outcome, request),
+            request=complete_request(request),
+            selection=flags.select or ("diverse" if source.kind == "images" else "uncertain"),
+            student=StudentSettings.parse(
+                *student, source.kind, outcome, "" if is_stated else shared["features"]
+            ),
+            sanitizes=flags.sanitize_epsilon,
+            free_threshold=flags.threshold if request.threshold is None else None,
+        )
+
+    @property
+    def is_soft(self) -> bool:
+        return self.request.aggregator == SoftVotes.name
+
+    @property
+    def target(self) -> float | None:
+        return self.request.epsilon
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The student is not among them, so a new one is free."""
+        optional = {
+            "features": (self.queries_use_features or self.calibration_share)
+            and features_identity(self.features),
+            "unit": self.unit,
+            "select": not self.is_soft and self.selection,
+            "calibration_share": self.calibration_share,
+            "holdout": self.holdout,
+        }
+        used = {name: value for name, value in optional.items() if value}
+        threshold = {} if self.free_threshold is None else {"threshold": self.free_threshold}
+        return {**self.teachers.to_json(), **used, "draw": self.draw, **threshold}
+
+    @property
+    def student_key(self) -> dict[str, Any]:
+        """With the labels, these decide the student."""
+        return {**self.student.to_json(), "features": features_identity(self.features)}
+
+    @property
+    def queries_use_features(self) -> bool:
+        """If they do, then for images they use the pool's graph too."""
+        consults_student = AGGREGATORS[self.request.aggregator].consults_student
+        return not self.is_soft and (SELECTIONS[self.selection].uses_features or consults_student)
+
+    @property
+    def recalibrates_by_graph(self) -> bool:
+        """It is the default student that is recalibrated, and for images that one uses the pool's graph."""
+        return self.source.kind == "images" and not self.is_soft and self.calibration_share > 0
+
+    def batches(self, *, spans_machines: bool = False) -> list[range]:
+        # Across machines, all workers must agree on the batches, whichever of them has a GPU.
+        on_gpu = uses_gpu(self.device) and self.teachers.learner.kind.runs_on_gpu and not spans_machines
+        most = self.flags.teacher_batches or (GPU_BATCHES if on_gpu else USUAL_BATCHES)
+        return teacher_batches(self.teachers.nb_teachers, most)
+
+    def sizes(self, public: PublicData) -> Sizes:
+        nb_classes = len(self.outcome.vote_names)
+        return Sizes(nb_teachers=self.teachers.nb_teachers, nb_classes=nb_classes, pool_rows=len(public.pool))
+
+    def mechanism(self, public: PublicData) -> Aggregator:
+        """With no ledger, whose budget might trim it."""
+        return plan_mechanism(self.request, self.sizes(public), extras=Extras.of(self.settings))
+
+    def cost(self, public: PublicData) -> Cost:
+        return Extras.of(self.settings).added_to(self.mechanism(public).cost(), self.target, self.delta, None)
+
+    def charge(self, private: PrivateData, public: PublicData, purpose: Purpose = "release") -> LabelDraw:
+        return LabelDraw(
+            **self.charge_fields(private),
+            purpose=purpose,
+            request=self.request,
+            pool_digest=public.pool_digest(),
+            sizes=self.sizes(public),
+            sanitize=self.sanitizes,
+            column_types=[[each.type, len(each.categories), each.limits] for each in public.encoding.columns]
+            or None,
+        )
+
+
+def _check_pool(flags: PateFlags, agreed: Agreed | None) -> None:
+    check_between("--stdnt-share", flags.stdnt_share, 2, MAX_POOL_ROWS)
+    if agreed and len(agreed.public.pool) == 0:
+        raise UserError(
+            "PATE needs --public: unlabelled rows for the teachers to vote on. --method dpsgd needs none."
+        )
+    if not agreed and flags.private is not None and flags.public is None:
+        raise UserError(
+            "PATE needs --public: unlabelled rows, like the private ones, that need no protection.\n"
+            "The teachers' noisy votes label those, and the student that you publish never "
+            "sees any others. RunDPSGD needs no such rows."
+        )
+
+
+def _request(flags: PateFlags, outcome: Outcome, agreed: Agreed | None) -> MechanismRequest:
+    aggregator = flags.changed().get("aggregator", outcome.defaults.aggregator)
+    request = dataclasses.replace(flags.request(), aggregator=aggregator)
+    if not agreed or aggregator == SoftVotes.name:
+        return request
+    if aggregator not in (ConfidentGNMax.name, GNMax.name):
+        raise UserError(
+            "Across sites, --aggregator must be confident-gnmax, gnmax or soft, whose noise is Gaussian."
+        )
+    return dataclasses.replace(request, aggregator=GNMax.name, threshold=None)
+
+
+def _teachers(
+    flags: PateFlags, kind: Kind, features: str, outcome: Outcome, request: MechanismRequest
+) -> TeacherSettings:
+    name = flags.teacher or ("ridge" if kind == "images" else outcome.defaults.linear_model)
+    learner = Learner.parse("--teacher", name, flags.teacher_params)
+    learner.check_suits("--teacher", kind, outcome)
+    if not (flags.teacher_params or learner.file):
+        usual = {**(RAMPS_TEACHERS if features == "ramps" else {}), **outcome.defaults.teacher_params}
+        learner = dataclasses.replace(learner, params=usual.get(learner.name, {}))
+    return flags.filled(
+        TeacherSettings,
+        learner=learner,
+        features=features,
+        vote=flags.vote or ("class" if request.states_mechanism else outcome.votes[0]),
+        directions=(flags.directions or SoftVotes.directions)
+        if request.aggregator == SoftVotes.name
+        else None,
+    )

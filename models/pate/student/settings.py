@@ -1,0 +1,50 @@
+"""The settings of PATE's student, with the defaults that suit each kind of data."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from models.features.names import is_pretrained
+from models.learners.learner import Learner
+from pipeline.outcomes.base import Outcome
+from pipeline.reading.encodings import Kind
+
+STUDENT_ROWS = ("auto", "pool", "answered")
+# Names for a learner together with the rows that it learns from.
+STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "auto"), "supervised": ("kernel-ridge", "answered")}
+RAMPS_STUDENT = Learner("logistic", {"C": 1.0})  # held back more, as a few answers face many features
+
+
+@dataclass(frozen=True)
+class StudentSettings:
+    learner: Learner
+    rows: str
+
+    @classmethod
+    def parse(
+        cls,
+        name: str | None,
+        params: str | None,
+        rows: str | None,
+        kind: Kind,
+        outcome: Outcome,
+        features: str = "",
+    ) -> Self:
+        usual_name, usual_rows = outcome.defaults.linear_model, "answered"
+        if (
+            kind == "images" and outcome.classes
+        ):  # classes of images fall into clusters, which a graph can follow
+            # On a good backbone, a linear model smooths out wrong labels.
+            usual_name, usual_rows = (
+                "ridge" if features and is_pretrained(features) else "semi-supervised",
+                "auto",
+            )
+        name = name or usual_name
+        name, usual_rows = STUDENT_RECIPES.get(name.strip().lower().replace("_", "-"), (name, usual_rows))
+        learner = Learner.parse("--student", name, params)
+        learner.check_suits("--student", kind, outcome)
+        if features == "ramps" and learner == Learner("logistic") and not params:
+            learner = RAMPS_STUDENT
+        return cls(learner, rows or usual_rows)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self.learner.to_json("student"), "student_rows": self.rows}

@@ -1,0 +1,56 @@
+"""The settings of PATE's teachers, which with the shards decide the votes."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from models.features.names import features_identity
+from models.learners.learner import Learner
+
+if TYPE_CHECKING:
+    pass
+
+MAX_TEACHERS = 100_000
+VOTES = ("class", "risk")
+RAMPS_TEACHERS = {"logistic": {"C": "auto"}}  # their parameters on ramps, which are many for a small shard
+# Luigi's scheduling is quadratic in the number of tasks. The batches do not depend on the number
+# of workers, so that a run can resume with another.
+USUAL_BATCHES, MAX_BATCHES = 16, 256
+GPU_BATCHES = 2  # each takes seconds to start CUDA, and memory of its own
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeacherSettings:
+    nb_teachers: int
+    learner: Learner
+    features: str
+    seed: int = 0
+    device: str = "auto"
+    vote: str = "class"
+    directions: int | None = None  # of a soft vote, where there is one
+
+    @property
+    def uses_features(self) -> bool:
+        return self.learner.kind.uses_features or self.directions is not None
+
+    def stream(self, teacher: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, teacher])
+
+    def to_json(self) -> dict[str, Any]:
+        """What decides the votes. The device only decides how fast they come."""
+        features = {"features": features_identity(self.features)} if self.uses_features else {}
+        return {
+            "nb_teachers": self.nb_teachers,
+            **self.learner.to_json("teacher"),
+            **features,
+            "seed": self.seed,
+            **({} if self.vote == "class" else {"vote": self.vote}),
+            **({"directions": self.directions} if self.directions else {}),
+        }
+
+
+def teacher_batches(nb_teachers: int, most: int = USUAL_BATCHES) -> list[range]:
+    size = math.ceil(nb_teachers / most)
+    return [range(first, min(first + size, nb_teachers)) for first in range(0, nb_teachers, size)]

@@ -1,0 +1,92 @@
+"""Stage 5, TrainStudent: a model of the released labels and the public rows. It sees nothing else."""
+
+import math
+
+import numpy as np
+
+from models.features.directions import Directions
+from models.learners.learner import Fitted, Learner
+from models.learners.recalibrating import raw_scores, recalibrated
+from models.pate.student.pool import Pool, typical_answers
+from models.pate.student.settings import RAMPS_STUDENT, StudentSettings
+from models.pate.student.spreading import FOLDS, folds, second_opinions, spread, trust
+from pipeline.outcomes.recalibration import Recalibration
+from pipeline.pate.aggregators.request import MAX_DIRECTIONS
+from pipeline.pate.answers import SCORE_STEP, Answers
+
+MAX_CHECKED_ANSWERS = 500
+MAX_MATCHED_ROWS = 10_000
+LINEAR_MODELS = (Learner("logistic"), RAMPS_STUDENT, Learner("ridge"))
+PLAIN_MODEL = Learner("kernel-ridge", {"landmarks": 500})
+
+
+def calibrated_student(
+    settings: StudentSettings, pool: Pool, answers: Answers, recalibration: Recalibration | None, device: str
+) -> Fitted:
+    """The draw recalibrated the default student. Any other is then matched to that one, on the pool."""
+    if recalibration is None:
+        return train_student(settings, pool, answers, device)
+    default = recalibrated(default_student(pool, answers), recalibration)
+    if settings == _default_settings(pool, answers):
+        return default
+    student, rows = train_student(settings, pool, answers, device), pool.rows[:MAX_MATCHED_ROWS]
+    return recalibrated(student, pool.outcome.matching(raw_scores(student, rows), default.predict(rows)))
+
+
+def default_student(pool: Pool, answers: Answers) -> Fitted:
+    """Stored recalibrations are of this model, so it must stay as it is."""
+    return train_student(_default_settings(pool, answers), pool, answers, "cpu")
+
+
+def _default_settings(pool: Pool, answers: Answers) -> StudentSettings:
+    is_graphed = pool.rows.are_images and answers.scores is None
+    features = pool.rows.featurizer.name if pool.rows.featurizer else ""
+    return StudentSettings.parse(
+        None, None, None, "images" if is_graphed else "table", pool.outcome, features
+    )
+
+
+def train_student(settings: StudentSettings, pool: Pool, answers: Answers, device: str = "auto") -> Fitted:
+    rows, labels = answers.labelled()
+    if answers.scores is not None:
+        scores = SCORE_STEP * answers.scores
+        if settings.learner in LINEAR_MODELS:
+            return _linear_student(pool, scores[:, -pool.outcome.nb_outputs :])
+        rows, labels = pool.outcome.student_labels(scores)
+    elif settings.rows != "answered":
+        opinions = second_opinions(pool, answers)
+        if settings.rows == "pool" or graph_follows_labels(pool, rows, labels, opinions.argmax(axis=1)):
+            scores = spread(pool, answers, trust(opinions, labels))
+            rows = np.flatnonzero(scores.any(axis=1))
+            labels = scores[rows].argmax(axis=1)
+    return settings.learner.fit(
+        pool.rows[rows], labels, pool.outcome, np.random.default_rng(pool.seed), device
+    )
+
+
+def _linear_student(pool: Pool, scores: np.ndarray) -> Fitted:
+    """Soft votes give scores that are linear in the features, so it can match them exactly."""
+    directions = Directions.of(pool.features, MAX_DIRECTIONS)
+    along = np.linalg.lstsq(directions.coordinates(pool.features), scores - scores.mean(axis=0))[0]
+    weights = directions.axes / directions.spreads @ along
+    return Fitted.linear(weights, scores.mean(axis=0) - directions.centre @ weights, pool.outcome)
+
+
+def graph_follows_labels(pool: Pool, rows: np.ndarray, labels: np.ndarray, by_graph: np.ndarray) -> bool:
+    """False if held-out answers are predicted clearly better without the graph.
+
+    That happens when similar rows differ in class, and spreading would then ruin good answers.
+    """
+    if len(rows) < 2 * FOLDS:
+        return True
+    by_plain = np.empty_like(labels)
+    for held in folds(len(rows)):
+        plain = PLAIN_MODEL.fit(
+            pool.rows[rows[~held]], labels[~held], pool.outcome, np.random.default_rng(0), "cpu"
+        )
+        by_plain[held] = plain.classes(pool.rows[rows[held]])
+    # Queries that were chosen because the graph was unsure of them would be held against it.
+    typical = typical_answers(pool, len(rows)) if pool.has_hard_queries else len(rows)
+    lead = ((by_plain == labels).astype(int) - (by_graph == labels))[: min(typical, MAX_CHECKED_ANSWERS)]
+    # A sign test at 2.5 deviations, so that chance alone seldom gives up the graph.
+    return lead.sum() <= 2.5 * math.sqrt(np.count_nonzero(lead))

@@ -1,0 +1,314 @@
+"""From flags to a plan: one frozen value with every default filled in, by public things alone.
+
+A command, its dry run, an estimator and a study all work from the plan, and the ledger's key is a digest of
+its `settings`. Each method's `plan.py` adds its own part.
+"""
+
+import codecs
+import dataclasses
+import functools
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+from models.features.names import (
+    FEATURES,
+    TFIDF,
+    USUAL_TEXT_MODEL,
+    ModelName,
+    features_identity,
+    features_module,
+)
+from models.flags.data import DataFlags, OwnFileFlags
+from models.flags.declaring import declared, listed
+from models.flags.run import RunFlags
+from pipeline.datasets.own_files import Files
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.registry import open_source
+from pipeline.datasets.settings import MAX_POOL_ROWS, DataSettings, OwnFiles
+from pipeline.datasets.source import Source
+from pipeline.errors import UserError, check_between
+from pipeline.messages import flag
+from pipeline.outcomes import stated_outcome
+from pipeline.outcomes.base import Outcome
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.ledger.charge import Charge, Purpose
+from pipeline.privacy.ledger.folder import LedgerFolder
+from pipeline.privacy.ledger.recognition import DataIdentity
+from pipeline.privacy.units.split import Split
+from pipeline.reading.inputs import fingerprint, origin_of
+from pipeline.reading.options import Roles, fold_name, parse_codes
+from pipeline.storage.digests import digest_file, digest_json
+
+MAX_SUBGROUPS = 20
+UNNAMED_LABELS = ("y", "(label)")  # what an array's labels are called, and a DataFrame's
+
+
+class Agreed(NamedTuple):
+    """What a study has settled, so that no party's flags can change it."""
+
+    public: PublicData
+    features: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DataPlan:
+    """Which rows to read, and their features. Runs of any method can share the results."""
+
+    flags_type: ClassVar[type[Any]] = DataFlags
+
+    flags: Any = field(repr=False)  # that it was resolved from
+    source: Source
+    features: str
+    device: str
+
+    @classmethod
+    def of(cls, **flags: Any) -> Self:
+        return cls.resolve(cls.flags_type(**flags))
+
+    @classmethod
+    def resolve(cls, flags: Any, outcome: Outcome | None = None, agreed: Agreed | None = None) -> Self:
+        """With no `outcome`, it is the one expected before any rows are read."""
+        return cls(**data_fields(flags, open_data(flags)))
+
+    def for_outcome(self, outcome: Outcome) -> Self:
+        """The plan, once the public rows have shown what the outcome is."""
+        return self
+
+    @property
+    def files(self) -> OwnFiles | None:
+        """None for built-in data."""
+        return self.source.settings.files
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Plan(DataPlan):
+    method: str
+    outcome: Outcome
+    agreed: Agreed | None  # in a study
+    unit: str | None
+    seed: int
+    draw: int
+    holdout: float
+    calibration_share: float
+    positive: str | None
+    subgroups: tuple[str, ...]
+    # Paying for it.
+    reading: dict[str, Any]  # the flags that can change a private cell's value
+    ledgers: LedgerFolder
+    delta: float
+    budget: float | None
+    insecure_noise_seed: int | None
+    anyway: bool
+
+    def for_outcome(self, outcome: Outcome) -> Self:
+        return self if outcome == self.outcome else self.resolve(self.flags, outcome, self.agreed)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """With the public rows and the noise, these identify a charge. Stored ledgers depend on them."""
+        raise NotImplementedError
+
+    @property
+    def target(self) -> float | None:
+        """The worst-case epsilon to meet. None where the mechanism is stated in full."""
+        raise NotImplementedError
+
+    @property
+    def spends(self) -> bool:
+        return True
+
+    @property
+    def split(self) -> Split:
+        return Split(has_unit=self.unit is not None, holdout=self.holdout, seed=self.seed)
+
+    def cost(self, public: PublicData) -> Cost:
+        """With no ledger, whose budget might trim it."""
+        raise NotImplementedError
+
+    def charge(self, private: PrivateData, public: PublicData, purpose: Purpose = "release") -> Charge:
+        raise NotImplementedError
+
+    def charge_fields(self, private: PrivateData) -> dict[str, Any]:
+        """What every method's `Charge` is made with."""
+        data, label = self.identity_of(private), self.files and self.files.roles.label
+        return {
+            "ledgers": self.ledgers,
+            "data": data,
+            "method": self.method,
+            "settings": self.settings | ({"unit": data.unit} if data.unit else {}),
+            "reading": self.reading,
+            "label": {"name": None if label in UNNAMED_LABELS else label, **self.outcome.to_json()},
+            "version": code_version(),
+            "delta": self.delta,
+            "budget": Budget.of(self.budget, self.delta) if self.budget else None,
+            "insecure_noise_seed": self.insecure_noise_seed,
+        }
+
+    def identity_of(self, private: PrivateData) -> DataIdentity:
+        name, *aliases = self.source.ledger_names
+        file = self.source.file_digest()
+        data = DataIdentity(private.digest(), name, file, self.unit, tuple(aliases), private.people)
+        return dataclasses.replace(data, unit=self.ledgers.unit_name(data)) if self.unit else data
+
+    def report_key(self) -> list[Any]:
+        """A group may come from a column of the test file that no artifact holds.
+
+        The key names the release, so it leaves out the reading flags, which private rows may have prompted.
+        """
+        test = self.subgroups and self.files and self.files.test
+        return [self.positive, self.subgroups, fingerprint(test) if test else None]
+
+
+def open_data(flags: DataFlags, agreed: Agreed | None = None, *, is_study: bool = False) -> Source:
+    """A study's coordinator has files of its own, but no private one."""
+    if flags.stdnt_share:
+        check_between("--stdnt-share", flags.stdnt_share, 2, MAX_POOL_ROWS)
+    if flags.private is None and not (agreed or is_study):
+        if stray := next((name for name in declared(OwnFileFlags) if getattr(flags, name)), None):
+            raise UserError(f"{flag(stray)} applies to your own files. Give --private too, or leave it out.")
+        return open_source(flags.filled(DataSettings, data_dir=Path(flags.data_dir)))
+    files = _own_files(flags, agreed)
+    return Files(
+        flags.filled(DataSettings, files=files), files, agreed.public.encoding.kind if agreed else None
+    )
+
+
+def data_fields(flags: DataFlags, source: Source, *, is_stated: bool = False) -> dict[str, Any]:
+    """`is_stated` says that the user gave the mechanism's own parameters, and so gets nothing added to it."""
+    features = _features(flags, source, is_stated)
+    features_module(features, source.kind)  # both refuse a name that they cannot use
+    features_identity(features)
+    return {"flags": flags, "source": source, "features": features, "device": flags.device}
+
+
+def run_fields(
+    flags: RunFlags,
+    source: Source,
+    outcome: Outcome,
+    agreed: Agreed | None,
+    *,
+    is_stated: bool,
+    recalibration: tuple[float, float],
+) -> dict[str, Any]:
+    """The fields of a `Plan`. `recalibration` is the method's usual share for a table, and for images."""
+    outcome.check_flags(flags.method, flags.changed())
+    subgroups = tuple(dict.fromkeys(map(fold_name, listed(flags.subgroups))))
+    if len(subgroups) > MAX_SUBGROUPS:
+        raise UserError(f"--subgroups takes up to {MAX_SUBGROUPS} columns.")
+    usual_share = 0.0 if is_stated else recalibration[source.kind == "images"]
+    as_given = (
+        "method",
+        "seed",
+        "draw",
+        "holdout",
+        "positive",
+        "delta",
+        "budget",
+        "insecure_noise_seed",
+        "anyway",
+    )
+    data = {"flags": flags, "source": source, "device": flags.device, "features": agreed and agreed.features}
+    return {
+        **(data if agreed else data_fields(flags, source, is_stated=is_stated)),
+        **{name: getattr(flags, name) for name in as_given},
+        "outcome": outcome,
+        "agreed": agreed,
+        "unit": fold_name(flags.unit) if flags.unit else None,
+        "calibration_share": given_or(flags.calibration_share, usual_share),
+        "subgroups": subgroups,
+        "reading": reading_key(flags),
+        "ledgers": flags.ledgers(),
+    }
+
+
+def given_or(stated: Any, usual: Any) -> Any:
+    return usual if stated is None else stated
+
+
+def reading_key(flags: DataFlags) -> dict[str, Any]:
+    """The flags that can change a private cell's value. Any other value of one is another draw.
+
+    Reusing a draw where the cells happen to come out equal would show, by two equal models, that they did.
+    """
+    options = flags.read_options()
+    encoding = codecs.lookup(options.encoding or "utf-8").name
+    stated = {
+        "encoding": None if encoding in ("utf-8", "utf-8-sig") else encoding,
+        "sheet": options.sheet and fold_name(options.sheet),
+        "missing": sorted({*options.missing_codes, *parse_codes(listed(flags.private_missing))}),
+        "decimal": options.decimal,
+        "date_order": options.date_order,
+        "unit_case": flags.unit_case,
+        "drop_unknown_labels": flags.drop_unknown_labels,
+        # These choose the private rows of built-in data.
+        "glyph_rows": flags.glyph_rows,
+        "split": flags.split != "paper" and flags.split,
+    }
+    return {name: value for name, value in stated.items() if value}
+
+
+@functools.cache
+def code_version() -> str:
+    """A digest of the library's source, so that no change of a default or of a reader can go unmarked."""
+    root = Path(__file__).parents[1]
+    files = sorted(path for package in ("models", "pipeline") for path in (root / package).rglob("*.py"))
+    return digest_json(list(map(digest_file, files)))[:16]
+
+
+def _own_files(flags: DataFlags, agreed: Agreed | None) -> OwnFiles:
+    def columns(value: str | None) -> tuple[str, ...]:
+        return tuple(sorted(set(map(fold_name, listed(value)))))
+
+    has_backbone = _stated_features(flags) not in (None, *FEATURES)
+    roles = Roles(
+        label=flags.label and fold_name(flags.label),
+        unit=flags.unit and fold_name(flags.unit),
+        ignore=columns(flags.ignore),
+        categorical=columns(flags.categorical),
+        text=columns(flags.text),
+        not_missing=parse_codes(listed(flags.not_missing)),
+        unit_case=flags.unit_case,
+        protect_rows=flags.protect_rows,
+        image_size=given_or(flags.image_size, 224 if has_backbone else 64),
+    )
+    given = {name: getattr(flags, name) for name in ("private", "public", "test", "schema")}
+    stated = stated_outcome(listed(flags.classes), listed(flags.label_range), "--classes")
+    return flags.filled(
+        OwnFiles,
+        **{name: origin_of(value) for name, value in given.items() if value},
+        outcome=agreed.public.outcome if agreed else stated,
+        private_missing=parse_codes(listed(flags.private_missing)),
+        roles=roles,
+        options=flags.read_options(),
+    )
+
+
+def _features(flags: DataFlags, source: Source, is_stated: bool) -> str:
+    stated = _stated_features(flags)
+    if flags.text_model and not flags.text:
+        raise UserError("--text-model applies to the columns in --text. Give that too, or leave it out.")
+    if flags.text:
+        if stated not in (None, "ramps"):
+            raise UserError(
+                "Beside --text, the other columns get --features ramps. Choose a --text-model instead."
+            )
+        return str(ModelName(_text_model(flags.text_model or USUAL_TEXT_MODEL), is_text=True))
+    if stated:
+        return stated if stated in FEATURES else str(ModelName(stated, side=flags.image_size))
+    if source.kind == "images":
+        return source.image_features
+    return "ramps" if source.kind == "table" and not is_stated else "standard"
+
+
+def _text_model(name: str) -> str:
+    if name.lower().replace("-", "") == TFIDF:
+        return TFIDF
+    return name if "/" in name or Path(name).is_dir() else f"sentence-transformers/{name}"
+
+
+def _stated_features(flags: DataFlags) -> str | None:
+    built_in = (flags.features or "").strip().lower().replace("_", "-")
+    return built_in if built_in in FEATURES else flags.features

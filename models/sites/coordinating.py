@@ -1,0 +1,159 @@
+"""The coordinator's part in a study: proposing it, running its rounds, and releasing its model."""
+
+import dataclasses
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from models.features import PublicFeatures
+from models.flags.data import DataFlags, ReadFlags
+from models.flags.declaring import declared
+from models.near_chance import refuse_near_chance
+from models.plan import DataPlan
+from models.rehearsal import rehearse_publishing
+from models.sites.flags import ROLES, TERMS
+from models.sites.parties import Participant, agreed_settings, terms_of
+from models.sites.plan import public_inputs_plan
+from models.sites.steps import AnySteps, StudyPateSteps, study_steps
+from models.steps import DataSteps, backbone_hint
+from pipeline.errors import UserError
+from pipeline.messages import flag
+from pipeline.privacy.noise import NoiseSource
+from pipeline.sites.coordinator import Coordinator
+from pipeline.sites.inputs import described, post_inputs
+from pipeline.sites.keys import Card
+from pipeline.sites.quorum import Quorum
+from pipeline.sites.rehearsal import Rehearsal
+from pipeline.sites.study import STUDY_FILE, Study, check_parties
+from pipeline.storage.artifacts import Artifact
+from pipeline.storage.digests import digest_array, digest_json
+
+NO_FIGURES = (
+    "Note: with no test rows, the release will have no figures of how good its model is. Give RunStudy "
+    "--test for those, now or after the study, at no cost."
+)
+
+
+def propose(
+    hub: Participant,
+    cards: list[Card],
+    assumed: dict[str, Any],
+    method: str,
+    data: DataFlags,
+    flags: dict[str, Any],
+    *,
+    anyway: bool,
+) -> tuple[Study, str]:
+    """Returns the study, and its terms in words. The same terms make the same study."""
+    sites, quorum = tuple(sorted(cards, key=lambda card: card.site)), Quorum(len(cards), **assumed)
+    check_parties(hub.keys.card, sites, quorum)
+    if stray := sorted(flags.keys() - set(TERMS[method])):
+        raise UserError(f"{flag(stray[0])} does not apply to --method {method}. Leave it out.")
+    flags = dict(
+        sorted((flags | {name: value for name, value in data.changed().items() if name in ROLES}).items())
+    )
+    with tempfile.TemporaryDirectory() as temporary:
+        inputs = Path(temporary)
+        _save_inputs(
+            DataSteps(public_inputs_plan(data), announce=hub.announce, progress=hub.progress), inputs
+        )
+        steps = study_steps(method, flags | {"device": data.device}, inputs, place=(0, len(sites)))
+        rehearse_publishing(steps.public, steps.features.featurizer)
+        rehearsal = Rehearsal(quorum)
+        if isinstance(steps, StudyPateSteps):
+            steps.rehearse(fully=True)
+            refuse_near_chance(None if anyway else steps.drowned_on_any_rows())
+            steps.plan = dataclasses.replace(
+                steps.plan, free_threshold=None
+            )  # which nobody's votes would pass
+        steps.train(NoiseSource.from_os(rehearsal), {})
+        steps = study_steps(method, flags, inputs)
+        study = Study(
+            coordinator=hub.keys.card,
+            sites=sites,
+            method=method,
+            flags=flags,
+            settings=agreed_settings(steps),
+            rounds=tuple(rehearsal.sizes),
+            inputs=described(inputs),
+            **assumed,
+        ).signed(hub.keys)
+        if Study.posted_in(hub.exchange) not in (None, study):
+            raise UserError(
+                f"The exchange {hub.exchange} already holds another study. Give each study an empty folder."
+            )
+        hub.memory(study).kept(STUDY_FILE, study.content)
+        scoring = {name: value for name, value in data.changed().items() if name in declared(ReadFlags)}
+        hub.memory(study).note(
+            exchange=hub.exchange.anchored,
+            scoring=scoring | {"test": str(Path(data.test).absolute())} if data.test else {},
+        )
+        shutil.copytree(inputs, hub.folder(study) / "inputs", dirs_exist_ok=True)
+        post_inputs(study, inputs, hub.exchange)
+    hub.exchange.post(STUDY_FILE, study.content())
+    warnings = [
+        *(f"Warning: {each}" for each in steps.warnings()),
+        *(f"Note: {each}" for each in backbone_hint(steps)),
+        *[NO_FIGURES] * (not data.test),
+    ]
+    return study, "\n".join([terms_of(study, steps, []), *warnings])
+
+
+def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[AnySteps, Path]:
+    """Until the study is finished, or raises Awaiting. Returns its steps and its release."""
+    hub.waiting.retried(hub.restore_study)
+    study = hub.posted_study()
+    if not (hub.memory(study) / STUDY_FILE).exists():
+        raise UserError(
+            f"Refused {hub.exchange}/{STUDY_FILE}: {hub.keys.site} did not propose it from this folder. "
+            "Check --site and --keys-dir."
+        )
+    hub.memory(study).note(exchange=hub.exchange.anchored)
+    own = own if own.get("test") else hub.memory(study).notes().get("scoring", {}) | own
+    steps, scored = hub.steps(study, own, hub.announce), hub.steps(study, own, hub.announce)
+    scored.score_on_own_test()
+    scored.scoring()  # so that a mistake in these flags shows before the rounds
+    if not scored.plan.files.test and not any(hub.memory(study).folder.glob("round-*")):
+        hub.announce(NO_FIGURES)
+    hub.waiting.retried(lambda: post_inputs(study, hub.folder(study) / "inputs", hub.exchange))
+    coordinator = Coordinator(**hub.party(study, steps), patience=patience)
+    steps.train(NoiseSource.from_os(coordinator), study.stated())
+    steps.public, steps.features = scored.public, scored.features
+
+    test = digest_array(scored.public.test_x), digest_array(scored.public.test_y)
+    cells = [steps.source.test_cells(name, steps.public) for name in steps.plan.subgroups]
+    key = digest_json(
+        [
+            study.fingerprint,
+            coordinator.history.hex(),
+            test,
+            steps.plan.positive,
+            steps.plan.subgroups,
+            cells,
+        ]
+    )
+    release = Artifact(hub.artifacts / "release" / key[:16], key)
+    if release.content() is None:
+        with release.building(hub.folder(study) / f".release-{os.getpid()}") as folder:
+            steps.publish(folder)
+    return steps, release.folder
+
+
+def _save_inputs(steps: DataSteps[DataPlan], folder: Path) -> None:
+    """The test rows stay with the coordinator. Beside a schema, they do not even shape the columns."""
+    public, features = steps.public, steps.features
+    if steps.plan.flags.schema and not len(public.pool):
+        columns = tuple(dataclasses.replace(each, usual=()) for each in public.encoding.columns)
+        public = dataclasses.replace(public, encoding=dataclasses.replace(public.encoding, columns=columns))
+        features = PublicFeatures.fitted(
+            dataclasses.replace(steps.encoder, encoding=public.encoding), public.pool, public.pool
+        )
+    parts: dict[str, Any] = {
+        "public": dataclasses.replace(public, test_x=public.test_x[:0], test_y=public.test_y[:0]),
+        "features": dataclasses.replace(features, test=features.test[:0]),
+    }
+    for name, part in parts.items():
+        (folder / name).mkdir()
+        part.save(folder / name)

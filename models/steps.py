@@ -1,0 +1,229 @@
+"""The steps that all methods share. A command and an estimator take the same ones.
+
+Each step's result is computed in memory when it is first needed, unless `stored` names a folder that holds
+it. So a task caches a step by saving its result, and an estimator writes no private row.
+"""
+
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from models.features import Featurizer, PublicFeatures
+from models.features.embeddings import Embeddings
+from models.features.names import is_pretrained
+from models.features.rows import Rows
+from models.learners.recalibrating import outputs_apart
+from models.near_chance import TrainingRows, refuse_near_chance, too_few_rows, unlike_public
+from models.plan import DataPlan, Plan
+from models.release.model import ReleasedModel, restored_copy
+from models.release.publishing import Scoring, publish_model
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.source import Source
+from pipeline.datasets.subgroups import by_feature, grouping
+from pipeline.messages import Announce, silent
+from pipeline.outcomes.base import Counts
+from pipeline.privacy.accounting.costs import RunCost, cost_from_json
+from pipeline.privacy.ledger.charge import Charge, Purpose
+from pipeline.privacy.sums import NoisySums
+from pipeline.reading.base import FEW_ROWS
+from pipeline.reports.statement import Evidence, model_noun
+from pipeline.storage.files import read_array, read_json, write_json
+
+T = TypeVar("T")
+D = TypeVar("D", bound=DataPlan)
+R = TypeVar("R", bound=Plan)
+
+HOLDOUT_FILE = "holdout.json"
+HOLDOUT_STREAM = 10**6  # of seeded noise, past every step's
+BACKBONE_HINT = (
+    "the built-in features are usually poor on colour photographs. A pretrained backbone, such as "
+    "--features facebook/dinov2-small, does far better for the same epsilon."
+)
+UNPROTECTED_ROWS = (
+    "Note: the --public and --test rows get no protection, so they must not be those of people who need it."
+)
+
+
+def step(
+    name: str, load: Callable[[Path], T]
+) -> Callable[[Callable[[Any], T]], functools.cached_property[T]]:
+    """Its result is loaded if it is `stored` under this name, and is otherwise computed, once."""
+    return lambda compute: functools.cached_property(
+        lambda steps: load(steps.stored[name]) if name in steps.stored else compute(steps)
+    )
+
+
+@dataclass(eq=False)
+class DataSteps(Generic[D]):
+    expected: D  # the plan, as far as it is known before any rows are read
+    stored: Mapping[str, Path] = field(default_factory=dict)
+    announce: Announce = silent
+    progress: Callable[..., None] = silent  # given an activity, and perhaps how much is done, and of what
+    purpose: Purpose = "release"
+
+    @functools.cached_property
+    def plan(self) -> D:
+        return self.expected.for_outcome(self.public.outcome)
+
+    @property
+    def source(self) -> Source:
+        return self.expected.source
+
+    @step("public", PublicData.load)
+    def public(self) -> PublicData:
+        return self.source.load_public(self.announce)
+
+    @step("private", PrivateData.load)
+    def private(self) -> PrivateData:
+        public = self.public
+        self.progress(f"Loading {self.source.name}")
+        return self.source.load_private(public, self.announce)
+
+    @functools.cached_property
+    def features(self) -> PublicFeatures:
+        if "features" in self.stored:
+            loaded = PublicFeatures.load(self.stored["features"], self.expected.device)
+            return dataclasses.replace(loaded, featurizer=self.remembering(loaded.featurizer))
+        base, public = self.remembering(self.encoder), self.public
+        self.progress("Computing the public features")
+        return PublicFeatures.fitted(base, public.pool, public.test_x)
+
+    @functools.cached_property
+    def encoder(self) -> Featurizer:
+        """The part of the features that is pretrained."""
+        if "encoder" in self.stored:
+            return Featurizer.load(self.stored["encoder"], self.expected.device)
+        return Featurizer.pretrained(self.expected.features, self.public.encoding, self.expected.device)
+
+    def remembering(self, featurizer: Featurizer) -> Featurizer:
+        """So that no row goes through a pretrained model twice."""
+        return (
+            dataclasses.replace(featurizer, embeddings=self._embeddings)
+            if is_pretrained(featurizer.name)
+            else featurizer
+        )
+
+    @functools.cached_property
+    def _embeddings(self) -> Embeddings:
+        return Embeddings.load(folder for name, folder in self.stored.items() if name.startswith("embedded "))
+
+    @step("rows", lambda folder: read_array(folder / "features.npy"))
+    def private_features(self) -> np.ndarray:
+        self.progress("Computing the private rows' features")
+        return self.features.featurizer(self.private.x)
+
+
+def backbone_hint(steps: DataSteps[Any]) -> list[str]:
+    are_photographs = len(steps.public.encoding.shape) == 3 and not is_pretrained(steps.expected.features)
+    return [BACKBONE_HINT] * are_photographs
+
+
+class Steps(DataSteps[R], ABC):
+    """A whole run is `approve`, `pay` and `publish`."""
+
+    @property
+    @abstractmethod
+    def charge(self) -> Charge: ...
+
+    @property
+    @abstractmethod
+    def model(self) -> ReleasedModel: ...
+
+    @abstractmethod
+    def warnings(self) -> list[str]:
+        """What to know before paying. They may quote private counts, and never change the plan."""
+
+    def hints(self) -> list[str]:
+        """What might do better."""
+        return [] if not (found := backbone_hint(self)) or self.charge.stored_entry() else found
+
+    @abstractmethod
+    def rehearse(self, *, fully: bool) -> None:
+        """Try the user's models at no cost. `fully` adds what a real run tries anyway before its charge."""
+
+    def approve(self) -> None:
+        """Refuse at once whatever can be known to fail."""
+        self.scoring()
+        self.charge.approve(self.announce)
+        self.check_is_worth_paying()
+
+    def check_is_worth_paying(self) -> None:
+        """Seeded noise is for experiments, and has no budget to waste."""
+        plan = self.plan
+        if plan.anyway or plan.insecure_noise_seed is not None or self.charge.stored_entry():
+            return
+        data = TrainingRows.of(self.private.y, self.private.counts()[1], plan.holdout, plan.outcome)
+        refuse_near_chance(too_few_rows(data) or self.unlike_public() or self._drowned(data))
+
+    @abstractmethod
+    def _drowned(self, data: TrainingRows) -> str | None:
+        """Why the method's noise would leave nothing of these rows, if it would."""
+
+    def unlike_public(self) -> str | None:
+        public, encoding = self.public, self.public.encoding
+        known = public.typical_rows
+        if encoding.kind == "images" or len(known) < FEW_ROWS:
+            return None
+        numbers = [at for at, each in enumerate(encoding.columns) if each.type == "number"]
+        return unlike_public(
+            self.private.x, known, numbers if encoding.kind == "table" else [*range(known.shape[1])][:200]
+        )
+
+    @abstractmethod
+    def pay(self) -> None:
+        """Get the run's noisy result into the ledger, unless it is there."""
+
+    @abstractmethod
+    def publish(self, folder: Path) -> None:
+        """Write the files of the release."""
+
+    @functools.cached_property
+    def holdout(self) -> dict[str, Any] | None:
+        if not self.plan.holdout:
+            return None
+        if folder := self.stored.get("scored") or self.stored.get("model"):
+            return read_json(folder / HOLDOUT_FILE)
+        # The charge paid for one scoring, which may have gone to another student of the same labels.
+        model = self._model_name()
+        scores = self.charge.record_outcome(
+            "scores", lambda: {"model": model, "counts": self._held_out_counts()}, self.announce
+        )
+        return {"counts": scores["counts"] if scores["model"] == model else None}
+
+    def save_holdout(self, folder: Path) -> None:
+        if self.holdout:
+            write_json(folder / HOLDOUT_FILE, self.holdout)
+
+    def scoring(self) -> Scoring:
+        """It is also called before the charge, so that a misspelt name costs nothing."""
+        plan = self.plan
+        if plan.positive:
+            plan.outcome.with_event(plan.positive)
+        groupings = [grouping(name, self.public, self.source, bool(plan.holdout)) for name in plan.subgroups]
+        return Scoring(positive=plan.positive, noun=model_noun(plan.method), groupings=groupings)
+
+    def _scored(self, folder: Path, pool: Rows, test: Rows) -> Evidence:
+        scoring = dataclasses.replace(self.scoring(), holdout=self.holdout)
+        return publish_model(folder, self.model, self.public, pool, test, scoring)
+
+    def _held_out_counts(self) -> Counts:
+        self.progress("Scoring on the held-out units")
+        paid = RunCost.of(cost_from_json(self.charge.paid_entry()["cost"]))
+        plan, held = self.plan, self.private.only(~self.plan.split.training_rows(self.private))
+        outputs = outputs_apart(
+            restored_copy(self.model.fitted, plan.device), Rows(held.x, self.model.featurizer)
+        )
+        groupings = [by_feature(column, self.public, held.x) for column in plan.subgroups]
+        sums = NoisySums(paid.holdout_mu, self.charge.noise(HOLDOUT_STREAM))
+        return plan.outcome.noisy_counts(outputs, plan.split.cohort(held), groupings, sums)
+
+    def _model_name(self) -> str:
+        """Tells apart the models that one charge can give."""
+        return ""

@@ -1,0 +1,78 @@
+"""The groups of rows, such as by sex or age, for which a risk score is also judged."""
+
+import difflib
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.source import Source
+from pipeline.errors import UserError
+from pipeline.outcomes.scores.intervals import Grouping
+from pipeline.reading.encodings import Column
+from pipeline.reading.options import MARKERS, fold_value, tidy_value
+
+MAX_GROUPS, FEW_NUMBERS = 20, 10
+OTHER, BLANK = "(other)", "(missing)"
+
+
+def by_text(column: str, cells: Sequence[str]) -> Grouping:
+    """For public rows only, since they decide which groups there are. Each gets its commonest spelling."""
+    counts, spellings = Counter(cells), dict[str, str]()
+    sizes: Counter[str] = Counter()
+    for cell, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
+        if (value := fold_value(cell)) not in MARKERS:
+            spellings.setdefault(value, tidy_value(cell))
+            sizes[value] += count
+    kept = sorted(value for value, _ in sizes.most_common(MAX_GROUPS))
+    places = {value: index for index, value in enumerate(kept)} | dict.fromkeys(MARKERS, len(kept) + 1)
+    groups = {cell: places.get(fold_value(cell), len(kept)) for cell in counts}
+    names = [*(spellings[value] for value in kept), OTHER, BLANK]
+    return Grouping(column, names, np.array([groups[cell] for cell in cells], dtype=np.int64))
+
+
+def by_feature(name: str, public: PublicData, x: np.ndarray) -> Grouping:
+    """For any rows: the public ones decide which groups there are."""
+    index, column = next(pair for pair in enumerate(public.encoding.columns) if pair[1].name == name)
+    values, known = x[:, index], public.typical_rows[:, index]
+    known = known[~np.isnan(known)]
+    if column.type == "category":
+        sizes = np.bincount(known.astype(np.int64), minlength=len(column.categories))[
+            : len(column.categories)
+        ]
+        listed = np.sort(np.argsort(-sizes, kind="stable")[:MAX_GROUPS])
+    else:
+        listed = np.unique(known) if len(known) else np.arange(len(column.categories))
+    if column.type == "category" or 0 < len(listed) <= FEW_NUMBERS:
+        names = [*(column.text(value) for value in listed), OTHER]
+        members = np.where(np.isin(values, listed), np.searchsorted(listed, values), len(listed))
+    else:
+        names, members = _quarters(column, known, values)
+    return Grouping(name, [*names, BLANK], np.where(np.isnan(values), len(names), members))
+
+
+def _quarters(column: Column, known: np.ndarray, values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    sample = known if len(known) else np.linspace(*column.limits, 5, dtype=np.float32)  # type: ignore[call-overload]
+    edges = np.unique(np.quantile(sample, [0.25, 0.5, 0.75], method="nearest"))
+    texts = [column.text(edge) for edge in edges]
+    between = [f"over {low}, up to {high}" for low, high in itertools.pairwise(texts)]
+    return [f"up to {texts[0]}", *between, f"over {texts[-1]}"], np.searchsorted(edges, values)
+
+
+def grouping(name: str, public: PublicData, source: Source, has_holdout: bool) -> Grouping:
+    """The test rows' groups, by a column that --subgroups names."""
+    if public.encoding.kind != "table":
+        raise UserError("--subgroups is for a table with two classes. Leave it out.")
+    if not (has_holdout or len(public.test_y)):
+        raise UserError("--subgroups needs rows to score. Give --test or --holdout.")
+    types = {column.name: column.type for column in public.encoding.columns}
+    is_text = types.get(name, "category") == "category" and not has_holdout
+    if is_text and (cells := source.test_cells(name, public)) is not None:
+        return by_text(name, cells)
+    if name in types:
+        return by_feature(name, public, public.test_x)
+    near = "".join(f" (the nearest is {each!r})" for each in difflib.get_close_matches(name, types, n=1))
+    where = "that the model uses, as --holdout needs" if has_holdout else "of the test rows"
+    raise UserError(f"--subgroups names {name!r}, which is not a column {where}{near}.")

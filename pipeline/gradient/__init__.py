@@ -1,1 +1,0 @@
-"""DP-SGD and federated averaging without their models: calibration, the charge and checkpoints."""

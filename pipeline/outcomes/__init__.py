@@ -1,0 +1,55 @@
+"""What a model predicts. Each kind is one module with the interface of `base.Outcome`.
+
+Nothing outside this folder asks which kind it has. To add one, write its module and list it in `KINDS`.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pipeline.errors import UserError
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.classes import Classes
+from pipeline.outcomes.number import Number
+from pipeline.outcomes.number_sums import REACH
+from pipeline.outcomes.risk import Risk
+from pipeline.reading.classes import class_list
+
+KINDS: tuple[type[Outcome], ...] = (Number, Risk, Classes)  # the first that fits a description is taken
+
+
+def outcome_from_json(described: Mapping[str, Any]) -> Outcome:
+    """The outcome that flags, a schema, a ledger's entry or a release describes.
+
+    >>> outcome_from_json({"classes": ["no", "yes"]})
+    Risk(classes=('no', 'yes'), positive=None)
+    >>> outcome_from_json({"label_range": [0, 40]})
+    Number(low=0, high=40)
+    """
+    for kind in KINDS:
+        if outcome := kind.from_json(described):
+            return outcome
+    raise ValueError("An outcome needs at least two classes, or a range.")
+
+
+def of_classes(classes: Sequence[str]) -> Outcome:
+    return outcome_from_json({"classes": classes})
+
+
+def stated_outcome(classes: Sequence[str], label_range: Sequence[Any], origin: str) -> Outcome | None:
+    """From what the user wrote in `origin`, a flag or a schema. None if that is nothing."""
+    if classes and label_range:
+        raise UserError("--label-range is for a number, and --classes for classes. Give one of them.")
+    if label_range:
+        return Number.parse(label_range)
+    return of_classes(class_list(classes, origin)) if classes else None
+
+
+def outcome_of_size(nb_outputs: int) -> tuple[Outcome, str]:
+    """For an old ledger's model, which shows only how many outputs it has. Also gives a warning of that."""
+    if nb_outputs == 1:
+        ends = f"{-REACH:g} and {REACH:g}"
+        return Number(
+            -REACH, REACH
+        ), f"Warning: without the run's --label-range, its two ends read as {ends}."
+    warning = "Warning: without the run's --classes, they are numbered from 0, in their sorted order."
+    return of_classes(list(map(str, range(nb_outputs)))), warning

@@ -1,0 +1,106 @@
+"""Scoring a model on held-out private units, by noisy counts, once for each charge.
+
+A unit is held out or trained on, never both, so the run costs the larger of the two parts and not their sum.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.outcomes.scores.intervals import Grouping
+from pipeline.privacy.class_counts import row_weights
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.partition import Cohort
+from pipeline.privacy.vectors import Vectors, in_cells
+
+_LOW = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4)
+LADDER = np.array([0, *_LOW, 0.5, *(round(1 - risk, 3) for risk in reversed(_LOW)), 1])
+MIN_BINS, MAX_BINS = 3, 50
+BIN_DEVIATIONS = 2.5  # a bin is expected to hold this many deviations of its rarer class
+CAP_SHARE, LADDER_SHARE, GROUPS_SHARE = 0.06, 0.1, 0.35
+ROW_LENGTH = float(np.hypot(1, 0.5))  # a count, and a value within a half of 0
+MAX_RANKED_CLASSES = 20
+
+
+def by_class(probabilities: np.ndarray, counter: "Counter", sums: NoisySums) -> dict[str, Any]:
+    """For three classes or more: each one's right and wrong rows, and its ranking against the rest."""
+    cohort, left, size = counter.cohort, 1 - sums.spent, probabilities.shape[1]
+    is_ranked = size <= MAX_RANKED_CLASSES
+    squared = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(cohort.y)), cohort.y] + 1
+    is_right = probabilities.argmax(axis=1) == cohort.y
+    by_class = counter.table(cohort.y, size, is_right, squared.clip(0, 2) / 2, sums, left / (1 + is_ranked))
+    against_the_rest = [
+        counter.by_risk(probabilities[:, index], cohort.y == index, (), sums.part(left / 2 / size))
+        for index in range(size if is_ranked else 0)
+    ]
+    return {"by_class": by_class, "against_the_rest": against_the_rest}
+
+
+class Counter:
+    """Histograms of held-out rows.
+
+    A row adds a length of at most ROW_LENGTH, and a unit sqrt(cap) times that.
+    """
+
+    def __init__(self, cohort: Cohort, cap: int) -> None:
+        self.cohort = cohort
+        self._summing, self._reach = cohort.units.summing(row_weights(cohort, cap)), np.sqrt(cap)
+
+    def by_risk(
+        self, risks: np.ndarray, events: np.ndarray, groupings: Sequence[Grouping], sums: NoisySums
+    ) -> dict[str, Any]:
+        """A first, rough histogram of the risks chooses the bins. Then each class is counted in each bin."""
+        cells = np.searchsorted(LADDER[1:-1], risks, "right")[:, None]
+        vectors = self._vectors(cells, np.ones(cells.shape), len(LADDER) - 1)
+        rough, deviation = sums.take(vectors, bound=self._reach, share=LADDER_SHARE)
+        rough = np.where(rough > 2 * deviation, rough, 0)
+
+        def binned(members: np.ndarray | int, nb_groups: int, share: float) -> dict[str, Any]:
+            noise = ROW_LENGTH * deviation * np.sqrt(LADDER_SHARE / share)
+            # A grouping's last two, of other and missing values, are mostly empty.
+            edges = _edges(rough, noise * max(1, nb_groups - 2))
+            bins, size = np.searchsorted(edges[1:-1], risks, "right"), len(edges) - 1
+            places = (risks - edges[bins]) / np.diff(edges)[bins]
+            table = self.table(members * size + bins, nb_groups * size, events, places, sums, share)
+            return {"edges": edges.tolist(), **table}
+
+        groups = [
+            {"column": each.column, "names": each.names}
+            | binned(each.members, len(each.names), GROUPS_SHARE / len(groupings))
+            for each in groupings
+        ]
+        return {**binned(0, 1, 1 - sums.spent), "groups": groups}
+
+    def table(
+        self,
+        lines: np.ndarray,
+        size: int,
+        marks: np.ndarray,
+        values: np.ndarray,
+        sums: NoisySums,
+        share: float,
+    ) -> dict[str, Any]:
+        """For each line: its unmarked rows, its marked rows, and the sum of their values less a half."""
+        cells = np.column_stack([3 * lines + marks, 3 * lines + 2])
+        amounts = np.column_stack([np.ones(len(lines)), values - 0.5])
+        total, deviation = sums.take(
+            self._vectors(cells, amounts, 3 * size), bound=ROW_LENGTH * self._reach, share=share
+        )
+        return {"table": total.reshape(size, 3).round(3).tolist(), "deviation": deviation}
+
+    def _vectors(self, cells: np.ndarray, amounts: np.ndarray, width: int) -> Vectors:
+        return Vectors.of_sparse(self._summing @ in_cells(cells, amounts, width))
+
+
+def _edges(rough: np.ndarray, deviation: float) -> np.ndarray:
+    """Round risks with enough events expected between them, since each bin adds its own noise."""
+    middles = (LADDER[:-1] + LADDER[1:]) / 2
+    below = np.cumsum(rough * middles * (1 - middles))
+    fewest = np.clip(BIN_DEVIATIONS * deviation, below[-1] / MAX_BINS, below[-1] / (MIN_BINS + 1))
+    edges, last = [0.0, 0.5, 1.0], 0.0
+    for edge, expected in zip(LADDER[1:-1], below, strict=False):
+        if min(expected - last, 2 * (below[-1] - expected)) > fewest:
+            edges.append(edge)
+            last = expected
+    return np.unique(edges)

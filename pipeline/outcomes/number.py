@@ -1,0 +1,306 @@
+"""A label that is a number within a public range. Models see it rescaled to run from -REACH to REACH."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.messages import Fields
+from pipeline.outcomes.base import TOO_FEW, Assessment, Counts, Defaults, LabelSource, Outcome, Scale
+from pipeline.outcomes.number_sums import REACH, NoisyMeans, held_out_means, recalibrate_number
+from pipeline.outcomes.recalibration import UNSCALED_PRIOR, Prior, Recalibration
+from pipeline.outcomes.scores import numbers
+from pipeline.outcomes.scores.intervals import Grouping
+from pipeline.privacy.class_counts import ClassCounts
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.partition import Cohort
+from pipeline.reading.base import Loaded
+from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.missing_codes import PRIVATE_ROWS, PRIVATE_SHARE, refuse_likely, suspects
+
+SCALE_SHARE = 0.06  # of the Newton steps' cost, for the labels' mean and spread
+OUTSIDE_SHARE = 0.05  # of the labels, beyond which those outside the range draw a warning
+MIN_SHARD_ROWS = 5  # a number tells a teacher more than a class does
+
+
+@dataclass(frozen=True)
+class Number(Outcome):
+    """
+    >>> days = Number(0, 40)
+    >>> days.rescaled(np.array([0, 20, 30])).tolist(), days.values(np.array([2.0, 9.0])).tolist()
+    ([-4.0, 0.0, 2.0], [30.0, 40.0])
+    """
+
+    low: float
+    high: float
+
+    defaults: ClassVar = Defaults(
+        linear_model="ridge",
+        teacher_params={"ridge": {"alpha": 0.3}},
+        aggregator="soft",
+        vote_powers=(0.5, 0.0),
+        soft_vote_prior=UNSCALED_PRIOR,
+        pate_recalibration=(0.15, 0.15),  # soft votes give only the shape, and this buys the mean and scale
+        gradient_recalibration=(0.2, 0.2),  # clipping pulls a skewed label towards its median
+        # Its gradient does not fade as a probability's does, so a long step overshoots.
+        sgd_rate=0.05,
+        client_rate=0.7,
+        highest_client_rate=0.05,
+        has_intercept_on_images=True,
+    )
+    estimator_type, loss, onnx_name, constant_output = "regressor", "huber", "prediction", 0.0
+    classes, noun, nb_outputs = (), "a number", 1
+    votes, vote_names = ("risk",), ("lower", "higher")  # than the teacher's own mean
+    teacher_rows = (MIN_SHARD_ROWS, MIN_SHARD_ROWS)
+
+    def __post_init__(self) -> None:
+        if not (self.low < self.high and math.isfinite(self.high - self.low)):
+            raise UserError(
+                f"--label-range needs a low end below its high end, not {self.low:g},{self.high:g}."
+            )
+
+    @classmethod
+    def parse(cls, items: Sequence[Any]) -> Self:
+        try:
+            low, high = map(float, items)
+        except ValueError:
+            raise UserError(
+                f"--label-range must be two numbers such as 0,40; not {','.join(items)!r}."
+            ) from None
+        return cls(low + 0.0, high + 0.0)  # adding 0 turns -0.0 into 0.0
+
+    @classmethod
+    def from_json(cls, described: Mapping[str, Any]) -> Self | None:
+        return cls(*described["label_range"]) if described.get("label_range") else None
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"label_range": self.identity()}
+
+    def identity(self) -> list[Any]:
+        return [self.low, self.high]
+
+    @property
+    def description(self) -> str:
+        return f"a number from {self.low:g} to {self.high:g}"
+
+    @property
+    def middle(self) -> float:
+        return (self.low + self.high) / 2
+
+    @property
+    def step(self) -> float:
+        """The change in the label when its score rises by 1."""
+        return (self.high - self.low) / (2 * REACH)
+
+    def rescaled(self, values: np.ndarray) -> np.ndarray:
+        return ((values - self.middle) / self.step).astype(np.float32)
+
+    def unscaled(self, scores: np.ndarray) -> np.ndarray:
+        return self.middle + self.step * np.asarray(scores, np.float64)
+
+    def values(self, scores: np.ndarray) -> np.ndarray:
+        """A model's predictions, which stay in the range."""
+        return np.clip(self.unscaled(scores), self.low, self.high)
+
+    def check_flags(self, method: str, stated: Mapping[str, Any]) -> None:
+        if stated.get("positive") or stated.get("subgroups"):
+            raise UserError("--positive and --subgroups are for two classes, not a number. Leave them out.")
+        if method == "pate" and (
+            stated.get("aggregator", "soft") != "soft" or stated.get("calibration_share") == 0
+        ):
+            raise UserError("A number needs --aggregator soft, and some --calibration-share. Leave both out.")
+        if stated.get("partition") == "label-skew":
+            raise UserError("--partition label-skew deals out classes, and the label is a number. Use iid.")
+
+    def read(self, loaded: Loaded, source: LabelSource) -> tuple[np.ndarray, np.ndarray]:
+        """Private labels are pulled in to the range, which bounds them.
+
+        Test labels are scored as they are.
+        """
+        from pipeline.reading.quantities import label_values
+
+        how = source.column, self.high, source.options, source.missing
+        values = label_values(loaded, *how, drop_unknown=source.drop_unknown)
+        self._check_within_range(values, source)
+        known = np.nan_to_num(values)
+        return self.rescaled(known.clip(self.low, self.high) if source.is_private else known), ~np.isnan(
+            values
+        )
+
+    def _check_within_range(self, values: np.ndarray, source: LabelSource) -> None:
+        alone = Encoding(kind="table", shape=(1,), columns=(Column(source.column, "number"),))
+        fewest = max(PRIVATE_ROWS, PRIVATE_SHARE * len(values)) if source.is_private else 0
+        found = (each for each in suspects(alone, values[:, None], source.not_missing) if each.rows >= fewest)
+        codes = [each for each in found if not self.low <= float(each.code) <= self.high]
+        refuse_likely(codes, source.file, is_private=source.is_private)
+        outside = float(np.mean((values < self.low) | (values > self.high)))
+        ends = f"{self.low:g} to {self.high:g}"
+        words = f"{outside:.0%} of the labels in {source.file} are outside the range {ends}"
+        if outside > 0.5:
+            raise UserError(f"{words}. Check --label-range, and the label's unit.")
+        if outside > OUTSIDE_SHARE:
+            effect = (
+                " (private), and are pulled in to it" if source.is_private else ", where no prediction goes"
+            )
+            source.announce(f"Warning: {words}{effect}.")
+
+    def made_up_labels(self, count: int) -> np.ndarray:
+        return np.linspace(-1, 1, count, dtype=np.float32)
+
+    def label_summary(self, y: np.ndarray) -> tuple[str, str]:
+        return "Label (private)", "{:g} to {:g}, with median {:g}".format(
+            *self.values(np.quantile(y, [0, 1, 0.5]))
+        )
+
+    def two_commonest(self, y: np.ndarray) -> tuple[int, int]:
+        """The rows on either side of the median."""
+        varied = min(len(y) // 2, int(np.count_nonzero(y != np.median(y))))
+        return len(y) - varied, varied
+
+    def scarce_rows(self, rows: int, second_commonest: int) -> str:
+        return f"{rows:,} rows"
+
+    def link(self, scores: np.ndarray) -> np.ndarray:
+        return np.asarray(scores, dtype=np.float64).reshape(len(scores), 1)
+
+    def unlink(self, outputs: np.ndarray, smoothing: float) -> np.ndarray:
+        return outputs
+
+    def bounded(self, outputs: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(outputs).clip(-100 * REACH, 100 * REACH)
+
+    def narrowed(self, y: np.ndarray) -> tuple[Outcome, np.ndarray, np.ndarray]:
+        return self, np.arange(1), y
+
+    def least_squares_targets(self, y: np.ndarray) -> tuple[np.ndarray, float]:
+        return y[:, None].astype(np.float32), 1.0
+
+    def estimator_outputs(self, estimator: Any, x: np.ndarray, present: np.ndarray) -> np.ndarray:
+        return self.link(estimator.predict(x))
+
+    def check_scores_shape(self, shape: tuple[int, ...]) -> None:
+        if shape not in ((), (1,)):
+            raise UserError(
+                f"The torch module gives scores of shape {shape} for a row, but the label is one number."
+            )
+
+    def class_counts(self, cohort: Cohort, sums: NoisySums) -> ClassCounts:
+        return ClassCounts.taken(cohort, sums)
+
+    def label_scale(self, cohort: Cohort, counts: ClassCounts, sums: NoisySums) -> Scale:
+        return NoisyMeans(cohort, counts).scale(cohort.y, sums.part(SCALE_SHARE))
+
+    def residuals(self, scores: np.ndarray, y: np.ndarray, scale: Scale) -> np.ndarray:
+        """Those of squared error. Clipping the gradient then makes it a Huber loss."""
+        return ((y - scale.mean) / scale.spread)[:, None] - scores
+
+    def curvatures(self, scores: np.ndarray, lengths: np.ndarray, clip: float) -> np.ndarray:
+        return np.full(scores.shape, min(1.0, clip))
+
+    def recalibrate(
+        self,
+        scores: np.ndarray,
+        cohort: Cohort,
+        public_scores: np.ndarray,
+        sums: NoisySums,
+        prior: Prior,
+        counts: ClassCounts | None = None,
+    ) -> Recalibration:
+        return recalibrate_number(scores[:, 0], cohort, public_scores[:, 0], sums, prior.slope, counts)
+
+    def matching(self, scores: np.ndarray, outputs: np.ndarray) -> Recalibration:
+        line = np.column_stack([scores, np.ones(len(scores))])
+        slope, intercept = np.linalg.lstsq(line, outputs[:, 0])[0].tolist()
+        return Recalibration(slope, (intercept,))
+
+    def counted_votes(self, outputs: np.ndarray, meaning: str, rng: np.random.Generator) -> np.ndarray:
+        """They are only for InspectVotes to show. The student learns from the soft votes."""
+        return outputs[:, 0] > outputs.mean()
+
+    def vote_scores(self, outputs: np.ndarray) -> np.ndarray:
+        """The score s is returned as (-s, s): a score for "lower", and one for "higher"."""
+        return np.hstack([-outputs, outputs])
+
+    def vote_residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The scores have no scale yet, so the shard's labels are regressed on them first."""
+        line = np.column_stack([scores[:, 1], np.ones(len(y))])
+        return np.outer(y - line @ np.linalg.lstsq(line, y)[0], [-1, 1])
+
+    def student_labels(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(scores)), scores[:, 1].astype(np.float32)
+
+    def score_columns(self, scores: np.ndarray, recalibration: Recalibration | None) -> dict[str, Any]:
+        assert recalibration
+        return {"label": self.values(recalibration(scores[:, 1])).round(6)}
+
+    def assess(
+        self, outputs: np.ndarray, y: np.ndarray, groupings: Sequence[Grouping], noun: str
+    ) -> Assessment:
+        predicted, truth = self.values(outputs[:, 0]), self.unscaled(y)
+        if len(truth) < 2 or not np.ptp(truth):
+            return self._assessment({}, [], noun)
+        points = np.column_stack([predicted, truth])[:: -(-len(truth) // numbers.MAX_POINTS)]
+        return self._assessment(numbers.exact_keys(predicted, truth), points.tolist(), noun)
+
+    def noisy_counts(
+        self, outputs: np.ndarray, cohort: Cohort, groupings: Sequence[Grouping], sums: NoisySums
+    ) -> Counts:
+        return held_out_means(outputs[:, 0], cohort, sums)
+
+    def assess_counts(self, counts: Counts, noun: str) -> Assessment:
+        if (figures := numbers.noisy_keys(counts, self.step)) is None:
+            return self._assessment({}, [], noun).with_finding(TOO_FEW)
+        return self._assessment(figures, self.values(np.array(counts["points"])).tolist(), noun)
+
+    def _assessment(self, figures: dict[str, Any], points: list[list[float]], noun: str) -> Assessment:
+        """`points` pair a prediction with what was observed."""
+        beats = figures["r2_interval"][0] > 0 if figures else None
+        failing = "The {}'s predictions (R² {:.3f}) are, allowing for chance, no better than their mean."
+        keys = {
+            **numbers.NO_FIGURES,
+            "label_range": self.identity(),
+            **figures,
+            "judged_by": "r2" if figures else None,
+            "beats_baseline": beats,
+            "findings": [failing.format(noun, figures["r2"])] if beats is False else [],
+        }
+        return Assessment(keys, {"template": "number.html.jinja", "reach": np.inf, "points": points})
+
+    def measures(self, reports: Sequence[Mapping[str, Any]]) -> list[str]:
+        return ["r2", "mae"]
+
+    def summary(self, report: Mapping[str, Any], noun: str, rows: str) -> Fields:
+        fit = "{:.3f} on {} ({:.3f} to {:.3f})".format(report["r2"], rows, *report["r2_interval"])
+        error = "{mae:.4g}, where always guessing the median gets {mae_baseline:.4g}".format(**report)
+        return [(f"{noun} R²", fit), ("Mean absolute error", error)]
+
+    def scorecard_points(self, weights: np.ndarray) -> np.ndarray:
+        """In the label's own unit."""
+        points = self.step * weights[:, 0]
+        points[-1] += self.middle
+        return points
+
+    def predictions(self, outputs: np.ndarray) -> dict[str, Any]:
+        digits = 6 - min(0, math.floor(math.log10(self.step)))
+        return {"prediction": self.values(outputs[:, 0]).round(digits)}
+
+    def predicted(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self.values(outputs[:, 0])
+
+    def estimator_score(self, y: Any, predicted: np.ndarray, weights: Any) -> float:
+        from sklearn.metrics import r2_score
+
+        return float(r2_score(y, predicted, sample_weight=weights))
+
+    def onnx_link(self, graph: Any, scores: Any, width: int) -> Any:
+        return scores
+
+    def onnx_unlink(self, graph: Any, outputs: Any, smoothing: float) -> Any:
+        return outputs
+
+    def onnx_output(self, graph: Any, outputs: Any) -> Any:
+        values = graph.Add(graph.Mul(outputs, self.step), self.middle)
+        return graph.Min(graph.Max(values, self.low), self.high)

@@ -1,0 +1,47 @@
+"""Recalibration: a slope and intercepts for a model's scores, so that its outputs are right on average."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Recalibration:
+    """
+    >>> Recalibration(2.0, (0.0, 1.0))(np.array([[0.5, 0.5]]))
+    array([[1., 2.]])
+    """
+
+    slope: float
+    intercepts: tuple[float, ...]
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return self.slope * scores + self.intercepts
+
+    def to_json(self) -> dict[str, Any]:
+        return {"slope": self.slope, "intercepts": list(self.intercepts)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any] | None) -> Self | None:
+        return cls(stored["slope"], tuple(stored["intercepts"])) if stored else None
+
+
+class Prior(NamedTuple):
+    """How far off a method's own scores tend to be, before recalibration."""
+
+    slope: float  # the deviation of the slope's logarithm
+    intercept: float  # the deviation of the mean log-odds
+    forward: float  # the log-odds that the scores rank two classes the right way round
+
+
+CLOSE_PRIOR = Prior(0.15, 0.4, 6.0)  # for Newton steps
+LOOSE_PRIOR = Prior(1.0, 2.0, 5.0)  # for sampled steps, and for soft votes on classes
+FEW_LABELS_PRIOR = LOOSE_PRIOR._replace(forward=1.5)  # for a student of counted votes
+UNSCALED_PRIOR = Prior(np.inf, np.inf, np.inf)  # for soft votes on a number, which have no scale
+
+
+def softmax(scores: np.ndarray) -> np.ndarray:
+    """Along each row. SciPy has it too, but takes longer to import than most predictions take."""
+    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)

@@ -1,0 +1,152 @@
+"""A label of two classes, one of which is an event. The model is a risk score: that event's probability."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.messages import Fields
+from pipeline.outcomes.base import Assessment, Counts
+from pipeline.outcomes.classes import Classes, confusion_page
+from pipeline.outcomes.scores.intervals import Grouping
+from pipeline.outcomes.scores.noisy import Bins, two_class_keys
+from pipeline.outcomes.scores.risks import risk_keys, roc_curve
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.partition import Cohort
+from pipeline.reading.options import fold_value
+
+MAX_GRADED_ROWS, MAX_COPIES = 50_000, 10
+
+
+def risk_cutoff(mean: float, deviation: float) -> float:
+    """The risk above which a teacher votes for the second class, given its risks' mean and deviation.
+
+    It is a half if that lies among those risks. Otherwise it moves towards their mean, or every vote on a
+    rare event would be "no". This rule is ours.
+
+    >>> risk_cutoff(0.4, 0.2), round(risk_cutoff(0.1, 0.05), 4)
+    (0.5, 0.1125)
+    """
+    distance = (0.5 - mean) / deviation
+    return 0.5 if distance**2 <= 2 else float(mean + deviation * 2 / distance)
+
+
+@dataclass(frozen=True)
+class Risk(Classes):
+    positive: int | None = None  # the event's class, once it is known
+
+    defaults: ClassVar = dataclasses.replace(Classes.defaults, pate_recalibration=(0.08, 0.08))
+    votes, has_event = ("risk", "class"), True
+
+    @classmethod
+    def from_json(cls, described: Mapping[str, Any]) -> Self | None:
+        classes, positive = tuple(described["classes"]), described.get("positive")
+        return cls(classes, positive) if len(classes) == 2 and positive in (None, 0, 1) else None
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"positive": self.positive}
+
+    def check_flags(self, method: str, stated: Mapping[str, Any]) -> None:
+        """It takes them all."""
+
+    @property
+    def fitted_outputs(self) -> range:
+        """The first class's score stays 0, so the second's is the log-odds."""
+        return range(1, 2)
+
+    def counted_votes(self, outputs: np.ndarray, meaning: str, rng: np.random.Generator) -> np.ndarray:
+        if meaning == "class":
+            return super().counted_votes(outputs, meaning, rng)
+        risks = outputs[:, 1]
+        if not risks.std() > 1e-12:  # the teacher saw one class, so it cannot rank
+            return rng.integers(2, size=len(risks))
+        return risks > risk_cutoff(risks.mean(), risks.std())
+
+    def student_labels(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row comes several times, and the riskier it is the more often as the event."""
+        log_odds = (scores[:, 1] - scores[:, 0]).round(6)
+        copies = int(np.clip(MAX_GRADED_ROWS // len(scores), 1, MAX_COPIES))
+        ranks = np.searchsorted(np.sort(log_odds), log_odds) / len(scores)
+        # Golden-ratio steps spread the cut-offs evenly, with no randomness.
+        cutoffs = np.arange(1, copies * len(scores) + 1) * (math.sqrt(5) - 1) / 2 % 1
+        rows = np.repeat(np.arange(len(scores)), copies)
+        return rows, (ranks[rows] > cutoffs).astype(np.int64)
+
+    def noisy_counts(
+        self, outputs: np.ndarray, cohort: Cohort, groupings: Sequence[Grouping], sums: NoisySums
+    ) -> Counts:
+        counter = self._counter(cohort, sums)
+        return counter.by_risk(self.bounded(outputs)[:, 1], cohort.y == 1, groupings, sums.rest())
+
+    def assess_counts(self, counts: Counts, noun: str) -> Assessment:
+        assert self.positive is not None
+        bins = Bins.of(counts["table"], counts["edges"], counts["deviation"], self.positive)
+        figures: dict[str, Any] = {"positive": self.classes[self.positive]}
+        if not bins.is_visible:
+            return self._assessment(figures, "holdout", _held_out_rows(counts).round().astype(int), noun, {})
+        order = slice(None, None, 1 if self.positive else -1)
+        confusion = bins.confusion()[order, order].round().astype(np.int64)
+        figures |= two_class_keys(counts, self.classes, self.positive)
+        page = confusion_page(confusion) | {"roc": bins.roc_curve()}
+        return self._assessment(figures, "holdout", confusion.sum(axis=1), noun, page)
+
+    def summary(self, report: Mapping[str, Any], noun: str, rows: str) -> Fields:
+        brier = "{brier:.4f}, where a constant gets {brier_baseline:.4f}"
+        risk = "{predicted_rate:.1%} of {positive!r}, where {observed_rate:.1%} is observed"
+        own = [("Brier score", brier.format(**report)), ("Mean risk", risk.format(**report))]
+        if report["judged_by"] != "auroc":
+            return [*super().summary(report, noun, rows), *own]
+        ranking = "{:.3f} on {} ({:.3f} to {:.3f})".format(report["auroc"], rows, *report["auroc_interval"])
+        accuracy = "{accuracy:.1%}, majority baseline {majority_baseline:.1%}".format(**report)
+        return [(f"{noun} AUROC", ranking), *own, (f"{noun} accuracy", accuracy)]
+
+    def with_event(self, name: str) -> Self:
+        if fold_value(name) not in self.identity():
+            raise UserError(f"--positive must be {self.description}, not {name!r}.")
+        return dataclasses.replace(self, positive=self.identity().index(fold_value(name)))
+
+    def with_usual_event(
+        self, counts: Counts | None, y: np.ndarray, typical: Callable[[], np.ndarray]
+    ) -> Self:
+        if self.positive is not None:
+            return self
+        if counts:
+            sizes = _held_out_rows(counts)
+        else:
+            sizes = np.bincount(y, minlength=2) if len(y) else typical().sum(axis=0)
+        return dataclasses.replace(self, positive=int(sizes[1] <= sizes[0]))
+
+    def scorecard_points(self, weights: np.ndarray) -> np.ndarray:
+        """The event's log-odds."""
+        (log_odds,) = self.weight_columns(weights).values()
+        return log_odds if self.positive else -log_odds
+
+    def flagged(self, outputs: np.ndarray, cutoff: float) -> dict[str, Any]:
+        if (event := self.positive) is None:
+            raise UserError(f"This release does not name its event. Give --positive {self.description}.")
+        is_flagged = outputs[:, event].round(6) >= cutoff
+        predicted = np.array(self.classes, object)[np.where(is_flagged, event, 1 - event)]
+        return {"prediction": predicted, "flagged": is_flagged.astype(int)}
+
+    def _more_figures(
+        self, outputs: np.ndarray, y: np.ndarray, groupings: Sequence[Grouping]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        if self.positive is None:
+            return {}, {}
+        named, risks, events = (
+            {"positive": self.classes[self.positive]},
+            outputs[:, self.positive],
+            y == self.positive,
+        )
+        return named | (risk_keys(risks, events, groupings) if len(y) else {}), {
+            "roc": roc_curve(risks, events)
+        }
+
+
+def _held_out_rows(counts: Counts) -> np.ndarray:
+    """The noisy number of rows in each class."""
+    return np.array(counts["table"])[:, :2].sum(axis=0).clip(min=0)

@@ -1,0 +1,55 @@
+"""How well a model predicts a number: R², and its mean absolute error against always guessing the median."""
+
+from typing import Any
+
+import numpy as np
+
+from pipeline.outcomes.scores.classes import UNSCORED
+from pipeline.outcomes.scores.intervals import Z
+from pipeline.outcomes.scores.risks import NO_RISKS
+
+# Every report has the keys of classes and risks too, so that a program can read any report alike.
+NO_FIGURES = {
+    **UNSCORED,
+    **NO_RISKS,
+    **dict.fromkeys(("positive", "scored_on", "r2", "r2_interval", "mae", "mae_interval", "mae_baseline")),
+    "scored_rows": 0,
+}
+MAX_POINTS = 1000  # that the report plots
+
+
+def exact_keys(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    """R²'s standard error is by the delta method.
+
+    >>> found = exact_keys(np.array([1.0, 2.0, 2.0]), np.array([1.0, 2.0, 3.0]))
+    >>> found["r2"], round(found["mae"], 3)
+    (0.5, 0.333)
+    """
+    errors, deviations, root = np.abs(truth - predicted), (truth - truth.mean()) ** 2, np.sqrt(len(truth))
+    left = (errors**2).mean() / deviations.mean()
+    r2 = 1 - left, (errors**2 - left * deviations).std() / deviations.mean() / root
+    keys = _keys(r2, (errors.mean(), errors.std() / root), np.abs(truth - np.median(truth)).mean())
+    return {"scored_on": "test", "scored_rows": len(truth), **keys}
+
+
+def noisy_keys(means: dict[str, Any], step: float) -> dict[str, Any] | None:
+    """From `held_out_means`, which are in scores of `step` labels each. None if noise hides the variance."""
+    (variance, variance_noise), (explained, explained_noise) = means["variance"], means["explained"]
+    if variance < 2.5 * variance_noise:
+        return None
+    (error, error_noise), r2, root = means["error"], min(1, explained / variance), np.sqrt(means["rows"])
+    r2_error = np.linalg.norm([explained_noise / variance, r2 * variance_noise / variance, 1.2 / root])
+    mae = step * max(0, error), step * np.hypot(error_noise, error / root)
+    keys = _keys((r2, r2_error), mae, max(0, mae[0] + step * means["error_saved"][0]))
+    return {"scored_on": "holdout", "scored_rows": round(means["rows"]), **keys}
+
+
+def _keys(r2: tuple[Any, Any], mae: tuple[Any, Any], baseline: float) -> dict[str, Any]:
+    """Each pair is a figure and its standard error."""
+    return {
+        "r2": float(r2[0]),
+        "r2_interval": [float(r2[0] - Z * r2[1]), float(min(1, r2[0] + Z * r2[1]))],
+        "mae": float(mae[0]),
+        "mae_interval": [float(max(0, mae[0] - Z * mae[1])), float(mae[0] + Z * mae[1])],
+        "mae_baseline": float(baseline),
+    }

@@ -1,0 +1,1 @@
+"""What makes the guarantee true: units, noise, noisy sums, accounting and the ledger."""

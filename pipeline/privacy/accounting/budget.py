@@ -1,0 +1,42 @@
+"""A total budget, as a Renyi filter (Feldman and Zrnic 2021).
+
+Its order is fixed when it is set. That keeps it valid however later runs, of whatever method, are chosen
+after seeing earlier ones, which a running total of the tightest epsilon would not be.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pipeline.privacy.accounting.composition import total_rdp
+from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.accounting.gdp import gdp_epsilon
+from pipeline.privacy.accounting.renyi import WIDE_ORDERS, improved_overhead
+
+
+@dataclass(frozen=True)
+class Budget:
+    epsilon: float
+    delta: float
+    order: float
+
+    @classmethod
+    def of(cls, epsilon: float, delta: float) -> Self:
+        """At the order that leaves most room for Gaussian noise."""
+        room = (epsilon - improved_overhead(WIDE_ORDERS, delta)) / WIDE_ORDERS
+        return cls(epsilon, delta, float(WIDE_ORDERS[np.argmax(room)]))
+
+    def room(self, costs: Sequence[Cost]) -> float:
+        """The Renyi cost that is left after these; negative if they overrun."""
+        order = np.array([self.order])
+        return float(self.epsilon - improved_overhead(order, self.delta)[0] - total_rdp(costs, order)[0])
+
+    def admits(self, costs: Sequence[Cost]) -> bool:
+        return self.room(costs) >= 0
+
+    def epsilon_left(self, costs: Sequence[Cost]) -> float:
+        """The worst-case epsilon of the largest Gaussian run that still fits after these."""
+        return gdp_epsilon(math.sqrt(2 * max(0, self.room(costs)) / self.order), self.delta)

@@ -1,0 +1,53 @@
+"""The worst-case epsilon of several costs together. Costs are composed, never epsilons."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.privacy.accounting.costs import Cost, GaussianCost
+from pipeline.privacy.accounting.gdp import gdp_epsilon
+from pipeline.privacy.accounting.renyi import ORDERS, WIDE_ORDERS, improved_epsilon
+
+LOSS_INTERVAL = 1e-4  # dp-accounting's default
+MAX_CASES = 4  # ways for a unit to be held out of some runs and not others; past it, Renyi DP covers all
+MAX_PLD_EPSILON = 500  # beyond it, e^epsilon overflows in the privacy-loss distribution
+
+
+def total_rdp(costs: Sequence[Cost], orders: np.ndarray) -> np.ndarray:
+    return sum((cost.rdp(orders) for cost in costs), start=np.zeros(len(orders)))
+
+
+def worst_case_epsilon(costs: Sequence[Cost], delta: float) -> float:
+    """By the tightest method that covers them all: Gaussian DP, privacy-loss distributions, or Renyi DP."""
+    cases = [cost.cases() for cost in costs]
+    if math.prod(map(len, cases)) > MAX_CASES:
+        return _worst_case_epsilon(tuple(costs), delta)
+    return max(_worst_case_epsilon(sum(parts, ()), delta) for parts in itertools.product(*cases))
+
+
+@functools.lru_cache(maxsize=256)
+def _worst_case_epsilon(costs: tuple[Cost, ...], delta: float) -> float:
+    mus = [cost.mu for cost in costs if isinstance(cost, GaussianCost)]
+    if len(mus) == len(costs):
+        return gdp_epsilon(math.hypot(*mus), delta)
+    # The highest orders take seconds for sampled steps, and matter only to a tiny epsilon.
+    usual = WIDE_ORDERS[ORDERS[-1] >= WIDE_ORDERS]
+    renyi, order = improved_epsilon(total_rdp(costs, usual), delta, usual)
+    if order == usual[-1]:
+        renyi = improved_epsilon(total_rdp(costs, WIDE_ORDERS), delta, WIDE_ORDERS).epsilon
+    if renyi > MAX_PLD_EPSILON or any(cost.event() is None for cost in costs):
+        return renyi
+    return min(renyi, float(loss_distribution(costs, rough_epsilon=renyi).get_epsilon(delta)))
+
+
+def loss_distribution(costs: Sequence[Cost], rough_epsilon: float) -> Any:
+    from dp_accounting import ComposedDpEvent
+    from dp_accounting.pld import PLDAccountant
+
+    # A coarser grid keeps large epsilons quick. It only ever rounds the answer up.
+    accountant = PLDAccountant(value_discretization_interval=LOSS_INTERVAL * max(1, rough_epsilon / 20))
+    return accountant.compose(ComposedDpEvent([cost.event() for cost in costs]))

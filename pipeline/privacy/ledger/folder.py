@@ -1,0 +1,175 @@
+"""The folder of ledgers: which one covers a data set, and the lock under which they change."""
+
+import contextlib
+import itertools
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import UserError
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.ledger.index import add_to_index, indexed_ledgers, is_indexed
+from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.privacy.ledger.recognition import DataIdentity, Memory
+from pipeline.storage.files import held_lock
+
+UNNAMED_UNIT = "groups"
+CLIENTS = re.compile(r"\d+-clients-.+-seed-\d+$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LedgerFolder:
+    folder: Path
+    name: str | None = None  # a ledger that the user chose
+    is_default: bool = False  # the user did not choose the folder, which then depends on where they work
+
+    def __post_init__(self) -> None:
+        if self.name is not None and not re.fullmatch(r"\w[\w .-]{0,99}", self.name):
+            raise UserError(
+                f"--name {self.name!r} cannot name a ledger. Use up to 100 letters, digits, dots or dashes."
+            )
+
+    def ledgers(self) -> list[Ledger]:
+        return [Ledger(path) for path in sorted(self.folder.glob("[!.]*")) if path.is_dir()]
+
+    def ledger_for(self, data: DataIdentity) -> Ledger:
+        """The named ledger; else the one that knows these very rows; else the one that covers some."""
+        ledger = self.named(self.name) if self.name is not None else self._found(data)
+        for opening in ledger.records("opening"):
+            if opening["unit_column"] != data.unit:
+                unit = opening["unit_column"]
+                kept = f"--unit {unit}" if unit else "no --unit, so it protects rows"
+                raise UserError(
+                    f"This data's ledger, {ledger.folder}, was opened with {kept}, and has one unit.\n"
+                    "Use the same, or open another with --name; its total will leave out the earlier runs."
+                )
+        return ledger
+
+    def unit_name(self, data: DataIdentity) -> str | None:
+        """Ids given with no name are the unit that a ledger named, if it has these very rows and ids."""
+        for ledger in [self.named(self.name)] if self.name is not None else self.ledgers():
+            memory = Memory.of(ledger)
+            if data.unit and not memory.is_damaged and memory.knows("digest", data.digest):
+                kept = ledger.records("opening")[0]["unit_column"]
+                if kept and UNNAMED_UNIT in (kept, data.unit):
+                    return kept
+        return data.unit
+
+    def covering(self, data: DataIdentity) -> list[Ledger]:
+        return [ledger for ledger in self.ledgers() if Memory.of(ledger).covers(data)]
+
+    def warnings(self, data: DataIdentity) -> list[str]:
+        """What to know before these rows first go into their ledger."""
+        ledger = self.ledger_for(data)
+        if Memory.of(ledger).knows("digest", data.digest):
+            return []
+        covering = self.covering(data)
+        warnings = [
+            f"The ledger {other.folder} covers some of this data too, and will not count this run."
+            for other in covering
+            if other != ledger
+        ]
+        if ledger in covering and data.people and not self.name:
+            warnings.append(
+                f"This data seems to share people with the ledger {ledger.folder}, so it goes there. "
+                "If they are other people, give --name."
+            )
+        for other in [] if covering or self.name else self.ledgers():
+            if Memory.of(other).has_forgotten():
+                warnings.append(f"The ledger {other.folder} is damaged, so it may cover this data unseen.")
+            elif Memory.of(other).knows("name", data.name.casefold()):
+                warnings.append(
+                    f"The ledger {other.folder} is for a file of the same name, but with other rows. "
+                    f"If they are the same people's, use --name {other.folder.name}."
+                )
+        return warnings
+
+    @contextlib.contextmanager
+    def locked(self, data: DataIdentity, announce: Callable[[str], None]) -> Iterator[Ledger]:
+        """The data's ledger, opened if it is new. One lock covers them all, as finding one reads all."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with held_lock(self.folder / ".lock"):
+            ledger = self.ledger_for(data)
+            if not Memory.of(ledger).has_recorded(data):
+                for doubt in self.warnings(data):
+                    announce(f"Note: {doubt}")
+                if not ledger.journal.read():
+                    ledger.journal.create(
+                        {"kind": "opening", "unit_column": data.unit, "relation": "add-or-remove"}
+                    )
+                    announce(f"Opened a new ledger: {ledger.folder.absolute()}")
+                Memory.of(ledger).record(data)
+            yield ledger
+
+    def keep_budget(self, data: DataIdentity, budget: Budget | None, announce: Callable[[str], None]) -> None:
+        """Set this budget, unless the data's ledger has it already, and let other folders find it."""
+        if budget and not self.ledger_for(data).has_budget(budget):
+            self.check_no_budget_elsewhere(data)
+            with self.locked(data, announce) as ledger:
+                if not ledger.has_budget(budget):
+                    ledger.set_budget(budget)
+                    announce(f"The ledger {ledger.folder} now has a permanent budget of {budget.epsilon:g}.")
+                    for other in self._dealt_from(data):
+                        announce(f"Warning: it cannot count the made-up clients' runs in {other.folder}.")
+        if self._is_unlisted(data):
+            add_to_index(self.ledger_for(data))
+
+    def check_no_budget_elsewhere(self, data: DataIdentity) -> None:
+        """Of several budgets for the same people, the oldest counts: a copy of a project gets no new one."""
+        indexed = indexed_ledgers() if self.is_default and data.people else []
+        home = next((each for each in indexed if Memory.of(each).covers(data) and each.budget()), None)
+        if home and home.folder.parent != self.folder.resolve():
+            raise UserError(
+                f"These people have a budget in the ledger {home.folder}, which a run from here would not "
+                "count against. Nothing was charged.\nGive --ledger-dir "
+                f"{shlex.quote(str(home.folder.parent))} to use it or, if they are other people, "
+                f"--ledger-dir {shlex.quote(str(self.folder))}."
+            )
+
+    def check_no_budget(self, data: DataIdentity, uncounted: str) -> None:
+        """Before a release whose cost to these rows cannot be counted."""
+        self.check_no_budget_elsewhere(data)
+        for ledger in [*self.covering(data), *([self.named(self.name)] if self.name else [])]:
+            if ledger.budget():
+                raise UserError(
+                    f"This data has a budget, in the ledger {ledger.folder}, which cannot count {uncounted}"
+                )
+
+    def is_up_to_date(self, data: DataIdentity, budget: Budget | None) -> bool:
+        """A renamed copy is recorded too, so that it stays in its ledger once it is edited."""
+        ledger = self.ledger_for(data)
+        is_budgeted = (budget is None or ledger.has_budget(budget)) and not self._is_unlisted(data)
+        return is_budgeted and Memory.of(ledger).has_recorded(data)
+
+    def named(self, name: str) -> Ledger:
+        # Folded, so that a name means the same ledger on every file system.
+        return Ledger(self.folder / (name.strip().casefold().lstrip(". ") or "data"))
+
+    def _is_unlisted(self, data: DataIdentity) -> bool:
+        """Built-in data is public, and is never listed."""
+        return bool(data.people and (ledger := self.ledger_for(data)).budget() and not is_indexed(ledger))
+
+    def _found(self, data: DataIdentity) -> Ledger:
+        usual, digests = self.named(data.name), (("digest", data.digest), ("file_digest", data.file_digest))
+        if any(Memory.of(usual).knows(*fact) for fact in digests):
+            return usual
+        memories = [Memory.of(ledger) for ledger in self.ledgers()]
+        exact = ([memory.ledger for memory in memories if memory.knows(*fact)] for fact in digests)
+        found = next(filter(None, exact), None) or self.covering(data)
+        if usual in found and not any(other.budget() for other in found if other != usual):
+            return usual
+        if len(found) > 1:
+            names = ", ".join(ledger.folder.name for ledger in found)
+            raise UserError(f"Several ledgers cover this data: {names}. Choose one with --name.")
+        if found:
+            return found[0]
+        taken = {memory.ledger for memory in memories if memory.records or memory.is_damaged}
+        others = (self.named(f"{data.name}-{number}") for number in itertools.count(2))
+        return next(ledger for ledger in itertools.chain([usual], others) if ledger not in taken)
+
+    def _dealt_from(self, data: DataIdentity) -> list[Ledger]:
+        memories = [Memory.of(ledger) for ledger in self.ledgers()] if data.people else []
+        dealt = ((each, CLIENTS.search(each.records[0]["name"])) for each in memories if each.records)
+        return [each.ledger for each, clients in dealt if clients and each.covers(data.dealt(clients[0]))]

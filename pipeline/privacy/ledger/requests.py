@@ -1,0 +1,61 @@
+"""Rule 5: one request has one published result, whatever the private rows are.
+
+If a request repeated its result on the same rows and drew afresh on others, two published models would show,
+by being equal or not, whether anyone had joined. So an entry's keys are public, and other rows are refused.
+Only an estimator, whose folds are other rows on purpose, leaves drafts. Saving one publishes it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.errors import UserError
+from pipeline.privacy.ledger.journal import Record
+from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.storage.files import held_lock
+
+
+def sharing_a_key(entries: list[Record], keys: list[str], label: dict[str, Any]) -> list[Record]:
+    """Labels that came with no name may be any column's."""
+
+    def is_same_label(entry: Record) -> bool:
+        names = {label.get("name"), entry.get("label", {}).get("name")}
+        return len(names - {None}) < 2
+
+    return [entry for entry in entries if set(keys).intersection(entry["keys"]) and is_same_label(entry)]
+
+
+def published_among(ledger: Ledger, entries: list[Record]) -> Record | None:
+    saved = {record["entry"] for record in ledger.records("publication")}
+    return next((entry for entry in entries if not entry.get("is_draft") or entry["checksum"] in saved), None)
+
+
+def mark_published(ledger: Ledger, entry: Record) -> None:
+    """Under the ledger's lock."""
+    if not published_among(ledger, [entry]):
+        if published_among(ledger, sharing_a_key(ledger.entries(), entry["keys"], entry["label"])):
+            raise rows_changed(ledger, entry["method"], "this model cannot be saved or pickled")
+        ledger.journal.append({"kind": "publication", "entry": entry["checksum"]})
+
+
+def rows_changed(ledger: Ledger, method: str, consequence: str) -> UserError:
+    return UserError(
+        f"The private rows have changed since the ledger {ledger.folder} paid for these settings, so "
+        f"{consequence}.\nTo pay for a new model of these rows, give --draw {unused_draw(ledger, method)}."
+    )
+
+
+def unused_draw(ledger: Ledger, method: str) -> int:
+    return 1 + max(entry["settings"]["draw"] for entry in ledger.entries() if entry["method"] == method)
+
+
+@dataclass(frozen=True, repr=False)
+class Draft:
+    """The entry of an estimator's model, which may not have been published yet."""
+
+    ledger: Ledger
+    entry: Record
+
+    def publish(self) -> None:
+        if self.ledger.folder.exists():  # a ledger that is gone is no reason to lose a paid model too
+            with held_lock(self.ledger.folder.with_name(".lock")):
+                mark_published(self.ledger, self.entry)

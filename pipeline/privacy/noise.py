@@ -1,0 +1,61 @@
+"""Privacy noise. A real run takes it from the operating system, and nothing stores it."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from pipeline.privacy.vectors import Noisy, Vectors
+
+
+class Sites(Protocol):
+    """A party's link to a study. Each runs the same method on its own rows, and meets the others here."""
+
+    def noisy_sum(self, vectors: Vectors, bound: float, mu: float, sensitivity: float) -> Noisy:
+        """Over all the sites' contributors, at the cost GaussianCost(mu)."""
+
+    def agreed(self, count: int, choose: Callable[[], np.ndarray]) -> np.ndarray:
+        """So many whole numbers, which the coordinator alone chooses."""
+
+
+@dataclass(frozen=True)
+class NoiseSource:
+    random_bytes: Callable[[int], bytes] = field(repr=False)
+    sites: Sites | None = field(default=None, repr=False)  # in a study, they add the noise of every sum
+
+    @classmethod
+    def from_os(cls, sites: Sites | None = None) -> Self:
+        return cls(os.urandom, sites)
+
+    @classmethod
+    def insecure(cls, *seed: int) -> Self:
+        """Repeatable noise, which protects nobody."""
+        return cls(np.random.default_rng(seed).bytes)
+
+    @classmethod
+    def for_run(cls, insecure_seed: int | None, draw: int, stream: int) -> Self:
+        return cls.from_os() if insecure_seed is None else cls.insecure(insecure_seed, draw, stream)
+
+    def gaussian(self, sigma: float, shape: tuple[int, ...]) -> np.ndarray:
+        return sigma * ndtri(self._uniform(shape))
+
+    def laplace(self, scale: float, shape: tuple[int, ...]) -> np.ndarray:
+        centred = self._uniform(shape) - 0.5
+        return -scale * np.sign(centred) * np.log1p(-2 * np.abs(centred))
+
+    def chosen(self, chance: float, count: int) -> np.ndarray:
+        """A Poisson sample: each of so many is in it, or not, by itself."""
+        return self._uniform((count,)) < chance
+
+    def generator(self) -> np.random.Generator:
+        """For secret choices that the accounting does not count on, such as the order of a client's rows."""
+        return np.random.default_rng(int.from_bytes(self.random_bytes(32)))
+
+    def _uniform(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Midpoints of 2^52 equal cells: exact in float64, symmetric, and never 0 or 1."""
+        words = np.frombuffer(self.random_bytes(8 * math.prod(shape)), dtype="<u8")
+        return (((words >> 12) + 0.5) / 2**52).reshape(shape)

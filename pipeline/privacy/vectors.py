@@ -1,0 +1,58 @@
+"""Contributors' vectors: what a noisy sum adds up, on one machine or across sites."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vectors:
+    """One vector for each contributor (a unit or a teacher), which need not all be in memory."""
+
+    lengths: np.ndarray  # at least each one's true length
+    weighted_sum: Callable[[np.ndarray], np.ndarray]
+    shape: tuple[int, ...]  # of each one
+
+    def clipped_sum(self, bound: float) -> np.ndarray:
+        """One whose length is not a number adds nothing, or it would show in the whole sum."""
+        return self.weighted_sum(
+            bound / np.maximum(np.nan_to_num(self.lengths, nan=np.inf, posinf=np.inf), bound)
+        )
+
+    @classmethod
+    def of(cls, vectors: np.ndarray) -> Self:
+        """The first axis runs over the contributors."""
+        lengths = np.sqrt(np.square(vectors, dtype=np.float64).sum(axis=tuple(range(1, vectors.ndim))))
+        return cls(
+            lengths, lambda weights: np.tensordot(weights, np.nan_to_num(vectors), 1), vectors.shape[1:]
+        )
+
+    @classmethod
+    def already_clipped(cls, total: np.ndarray) -> Self:
+        """The sum of vectors that the caller clipped one by one, as there are too many to hold at once."""
+        return cls(np.zeros(1), lambda _: total, total.shape)
+
+    @classmethod
+    def of_sparse(cls, vectors: Any) -> Self:
+        lengths = np.sqrt((vectors * vectors).sum(axis=1))
+        return cls(lengths, lambda weights: weights @ vectors, vectors.shape[1:])
+
+    @classmethod
+    def of_cells(cls, cells: np.ndarray, width: int) -> Self:
+        """Each contributor adds 1 to each cell in its row of `cells`."""
+        return cls.of_sparse(in_cells(cells, np.ones(cells.shape), width))
+
+
+def in_cells(cells: np.ndarray, amounts: np.ndarray, width: int) -> Any:
+    """The sparse matrix whose rows have these amounts in these cells."""
+    from scipy.sparse import csr_array
+
+    starts = np.arange(len(cells) + 1) * cells.shape[1]
+    return csr_array((amounts.ravel(), cells.ravel(), starts), (len(cells), width))
+
+
+class Noisy(NamedTuple):
+    total: np.ndarray
+    deviation: float

@@ -1,0 +1,207 @@
+"""EnrolSite, ProposeStudy, JoinStudy and RunStudy: several sites train one model without pooling a row."""
+
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from models.flags.data import DataFlags
+from models.flags.declaring import (
+    ArtifactFlags,
+    Flags,
+    Group,
+    choice,
+    declared,
+    integer,
+    items,
+    listed,
+    number,
+    path,
+    secret,
+    text,
+)
+from models.flags.run import RunFlags
+from models.methods import METHODS, method_named
+from models.sites.coordinating import coordinate, propose
+from models.sites.flags import PUBLIC_FLAGS, SCORING_FLAGS, SITE_FLAGS, TERM_FLAGS
+from models.sites.joining import Joining
+from models.sites.parties import Participant
+from pipeline.errors import UserError
+from pipeline.messages import flag
+from pipeline.privacy.accounting.target import DEFAULT_DELTA, MAX_DELTA, MIN_DELTA
+from pipeline.privacy.ledger.overview import total_fields
+from pipeline.sites.exchange import Exchange
+from pipeline.sites.keys import Card, Keys, party_name
+from pipeline.sites.waiting import Waiting
+from pipeline.storage.files import read_json, save_whole
+from tasks.runtime.task import AwaitingCommand, Command
+from tasks.summary import guarantee_field, say_summary
+from tasks.terminal import progress, say, say_fields
+
+
+class PartyFlags(Flags):
+    site = text(None, "This party's name, such as north")
+    keys_dir = path(
+        "data/keys", "Folder of this party's secret keys, and of what it has promised in each study"
+    )
+
+
+class ExchangeFlag(Flags):
+    exchange = secret(
+        "A folder that all parties share, or an fsspec URL such as sftp://host/path or s3://bucket/path"
+    )
+
+
+class PartyCommand(PartyFlags, Command):
+    needed: tuple[str, ...] = ("site",)
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        for name in (name for name in self.needed if getattr(self, name) is None):
+            raise UserError(f"{self.task_family} needs {flag(name)}. See --help.")
+        party_name(str(self.site))
+
+    @property
+    def party(self) -> tuple[Path, str]:
+        return Path(self.keys_dir), party_name(str(self.site))
+
+
+class EnrolSite(PartyCommand):
+    """Make this party's keys, and write the card that others need. Keys that exist are kept."""
+
+    def run(self) -> None:
+        card = Keys.enrolled(*self.party).card
+        save_whole(file := Path(f"{card.site}.card.json"), card.content())
+        keys = f"{Path(self.keys_dir, card.site)} (secret: keep them with the ledgers)"
+        say_fields(
+            f"Enrolled {card.site}", [("Card", str(file)), ("Fingerprint", card.fingerprint), ("Keys", keys)]
+        )
+        say("Send the card to the coordinator. Tell everyone its fingerprint by another channel.")
+
+
+class StudyCommand(ExchangeFlag, ArtifactFlags, PartyCommand):
+    needed: tuple[str, ...] = ("site", "exchange")
+
+    def participant(self, wait: float = 0) -> Participant:
+        return Participant(
+            keys=Keys.load(*self.party),
+            exchange=Exchange(str(self.exchange), time.monotonic() + wait if wait else None),
+            artifacts=Path(self.artifacts_dir),
+            waiting=Waiting(wait, say),
+            progress=progress,
+        )
+
+    def given(self, *groups: Group) -> dict[str, Any]:
+        values = ((name, getattr(self, name), each.default) for name, each in declared(*groups).items())
+        return {name: value for name, value, default in values if value != default}
+
+
+class ProposeStudy(StudyCommand):
+    """As the coordinator, write a study's terms and public inputs to the exchange. It spends nothing."""
+
+    takes = (PUBLIC_FLAGS, TERM_FLAGS)
+    needed = ("site", "exchange", "cards")
+
+    cards = items(None, "The sites' cards, such as north.card.json,south.card.json,east.card.json")
+    anyway = RunFlags.anyway
+    method = choice("dpsgd", f"One of {', '.join(METHODS)}")
+    dropouts = integer(0, "Sites that may miss a round").within(0)
+    colluders = integer(1, "Sites that may work with the coordinator against the others").within(0)
+    sites_per_person = integer(None, "The most sites at which one person has rows. It must be given").within(
+        1
+    )
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        if self.sites_per_person is None:
+            raise UserError(
+                "Give --sites-per-person: the most sites at which one person has rows.\n"
+                "With 1, a patient of two sites has about twice the epsilon. With 2, the noise is doubled."
+            )
+
+    def run(self) -> None:
+        hub, method = self.participant(), method_named(self.method, "--method")
+        cards = [Card.read(Path(name).expanduser()) for name in listed(self.cards)]
+        assumed = {name: getattr(self, name) for name in ("dropouts", "colluders", "sites_per_person")}
+        data = DataFlags(**self.given(PUBLIC_FLAGS))
+        study, terms = propose(hub, cards, assumed, method, data, self.given(TERM_FLAGS), anyway=self.anyway)
+        say(
+            f"\n{terms}\n\nWrote {hub.exchange}/study.json. The public rows are there too, and get no "
+            "protection."
+        )
+        say(f"Tell each site its fingerprint by another channel: {study.fingerprint}")
+
+
+class RoundsCommand(StudyCommand, AwaitingCommand):
+    wait = number(0.0, "Seconds to keep on for, while other parties are awaited").within(0)
+
+
+class JoinStudy(RoundsCommand):
+    """As a site, read a study's terms and check your file. With --accept, take part, and pay for it."""
+
+    takes = (SITE_FLAGS,)
+    needed = ("site", "exchange", "private")
+
+    delta = number(
+        DEFAULT_DELTA, "This site's own delta, at which its budget and its total are counted"
+    ).within(MIN_DELTA, MAX_DELTA)
+    accept = text(None, "The study's fingerprint. Without it, the terms are shown and nothing is sent")
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        if self.accept and not re.fullmatch(r"[0-9a-f]{64}", self._accepted):
+            raise UserError(
+                "--accept must be the study's whole fingerprint: 64 digits and letters. Leave it out to "
+                "see the terms."
+            )
+
+    @property
+    def _accepted(self) -> str:
+        return re.sub(r"[\s:-]", "", str(self.accept)).lower()
+
+    def proceed(self) -> None:
+        site = self.participant(self.wait)
+        study = site.posted_study()
+        if self.accept and study.fingerprint != self._accepted:
+            raise UserError(
+                f"Refused {site.exchange}/study.json: its fingerprint is not the one in --accept, so "
+                "these are not the terms that you accepted.\nNothing was sent. "
+                "Leave out --accept to read them, and ask the coordinator."
+            )
+        joining = Joining(site, study, self.given(SITE_FLAGS), self.delta)
+        if not self.accept:
+            say(f"\n{joining.terms()}")
+            joining.check()
+            say(
+                "\nNothing was sent or charged. If the coordinator gives you the same fingerprint by "
+                "another channel,"
+            )
+            say(f"take part by adding: --accept {study.fingerprint}")
+            return
+        joining.take_part()
+        charge = joining.charge
+        totals = (
+            total_fields(charge.ledger, self.delta)
+            if charge.stored_entry()
+            else [("Charged", "nothing, since this site was in no round")]
+        )
+        say_fields(
+            f"The study is finished. The coordinator, {study.coordinator.site}, has its model.", totals
+        )
+
+
+class RunStudy(RoundsCommand):
+    """As the coordinator, close and open each round of a study, then release its model."""
+
+    takes = (SCORING_FLAGS,)
+
+    patience = number(
+        3600.0, "Seconds after which a round closes without a late site, where --dropouts allows"
+    ).within(0)
+
+    def proceed(self) -> None:
+        steps, folder = coordinate(self.participant(self.wait), self.given(SCORING_FLAGS), self.patience)
+        report = read_json(folder / "report.json")
+        sites = report["settings"]["sites"]
+        fields = [guarantee_field(report), ("Unit of privacy", report["unit"]), ("Sites", ", ".join(sites))]
+        say_summary(steps, folder, f"{len(sites)} sites", fields, [])  # type: ignore[arg-type]
