@@ -7,6 +7,7 @@ its `settings`. Each method's `plan.py` adds its own part.
 import codecs
 import dataclasses
 import functools
+import importlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -123,6 +124,16 @@ class Plan(DataPlan):
     @property
     def split(self) -> Split:
         return Split(has_unit=self.unit is not None, holdout=self.holdout, seed=self.seed)
+
+    def import_readers(self) -> None:
+        """For a process that will fork, so that its children need not each import the same libraries."""
+        table = ("pandas", "pipeline.reading.table", "pipeline.reading.formats.delimited")
+        for module in ("scipy.special", *(table if self.source.kind == "table" else ())):
+            importlib.import_module(module)
+
+    def import_learners(self) -> None:
+        for module in ("scipy.optimize", features_module(self.features, self.source.kind)):
+            importlib.import_module(module)
 
     def cost(self, public: PublicData) -> Cost:
         """With no ledger, whose budget might trim it."""

@@ -1,18 +1,38 @@
 """The Luigi tasks behind `luigi --module tasks <Task>`."""
 
-from tasks.commands.analyze_votes import AnalyzeVotes
-from tasks.commands.audit import AuditPrivacy
-from tasks.commands.compare import Compare
-from tasks.commands.export import Export
-from tasks.commands.inspect_votes import InspectVotes, vote_counts
-from tasks.commands.plan import PlanPATE
-from tasks.commands.predict import Predict
-from tasks.commands.show_ledger import ShowLedger
-from tasks.commands.status import FreeSpace, Status
-from tasks.gradient.run import RunDPSGD, RunFederated
-from tasks.pate.analysis import AnalyzePrivacy
-from tasks.pate.labels import LabelPublicData
-from tasks.pate.run import RunPATE
-from tasks.pate.student import TrainStudent
-from tasks.pate.teachers import CountVotes, PartitionData, TrainTeachers
-from tasks.sites.commands import EnrolSite, JoinStudy, ProposeStudy, RunStudy
+import importlib
+from typing import Any
+
+from tasks.runtime.configure import named_task
+
+MODULES = {
+    "AnalyzeVotes": "commands.analyze_votes",
+    "AuditPrivacy": "commands.audit",
+    "Compare": "commands.compare",
+    "Export": "commands.export",
+    **dict.fromkeys(("InspectVotes", "vote_counts"), "commands.inspect_votes"),
+    "PlanPATE": "commands.plan",
+    "Predict": "commands.predict",
+    "ShowLedger": "commands.show_ledger",
+    **dict.fromkeys(("FreeSpace", "Status"), "commands.status"),
+    **dict.fromkeys(("RunDPSGD", "RunFederated"), "gradient.run"),
+    "RunPATE": "pate.run",
+    **dict.fromkeys(("PartitionData", "TrainTeachers", "CountVotes"), "pate.teachers"),
+    "LabelPublicData": "pate.labels",
+    "TrainStudent": "pate.student",
+    "AnalyzePrivacy": "pate.analysis",
+    **dict.fromkeys(("EnrolSite", "JoinStudy", "ProposeStudy", "RunStudy"), "sites.commands"),
+}
+__all__ = list(MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in MODULES:
+        raise AttributeError(f"module 'tasks' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tasks.{MODULES[name]}"), name)
+
+
+# Luigi builds its parser six times, from every flag of every task that it knows. So a command loads only its
+# own.
+for _name in [_named] if (_named := named_task()) in MODULES else MODULES:
+    globals()[_name] = __getattr__(_name)

@@ -9,7 +9,9 @@ from models.methods import METHODS, steps_of
 from models.plan import Plan
 from models.steps import Steps
 from pipeline.privacy.ledger.charge import check_together
+from pipeline.reports.pages import compile_templates
 from tasks.loading import FetchData
+from tasks.runtime.preloading import after_each_fork
 from tasks.runtime.task import SettingsTask, Task
 from tasks.terminal import say, say_columns, say_fields
 
@@ -26,6 +28,8 @@ class Spender(SettingsTask):
         # Replaced whole, so that no path of the real task can be reached.
         for name in ("complete", "requires", "started", "run", "finished") if self.dry_run else ():
             setattr(self, name, getattr(DryRun(self), name))
+        if self.is_the_command() and isinstance(self.plan, Plan) and not self.dry_run:
+            after_each_fork(self.plan.import_readers, compile_templates, self.plan.import_learners)
 
     def leaves_output(self) -> bool:
         return not self.dry_run

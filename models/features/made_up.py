@@ -1,6 +1,7 @@
 """Images made from nothing, or from public ones, that show the features what images are like."""
 
 import numpy as np
+import scipy
 
 from pipeline.datasets.image_geometry import sample_bilinear
 
@@ -28,12 +29,10 @@ def nudged(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def random_shapes(shape: tuple[int, ...]) -> np.ndarray:
     """Made-up images, from which to learn what holds of any: that an edge resembles those beside it."""
-    from scipy.ndimage import gaussian_filter
-
     rng, (height, width) = np.random.default_rng(0), shape[:2]
     count = how_many(shape)
     field = rng.standard_normal((count, height, width), dtype=np.float32)
-    field = gaussian_filter(field, (0, height / 8, width / 8))
+    field = scipy.ndimage.gaussian_filter(field, (0, height / 8, width / 8))
     inked = (field / field.std() * 4 - 2).clip(0, 1)
     return (
         inked.reshape(*inked.shape, *[1] * len(shape[2:])) * rng.uniform(100, 255, (count, 1, 1, *shape[2:]))

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.linalg import block_diag, cho_factor, cho_solve
+import scipy
 from threadpoolctl import threadpool_limits
 
 from models.features import Featurizer
@@ -133,8 +133,8 @@ class _Space:
         variances, self._centre = directions.spreads**2, directions.centre
         stretch = (variances + (0.01 + floor) * variances.mean()) ** -WHITENING
         stretch *= np.sqrt((1 - INTERCEPT_LENGTH**2) / (variances @ stretch**2))
-        self.metric = block_diag(directions.axes * stretch, INTERCEPT_LENGTH)
-        self.inverse_metric = block_diag(directions.axes / stretch, 1 / INTERCEPT_LENGTH).T
+        self.metric = scipy.linalg.block_diag(directions.axes * stretch, INTERCEPT_LENGTH)
+        self.inverse_metric = scipy.linalg.block_diag(directions.axes / stretch, 1 / INTERCEPT_LENGTH).T
         self.usual_variance = 1 / variances.sum()  # of a weight, for log-odds that vary by about 1
         self.inputs = np.column_stack([public * self._scales - self._centre, np.ones(len(public))])
         self.public_projected = self.inputs @ self.metric
@@ -193,7 +193,9 @@ class _Evidence:
         space, slopes = self.space, np.asarray(self.slopes) / self.weight
         errors = slopes @ space.metric + self.noise_variance / self.weight**2 * np.eye(len(slopes))
         for _ in range(PRIOR_ROUNDS):
-            solved = cho_solve(cho_factor((slopes * self.prior) @ slopes.T + errors), slopes)
+            solved = scipy.linalg.cho_solve(
+                scipy.linalg.cho_factor((slopes * self.prior) @ slopes.T + errors), slopes
+            )
             mean = self.prior * (self.observed / self.weight @ solved)
             # MacKay's update, with each column leaning on the others of its kind.
             determined, squares = (self.prior * (slopes * solved).sum(axis=0))[:-1], mean[:-1] ** 2

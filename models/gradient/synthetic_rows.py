@@ -1,7 +1,7 @@
 """Made-up rows for Newton steps to take their curvature from, where public rows are few or absent."""
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from models.features import Featurizer
 from pipeline.privacy.class_counts import ClassCounts, row_weights
@@ -52,7 +52,7 @@ def _common_features(
     meanings, kept = featurizer.meanings(), np.ones(features.shape[1], bool)
     flags = np.flatnonzero([each.kind == "flag" for each in meanings])
     if len(flags) > MAX_CATEGORIES:
-        raised = cohort.units.summing(row_weights(cohort, class_counts.cap)) @ csr_array(
+        raised = cohort.units.summing(row_weights(cohort, class_counts.cap)) @ scipy.sparse.csr_array(
             (features > 0)[:, flags]
         )
         # A row raises at most one flag of each column.

@@ -27,19 +27,25 @@ def export_layers(
     return Exported("dense", tensors, {"layers": len(weights), "activation": activation})
 
 
-def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
-    def predict(rows: Rows) -> np.ndarray:
-        values = rows.linear(exported.tensors["weights_0"], exported.tensors["biases_0"])
-        for layer in range(1, exported.settings["layers"]):
-            values = ACTIVATIONS[exported.settings["activation"]](values)
-            values = values @ exported.tensors[f"weights_{layer}"] + exported.tensors[f"biases_{layer}"]
-        return outcome.link(values)
+def _scores(exported: Exported, rows: Rows) -> np.ndarray:
+    values = rows.linear(exported.tensors["weights_0"], exported.tensors["biases_0"])
+    for layer in range(1, exported.settings["layers"]):
+        values = ACTIVATIONS[exported.settings["activation"]](values)
+        values = values @ exported.tensors[f"weights_{layer}"] + exported.tensors[f"biases_{layer}"]
+    return values
 
-    return predict
+
+def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
+    return lambda rows: outcome.link(_scores(exported, rows))
 
 
 def trained(exported: Exported, outcome: Outcome) -> Trained:
-    return Trained(restore(exported, outcome), lambda: exported)
+    def best_classes(rows: Rows) -> np.ndarray:
+        """One score is the second class's log-odds."""
+        scores = _scores(exported, rows)
+        return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(np.int64)
+
+    return Trained(restore(exported, outcome), lambda: exported, best_classes)
 
 
 def fit_estimator(kinds: Sequence[Any], rows: Rows, y: np.ndarray, context: Context) -> Any:

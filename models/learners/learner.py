@@ -115,6 +115,12 @@ class Fitted:
         model = trained(export_layers([weights], [intercepts]), outcome)
         return cls(model, np.arange(outcome.nb_outputs), outcome)
 
+    @property
+    def kind(self) -> str:
+        """That of its export, or "partial" if it does not model every output."""
+        is_whole = self.model is not None and len(self.present) == self.outcome.nb_outputs
+        return self.model.export().kind if self.model and is_whole else "partial"
+
     def predict(self, rows: Rows) -> np.ndarray:
         """The outcome's outputs."""
         outcome, outputs = self.outcome, np.zeros((len(rows), self.outcome.nb_outputs))

@@ -16,7 +16,7 @@ SMOOTHING, USUAL_SMOOTHING = {"dense": 1e-300, "trees": 0.01}, 1e-5
 
 
 def raw_scores(model: Fitted, rows: Rows) -> np.ndarray:
-    return model.outcome.unlink(outputs_apart(model, rows), SMOOTHING.get(_kind(model), USUAL_SMOOTHING))
+    return model.outcome.unlink(outputs_apart(model, rows), SMOOTHING.get(model.kind, USUAL_SMOOTHING))
 
 
 def outputs_apart(model: Fitted, rows: Rows) -> np.ndarray:
@@ -31,7 +31,7 @@ def outputs_apart(model: Fitted, rows: Rows) -> np.ndarray:
 
 def recalibrated(model: Fitted, recalibration: Recalibration) -> Fitted:
     """A network takes it into its last layer, so that a linear model stays one."""
-    if (kind := _kind(model)) != "dense":
+    if (kind := model.kind) != "dense":
         smoothing = SMOOTHING.get(kind, USUAL_SMOOTHING)
         return dataclasses.replace(model, recalibration=recalibration, smoothing=smoothing)
     assert model.model is not None
@@ -43,12 +43,4 @@ def recalibrated(model: Fitted, recalibration: Recalibration) -> Fitted:
     last[biases] += intercepts if len(last[biases]) == len(intercepts) else intercepts[1] - intercepts[0]
     return dataclasses.replace(
         model, model=trained(dataclasses.replace(exported, tensors=exported.tensors | last), model.outcome)
-    )
-
-
-def _kind(model: Fitted) -> str:
-    return (
-        model.model.export().kind
-        if model.model and len(model.present) == model.outcome.nb_outputs
-        else "partial"
     )

@@ -1,6 +1,7 @@
 """The plan of a PATE run: its teachers, its mechanism and its student, with every default filled in."""
 
 import dataclasses
+import importlib
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -121,6 +122,12 @@ class PatePlan(Plan):
     def recalibrates_by_graph(self) -> bool:
         """It is the default student that is recalibrated, and for images that one uses the pool's graph."""
         return self.source.kind == "images" and not self.is_soft and self.calibration_share > 0
+
+    def import_learners(self) -> None:
+        super().import_learners()
+        self.teachers.learner.preload()
+        if not self.is_soft:
+            importlib.import_module(SELECTIONS[self.selection].module)
 
     def batches(self, *, spans_machines: bool = False) -> list[range]:
         # Across machines, all workers must agree on the batches, whichever of them has a GPU.

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from safetensors import SafetensorError
 
-from models.features import FEATURE_FILES, Featurizer, in_chunks
+from models.features import FEATURE_FILES, Featurizer
 from models.features.rows import Rows
 from models.learners import RESTORERS, Exported, Trained
 from models.learners.learner import Fitted
@@ -30,7 +31,7 @@ from pipeline.storage.files import read_json, read_tensors, write_json, write_te
 STUDENT_FORMAT = 4
 DESCRIPTION, WEIGHTS = "student.json", "student.safetensors"
 STATEMENTS = ("report.json", "PRIVACY.md")
-CHUNK_ROWS = 20_000
+CHUNK_ROWS, THREADS = 20_000, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,15 @@ class ReleasedModel:
         return [dataclasses.replace(each, limits=each.limits or spans.get(at, ())) for at, each in columns]
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        return in_chunks(lambda chunk: self.fitted.predict(Rows(chunk, self.featurizer)), x, CHUNK_ROWS)
+        chunks = [
+            Rows(x[start : start + CHUNK_ROWS], self.featurizer) for start in range(0, len(x), CHUNK_ROWS)
+        ]
+        if len(chunks) < 2 or not (self.featurizer.additive and self.fitted.kind == "dense"):
+            return np.concatenate([self.fitted.predict(rows[:]) for rows in chunks])
+        with ThreadPoolExecutor(
+            THREADS
+        ) as threads:  # this kind uses one core, and shares nothing between chunks
+            return np.concatenate(list(threads.map(self.fitted.predict, chunks)))
 
 
 def save_release(folder: Path, release: ReleasedModel) -> None:

@@ -34,9 +34,9 @@ def prediction_table(
     if loaded.files:
         columns["file"] = loaded.files
     if loaded.units:
-        columns[release.unit if release.unit and release.unit not in ("row", *own) else "unit"] = [
-            unit.strip() for unit in loaded.units
-        ]
+        columns[release.unit if release.unit and release.unit not in ("row", *own) else "unit"] = list(
+            map(str.strip, loaded.units)
+        )
     for name, cells in zip(keep, kept, strict=True):
         if name != release.unit:
             columns[f"data_{name}" if name in ("row", *own) else name] = cells

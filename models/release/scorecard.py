@@ -29,10 +29,10 @@ def write_tables(folder: Path, release: ReleasedModel, typical: Rows) -> list[Cu
 
 def _linear_weights(fitted: Fitted) -> np.ndarray | None:
     """(Features, then the intercept) x scores. None unless it is a linear model of the whole outcome."""
-    if fitted.model is None or len(fitted.present) < fitted.outcome.nb_outputs:
-        return None
-    exported = fitted.model.export()
-    if exported.kind != "dense" or exported.settings["layers"] > 1:
+    if (
+        not (fitted.model and fitted.kind == "dense")
+        or (exported := fitted.model.export()).settings["layers"] > 1
+    ):
         return None
     return np.vstack([exported.tensors["weights_0"], exported.tensors["biases_0"]], dtype=np.float64)
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from pipeline.outcomes.recalibration import LOOSE_PRIOR, Prior, Recalibration, softmax
 from pipeline.privacy.class_counts import ClassCounts, row_weights, unit_vectors
@@ -45,9 +46,6 @@ def recalibrate(
     prior: Prior,
     class_counts: ClassCounts,
 ) -> Recalibration:
-    from scipy.optimize import least_squares
-    from scipy.special import chdtri
-
     weights, nb_classes = row_weights(cohort, class_counts.cap), scores.shape[1]
     if len(public_scores):
         typical = public_scores[:: -(-len(public_scores) // MAX_TYPICAL_ROWS)]
@@ -82,21 +80,25 @@ def recalibrate(
         return np.concatenate([penalty, values / FAR, (gradients / np.array(errors)[:, None]).ravel()])
 
     def fitted(start: np.ndarray, errors: list[float]) -> np.ndarray:
-        free = least_squares(misfit, start, args=(errors,), bounds=limits)
+        free = scipy.optimize.least_squares(misfit, start, args=(errors,), bounds=limits)
         if width <= 2:
             return free.x
         # A slope alone barely changes a prediction, so intercepts must beat it by more than noise would.
-        tied = least_squares(
+        tied = scipy.optimize.least_squares(
             lambda slope: misfit(np.pad(slope, (0, width)), errors), start[:1], bounds=limits[:, :1]
         )
         return (
-            free.x if 2 * (tied.cost - free.cost) > chdtri(width - 1, CHANCE) else np.pad(tied.x, (0, width))
+            free.x
+            if 2 * (tied.cost - free.cost) > scipy.special.chdtri(width - 1, CHANCE)
+            else np.pad(tied.x, (0, width))
         )
 
     values, visited, own_log_odds = np.zeros(1 + width), [], log_odds(np.zeros(1 + width))
     if prior.slope == LOOSE_PRIOR.slope and width == 2:
         own_log_odds = np.log(class_counts.class_rows) - np.log(class_counts.class_rows).mean()
-        values = least_squares(lambda at: np.append(log_odds(at) - own_log_odds, at[0]), values).x
+        values = scipy.optimize.least_squares(
+            lambda at: np.append(log_odds(at) - own_log_odds, at[0]), values
+        ).x
     rounds: list[_Round] = []
     limits = np.outer([-1, 1], [MAX_LOG_SLOPE, *[np.inf] * width])
     for share in ROUND_SHARES:
@@ -121,7 +123,7 @@ def recalibrate(
         return forward
     # Noisy labels can teach a student the opposite order, which no positive slope would mend.
     model = parameterised(typical, sign=-1.0)
-    backward = least_squares(misfit, np.append(0, values[1:]), args=(slack,), bounds=limits)
+    backward = scipy.optimize.least_squares(misfit, np.append(0, values[1:]), args=(slack,), bounds=limits)
     return model(backward.x) if backward.cost + prior.forward < cost else forward
 
 
@@ -158,22 +160,21 @@ def _synthetic_scores(scores: np.ndarray, cohort: Cohort, weights: np.ndarray, s
 
 def matching(scores: np.ndarray, probabilities: np.ndarray) -> Recalibration:
     """It minimises the cross-entropy from the other model's probabilities."""
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax
-
     centred = scores - scores.mean(axis=0)
     model = parameterised(scores, -1.0 if (centred * probabilities).sum() < 0 else 1.0)
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         now = model(values)
-        logs = log_softmax(now.slope * scores + now.intercepts, axis=1)
+        logs = scipy.special.log_softmax(now.slope * scores + now.intercepts, axis=1)
         errors = np.exp(logs) - probabilities
         gradient = np.append(now.slope * (errors * centred).sum(), errors.sum(axis=0))
         return -(probabilities * logs).sum() / len(scores), gradient / len(scores)
 
     start = np.zeros(1 + scores.shape[1])
     limits = [(-10, 10)] + [(None, None)] * scores.shape[1]
-    return model(minimize(loss, start, jac=True, bounds=limits, method="L-BFGS-B", tol=1e-12).x)
+    return model(
+        scipy.optimize.minimize(loss, start, jac=True, bounds=limits, method="L-BFGS-B", tol=1e-12).x
+    )
 
 
 def parameterised(typical: np.ndarray, sign: float = 1.0) -> Callable[[np.ndarray], Recalibration]:

@@ -43,5 +43,6 @@ UNSCALED_PRIOR = Prior(np.inf, np.inf, np.inf)  # for soft votes on a number, wh
 
 def softmax(scores: np.ndarray) -> np.ndarray:
     """Along each row. SciPy has it too, but takes longer to import than most predictions take."""
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
+    columns = np.ascontiguousarray(scores.T)  # sums across a few classes are far quicker by column
+    powers = np.exp(columns - columns.max(axis=0))
+    return (powers / powers.sum(axis=0)).T

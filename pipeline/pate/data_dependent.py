@@ -7,8 +7,8 @@ one row per query and one column per order.
 import math
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import log_ndtr, logsumexp
 
 from pipeline.privacy.accounting.renyi import as_orders
 
@@ -27,11 +27,13 @@ def gaps(counts: ArrayLike) -> np.ndarray:
 
 def union_bound(log_chances: np.ndarray) -> np.ndarray:
     """logq from each rival's chance of overtaking. The likeliest of m outcomes has at least 1/m."""
-    return np.minimum(logsumexp(log_chances, axis=-1), math.log1p(-1 / (log_chances.shape[-1] + 1)))
+    return np.minimum(
+        scipy.special.logsumexp(log_chances, axis=-1), math.log1p(-1 / (log_chances.shape[-1] + 1))
+    )
 
 
 def gaussian_logq(counts: ArrayLike, sigma: float) -> np.ndarray:
-    return union_bound(log_ndtr(-gaps(counts) / (math.sqrt(2) * sigma)))
+    return union_bound(scipy.special.log_ndtr(-gaps(counts) / (math.sqrt(2) * sigma)))
 
 
 def gaussian_rdp(logq: ArrayLike, sigma: float, orders: ArrayLike) -> np.ndarray:
@@ -59,12 +61,12 @@ def theorem_6(logq: np.ndarray, sigma: float, orders: np.ndarray | float) -> np.
 
 
 def log_answer_chance(top: ArrayLike, threshold: float, sigma: float) -> np.ndarray:
-    return log_ndtr((np.asarray(top, dtype=np.float64) - threshold) / sigma)
+    return scipy.special.log_ndtr((np.asarray(top, dtype=np.float64) - threshold) / sigma)
 
 
 def threshold_rdp(top: ArrayLike, threshold: float, sigma: float, orders: ArrayLike) -> np.ndarray:
     """Cost of the noisy threshold test. Its sensitivity is 1 against GNMax's sqrt(2), hence the scaling."""
-    logq = log_ndtr(-np.abs(np.asarray(top, dtype=np.float64) - threshold) / sigma)
+    logq = scipy.special.log_ndtr(-np.abs(np.asarray(top, dtype=np.float64) - threshold) / sigma)
     return gaussian_rdp(logq, math.sqrt(2) * sigma, orders)
 
 

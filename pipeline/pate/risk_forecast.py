@@ -7,7 +7,7 @@ import statistics
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit, ndtr, ndtri
+import scipy
 
 from pipeline.outcomes.classes import rows_needed
 from pipeline.outcomes.risk import risk_cutoff
@@ -78,7 +78,11 @@ def risk_forecast(
 def simulate(
     mechanism: Aggregator, sizes: Sizes, rows: int, prevalence: float, best_auroc: float
 ) -> RiskOutcome:
-    rng, noise, shift = np.random.default_rng(0), NoiseSource.insecure(0), np.sqrt(2) * ndtri(best_auroc)
+    rng, noise, shift = (
+        np.random.default_rng(0),
+        NoiseSource.insecure(0),
+        np.sqrt(2) * scipy.special.ndtri(best_auroc),
+    )
     alignments = []
     for _ in range(RUNS):
         shards = rng.poisson(rows / sizes.nb_teachers, sizes.nb_teachers)
@@ -90,10 +94,13 @@ def simulate(
         student = _student(mechanism, teachers, prevalence, rng, noise)
         alignments.append(student[0] / (np.linalg.norm(student) or 1))
     kept_shift = shift * max(0, statistics.median(alignments))
-    scores = ndtri((np.arange(2000) + 0.5) / 2000)
-    risks = [expit(logit(prevalence) + kept_shift * (scores + kept_shift * side)) for side in (-0.5, 0.5)]
+    scores = scipy.special.ndtri((np.arange(2000) + 0.5) / 2000)
+    risks = [
+        scipy.special.expit(scipy.special.logit(prevalence) + kept_shift * (scores + kept_shift * side))
+        for side in (-0.5, 0.5)
+    ]
     brier = (1 - prevalence) * np.mean(risks[0] ** 2) + prevalence * np.mean((1 - risks[1]) ** 2)
-    return RiskOutcome(best_auroc, float(ndtr(kept_shift / np.sqrt(2))), float(brier))
+    return RiskOutcome(best_auroc, float(scipy.special.ndtr(kept_shift / np.sqrt(2))), float(brier))
 
 
 def _student(

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import log_ndtr, ndtri_exp
 
 from pipeline.pate.data_dependent import theorem_6, threshold_rdp, union_bound
 from pipeline.privacy.accounting.rounding import boundary
@@ -51,8 +51,10 @@ class GNMaxCurve:
     def reach(self, logq: ArrayLike, direction: int) -> np.ndarray:
         """The highest (direction +1) or lowest (-1) logq that changing one vote can give."""
         rivals = math.log(self.nb_classes - 1)
-        quantile = ndtri_exp(np.subtract(logq, rivals))
-        return np.minimum(0, rivals + log_ndtr(quantile + direction * math.sqrt(2) / self.sigma))
+        quantile = scipy.special.ndtri_exp(np.subtract(logq, rivals))
+        return np.minimum(
+            0, rivals + scipy.special.log_ndtr(quantile + direction * math.sqrt(2) / self.sigma)
+        )
 
     @functools.cached_property
     def plateau(self) -> float:
@@ -80,7 +82,7 @@ def gnmax_sensitivities(
     curve: GNMaxCurve, counts: np.ndarray, weights: np.ndarray, nb_teachers: int
 ) -> np.ndarray:
     """The weighted sum, over queries, of the local sensitivity at each distance from 0 to nb_teachers."""
-    log_overtake = log_ndtr(-np.arange(nb_teachers + 1) / (math.sqrt(2) * curve.sigma))
+    log_overtake = scipy.special.log_ndtr(-np.arange(nb_teachers + 1) / (math.sqrt(2) * curve.sigma))
 
     def logq_of(rows: np.ndarray) -> np.ndarray:
         return union_bound(log_overtake[np.maximum(0, rows[:, :1] - rows[:, 1:])])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, Self
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from pipeline.privacy.vectors import Noisy, Vectors
 
@@ -41,7 +41,7 @@ class NoiseSource:
         return cls.from_os() if insecure_seed is None else cls.insecure(insecure_seed, draw, stream)
 
     def gaussian(self, sigma: float, shape: tuple[int, ...]) -> np.ndarray:
-        return sigma * ndtri(self._uniform(shape))
+        return sigma * scipy.special.ndtri(self._uniform(shape))
 
     def laplace(self, scale: float, shape: tuple[int, ...]) -> np.ndarray:
         centred = self._uniform(shape) - 0.5

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,10 +48,8 @@ class Vectors:
 
 def in_cells(cells: np.ndarray, amounts: np.ndarray, width: int) -> Any:
     """The sparse matrix whose rows have these amounts in these cells."""
-    from scipy.sparse import csr_array
-
     starts = np.arange(len(cells) + 1) * cells.shape[1]
-    return csr_array((amounts.ravel(), cells.ravel(), starts), (len(cells), width))
+    return scipy.sparse.csr_array((amounts.ravel(), cells.ravel(), starts), (len(cells), width))
 
 
 class Noisy(NamedTuple):

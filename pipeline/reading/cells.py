@@ -113,9 +113,12 @@ def per_cell(cells: pa.DictionaryArray, convert: Callable[[pa.Array], Any]) -> n
 
 
 def where_all(columns: Sequence[pa.DictionaryArray], holds: Callable[[int, pa.Array], Any]) -> np.ndarray:
-    """The rows in whose every cell this holds. The first column usually rules out nearly all."""
+    """The rows in whose every cell this holds.
+
+    The column with the fewest distinct texts usually rules out all.
+    """
     found = np.ones(len(columns[0]), bool)
-    for index, cells in enumerate(columns):
+    for index, cells in sorted(enumerate(columns), key=lambda pair: len(pair[1].dictionary)):
         if not found.any():
             break
         rest = cells if found.all() else cells.filter(pa.array(found))

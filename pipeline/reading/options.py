@@ -1,6 +1,7 @@
 """How to read a file, and when two spellings are the same thing."""
 
 import codecs
+import functools
 import re
 import string
 import unicodedata
@@ -89,8 +90,12 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+@functools.lru_cache(4096)  # finding a header folds the same cells for each separator
 def fold_name(header: str) -> str:
-    """ "Patient ID" and "patient_id" are one column."""
+    """
+    >>> fold_name(" Patient ID") == fold_name("patient_id")
+    True
+    """
     return re.sub(r"[ _-]+", "_", fold(header.lstrip("\ufeff")))
 
 

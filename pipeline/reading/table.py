@@ -5,6 +5,7 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +48,7 @@ class TableInput(Input):
         sheet = self._sheet(encoding.names, roles, labelled)
         positions = _positions(sheet, names, f"Check {flag}.")
         columns: list[list[str]] = [[] for _ in names]
-        for _, found in self._people(sheet, encoding, positions, labelled, []):
+        for _, found in self._rows(sheet, encoding, positions, labelled, []):
             for column, position in zip(columns, positions, strict=True):
                 column += _labelled(texts(found[position]), sheet, sheet.header[position])
         return columns
@@ -140,7 +141,7 @@ class TableInput(Input):
         chunk_lines, marks, rows, notes = [], [], 0, list(sheet.notes)
         roled |= {f"text {name}": _positions(sheet, [name], "Check --text.")[0] for name, _ in encoding.texts}
         written: dict[str, list[str]] = {role: [] for role in roled}
-        for lines, found in self._people(sheet, encoding, [*roled.values(), *marked], labelled, notes):
+        for lines, found in self._rows(sheet, encoding, [*roled.values(), *marked], labelled, notes):
             check_size(self.name, rows := rows + len(lines), encoding)
             chunk_lines.append(lines)
             for position in codes if labelled else ():
@@ -153,13 +154,14 @@ class TableInput(Input):
         if not rows:
             return Loaded(np.empty((0, len(readers))), str)
 
-        x, all_lines = np.empty((rows, *encoding.shape), np.float32), np.concatenate(chunk_lines)
-        finished = [reader.finish() for reader in readers]
+        # Labelled rows are hashed one by one. Others are used column by column, and need no transposing.
+        x = np.empty((rows, *encoding.shape), np.float32, order="C" if labelled or encoding.texts else "F")
+        finished, all_lines = [reader.finish() for reader in readers], np.concatenate(chunk_lines)
         for start in range(0, rows, 4096):  # in blocks that stay in the cache
             block = slice(start, start + 4096)
             parts = [np.array([values[block] for values in finished]).T] if finished else []
             parts += [packed(written[f"text {name}"][block], width) for name, width in encoding.texts]
-            x[block] = np.hstack(parts)
+            np.concatenate(parts, axis=1, out=x[block])
         known = {*encoding.names, roles.label, roles.unit, *roles.ignore}
         if labelled and (
             unused := sorted(name for name in set(sheet.header) - known if not ROW_NUMBERS.fullmatch(name))
@@ -186,7 +188,7 @@ class TableInput(Input):
         sheet = self._open([*names, *filter(None, [roles.label])] if names else [])
         return with_repeats_filled(sheet, roles, labelled=labelled)
 
-    def _people(
+    def _rows(
         self, sheet: Sheet, encoding: Encoding, others: Sequence[int], labelled: bool, notes: list[str]
     ) -> Iterator[tuple[np.ndarray, dict[int, pa.DictionaryArray]]]:
         """The features and `others`, by position. Among labelled rows, where one stands changes nothing."""
@@ -195,7 +197,7 @@ class TableInput(Input):
             column_readers(encoding, sheet, self._options),
         )
         wanted, skipped = sorted({*positions, *others}), []
-        for number, chunk in enumerate(sheet.chunks(wanted)):
+        for number, chunk in enumerate(_read_ahead(sheet.chunks(wanted))):
             if readers and (labelled or number == 0):
                 by_position = dict(zip(wanted, chunk[1], strict=True))
                 found = annotation_rows(readers, [by_position[position] for position in positions])
@@ -208,6 +210,15 @@ class TableInput(Input):
             notes.append(
                 f"Skipped {sheet.place(skipped[0])}{more}: a row of units or descriptions, with no values."
             )
+
+
+def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Another thread splits the next chunk while this one is converted."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = reader.submit(next, chunks, None)
+            yield chunk
 
 
 def _labelled(cells: list[str], sheet: Sheet, name: str | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,9 @@ def csv_bytes(columns: Mapping[str, Any]) -> bytes:
     import pyarrow.compute as pc
 
     header = ",".join(_cells(list(columns)).to_pylist())
-    rows = pc.binary_join_element_wise(*map(_cells, columns.values()), pa.scalar(",", pa.large_string()))
+    with ThreadPoolExecutor() as threads:
+        cells = list(threads.map(_cells, columns.values()))
+    rows = pc.binary_join_element_wise(*cells, pa.scalar(",", pa.large_string()))
     body = pc.binary_join(pa.LargeListArray.from_arrays([0, len(rows)], rows), pa.scalar("\n", rows.type))
     return b"".join([header.encode(), b"\n", body[0].as_buffer(), b"\n" * (len(rows) > 0)])
 

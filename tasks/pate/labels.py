@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from models.features.names import is_pretrained
 from models.pate.steps import REUSED_ANSWERS
-from tasks.data import pool_stages, row_stages
+from tasks.data import ExtractFeatures, pool_stages, row_stages
 from tasks.dry_run import Spender
 from tasks.embeddings import embedding_stages
 from tasks.loading import LoadPrivateData
@@ -76,7 +77,10 @@ class PrepareDraw(PateTask):
         return 200 if is_central() else 0
 
     def requires(self) -> list[Stage]:
-        return list(row_stages(self).values())
+        # Built-in features are quick, so they are computed beside the private rows even for a run that is
+        # refused.
+        features = [] if is_pretrained(self.plan.features) else [self.clone(ExtractFeatures)]
+        return [*row_stages(self).values(), *features]
 
     def complete(self) -> bool:
         return not self._unfinished()

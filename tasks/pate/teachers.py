@@ -1,11 +1,9 @@
 """The private side of PATE: shards, teachers and their votes."""
 
 import functools
-import importlib
 from pathlib import Path
 from typing import Any
 
-from models.features.names import features_module
 from models.flags.declaring import integer
 from models.pate.flags import PateFlags
 from models.pate.plan import PatePlan
@@ -123,8 +121,7 @@ class TrainTeachers(PateTask, RunStep):
         return all(batch.complete() for batch in batches_of(self))
 
     def requires(self) -> list[TrainTeacherBatch]:
-        self.plan.teachers.learner.preload()
-        importlib.import_module(features_module(self.plan.features, self.plan.source.kind))
+        self.plan.import_learners()
         return batches_of(self)
 
     def show(self) -> None:

@@ -3,13 +3,16 @@
 They apply only while Luigi runs these tasks and no others, so a host program keeps its own.
 """
 
+import atexit
 import contextlib
 import functools
+import gc
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import luigi
@@ -55,9 +58,20 @@ def if_named_by_the_command(task: str) -> None:
         workers = luigi.interface.core.workers
         workers.always_in_help, workers.description = True, "Tasks to run at once (default: all cores)"
         keep_freed_memory()
+        gc.set_threshold(
+            50_000
+        )  # imports make many objects that last, and each collection would visit them all
+        atexit.register(gc.freeze)
         # From Python 3.12, every task that Luigi forks beside its own keep-alive thread would say so.
         warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
         failures.explain_the_commands_end()
+
+
+def named_task() -> str:
+    """The task that the `luigi` command names. It is empty in any other program."""
+    return (
+        (_command()[1] or "") if Path(sys.argv[0]).stem == "luigi" and "luigi.cmdline" in sys.modules else ""
+    )
 
 
 @functools.cache

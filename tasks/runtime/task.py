@@ -50,7 +50,7 @@ class Task(Flags, luigi.Task):
 
     @staticmethod
     def named(family: str) -> Any:
-        return luigi.task_register.Register.get_task_cls(family)
+        return getattr(sys.modules["tasks"], family)
 
     def leaves_output(self) -> bool:
         return True
@@ -134,7 +134,7 @@ class SettingsTask(ArtifactFlags, Task):
     def check_flags(self) -> None:
         (kind,) = self.takes
         self.settings = kind(**{name: getattr(self, name) for name in declared(kind)})
-        self.plan = resolve(self.settings)
+        self.plan, self._clones = resolve(self.settings), dict[tuple[Any, ...], Any]()
 
     @property
     def looks_once(self) -> bool:
@@ -150,4 +150,7 @@ class SettingsTask(ArtifactFlags, Task):
                 **({"features": "standard"} if is_plain else {}),
                 **flags,
             }
-        return super().clone(cls, **flags)
+        key = cls, *flags.items()
+        if key not in self._clones:  # Luigi takes a millisecond to find even a task that it has made before
+            self._clones[key] = super().clone(cls, **flags)
+        return self._clones[key]

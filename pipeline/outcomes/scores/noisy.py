@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy
 
 from pipeline.outcomes.scores.classes import UNSCORED, class_keys
 from pipeline.outcomes.scores.intervals import keyed
@@ -168,10 +169,9 @@ def _with_limits(
 
 def _cleaned(counts: np.ndarray) -> np.ndarray:
     """No count below 0. Cutting each off there would add rows; evening out the running totals does not."""
-    from scipy.optimize import isotonic_regression
-
     running = [
-        isotonic_regression(column).x.clip(0, max(0, column[-1])) for column in counts.cumsum(axis=0).T
+        scipy.optimize.isotonic_regression(column).x.clip(0, max(0, column[-1]))
+        for column in counts.cumsum(axis=0).T
     ]
     running = [
         np.append(column[:-1], max(0, total))

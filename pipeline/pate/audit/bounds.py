@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+import scipy
 
 from pipeline.privacy.accounting.composition import loss_distribution, worst_case_epsilon
 from pipeline.privacy.accounting.costs import Cost, GaussianCost, LaplaceCost
@@ -25,7 +25,7 @@ class Rates(NamedTuple):
 
     def separation(self) -> float:
         """The least mu of a Gaussian mechanism that could be attacked this well."""
-        return max(0.0, float(ndtri(self.detections) - ndtri(self.false_alarms)))
+        return max(0.0, float(scipy.special.ndtri(self.detections) - scipy.special.ndtri(self.false_alarms)))
 
     def pointwise_epsilon(self, delta: float) -> float:
         """From the definition of (epsilon, delta)-DP alone."""
@@ -63,4 +63,4 @@ class Rates(NamedTuple):
 
 def _lower_limit(successes: np.ndarray, error: float) -> float:
     count = int(successes.sum())
-    return float(betaincinv(count, len(successes) - count + 1, error)) if count else 0.0
+    return float(scipy.special.betaincinv(count, len(successes) - count + 1, error)) if count else 0.0

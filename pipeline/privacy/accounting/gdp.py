@@ -2,7 +2,7 @@
 
 import math
 
-from scipy.special import log_ndtr
+import scipy
 
 from pipeline.privacy.accounting.rounding import boundary
 
@@ -10,8 +10,8 @@ from pipeline.privacy.accounting.rounding import boundary
 def gdp_delta(mu: float, epsilon: float) -> float:
     if mu == 0:
         return 0.0
-    log_first = log_ndtr(mu / 2 - epsilon / mu)
-    log_second = epsilon + log_ndtr(-mu / 2 - epsilon / mu)
+    log_first = scipy.special.log_ndtr(mu / 2 - epsilon / mu)
+    log_second = epsilon + scipy.special.log_ndtr(-mu / 2 - epsilon / mu)
     return math.exp(log_first) * -math.expm1(min(0.0, log_second - log_first))
 
 

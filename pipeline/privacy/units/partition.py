@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
+import scipy
 
 from pipeline.storage.digests import digest_array
 from pipeline.storage.files import read_tensors, write_tensors
@@ -47,11 +48,9 @@ class Partition:
 
     def summing(self, weights: np.ndarray) -> Any:
         """The sparse matrix, owners x rows, that adds up each owner's rows with these weights."""
-        from scipy.sparse import csr_array
-
         # 32-bit indices, or a product with another sparse matrix would first copy all of that one's.
         indices = (each.astype(np.int32) for each in (self.rows, self.starts))
-        return csr_array((weights[self.rows], *indices), shape=(len(self), len(weights)))
+        return scipy.sparse.csr_array((weights[self.rows], *indices), shape=(len(self), len(weights)))
 
     def shard_digests(self, row_hashes: np.ndarray) -> list[str]:
         return [digest_array(row_hashes[self.shard(teacher)]) for teacher in range(len(self))]

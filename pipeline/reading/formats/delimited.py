@@ -101,9 +101,10 @@ def _pieces(
         is_padded = f"{separator} " in "".join(itertools.islice(rest, line - 1))
         while block := file.read(BLOCK_CHARACTERS):
             block += next(rest, "")
-            if (size := size + len(block)) > MAX_CHARACTERS or line + block.count("\n") > MAX_LINES:
+            count = block.count("\n") + (not block.endswith("\n"))
+            if (size := size + len(block)) > MAX_CHARACTERS or line + count > MAX_LINES:
                 raise UserError(f"{path} is over the limit of {MAX_LINES:,} lines or 16 GB. Use fewer rows.")
-            if columns := _plain_columns(block, separator, width):
+            if columns := _plain_columns(block, separator, width, count):
                 yield np.arange(line, line := line + len(columns[0])), columns
                 continue
             own, rows = list(io.StringIO(block, newline="")), []
@@ -122,7 +123,7 @@ def _pieces(
             yield rows
 
 
-def _plain_columns(block: str, separator: str, width: int) -> list[pa.Array] | None:
+def _plain_columns(block: str, separator: str, width: int, nb_lines: int) -> list[pa.Array] | None:
     names = list(map(str, range(width)))
     content = f"{separator.join(names)}\n{block}".encode()
     cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{separator}\r\n]*)'
@@ -140,7 +141,7 @@ def _plain_columns(block: str, separator: str, width: int) -> list[pa.Array] | N
         )
     except pa.ArrowInvalid:
         return None
-    has_blank_lines = len(table) != block.count("\n") + (not block.endswith("\n"))
+    has_blank_lines = len(table) != nb_lines
     return None if has_blank_lines else [column.combine_chunks() for column in table.columns]
 
 

@@ -15,6 +15,14 @@ def render(template: str, /, **values: Any) -> str:
     return _templates().get_template(template).render(values)
 
 
+def compile_templates() -> None:
+    """Those of a release, which a process that will fork can do once for all its children."""
+    for name in _templates().list_templates(
+        filter_func=lambda name: not name.startswith(("votes", "comparison"))
+    ):
+        _templates().get_template(name)
+
+
 @functools.cache
 def _templates() -> "jinja2.Environment":
     import jinja2
