@@ -3,11 +3,12 @@ OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
+RUNNABLE := $(VENV)/.runnable
 INSTALLED := $(VENV)/.installed
 
 .PHONY: run test test-versions lint benchmarks install
 
-run: $(INSTALLED)
+run: $(RUNNABLE)
 	$(BIN)/luigi --module tasks RunPATE --nb-teachers 250 $(ARGS)
 
 test: $(INSTALLED)
@@ -32,7 +33,13 @@ benchmarks: $(INSTALLED)
 
 install: $(INSTALLED)
 
+# The main job needs no extra and no development tool.
+$(RUNNABLE): pyproject.toml requirements.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install $(PIP_FLAGS) -e .
+	touch $@
+
 $(INSTALLED): pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install $(PIP_FLAGS) -e ".[dev]"
-	touch $@
+	touch $@ $(RUNNABLE)

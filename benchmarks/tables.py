@@ -1,4 +1,6 @@
-"""Whole cold commands on readmission repeated ten times, beside plain scripts."""
+"""Whole cold commands on 10,000 of readmission's rows, and on all of them ten times over, beside plain
+scripts.
+"""
 
 import statistics
 import sys
@@ -37,26 +39,24 @@ def one_round(data: Path, big: Path) -> dict[str, Measured]:
     return found
 
 
-def main(data: Path) -> None:
-    with fresh_folder() as folder:
-        write_copies(data / "private.csv", folder / "big.csv")
-        rounds = [one_round(data, folder / "big.csv") for _ in range(REPEATS)]
+def compare(data: Path, table: Path, rows: str, commands: list[str]) -> None:
+    rounds = [one_round(data, table) for _ in range(REPEATS)]
     seconds = {name: statistics.median(each[name].seconds for each in rounds) for name in rounds[0]}
-    print_header("Command", "Time", "Largest process", "Compared with", "Time", "Ratio")
-    for name, plain in {
-        "RunPATE": "plain_table.py",
-        "RunDPSGD": "plain_table.py",
-        "Predict": "pandas.read_csv",
-    }.items():
+    for name in commands:
+        plain = "pandas.read_csv" if name == "Predict" else "plain_table.py"
         memory, ratio = max(each[name].megabytes for each in rounds), seconds[name] / seconds[plain]
-        print_row(
-            f"`{name}`",
-            f"{seconds[name]:.1f} s",
-            f"{memory:.0f} MB",
-            f"`{plain}`",
-            f"{seconds[plain]:.1f} s",
-            f"{ratio:.2f}",
-        )
+        ours, theirs = (f"{seconds[each]:.1f} s" for each in (name, plain))
+        print_row(rows, f"`{name}`", ours, f"{memory:.0f} MB", f"`{plain}`", theirs, f"{ratio:.2f}")
+
+
+def main(data: Path) -> None:
+    print_header("Rows", "Command", "Time", "Largest process", "Compared with", "Time", "Ratio")
+    with fresh_folder() as folder:
+        table = folder / "big.csv"
+        table.write_text("".join((data / "private.csv").read_text().splitlines(keepends=True)[:10_001]))
+        compare(data, table, "10,000", ["RunPATE", "RunDPSGD"])
+        write_copies(data / "private.csv", table)
+        compare(data, table, "766,000", ["RunPATE", "RunDPSGD", "Predict"])
 
 
 if __name__ == "__main__":

@@ -35,4 +35,4 @@ def first_few(names: Sequence[str], count: int = 5) -> str:
     'a, b and 1 more'
     """
     more = f" and {len(names) - count:,} more" if len(names) > count else ""
-    return ", ".join(name[:30] for name in names[:count]) + more
+    return ", ".join(name[:60] for name in names[:count]) + more

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+import pipeline  # noqa: F401 - first, as it says what to do on Windows, where Luigi's import fails
 from tasks.runtime.configure import named_task
 
 MODULES = {
@@ -32,7 +33,6 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"tasks.{MODULES[name]}"), name)
 
 
-# Luigi builds its parser six times, from every flag of every task that it knows. So a command loads only its
-# own.
+# Luigi builds its parser six times, from every flag of every task it knows, so a command loads only its own.
 for _name in [_named] if (_named := named_task()) in MODULES else MODULES:
     globals()[_name] = __getattr__(_name)

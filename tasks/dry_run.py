@@ -21,7 +21,9 @@ UNCHARGED = "none: the model has no guarantee, and is not released"
 class Spender(SettingsTask):
     """A task that may charge a ledger."""
 
-    dry_run = switch("Read everything, and show the plan, its cost and all doubts. Charge and write nothing")
+    dry_run = switch(
+        "Read everything, and show the plan, its cost and all warnings. Charge and write nothing"
+    )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -74,7 +76,7 @@ class DryRun:
         for ledger in dict.fromkeys(charge.ledger for charge in charges):
             say_fields(None, preview.ledger_fields([each for each in charges if each.ledger == ledger]))
         if warnings:
-            say("\nDoubts")
+            say("\nWarnings")
         for warning in dict.fromkeys(warnings):
             say(f"  - {warning[0].upper()}{warning[1:]}")
         check_together(charges)

@@ -17,6 +17,7 @@ from workspace import Clinic, Workspace
 from tasks.runtime.configure import keep_freed_memory
 
 keep_freed_memory()
+os.fsync = lambda descriptor: None  # tests kill processes, and never the machine, so no write can be lost
 gc.set_threshold(50_000)  # with torch imported, full collections are slow
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

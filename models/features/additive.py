@@ -21,9 +21,8 @@ class Additive:
     """`mixes(x) @ table` gives the features."""
 
     table: csr_array
-    starts: (
-        np.ndarray
-    )  # of each column's rows in the table. The first is for missing, and then come its knots
+    # Of each column's rows in the table. The first is for missing, and then come its knots.
+    starts: np.ndarray
     knots: dict[int, np.ndarray]  # of the columns that are not categories
 
     @classmethod

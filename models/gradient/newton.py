@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import scipy
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from models.features import Featurizer
 from models.features.directions import Directions
@@ -73,9 +73,8 @@ def newton_weights(
     fitted = outcome.fitted_outputs
     is_embedded = len(fitted) > 1 and not featurizer.encoding.is_plain_table
     clip, caution = (clip * EMBEDDED_CLIP, EMBEDDED_CAUTION) if is_embedded else (clip, 1)
-    bound = (
-        clip * class_counts.rows_per_unit**0.75
-    )  # between rows that err independently and rows that repeat
+    # The power lies between that for rows that err independently, and that for rows that repeat.
+    bound = clip * class_counts.rows_per_unit**0.75
 
     weights = np.zeros((public.shape[1] + 1, outcome.nb_outputs))
     scale = outcome.label_scale(cohort, class_counts, sums)
@@ -83,6 +82,7 @@ def newton_weights(
     weights[-1] -= weights[-1].mean() * (len(fitted) > 1)
     evidence = [_Evidence(space) for _ in fitted]
     latest: Noisy | None = None
+    threads = ThreadpoolController()
 
     def is_unsettled() -> bool:
         """It looks only at noisy sums. A study's rounds are agreed beforehand, so it takes no extra steps."""
@@ -98,7 +98,7 @@ def newton_weights(
         curvatures = outcome.curvatures(space.inputs @ weights, space.lengths, clip)
         curvatures = curvatures / len(curvatures) * class_counts.rows * caution
         # NumPy and SciPy each have threads of their own, which fight over such small matrices.
-        with threadpool_limits(1):
+        with threads.limit(limits=1):
             for column, (index, each) in enumerate(zip(fitted, evidence, strict=True)):
                 each.add(gradients[:, column], curvatures[:, column], weights[:, index], deviation, share)
                 weights[:, index] = each.posterior_mean()

@@ -187,9 +187,7 @@ class _Choices:
         return self.model.name == "linear" and not self.model.file
 
     def by_model(self, on_unit_rows: float, linear: float, other: float) -> float:
-        """Ramps and an image's features have length 1 in all, so a linear model's weights must grow far
-        larger.
-        """
+        """Ramps and an image's features have length 1 in all, so a linear model needs far larger steps."""
         features, are_images = self.plan.features, self.plan.source.kind == "images"
         if self.is_linear and (features == "ramps" or (are_images and features != "none")):
             return on_unit_rows

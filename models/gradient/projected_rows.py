@@ -87,9 +87,8 @@ class ProjectedRows:
             rows, products = self.units.rows[self.units.starts[owners, None] + np.arange(size)], []
             for chunk in _chunks(rows) if len(rows) else ():
                 projected = self._projected(self.stored[chunk.ravel()]).reshape(len(chunk), size, -1)
-                wide = (
-                    projected.astype(np.float64) if size > 1 else projected
-                )  # where rows' errors can cancel
+                # In 64 bits where the errors of a unit's rows can cancel.
+                wide = projected.astype(np.float64) if size > 1 else projected
                 products.append(np.vecdot(wide[:, :, None], wide[:, None]))
             found += [(owners, rows, np.concatenate(products))] if products else []
         return found

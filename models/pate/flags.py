@@ -71,7 +71,7 @@ class PateModelFlags(Flags):
     teacher = text(None, f"{MODEL_CHOICES} (default: ridge for images, else logistic)")
     teacher_params = hyperparameters("The teachers' hyperparameters, such as C=5,class_weight=balanced")
     teacher_batches = integer(
-        None, "Tasks among which the teachers are shared (default: 16, or 2 on a GPU)"
+        None, "Tasks among which the teachers are shared (default: up to 16, or 2 on a GPU)"
     ).within(1, MAX_BATCHES)
     vote = one_of(
         VOTES,

@@ -10,9 +10,7 @@ from pipeline.privacy.units.partition import Partition, partition
 
 
 def partition_data(private: PrivateData, plan: PatePlan, teachers: range | None = None) -> Partition:
-    """Deals the units that are not held out among these `teachers`: by default all, and in a study a site's
-    own.
-    """
+    """Deals out the units that are not held out. In a study, `teachers` are the site's own."""
     total = plan.teachers.nb_teachers
     shards = partition(private.unit_hashes, private.row_hashes, total, plan.seed, teachers)
     return shards.only(plan.split.training_rows(private))

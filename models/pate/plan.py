@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from models.pate.student.selection import SELECTIONS
 from models.pate.student.settings import StudentSettings
 from models.pate.teachers.settings import (
     GPU_BATCHES,
+    QUICK_BATCH_SIZES,
+    QUICK_TEACHERS,
     RAMPS_TEACHERS,
     USUAL_BATCHES,
     TeacherSettings,
@@ -132,8 +135,10 @@ class PatePlan(Plan):
     def batches(self, *, spans_machines: bool = False) -> list[range]:
         # Across machines, all workers must agree on the batches, whichever of them has a GPU.
         on_gpu = uses_gpu(self.device) and self.teachers.learner.kind.runs_on_gpu and not spans_machines
-        most = self.flags.teacher_batches or (GPU_BATCHES if on_gpu else USUAL_BATCHES)
-        return teacher_batches(self.teachers.nb_teachers, most)
+        most, count = GPU_BATCHES if on_gpu else USUAL_BATCHES, self.teachers.nb_teachers
+        if (learner := self.teachers.learner).name in QUICK_TEACHERS and not learner.file:
+            most = min(most, math.ceil(count / QUICK_BATCH_SIZES[self.source.kind]))
+        return teacher_batches(count, self.flags.teacher_batches or most)
 
     def sizes(self, public: PublicData) -> Sizes:
         nb_classes = len(self.outcome.vote_names)

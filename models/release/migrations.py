@@ -7,23 +7,7 @@ from models.features import Featurizer
 from pipeline.reading.encodings import Column
 from pipeline.reading.options import MISSING_FEATURE
 
-FIRST_MISSING = {
-    "",
-    "?",
-    "-",
-    "--",
-    ".",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "<na>",
-    "nan",
-    "nat",
-    "null",
-    "\\n",
-    "missing",
-}
+FIRST_MISSING = {"", *r"? - -- . na n/a n.a. #n/a <na> nan nat null \n missing".split()}  # noqa: SIM905
 
 
 def migrated(featurizer: Featurizer, description: dict[str, Any]) -> Featurizer:

@@ -49,14 +49,14 @@ class ReleasedModel:
         return dataclasses.replace(self, fitted=dataclasses.replace(self.fitted, outcome=outcome))
 
     def read(self, data: Any, options: ReadOptions) -> Loaded:
-        """Its doubts include the columns that are blank, or unlike the public data's."""
+        """Its warnings include the columns that are blank, or unlike the public data's."""
         source, encoding = (
             self._open(data, options),
             self.featurizer.encoding.with_missing(options.missing_codes),
         )
         loaded = source.read(encoding, Roles(unit=self.unit), labelled=False)
         unlike = unlike_columns(self._columns(), loaded.x, source.name) if encoding.columns else ()
-        return dataclasses.replace(loaded, doubts=[*loaded.doubts, *unlike])
+        return dataclasses.replace(loaded, warnings=[*loaded.warnings, *unlike])
 
     def cells(self, data: Any, options: ReadOptions, names: Sequence[str]) -> list[list[str]]:
         encoding = self.featurizer.encoding.with_missing(options.missing_codes)
@@ -79,9 +79,8 @@ class ReleasedModel:
         ]
         if len(chunks) < 2 or not (self.featurizer.additive and self.fitted.kind == "dense"):
             return np.concatenate([self.fitted.predict(rows[:]) for rows in chunks])
-        with ThreadPoolExecutor(
-            THREADS
-        ) as threads:  # this kind uses one core, and shares nothing between chunks
+        # This kind uses one core, and shares nothing between chunks.
+        with ThreadPoolExecutor(THREADS) as threads:
             return np.concatenate(list(threads.map(self.fitted.predict, chunks)))
 
 

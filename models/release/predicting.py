@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from models.release.model import ReleasedModel
-from pipeline.reading.column_checks import doubt_lines
+from pipeline.reading.column_checks import warning_lines
 from pipeline.reading.options import ReadOptions, fold_name
 
 
@@ -40,7 +40,9 @@ def prediction_table(
     for name, cells in zip(keep, kept, strict=True):
         if name != release.unit:
             columns[f"data_{name}" if name in ("row", *own) else name] = cells
-    doubts = (
-        ["\n".join(["Warning: check these columns", *doubt_lines(loaded.doubts)])] if loaded.doubts else []
+    warnings = (
+        ["\n".join(["Warning: check these columns", *warning_lines(loaded.warnings)])]
+        if loaded.warnings
+        else []
     )
-    return columns | own, [*loaded.notes, *doubts]
+    return columns | own, [*loaded.notes, *warnings]

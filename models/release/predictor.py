@@ -73,9 +73,9 @@ class Release:
         )
         loaded = model.read(data, ReadOptions(**read_options, missing_codes=parse_codes(codes)))
         x = loaded.x
-        for doubt in loaded.doubts if len(x) >= FEW_ROWS else ():
-            if doubt.share == 1:
-                warnings.warn(f"Column {doubt.column!r}: {doubt.finding}.", stacklevel=2)
+        for found in loaded.warnings if len(x) >= FEW_ROWS else ():
+            if found.share == 1:
+                warnings.warn(f"Column {found.column!r}: {found.finding}.", stacklevel=2)
         if is_frame:
             _restore_none(x, model.featurizer)
         return x

@@ -65,9 +65,8 @@ def propose(
         if isinstance(steps, StudyPateSteps):
             steps.rehearse(fully=True)
             refuse_near_chance(None if anyway else steps.drowned_on_any_rows())
-            steps.plan = dataclasses.replace(
-                steps.plan, free_threshold=None
-            )  # which nobody's votes would pass
+            # A rehearsal has no votes that could pass a threshold.
+            steps.plan = dataclasses.replace(steps.plan, free_threshold=None)
         steps.train(NoiseSource.from_os(rehearsal), {})
         steps = study_steps(method, flags, inputs)
         study = Study(

@@ -19,7 +19,7 @@ from pipeline.messages import Announce, silent
 from pipeline.outcomes import of_classes, stated_outcome
 from pipeline.outcomes.base import LabelSource, Outcome
 from pipeline.privacy.ledger.people import People, row_marks
-from pipeline.reading.base import Doubt, Input, Loaded
+from pipeline.reading.base import ColumnWarning, Input, Loaded
 from pipeline.reading.classes import classes_in, quantity_advice
 from pipeline.reading.column_checks import (
     check_usable,
@@ -146,7 +146,7 @@ class Files(Source):
             check_usable(encoding)
 
         unscored = PublicData.without_rows(self._stated_outcome or self._classes_in(test, encoding), encoding)
-        unscored = dataclasses.replace(unscored, pool=pool.x) if pool else unscored
+        unscored = dataclasses.replace(unscored, pool=np.ascontiguousarray(pool.x)) if pool else unscored
         if not files.private:
             self._check_named(encoding)
         return self._with_test(unscored, test, announce) if test else unscored
@@ -159,7 +159,7 @@ class Files(Source):
 
     def _with_test(self, public: PublicData, test: Loaded, announce: Announce) -> PublicData:
         y, kept = public.outcome.read(test, self._labels("--test", public.encoding, announce))
-        return dataclasses.replace(public, test_x=test.x[kept], test_y=y[kept])
+        return dataclasses.replace(public, test_x=np.ascontiguousarray(test.x[kept]), test_y=y[kept])
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         files = self.files
@@ -170,14 +170,14 @@ class Files(Source):
         if not (files.roles.unit or files.roles.protect_rows):
             self._open("--private").check_no_repeated_ids(encoding, files.roles)
         units = self._unit_ids(loaded)
-        private_ids, doubts = set(units or ()), list(loaded.doubts)
+        private_ids, warnings = set(units or ()), list(loaded.warnings)
         people = People.of(loaded.x, loaded.marks, files.roles.unit, private_ids if units else None)
         for flag, path in self._unprotected.items():
             rows = public.pool if flag == "--public" else public.test_x
             if units is not None or self._kind == "table":
                 others = self._open(flag).read(public.encoding, files.roles, labelled=False)
                 check_units_apart(flag, others, private_ids, files.roles)
-                doubts += others.doubts
+                warnings += others.warnings
             check_rows_apart(f"{flag} {path}", row_marks(rows), people.parsed_rows)
 
         if not kept.all():
@@ -186,7 +186,7 @@ class Files(Source):
             announce(
                 column_table(
                     public.encoding,
-                    [*doubts, *self._doubts(public, loaded.x if kept.all() else loaded.x[kept])],
+                    [*warnings, *self._warnings(public, loaded.x if kept.all() else loaded.x[kept])],
                 )
             )
         return dataclasses.replace(PrivateData.of(loaded.x, y, units).only(kept), people=lambda: people)
@@ -223,7 +223,7 @@ class Files(Source):
             announce=announce,
         )
 
-    def _doubts(self, public: PublicData, x: np.ndarray) -> Iterator[Doubt]:
+    def _warnings(self, public: PublicData, x: np.ndarray) -> Iterator[ColumnWarning]:
         """A code that fills much of a private column stops the run, like one in the public files."""
         files, encoding = self.files, public.encoding
         found = list(suspects(encoding, x, files.roles.not_missing))
@@ -232,7 +232,7 @@ class Files(Source):
         for each in found:
             finding = f"{each.code} stands apart in {each.rows:,} rows, and is read as a value"
             remedy = f"Give --private-missing={each.column}:{each.code} if it means missing"
-            yield Doubt(each.column, finding, remedy, max(0.01, each.rows / len(x)))
+            yield ColumnWarning(each.column, finding, remedy, max(0.01, each.rows / len(x)))
         yield from unlike_columns(encoding.columns, x, str(files.private))
         yield from unsuitable_columns(encoding, public.pool if len(public.pool) else public.test_x)
 

@@ -16,9 +16,7 @@ SIGNIFICANT = 3.5  # deviations
 
 @dataclass(frozen=True, eq=False)
 class ClassCounts:
-    """Two noisy histograms: of the units' sizes, with sensitivity 1, and of the classes, with sensitivity
-    `cap`.
-    """
+    """Two noisy histograms: the units' sizes (sensitivity 1), and the classes (sensitivity `cap`)."""
 
     cap: int  # the most rows that a unit counts for
     class_rows: np.ndarray

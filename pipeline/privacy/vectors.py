@@ -17,7 +17,11 @@ class Vectors:
     shape: tuple[int, ...]  # of each one
 
     def clipped_sum(self, bound: float) -> np.ndarray:
-        """One whose length is not a number adds nothing, or it would show in the whole sum."""
+        """One whose length is not a number adds nothing, or it would show in the whole sum.
+
+        >>> Vectors.of(np.array([[3.0, 4.0], [0.1, 0.0]])).clipped_sum(bound=1).round(2).tolist()
+        [0.7, 0.8]
+        """
         return self.weighted_sum(
             bound / np.maximum(np.nan_to_num(self.lengths, nan=np.inf, posinf=np.inf), bound)
         )

@@ -28,7 +28,7 @@ class Loaded:
     notes: Sequence[str] = ()
     marks: np.ndarray | None = field(default=None, repr=False)  # of labelled rows, as they were written
     uses_decimal_point: bool = True
-    doubts: Sequence["Doubt"] = ()
+    warnings: Sequence["ColumnWarning"] = ()
     label_codes: Mapping[str, str] = field(default_factory=dict)  # where the labels are a file's value labels
 
 
@@ -44,7 +44,7 @@ class Places:
         return f"{self.before} {self.numbers[row]} {self.after}"
 
 
-class Doubt(NamedTuple):
+class ColumnWarning(NamedTuple):
     column: str
     finding: str
     remedy: str

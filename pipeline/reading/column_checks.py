@@ -1,4 +1,4 @@
-"""Doubts about a table's columns, and the one short table that shows them."""
+"""Warnings about a table's columns, and the one short table that shows them."""
 
 import dataclasses
 import re
@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.reading.base import FEW_ROWS, Doubt
+from pipeline.messages import first_few
+from pipeline.reading.base import FEW_ROWS, ColumnWarning
 from pipeline.reading.encodings import Column, Encoding
 
 ID_NAME = re.compile(
@@ -15,7 +16,7 @@ ID_NAME = re.compile(
 )
 TAIL = 0.05
 MINOR_SHARE = 0.01
-MAX_DOUBTS, MAX_NAMES = 8, 12
+MAX_WARNINGS, MAX_NAMES = 8, 12
 
 
 def with_usual_values(encoding: Encoding, public: np.ndarray) -> Encoding:
@@ -34,23 +35,23 @@ def with_usual_values(encoding: Encoding, public: np.ndarray) -> Encoding:
     )
 
 
-def unsuitable_columns(encoding: Encoding, public: np.ndarray) -> Iterator[Doubt]:
+def unsuitable_columns(encoding: Encoding, public: np.ndarray) -> Iterator[ColumnWarning]:
     for column, cells in zip(encoding.columns, public.T, strict=False):
         values = cells[~np.isnan(cells)]
         if column.looks_like_text:
-            yield Doubt(
+            yield ColumnWarning(
                 column.name,
                 "It looks like text, and is all but unused",
                 f"Give --text {column.name}, or --ignore it",
             )
         elif column.type == "category" and not column.categories and len(values):
             finding = "Its values are all different, like a row id, so it is unused"
-            yield Doubt(
+            yield ColumnWarning(
                 column.name, finding, f"Give --unit if it names a person, or --ignore {column.name}", 0.5
             )
         elif column.type == "number" and _looks_like_an_id(column, values):
             remedy = f"Give --unit {column.name} if it names a person, or --ignore {column.name}"
-            yield Doubt(column.name, "It looks like a row id, and is read as a quantity", remedy)
+            yield ColumnWarning(column.name, "It looks like a row id, and is read as a quantity", remedy)
 
 
 def check_usable(encoding: Encoding) -> None:
@@ -71,7 +72,7 @@ def check_usable(encoding: Encoding) -> None:
     )
 
 
-def unlike_columns(columns: Iterable[Column], x: np.ndarray, name: str) -> Iterator[Doubt]:
+def unlike_columns(columns: Iterable[Column], x: np.ndarray, name: str) -> Iterator[ColumnWarning]:
     """Against the public rows, or else the schema."""
     for column, cells in zip(columns, x[:: -(-len(x) // 50_000)].T, strict=False):
         values = cells[~np.isnan(cells)]
@@ -81,10 +82,10 @@ def unlike_columns(columns: Iterable[Column], x: np.ndarray, name: str) -> Itera
             len(cells) >= FEW_ROWS and blank > usually_blank + 0.4
         ):
             share = "blank" if blank == 1 else f"{blank:.0%} blank"
-            yield Doubt(
+            yield ColumnWarning(
                 column.name, f"It is {share} in {name}, unlike in the public data", "Check the export"
             )
-        elif column.type != "category" and len(values):
+        elif column.type != "category" and len(values) and np.isfinite(high - low):
             # New rows are naturally later, and a few rows may all be unusual.
             slack = (high - low) * (2 if column.type == "date" or len(values) < FEW_ROWS else 0)
             middle = float(np.median(values))
@@ -93,37 +94,41 @@ def unlike_columns(columns: Iterable[Column], x: np.ndarray, name: str) -> Itera
                     f"It is typically {column.text(middle)} in {name}, unlike the public data's "
                     f"{column.text(low)} to {column.text(high)}"
                 )
-                yield Doubt(column.name, finding, "Check its unit and any codes for missing")
+                yield ColumnWarning(column.name, finding, "Check its unit and any codes for missing")
 
 
-def doubt_lines(doubts: Iterable[Doubt]) -> list[str]:
+def warning_lines(warnings: Iterable[ColumnWarning]) -> list[str]:
     """The gravest for each column. Those that touch few cells share a line."""
-    gravest = {each.column: each for each in sorted(doubts, key=lambda each: each.share)}
+    gravest = {each.column: each for each in sorted(warnings, key=lambda each: each.share)}
     ranked = sorted(gravest.values(), key=lambda each: (-each.share, each.column))
-    shown = [each for each in ranked if each.share >= MINOR_SHARE or len(ranked) <= 3][:MAX_DOUBTS]
+    shown = [each for each in ranked if each.share >= MINOR_SHARE or len(ranked) <= 3][:MAX_WARNINGS]
     width = max((len(each.column) for each in shown), default=0)
     lines = [f"  {each.column:<{width}}  {each.finding}. {each.remedy}." for each in shown]
     rest = [each for each in ranked if each not in shown]
     for title, is_minor in (
-        ("Further doubts, as above", False),
+        ("Further warnings, as above", False),
         ("Under 1% of cells unknown or unreadable", True),
     ):
         if names := [each.column for each in rest if (each.share < MINOR_SHARE) == is_minor]:
-            lines.append(f"  {title}: {_some(names)}")
+            lines.append(f"  {title}: {first_few(names, MAX_NAMES)}")
     return lines
 
 
-def column_table(encoding: Encoding, doubts: Iterable[Doubt]) -> str:
+def column_table(encoding: Encoding, warnings: Iterable[ColumnWarning]) -> str:
     """So that a wrong guess is seen."""
     groups: dict[str, list[str]] = {}
     for column in encoding.columns:
         is_unused = column.type == "category" and not column.categories
         groups.setdefault("nothing" if is_unused else column.type, []).append(column.name)
     groups |= {"text": [name for name, _ in encoding.texts]} if encoding.texts else {}
-    lines = doubt_lines(doubts)
+    lines = warning_lines(warnings)
     title = "Warning: check these columns (private)" if lines else "Columns"
     return "\n".join(
-        [title, *lines, *(f"  Read as {kind}: {_some(groups[kind])}" for kind in sorted(groups))]
+        [
+            title,
+            *lines,
+            *(f"  Read as {kind}: {first_few(groups[kind], MAX_NAMES)}" for kind in sorted(groups)),
+        ]
     )
 
 
@@ -135,8 +140,3 @@ def _looks_like_an_id(column: Column, values: np.ndarray) -> bool:
         np.ptp(distinct) < 3 * len(values) or (np.diff(values) > 0).all()
     )
     return bool(counts_rows or (ID_NAME.fullmatch(column.name) and len(distinct) > len(values) / 5))
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
-    return ", ".join(names[:MAX_NAMES]) + more

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.reading import cells
-from pipeline.reading.base import FEW_ROWS, Doubt
+from pipeline.reading.base import FEW_ROWS, ColumnWarning
 from pipeline.reading.encodings import Column, Encoding
 from pipeline.reading.options import (
     DATE_ORDERS,
@@ -35,8 +35,8 @@ WANTED = {
 class Convention:
     """Which of two ways a file writes its numbers, or its dates.
 
-    Only cells that can be read one way count as evidence, and any doubt stops the run. So two files that
-    differ by one unit, and are both accepted, have all their other cells read alike.
+    Only cells that can be read one way count as evidence, and conflicting evidence stops the run. So two
+    files that differ by one unit, and are both accepted, have all their other cells read alike.
     """
 
     ways: tuple[str, ...]
@@ -44,15 +44,15 @@ class Convention:
     stated: str | None
     assumed: str | None = None
     shown: set[str] = field(default_factory=set)
-    first_doubt: str | None = None
+    first_ambiguous: str | None = None
 
     def settle(self) -> str:
-        if self.stated or self.first_doubt is None:
+        if self.stated or self.first_ambiguous is None:
             return self.stated or self.ways[0]
         candidates = self.shown | ({self.assumed} if self.assumed else set())
         if len(candidates) != 1:
             choices = " or ".join(f"{self.flag} {way}" for way in self.ways)
-            raise UserError(f"{self.first_doubt}, which can be read two ways. Say which with {choices}.")
+            raise UserError(f"{self.first_ambiguous}, which can be read two ways. Say which with {choices}.")
         return candidates.pop()
 
 
@@ -69,9 +69,8 @@ class ColumnReader:
         self._by_number = column.codes_by_number()
         self._code_of = functools.lru_cache(10_000)(self._code)
         self._chunks: list[np.ndarray] = []
-        self._second_readings: list[
-            tuple[np.ndarray, np.ndarray, np.ndarray]
-        ] = []  # a chunk, where, and what
+        # For the ambiguous cells: their chunk, their places in it, and their values read the other way.
+        self._second_readings: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._present = self._unreadable = 0
         self._first_unreadable = ("", 0)
 
@@ -125,9 +124,9 @@ class ColumnReader:
             return
         alone = (fits_first & ~fits_second).any(), (fits_second & ~fits_first).any()
         convention.shown.update(itertools.compress(convention.ways, alone))
-        if (doubtful := fits_first & fits_second & (first != second)).any():
-            convention.first_doubt = convention.first_doubt or self._quoted(*example(doubtful))
-            where = doubtful[rows]
+        if (ambiguous := fits_first & fits_second & (first != second)).any():
+            convention.first_ambiguous = convention.first_ambiguous or self._quoted(*example(ambiguous))
+            where = ambiguous[rows]
             self._second_readings.append((self._chunks[-1], where, as_finite_float32(second)[rows[where]]))
 
     def finish(self) -> np.ndarray:
@@ -153,11 +152,11 @@ class ColumnReader:
                 )
         return values
 
-    def doubt(self) -> Doubt | None:
+    def warning(self) -> ColumnWarning | None:
         if not self._unreadable or self.column.open_ended:
             return None
         (text, line), is_category = self._first_unreadable, self.column.type == "category"
-        return Doubt(
+        return ColumnWarning(
             self.column.name,
             f"{text!r} in {self._sheet.place(line)} is not {WANTED[self.column.type]}. "
             f"Such cells ({self._unreadable:,} in all) count as {'unknown' if is_category else 'missing'}",
@@ -195,7 +194,7 @@ class ColumnReader:
 
 
 def column_readers(encoding: Encoding, sheet: Sheet, options: ReadOptions) -> list[ColumnReader]:
-    """They share the file's conventions, so that one column's evidence settles another's doubt."""
+    """They share the file's conventions, so that one column's evidence settles another's ambiguous cells."""
     numbers = Convention(
         DECIMALS, "--decimal", options.decimal, "point" if sheet.uses_decimal_point else None
     )

@@ -178,7 +178,7 @@ class TableInput(Input):
             notes=notes,
             marks=np.concatenate(marks) if marks else None,
             uses_decimal_point=sheet.uses_decimal_point,
-            doubts=list(filter(None, (reader.doubt() for reader in readers))),
+            warnings=list(filter(None, (reader.warning() for reader in readers))),
             label_codes={
                 label: code for code, label in sheet.value_labels.get(roles.label or "", {}).items()
             },

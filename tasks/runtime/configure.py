@@ -58,9 +58,8 @@ def if_named_by_the_command(task: str) -> None:
         workers = luigi.interface.core.workers
         workers.always_in_help, workers.description = True, "Tasks to run at once (default: all cores)"
         keep_freed_memory()
-        gc.set_threshold(
-            50_000
-        )  # imports make many objects that last, and each collection would visit them all
+        # Imports make many objects that last, and each collection would visit them all.
+        gc.set_threshold(50_000)
         atexit.register(gc.freeze)
         # From Python 3.12, every task that Luigi forks beside its own keep-alive thread would say so.
         warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)

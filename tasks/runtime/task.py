@@ -1,5 +1,6 @@
 """The base of every task: it turns the library's flags into parameters, and those into settings."""
 
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -39,6 +40,12 @@ class Task(Flags, luigi.Task):
             parser = CmdlineParser.get_instance()
             if is_central() and parser and parser.known_args.root_task == self.task_family:
                 join(self, leaves_output=self.leaves_output())
+
+    @classmethod
+    @functools.cache
+    def get_params(cls) -> list[tuple[str, Any]]:
+        """Luigi would search the whole class again, several times for each task that it makes."""
+        return super().get_params()
 
     @failures.kept_from_scheduler()
     def deps(self) -> list[luigi.Task]:

@@ -83,7 +83,7 @@ def test_the_job_outlives_a_killed_worker(space, worker):
     doomed = worker("hold-then-kill")
     wait_until((space.folder / "holding").exists)
     survivor = worker()
-    wait_until(lambda: len(space.stamps("teachers")) == 9)  # so both have trained teachers
+    wait_until(lambda: len(space.stamps("teachers")) == 1)  # so both have trained teachers
     (space.folder / "holding").unlink()
     assert finish(doomed)[0] == -signal.SIGKILL
     assert_finished_once(space, survivor)

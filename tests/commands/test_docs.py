@@ -19,6 +19,7 @@ from pipeline.storage.files import read_json
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+LUIGIS_FLAGS = {"module", "help", "workers", "scheduler_url"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -83,14 +84,24 @@ def test_the_page_on_your_own_model(hospital):
     assert len(list(hospital.glob("artifacts/release/*/student_source.py"))) == 1
 
 
-@each_page
-def test_every_command_names_a_task_and_its_flags(page):
-    for command in re.findall(
-        r"^luigi --module tasks (.*)", page.read_text().replace("\\\n", ""), re.MULTILINE
-    ):
+def test_every_command_names_a_task_and_its_flags():
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", "")
+    commands = re.findall(r"^ *luigi --module tasks (.*)", text, re.MULTILINE)
+    assert len(commands) > 30
+    for command in commands:
         task, *words = shlex.split(command, comments=True)
         flags = {word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")}
         assert flags <= {*dict(getattr(tasks, task).get_params()), "scheduler_url", "workers"}, command
+
+
+@each_page
+def test_every_flag_and_source_file_that_a_page_names_exists(page):
+    kinds = (getattr(tasks, name) for name in tasks.__all__ if name[0].isupper())
+    known = {flag for kind in kinds for flag, _ in kind.get_params()} | LUIGIS_FLAGS
+    text = page.read_text()
+    assert {flag.replace("-", "_") for flag in re.findall(r"`[^`\n]*?(?<![\w-])--(\w[\w-]*)", text)} <= known
+    paths = re.findall(r"`((?:pipeline|models|tasks|tests|examples|benchmarks)/[\w/.]*)`", text)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 @each_page

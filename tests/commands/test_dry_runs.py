@@ -40,7 +40,7 @@ def test_its_cost_is_the_real_runs_and_then_nothing(clinic, capsys):
     flags = {"budget": 3, "epsilon": 3, "nb_teachers": 100}
     assert clinic.succeeds(dry_run=True, **flags)
     said = capsys.readouterr().out
-    assert "Doubts" in said
+    assert "Warnings" in said
     stated = float(re.search(r"Cost +epsilon (\S+)", said)[1])
     assert stated == pytest.approx(read_json(clinic.run(**flags) / "report.json")["epsilon"], abs=1e-3)
     before = files_in(clinic.folder)

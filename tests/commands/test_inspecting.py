@@ -115,14 +115,14 @@ def test_status_tells_done_from_missing_from_damaged(space, capsys):
     assert re.search(r"CountVotes +done +25 kB +artifacts/private/votes/", output)
 
     space.run()
-    assert set(states(capsys)[0].values()) == {"done", "10 done"}
+    assert set(states(capsys)[0].values()) == {"done", "2 done"}
     (space.folder / "data/ledgers/mnist/head.json").write_text("")
     found, output = states(capsys)
     assert (found["LabelPublicData"], found["TrainStudent"]) == ("damaged", "missing")
-    batch = space.task("CountVotes").upstream()["batch 3"].folder()
+    batch = space.task("CountVotes").upstream()["batch 1"].folder()
     (batch / "teacher_votes.npy").write_bytes(b"")
     found, output = states(capsys)
-    assert found["TrainTeachers"] == "1 damaged, 9 done"
+    assert found["TrainTeachers"] == "1 damaged, 1 done"
     assert batch.name in output
 
 
@@ -163,7 +163,7 @@ def test_freeing_space_keeps_labels_releases_and_ledgers(space):
     assert everything.items() <= files_in(space.folder).items()
     with FileLock(in_use.with_suffix(".lock")):
         assert build(tasks.FreeSpace(keep_run=True))
-    assert (len(space.stamps("teachers")), abandoned.exists(), in_use.exists()) == (10, False, True)
+    assert (len(space.stamps("teachers")), abandoned.exists(), in_use.exists()) == (2, False, True)
     assert space.task(ledger_dir=ledgers).complete()
 
     assert build(tasks.FreeSpace())

@@ -58,11 +58,7 @@ METHODS = {
     "pate": ("RunPATE", "PATE", {"nb_teachers": 20}),
     "soft": ("RunPATE", "PATE", {"nb_teachers": 20, "aggregator": "soft"}),
     "dpsgd": ("RunDPSGD", "DPSGD", {}),
-    "federated": (
-        "RunFederated",
-        None,
-        {"rounds": 6, "sample_rate": 0.3, "epsilon": None, "noise_multiplier": 0.5},
-    ),
+    "federated": ("RunFederated", None, {"rounds": 6, "sample_rate": 0.3}),
 }
 
 

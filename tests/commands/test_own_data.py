@@ -34,6 +34,7 @@ def check_neighbours(clinic):
     add_an_extreme_patient(other)
     shards, teachers = [], []
     for each in (clinic, other):
+        each.defaults["teacher_batches"] = 4
         # Little noise and no threshold, so that one teacher's votes flip no answer.
         each.run(insecure_noise_seed=1, aggregator="gnmax", select="diverse", queries=6, epsilon=1000)
         shards.append(read_json(each.run("PartitionData") / "digests.json"))

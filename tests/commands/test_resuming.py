@@ -46,15 +46,16 @@ def test_a_run_killed_in_the_analysis_still_finishes(space, workers=2):
 
 @pytest.mark.parametrize(("fault", "workers"), [("raise", 1), ("raise", 2), ("kill-worker", 2)])
 def test_a_failing_teacher_costs_only_its_batch(space, fault, workers):
+    space.defaults = space.defaults | {"teacher_batches": 5}
     status, output = finish(with_fault(space, fault, "teacher", workers=workers))
     assert status == 1
     assert "run the same command to resume" in output
     assert not space.entries()
     before = space.stamps("teachers")
-    assert len(before) == 9
+    assert len(before) == 4
 
     assert space.command(workers=workers)[0] == 0
-    assert len(space.stamps("teachers")) == 10
+    assert len(space.stamps("teachers")) == 5
     assert before.items() <= space.stamps("teachers").items()
     assert_one_release_and_one_charge(space)
 

@@ -13,8 +13,9 @@ from workspace import patients, read_csv
 
 from models import DPSGDClassifier, load_release
 from models.release import publishing
-from pipeline.outcomes.class_recalibration import matching, recalibrate
+from pipeline.outcomes.class_recalibration import matching
 from pipeline.outcomes.recalibration import FEW_LABELS_PRIOR
+from pipeline.outcomes.risk import Risk
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort, Partition
@@ -68,11 +69,11 @@ def test_recalibration_turns_a_backward_order_round_and_keeps_a_forward_one():
     rng = np.random.default_rng(0)
     odds = rng.normal(-2, 1.5, 6000)
     y = (odds + rng.logistic(size=6000) > 0).astype(np.int64)
-    cohort = Cohort(Partition(np.arange(5000), np.arange(5001)), y[:5000], 2, False)
+    cohort = Cohort(Partition(np.arange(5000), np.arange(5001)), y[:5000], False)
     for sign in (1, -1):
         scores = np.column_stack([0 * odds, sign * odds])
         sums = NoisySums(0.076, NoiseSource.insecure(0))  # the usual share of epsilon 1
-        found = recalibrate(scores[:5000], cohort, scores[5000:], sums, FEW_LABELS_PRIOR)
+        found = Risk(("no", "yes")).recalibrate(scores[:5000], cohort, scores[5000:], sums, FEW_LABELS_PRIOR)
         assert found.slope == pytest.approx(sign, abs=0.4)
         assert matching(scores, found(scores)).slope == pytest.approx(found.slope, abs=0.01)
 
@@ -98,7 +99,7 @@ def test_a_date_with_no_features_gets_a_scorecard(study):
 
 @pytest.mark.parametrize("task", ["RunDPSGD", "RunPATE"])
 def test_a_fault_in_publishing_shows_before_the_charge(study, monkeypatch, task):
-    monkeypatch.setattr(publishing, "write_scorecard", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(publishing, "write_tables", lambda *arguments: 1 / 0)
     assert not study.succeeds(task, epsilon=20, **({"nb_teachers": 20} if task == "RunPATE" else {}))
     assert not study.entries()
 

@@ -18,6 +18,7 @@ from PIL import Image
 from pipeline.datasets.registry import open_source
 from pipeline.datasets.settings import DataSettings, OwnFiles
 from pipeline.errors import UserError
+from pipeline.outcomes import of_classes
 from pipeline.reading import arrays
 from pipeline.reading.encodings import Column, Encoding
 from pipeline.reading.formats import delimited, parquet
@@ -293,7 +294,9 @@ def test_with_no_public_rows_the_arrays_type_reaches_neither_the_pixels_nor_the_
         np.savez(
             tmp_path / "p.npz", x=np.stack([picture(np.uint8, 3), picture(np.uint8, 200), last]), y=[0, 1, 0]
         )
-        source = open_source(DataSettings(files=OwnFiles(private=tmp_path / "p.npz", classes=("0", "1"))))
+        source = open_source(
+            DataSettings(files=OwnFiles(private=tmp_path / "p.npz", outcome=of_classes(("0", "1"))))
+        )
         found.append((public := source.load_public()).encoding)
         assert source.load_private(public).x.max(axis=(1, 2)).tolist() == [
             3,

@@ -375,6 +375,7 @@ def key_from_the_files_name(patch):
 
 @rule({key_from_the_files_name: "stale votes"})
 def an_edited_label_retrains_its_teacher_and_no_batch_else(space):
+    space.defaults = space.defaults | {"teacher_batches": 10}
     before = space.run("CountVotes")
     space.y[0] = (space.y[0] + 1) % 10
     space.write_private(space.x, space.y)

@@ -201,15 +201,12 @@ def test_a_dataframe_predicts_as_the_file_that_it_came_from(study):
     for table, flag in ((study.table, "private"), (study.pool, "public"), (study.test, "test")):
         with_pandas_traps(table).to_csv(study.defaults[flag], index=False)
     model, path = load_release(study.run("RunDPSGD", categorical=["code"])), study.defaults["test"]
-    readings = (
-        {},
-        {"dtype": str, "keep_default_na": False},
-        {"parse_dates": ["seen"], "dtype_backend": "pyarrow"},
-    )
-    for options in readings:
-        np.testing.assert_array_equal(
-            model.predict_proba(pd.read_csv(path, **options)), model.predict_proba(path)
-        )
+    expected, as_text = model.predict_proba(path), pd.read_csv(path, dtype=str, keep_default_na=False)
+    np.testing.assert_array_equal(model.predict_proba(as_text), expected)
+    for options in ({}, {"parse_dates": ["seen"], "dtype_backend": "pyarrow"}):
+        with pytest.warns(UserWarning, match="keep_default_na=False"):  # pandas has lost the category None
+            found = model.predict_proba(pd.read_csv(path, **options))
+        np.testing.assert_array_equal(found[as_text.test != "None"], expected[as_text.test != "None"])
 
 
 def test_tasks_take_lists_and_point_a_dataframe_to_the_estimators(study):

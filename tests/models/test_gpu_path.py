@@ -14,9 +14,8 @@ from models.features.rows import Rows
 from models.learners import networks as batch_plan
 from models.learners import stack
 from models.learners.learner import Learner
-from models.pate import train_teachers as ensembles
 from models.pate.teachers import stacking
-from models.pate.teachers.settings import TeacherSettings
+from models.pate.teachers.settings import GPU_BATCHES, TeacherSettings
 from models.pate.train_teachers import Ensemble
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
@@ -181,6 +180,6 @@ def test_a_stack_keeps_its_work_on_its_device(monkeypatch):
 
 def test_a_whole_run_on_the_gpus_path_uses_few_batches(space, pretend_gpu):
     assert space.report(insecure_noise_seed=0)["accuracy"] > 0.9
-    assert len(space.stamps("teachers")) == ensembles.GPU_BATCHES
-    assert len(space.task(teacher="logistic").batches()) == 10
+    assert len(space.stamps("teachers")) == GPU_BATCHES
+    assert len(space.task(teacher="random-forest").batches()) == 10
     assert len(space.task(teacher_batches=20).batches()) == 20

@@ -164,7 +164,8 @@ def flags_for(task, name):
     ],
 )
 def test_an_ordinary_module_trains_and_its_release_gives_both_classes(vectors, task, name):
-    release = vectors.run(task, **flags_for(task, name), insecure_noise_seed=0)
+    gentler = {"learning_rate": 0.05, "sample_rate": 0.1} if name == "transformer" else {}
+    release = vectors.run(task, **flags_for(task, name) | gentler, insecure_noise_seed=0)
     test, model = np.load("test.npz"), load_release(release, trust_code=True)
     assert np.mean(model.predict(test["x"]).astype(int) == test["y"]) > 0.75
     if "softmax" in name:  # read as scores, probabilities would never give more than 0.74

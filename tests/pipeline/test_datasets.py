@@ -228,7 +228,7 @@ def test_adult_gives_the_same_release_built_in_and_through_csv_files(space):
     )
     assert (len(train), len(test), (train.income == ">50K").sum()) == (32561, 16281, 7841)
     test["income"] = test.income.str.rstrip(".")
-    train.to_csv("class_counts.csv", index=False)
+    train.to_csv("census.csv", index=False)
     test[:4999].drop(columns="income").to_csv("pool.csv", index=False)
     test[4999:].to_csv("test.csv", index=False)
 
@@ -238,7 +238,7 @@ def test_adult_gives_the_same_release_built_in_and_through_csv_files(space):
     assert (
         space.run(
             dataset=None,
-            private="class_counts.csv",
+            private="census.csv",
             public="pool.csv",
             test="test.csv",
             label="income",

@@ -136,7 +136,7 @@ def test_doubt_stops_the_run_and_names_the_column_and_line(tmp_path, cells, kind
 
 
 def test_an_odd_cell_is_reported(tmp_path):
-    (doubt,) = column(tmp_path, ["1", "two\nlines", "3", "about 4", "5"], "number").doubts
+    (doubt,) = column(tmp_path, ["1", "two\nlines", "3", "about 4", "5"], "number").warnings
     assert ("line 3" in doubt.finding, "2 in all" in doubt.finding, doubt.share) == (True, True, 0.4)
 
 

@@ -76,7 +76,7 @@ elif PLACE == "scheduling":
 elif PLACE == "teacher":
     plant(Ensemble, "ballot", lambda self, teacher, x, y: teacher == 11)
 elif PLACE == "after-teachers":
-    plant(TrainTeacherBatch, "_show_progress", lambda self: self.part == 5)
+    plant(TrainTeacherBatch, "_show_progress", lambda self: self.part == 1)
 elif PLACE == "step":
     checkpoints.CHECKPOINT_SECONDS = 0
     plant(checkpoints.Checkpoint, "save", lambda self, steps_done, state: steps_done == 4)

@@ -45,7 +45,7 @@ def assert_reads_the_table(source):
         TABLE.diagnosis == "Well",
     )
     assert [unit.strip() for unit in loaded.units] == [str(number) for number in range(150)]
-    assert not loaded.doubts
+    assert not loaded.warnings
 
 
 def column(tmp_path, cells, kind, separator=";", **options):

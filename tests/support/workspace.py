@@ -227,13 +227,15 @@ class Clinic(Workspace):
 
     def error(self, capsys, task="RunPATE", **flags):
         """The message with which a run is refused, before any teacher is trained."""
+        before = self.stamps("teachers"), self.entries()
         try:
             assert not self.succeeds(task, **flags)
+            message = capsys.readouterr().err
         except UserError as error:
-            return str(error)
-        assert not self.private("teachers/*")
-        assert not self.entries()
-        return capsys.readouterr().err
+            message = str(error)
+        assert "Training teachers" not in message, message
+        assert (self.stamps("teachers"), self.entries()) == before
+        return message
 
 
 def build(task):

@@ -2,15 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from models.features.names import features_identity
 from models.learners.learner import Learner
-
-if TYPE_CHECKING:
-    pass
 
 MAX_TEACHERS = 100_000
 VOTES = ("class", "risk")
@@ -18,6 +15,8 @@ RAMPS_TEACHERS = {"logistic": {"C": "auto"}}  # their parameters on ramps, which
 # Luigi's scheduling is quadratic in the number of tasks. The batches do not depend on the number
 # of workers, so that a run can resume with another.
 USUAL_BATCHES, MAX_BATCHES = 16, 256
+# A linear teacher takes milliseconds, and starting a task takes as long as fitting several.
+QUICK_TEACHERS, QUICK_BATCH_SIZES = ("logistic", "ridge"), {"images": 16, "table": 32, "vectors": 16}
 GPU_BATCHES = 2  # each takes seconds to start CUDA, and memory of its own
 
 
@@ -52,5 +51,9 @@ class TeacherSettings:
 
 
 def teacher_batches(nb_teachers: int, most: int = USUAL_BATCHES) -> list[range]:
+    """
+    >>> teacher_batches(5, most=2)
+    [range(0, 3), range(3, 5)]
+    """
     size = math.ceil(nb_teachers / most)
     return [range(first, min(first + size, nb_teachers)) for first in range(0, nb_teachers, size)]

@@ -61,9 +61,8 @@ class Projection:
         for number in range(1, mechanism.rounds):
             noisy = mechanism.total(np.array([self._errors(*shard, weights) for shard in shards()]), sums)
             step = self._shrunk(noisy)
-            if (
-                width == 2 and size
-            ):  # a step along the scores themselves would only change their made-up scale
+            # A step along the scores themselves would only change their made-up scale.
+            if width == 2 and size:
                 step -= weights * np.vdot(step, weights) / np.vdot(weights, weights)
             weights += STEP * size / np.sqrt(number) * step / max(np.linalg.norm(noisy.total), 1e-9)
         return self.pool @ weights

@@ -1,4 +1,8 @@
-"""Confident-GNMax: answer by GNMax only where the top count passes a noisy threshold."""
+"""Confident-GNMax (Papernot et al., arXiv:1802.08908): answer by GNMax only where the teachers agree.
+
+A query is answered if max_j n_j + N(0, sigma1^2) >= threshold. The top count has sensitivity 1, and its test
+is paid on every query. Q queries and A answers are mu-GDP with mu^2 = Q / sigma1^2 + 2 A / sigma2^2.
+"""
 
 import math
 from dataclasses import dataclass
@@ -22,6 +26,12 @@ FEW_CLASSES = 10
 
 @dataclass(frozen=True, kw_only=True)
 class ConfidentGNMax(Mechanism):
+    """
+    >>> paper = ConfidentGNMax(threshold=200, sigma1=150, sigma2=40, queries=640, max_answers=640)
+    >>> round(paper.cost().mu, 3)
+    0.91
+    """
+
     name = "confident-gnmax"
     title = "Confident-GNMax"
 
@@ -83,7 +93,6 @@ class ConfidentGNMax(Mechanism):
         return GNMax(sigma2=self.sigma2, queries=self.max_answers, max_answers=self.max_answers)
 
     def cost(self) -> GaussianCost:
-        # The threshold is paid on every query, answered or not. The top count has sensitivity 1.
         return GaussianCost(math.hypot(math.sqrt(self.queries) / self.sigma1, self.gnmax.cost().mu))
 
     def answer(self, votes: VoteCounts, noise: NoiseSource) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""GNMax: the class with the most votes after Gaussian noise."""
+"""GNMax (Papernot et al., arXiv:1802.08908): answer argmax_j (n_j + N(0, sigma2^2)), for vote counts n.
+
+One unit can move one vote between two classes, so the counts have L2 sensitivity sqrt(2). A answers are
+mu-GDP with mu = sqrt(2 A) / sigma2.
+"""
 
 import math
 from dataclasses import dataclass
@@ -18,6 +22,11 @@ from pipeline.privacy.noise import NoiseSource
 
 @dataclass(frozen=True, kw_only=True)
 class GNMax(AlwaysAnswering):
+    """
+    >>> GNMax(sigma2=40, queries=50, max_answers=50).cost()
+    GaussianCost(mu=0.25)
+    """
+
     name = "gnmax"
     title = "GNMax"
 
@@ -36,7 +45,6 @@ class GNMax(AlwaysAnswering):
         return cls(sigma2=sigma, queries=queries, max_answers=queries)
 
     def cost(self) -> GaussianCost:
-        # One vote moving between two classes changes the counts by sqrt(2) in L2.
         return GaussianCost(math.sqrt(2 * self.max_answers) / self.sigma2)
 
     def answer(self, votes: VoteCounts, noise: NoiseSource) -> np.ndarray:

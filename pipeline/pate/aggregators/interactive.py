@@ -1,4 +1,8 @@
-"""Interactive-GNMax: in rounds, spend answers only where the teachers disagree with the student."""
+"""Interactive-GNMax (arXiv:1802.08908): spend answers only where the teachers disagree with the student.
+
+It is Confident-GNMax with the test on max_j (n_j - s_j), where s is the student's probabilities, rounded to
+whole votes. The student is public, so the sensitivity and the cost are Confident-GNMax's.
+"""
 
 import dataclasses
 import math

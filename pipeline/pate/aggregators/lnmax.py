@@ -1,4 +1,7 @@
-"""LNMax: the class with the most votes after Laplace noise (arXiv:1610.05755)."""
+"""LNMax (Papernot et al., arXiv:1610.05755): answer argmax_j (n_j + Laplace(lap_scale)), for vote counts n.
+
+One unit can move two counts, each by 1, so Q answers cost as much as 2 Q Laplace mechanisms of sensitivity 1.
+"""
 
 import bisect
 import math
@@ -48,7 +51,6 @@ class LNMax(AlwaysAnswering):
         return cls(lap_scale=round_up(scale, 4), queries=queries, max_answers=queries)
 
     def cost(self) -> LaplaceCost:
-        # One vote moves two counts, each by 1.
         return LaplaceCost(self.lap_scale, 2 * self.queries)
 
     def answer(self, votes: VoteCounts, noise: NoiseSource) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""Soft votes: each teacher's scores as one vector of length 1, added up with Gaussian noise."""
+"""Soft votes: each teacher's scores as one vector of length 1, added up with N(0, sigma2^2) noise.
+
+One unit can turn its teacher's vector round, so the sum has sensitivity 2, and R rounds are mu-GDP with
+mu = 2 sqrt(R) / sigma2. The method is ours. `models.pate.teachers.soft_votes` makes the vectors.
+"""
 
 import math
 from dataclasses import dataclass
@@ -42,7 +46,6 @@ class SoftVotes(Aggregator):
         return cls(**{"sigma2": sigma, **request.given()})
 
     def cost(self) -> GaussianCost:
-        # One unit can turn its teacher's vector round, which moves the sum by 2.
         return GaussianCost(2 * math.sqrt(self.rounds) / self.sigma2)
 
     def total(self, votes: np.ndarray, sums: NoisySums) -> Noisy:

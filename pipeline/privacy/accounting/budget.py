@@ -19,6 +19,13 @@ from pipeline.privacy.accounting.renyi import WIDE_ORDERS, improved_overhead
 
 @dataclass(frozen=True)
 class Budget:
+    """
+    >>> from pipeline.privacy.accounting.costs import GaussianCost
+    >>> run_at_epsilon_1, budget = GaussianCost(0.268), Budget.of(2, delta=1e-5)
+    >>> budget.admits([run_at_epsilon_1] * 3), budget.admits([run_at_epsilon_1] * 4)
+    (True, False)
+    """
+
     epsilon: float
     delta: float
     order: float

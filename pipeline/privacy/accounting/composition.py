@@ -22,7 +22,11 @@ def total_rdp(costs: Sequence[Cost], orders: np.ndarray) -> np.ndarray:
 
 
 def worst_case_epsilon(costs: Sequence[Cost], delta: float) -> float:
-    """By the tightest method that covers them all: Gaussian DP, privacy-loss distributions, or Renyi DP."""
+    """By the tightest method that covers them all: Gaussian DP, privacy-loss distributions, or Renyi DP.
+
+    >>> round(worst_case_epsilon([GaussianCost(0.268)] * 4, delta=1e-5), 2)
+    2.15
+    """
     cases = [cost.cases() for cost in costs]
     if math.prod(map(len, cases)) > MAX_CASES:
         return _worst_case_epsilon(tuple(costs), delta)
@@ -49,5 +53,5 @@ def loss_distribution(costs: Sequence[Cost], rough_epsilon: float) -> Any:
     from dp_accounting.pld import PLDAccountant
 
     # A coarser grid keeps large epsilons quick. It only ever rounds the answer up.
-    accountant = PLDAccountant(value_discretization_interval=LOSS_INTERVAL * max(1, rough_epsilon / 20))
+    accountant = PLDAccountant(value_discretization_interval=LOSS_INTERVAL * max(1, rough_epsilon / 2))
     return accountant.compose(ComposedDpEvent([cost.event() for cost in costs]))

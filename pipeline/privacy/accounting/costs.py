@@ -80,6 +80,11 @@ class SampledGaussianCost(Cost):
             PoissonSampledDpEvent(self.rate, GaussianDpEvent(self.noise_multiplier)), self.steps
         )
 
+    def cases(self) -> list[tuple[Cost, ...]]:
+        """Steps on all the units are plain Gaussian ones, which compose exactly."""
+        is_plain = self.rate == 1
+        return [(GaussianCost(math.sqrt(self.steps) / self.noise_multiplier) if is_plain else self,)]
+
     def rdp(self, orders: np.ndarray) -> np.ndarray:
         """Where the series for a fractional order fails, the next whole order bounds it."""
         logging.getLogger("absl").addFilter(_is_not_about_that_series)
@@ -141,9 +146,10 @@ class RunCost(Cost):
         return np.maximum(main_rdp + orders * self.calibration_mu**2 / 2, orders * self.holdout_mu**2 / 2)
 
     def cases(self) -> list[tuple[Cost, ...]]:
-        if isinstance(self.main, GaussianCost):
-            return [(GaussianCost(max(math.hypot(self.main.mu, self.calibration_mu), self.holdout_mu)),)]
-        trained = (self.main, GaussianCost(self.calibration_mu)) if self.calibration_mu else (self.main,)
+        ((main,),) = self.main.cases()
+        if isinstance(main, GaussianCost):
+            return [(GaussianCost(max(math.hypot(main.mu, self.calibration_mu), self.holdout_mu)),)]
+        trained = (main, GaussianCost(self.calibration_mu)) if self.calibration_mu else (main,)
         return [trained, (GaussianCost(self.holdout_mu),)] if self.holdout_mu else [trained]
 
     def to_json(self) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Gaussian differential privacy: the exact trade between mu, epsilon and delta."""
+"""Gaussian differential privacy: the exact trade between mu, epsilon and delta.
+
+A mu-GDP mechanism is (epsilon, delta)-DP for delta = Phi(mu/2 - epsilon/mu) - e^epsilon Phi(-mu/2 -
+epsilon/mu) (Dong, Roth and Su, arXiv:1905.02383).
+"""
 
 import math
 
@@ -16,7 +20,11 @@ def gdp_delta(mu: float, epsilon: float) -> float:
 
 
 def gdp_epsilon(mu: float, delta: float) -> float:
-    """The least epsilon for which a mu-GDP mechanism is (epsilon, delta)-DP, rounded up."""
+    """The least epsilon for which a mu-GDP mechanism is (epsilon, delta)-DP, rounded up.
+
+    >>> round(gdp_epsilon(1.0, 1e-5), 3)
+    4.377
+    """
     if gdp_delta(mu, 0.0) <= delta:
         return 0.0
     renyi_bound = mu**2 / 2 + mu * math.sqrt(-2 * math.log(delta))
@@ -24,7 +32,11 @@ def gdp_epsilon(mu: float, delta: float) -> float:
 
 
 def gdp_mu(epsilon: float, delta: float) -> float:
-    """The largest mu that is still (epsilon, delta)-DP, rounded down."""
+    """The largest mu that is still (epsilon, delta)-DP, rounded down.
+
+    >>> round(gdp_mu(1.0, 1e-5), 3)
+    0.268
+    """
     too_large = 1.0
     while gdp_delta(too_large, epsilon) <= delta:
         too_large *= 2

@@ -1,4 +1,4 @@
-"""Bisection that always lands on the safe side of a privacy bound."""
+"""Searching and rounding that always land on the safe side of a privacy bound."""
 
 from collections.abc import Callable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
@@ -25,7 +25,11 @@ def derived_noise(scale: float) -> float:
 
 
 def epsilon_text(epsilon: float) -> str:
-    """A cost, never shown below the true one."""
+    """A cost, never shown below the true one.
+
+    >>> epsilon_text(0.9991), allowance_text(0.9999)
+    ('1.000', '0.999')
+    """
     return _three_decimals(epsilon, ROUND_CEILING)
 
 

@@ -1,4 +1,4 @@
-"""The limit that calibration must stay within."""
+"""The epsilon and delta that a run's noise is chosen to meet."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -93,8 +93,8 @@ class LedgerFolder:
         with held_lock(self.folder / ".lock"):
             ledger = self.ledger_for(data)
             if not Memory.of(ledger).has_recorded(data):
-                for doubt in self.warnings(data):
-                    announce(f"Note: {doubt}")
+                for warning in self.warnings(data):
+                    announce(f"Note: {warning}")
                 if not ledger.journal.read():
                     ledger.journal.create(
                         {"kind": "opening", "unit_column": data.unit, "relation": "add-or-remove"}

@@ -10,7 +10,7 @@ from models.pate.student.spreading import interim_probabilities
 from pipeline.pate.answers import Answers
 
 SHORTLIST = 5  # times a round's size, from which unlike rows are picked
-# An answer spreads to the images around it, so it must be typical of a doubtful region, not its oddest row.
+# An answer spreads to the images around it, so it must be typical of a ambiguous region, not its oddest row.
 IMAGE_SHORTLIST_SHARE = 0.15
 
 
