@@ -26,16 +26,27 @@ from models.flags.run import RunFlags
 from models.gradient.flags import DpsgdFlags
 from models.methods import resolve, steps_of
 from models.pate.flags import PateFlags
-from models.plan import given_or
+from models.plan import BY_SURVEY, Plan, given_or
 from models.release.folders import release_files, replace_release, temporary_release
 from models.release.predictor import Release
 from pipeline.errors import UserError
 from pipeline.messages import printable, visible
+from pipeline.privacy.ledger.charge import Purpose
 from pipeline.privacy.ledger.requests import Draft
 from pipeline.reading.options import fold_name
+from pipeline.survey.findings import left_out_lines
 
 # `fit` takes the rows, and the built-in data sets are for the commands.
-NOT_PARAMETERS = {"private", "dataset", "data_dir", "stdnt_share", "split", "glyph_rows", "glyph_classes"}
+NOT_PARAMETERS = {
+    "private",
+    "survey",
+    "dataset",
+    "data_dir",
+    "stdnt_share",
+    "split",
+    "glyph_rows",
+    "glyph_classes",
+}
 PRIVATE_PARAMETERS = ("private_missing", "not_missing")  # they may quote a value of the private rows
 FLAG = re.compile(r"(?<![\w-])--([a-z][a-z0-9-]*)")
 
@@ -48,11 +59,15 @@ class EstimatorError(UserError, ValueError):
 class Unpublished:
     """Held by a fitted estimator. Pickling the estimator publishes its draft, and leaves this out."""
 
-    draft: Draft
+    drafts: tuple[Draft, ...]  # of its survey, if it has one, and of its model
+
+    def publish(self) -> None:
+        for draft in self.drafts:
+            draft.publish()
 
     def __reduce__(self) -> tuple[Any, ...]:
         with _in_python_terms():
-            self.draft.publish()
+            self.publish()
         return type(None), ()
 
     def __deepcopy__(self, memo: Any) -> Self:
@@ -60,7 +75,7 @@ class Unpublished:
 
 
 # A fold that a worker of `n_jobs` hands back to its parent is not being published.
-register(Unpublished, lambda held: (Unpublished, (held.draft,)))
+register(Unpublished, lambda held: (Unpublished, (held.drafts,)))
 
 
 class PrivateEstimator(BaseEstimator):
@@ -80,7 +95,8 @@ class PrivateEstimator(BaseEstimator):
         """Train on the private rows, and charge the ledger unless it already holds this run.
 
         X and `public` are DataFrames, arrays or paths. `groups` gives each row's person. `test` is a pair of
-        rows and labels that score the model. `public` and `test` get no protection.
+        rows and labels that score the model. `public` and `test` get no protection. A table needs neither, as
+        a survey then finds its columns and classes.
         """
         with _in_python_terms():
             flags = {name: getattr(self, name) for name in declared(self._kind).keys() - NOT_PARAMETERS}
@@ -91,17 +107,19 @@ class PrivateEstimator(BaseEstimator):
             plan = resolve(run)
             if not (run.unit or run.protect_rows):
                 given.check_no_ids_in_index()
+            purpose: Purpose = "fold" if self._is_clone else "draft"
+            plan, surveyed = self._surveyed(plan, purpose) if plan.needs_survey else (plan, None)
             if plan.outcome.estimator_type != get_tags(self).estimator_type:
                 raise UserError(
                     "A regressor needs --label-range, such as (0, 40), and a classifier takes none."
                 )
-            steps = steps_of(plan, announce=_announce, purpose="fold" if self._is_clone else "draft")
+            steps = steps_of(plan, announce=_announce, purpose=purpose)
             steps.approve()
             steps.pay()
             labels = given.labels(steps.public.outcome.classes, flags["classes"])
             with temporary_release(steps.publish) as folder:
                 self.release_ = Release(folder, True, run.device, labels)
-            self._unpublished = (draft := steps.charge.draft()) and Unpublished(draft)
+            self._unpublished = Unpublished(tuple(filter(None, [surveyed, steps.charge.draft()])))
         self.report_ = json.loads(self.release_._files["report.json"])
         self.epsilon_ = self.report_["epsilon"]
         encoding = steps.public.encoding
@@ -109,12 +127,31 @@ class PrivateEstimator(BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
             # Only those that flags or public rows name. A dummy column's name, say, may be a private value.
-            known = {*encoding.names, *map(fold_name, [run.unit or "", run.label or "", *listed(run.ignore)])}
+            left_out = steps.public.survey.findings.left_out if steps.public.survey else ()
+            known = {
+                *encoding.names,
+                *left_out,
+                *map(fold_name, [run.unit or "", run.label or "", *listed(run.ignore)]),
+            }
             names = [str(name) for name in X.columns if fold_name(str(name)) in known]
             self.feature_names_in_, self.n_features_in_ = np.array(names, dtype=object), len(names)
+        for line in left_out_lines(steps.public.survey) if steps.public.survey else ():
+            _announce(line)
         for finding in filter(None, [*self.report_["findings"], self.report_.get("warning")]):
             _announce(finding)
         return self
+
+    def _surveyed(self, plan: Plan, purpose: Purpose) -> tuple[Plan, Draft | None]:
+        from models.survey import SurveySteps, with_survey
+
+        kind = get_tags(self).estimator_type
+        if not plan.source.states_outcome:
+            found = "label_range" if kind == "regressor" else "classes"
+            plan = resolve(plan.flags.applied_to(self._kind, **{found: BY_SURVEY}))
+        elif plan.outcome.estimator_type != kind:
+            return plan, None  # which is refused next, at no cost
+        survey = SurveySteps([plan], _announce, purpose)
+        return with_survey(plan, survey.pay(for_runs=True)), survey.charge.draft()
 
     def _applied(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -139,7 +176,7 @@ class PrivateEstimator(BaseEstimator):
         with _in_python_terms():
             release_files(path)
             if self._unpublished:
-                self._unpublished.draft.publish()
+                self._unpublished.publish()
             replace_release(path, self.release_._files)
         return path
 
@@ -245,7 +282,7 @@ def _in_python_terms() -> Iterator[None]:
 
 
 class PATEClassifier(PrivateClassifier, run=PateFlags):
-    """PATE, as RunPATE does it. `fit` needs `public` rows."""
+    """PATE, as RunPATE does it."""
 
 
 class DPSGDClassifier(PrivateClassifier, run=DpsgdFlags):
@@ -253,8 +290,8 @@ class DPSGDClassifier(PrivateClassifier, run=DpsgdFlags):
 
 
 class PATERegressor(PrivateRegressor, run=PateFlags):
-    """PATE by soft votes, as RunPATE does it with a `label_range`. `fit` needs `public` rows."""
+    """PATE by soft votes, as RunPATE does it for a number."""
 
 
 class DPSGDRegressor(PrivateRegressor, run=DpsgdFlags):
-    """DP-SGD, as RunDPSGD does it with a `label_range`."""
+    """DP-SGD, as RunDPSGD does it for a number."""

@@ -6,9 +6,12 @@ name no figure for the user to copy into one.
 
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import scipy
 
 from pipeline.errors import UserError
 from pipeline.outcomes.base import Outcome
@@ -22,6 +25,7 @@ FEWEST_ROWS = 5  # of the second commonest class, whatever the noise
 # On subsets of flchain, some of DP-SGD's draws were at chance with a signal of 4, and none was with 16.
 LEAST_SIGNAL = 6.0
 LEAST_AUROCS = {"fair": 0.625, "strong": 0.75}  # a student must be forecast to reach one of them
+MOST_FORECAST_COLUMNS = 100  # an embedding's signal lies in its strongest directions
 MOST_SOFT_NOISE = 4.0  # times the length of the votes' sum
 
 
@@ -39,6 +43,17 @@ class TrainingRows:
         counts = len(y), units, *outcome.two_commonest(y)
         rows, units, first, second = (round(count * (1 - holdout)) for count in counts)
         return cls(rows, units, (first, second), outcome)
+
+    @property
+    def pull(self) -> float:
+        """Classes of a and b rows pull the gradients' sum apart by about ab / (a + b).
+
+        A unit's r rows are clipped together, which divides that by about the root of r.
+        """
+        first, second = self.two_commonest
+        return min(
+            self.units, first * second / max(1, first + second) * math.sqrt(self.units / max(1, self.rows))
+        )
 
 
 def refuse_near_chance(reason: str | None) -> None:
@@ -59,13 +74,9 @@ def too_few_rows(data: TrainingRows) -> str | None:
 
 
 def drowned_gradients(data: TrainingRows, epsilon: float, delta: float) -> str | None:
-    """Classes of a and b rows pull the gradients' sum apart by about ab / (a + b), under noise of 1 / mu.
-
-    A unit's r rows are clipped together, which divides that by about the root of r.
-    """
-    first, second = data.two_commonest
-    pull = min(data.units, first * second / (first + second) * math.sqrt(data.units / data.rows))
-    if (signal := pull * gdp_mu(epsilon, delta)) >= LEAST_SIGNAL:
+    """The noise on the gradients' sum is 1 / mu."""
+    second = data.two_commonest[1]
+    if (signal := data.pull * gdp_mu(epsilon, delta)) >= LEAST_SIGNAL:
         return None
     what = data.outcome.scarce_rows(data.rows, second)
     people = f", from {data.units:,} units in all," if data.units < data.rows else ""
@@ -79,7 +90,6 @@ def drowned_gradients(data: TrainingRows, epsilon: float, delta: float) -> str |
 def drowned_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str | None:
     """PlanPATE's simulations, for teachers that can know only the classes in their shards."""
     shard = data.rows / sizes.nb_teachers
-    known = -math.expm1(-shard / data.outcome.teacher_rows[0])
     if data.outcome.has_event:
         rate = data.two_commonest[1] / data.rows
         aurocs = {
@@ -91,12 +101,10 @@ def drowned_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> st
         is_useful = any(aurocs[level] >= least for level, least in LEAST_AUROCS.items())
         finding = f"Columns that give AUROC 0.80 with no privacy would give about {aurocs['fair']:.2f}"
     elif isinstance(mechanism, SoftVotes):
-        is_useful = mechanism.noise_to_signal(sizes) <= MOST_SOFT_NOISE * known
+        is_useful = mechanism.noise_to_signal(sizes) <= MOST_SOFT_NOISE * _known_share(data, sizes)
         finding = "The noise would outweigh the teachers' votes several times over"
     else:
-        assert isinstance(mechanism, Mechanism)
-        skill = forecast.SKILLS["fair"] * known
-        labels = forecast.simulate(mechanism, sizes, skill + (1 - skill) / sizes.nb_classes, queries=2000)
+        labels = _fair_labels(data, mechanism, sizes)
         is_useful = (right := labels.answers * labels.correct) >= sizes.nb_classes / 2
         finding = f"About {right:.0f} of the labels would be right, for {sizes.nb_classes} classes"
     if is_useful:
@@ -105,6 +113,47 @@ def drowned_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> st
         f"{finding}, with {shard:.1f} rows a teacher (private). Use RunDPSGD, which needs fewer rows, "
         "or ask PlanPATE what epsilon and teachers would do."
     )
+
+
+def gradients_forecast(data: TrainingRows, width: int, mu: float) -> str:
+    """For `width` independent normal columns, each weight has a variance of about 1.5 width / (mu pull)^2."""
+    width = int(np.clip(width, risk_forecast.COLUMNS, MOST_FORECAST_COLUMNS))
+    noise = 1.5 * (width / (mu * max(data.pull, 1e-9))) ** 2
+    shifts = math.sqrt(2) * scipy.special.ndtri(list(risk_forecast.BEST_AUROCS.values()))
+    kept = shifts / np.sqrt(shifts**2 + noise)
+    if data.outcome.has_event:
+        return _aurocs_text(scipy.special.ndtr(kept * shifts / math.sqrt(2)))
+    return f"About {kept[1]:.0%} of a fair signal would survive the noise"
+
+
+def votes_forecast(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str:
+    if data.outcome.has_event:
+        rate, levels = max(1, data.two_commonest[1]) / data.rows, risk_forecast.BEST_AUROCS.values()
+        return _aurocs_text(
+            risk_forecast.simulate(mechanism, sizes, data.rows, rate, best).auroc for best in levels
+        )
+    if isinstance(mechanism, SoftVotes):
+        return f"The noise would be {mechanism.noise_to_signal(sizes):.2f} times as long as unanimous votes"
+    labels = _fair_labels(data, mechanism, sizes)
+    return f"Fair teachers would give about {labels.answers:.0f} labels, {labels.correct:.0%} of them right"
+
+
+def _aurocs_text(aurocs: Iterable[float]) -> str:
+    best, found = (
+        ", ".join(f"{each:.2f}" for each in row) for row in (risk_forecast.BEST_AUROCS.values(), aurocs)
+    )
+    return f"AUROC {found}, where no privacy would give {best}"
+
+
+def _known_share(data: TrainingRows, sizes: Sizes) -> float:
+    """Of the classes, that a teacher's shard holds."""
+    return -math.expm1(-data.rows / sizes.nb_teachers / data.outcome.teacher_rows[0])
+
+
+def _fair_labels(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> Any:
+    assert isinstance(mechanism, Mechanism)
+    skill = forecast.SKILLS["fair"] * _known_share(data, sizes)
+    return forecast.simulate(mechanism, sizes, skill + (1 - skill) / sizes.nb_classes, queries=2000)
 
 
 def unlike_public(private: np.ndarray, public: np.ndarray, numbers: list[int]) -> str | None:

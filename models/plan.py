@@ -8,6 +8,7 @@ import codecs
 import dataclasses
 import functools
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -27,23 +28,30 @@ from pipeline.datasets.own_files import Files
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.registry import open_source
-from pipeline.datasets.settings import MAX_POOL_ROWS, DataSettings, OwnFiles
+from pipeline.datasets.settings import MAX_POOL_ROWS, NO_CLASSES, DataSettings, OwnFiles
 from pipeline.datasets.source import Source
+from pipeline.datasets.surveyed import SurveyedFiles
 from pipeline.errors import UserError, check_between
 from pipeline.messages import flag
 from pipeline.outcomes import stated_outcome
 from pipeline.outcomes.base import Outcome
 from pipeline.privacy.accounting.budget import Budget
-from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.costs import Cost, SurveyCost
 from pipeline.privacy.ledger.charge import Charge, Purpose
 from pipeline.privacy.ledger.folder import LedgerFolder
+from pipeline.privacy.ledger.people import People
 from pipeline.privacy.ledger.recognition import DataIdentity
 from pipeline.privacy.units.split import Split
 from pipeline.reading.inputs import fingerprint, origin_of
 from pipeline.reading.options import Roles, fold_name, parse_codes
 from pipeline.storage.digests import digest_file, digest_json
+from pipeline.survey.stored import stored_survey
 
 MAX_SUBGROUPS = 20
+SURVEYED_HOLDOUT = 0.2  # so that a release from one file has figures
+MOST_FOR_A_SURVEY = 0.85  # of a run's epsilon
+BY_SURVEY = "auto"  # as --classes or --label-range
 UNNAMED_LABELS = ("y", "(label)")  # what an array's labels are called, and a DataFrame's
 
 
@@ -89,6 +97,8 @@ class Plan(DataPlan):
     method: str
     outcome: Outcome
     agreed: Agreed | None  # in a study
+    needs_survey: bool  # and has none yet, so it must be resolved again with one
+    survey_cost: SurveyCost | None
     unit: str | None
     seed: int
     draw: int
@@ -111,6 +121,10 @@ class Plan(DataPlan):
     def settings(self) -> dict[str, Any]:
         """With the public rows and the noise, these identify a charge. Stored ledgers depend on them."""
         raise NotImplementedError
+
+    @property
+    def survey_settings(self) -> dict[str, Any]:
+        return {"survey": self.survey_cost.to_json()} if self.survey_cost else {}
 
     @property
     def target(self) -> float | None:
@@ -144,7 +158,10 @@ class Plan(DataPlan):
 
     def charge_fields(self, private: PrivateData) -> dict[str, Any]:
         """What every method's `Charge` is made with."""
-        data, label = self.identity_of(private), self.files and self.files.roles.label
+        return self.fields_for(self.identity_of(private))
+
+    def fields_for(self, data: DataIdentity) -> dict[str, Any]:
+        label = self.files and self.files.roles.label
         return {
             "ledgers": self.ledgers,
             "data": data,
@@ -159,9 +176,12 @@ class Plan(DataPlan):
         }
 
     def identity_of(self, private: PrivateData) -> DataIdentity:
+        return self.identity(private.digest(), private.people)
+
+    def identity(self, digest: str, people: Callable[[], People] | None) -> DataIdentity:
         name, *aliases = self.source.ledger_names
         file = self.source.file_digest()
-        data = DataIdentity(private.digest(), name, file, self.unit, tuple(aliases), private.people)
+        data = DataIdentity(digest, name, file, self.unit, tuple(aliases), people)
         return dataclasses.replace(data, unit=self.ledgers.unit_name(data)) if self.unit else data
 
     def report_key(self) -> list[Any]:
@@ -182,7 +202,7 @@ def open_data(flags: DataFlags, agreed: Agreed | None = None, *, is_study: bool 
             raise UserError(f"{flag(stray)} applies to your own files. Give --private too, or leave it out.")
         return open_source(flags.filled(DataSettings, data_dir=Path(flags.data_dir)))
     files = _own_files(flags, agreed)
-    return Files(
+    return (SurveyedFiles if files.survey else Files)(
         flags.filled(DataSettings, files=files), files, agreed.public.encoding.kind if agreed else None
     )
 
@@ -203,8 +223,21 @@ def run_fields(
     *,
     is_stated: bool,
     recalibration: tuple[float, float],
+    needs_pool: bool,
 ) -> dict[str, Any]:
     """The fields of a `Plan`. `recalibration` is the method's usual share for a table, and for images."""
+    files = source.settings.files
+    survey = files.survey if files else None
+    needs_survey = bool(
+        needs_pool and files and source.kind == "table" and not (files.public or survey or agreed)
+    )
+    if files and not (needs_survey or survey or files.outcome or files.test or files.schema):
+        raise UserError(NO_CLASSES)
+    is_unscored = (needs_survey or survey) and not (
+        flags.test or agreed or getattr(flags, "sanitize_epsilon", False)
+    )
+    if 0 < (holdout := given_or(flags.holdout, SURVEYED_HOLDOUT if is_unscored else 0.0)) < 0.01:
+        raise UserError(f"--holdout must be 0, or between 0.01 and 0.9, not {holdout}.")
     outcome.check_flags(flags.method, flags.changed())
     subgroups = tuple(dict.fromkeys(map(fold_name, listed(flags.subgroups))))
     if len(subgroups) > MAX_SUBGROUPS:
@@ -214,7 +247,6 @@ def run_fields(
         "method",
         "seed",
         "draw",
-        "holdout",
         "positive",
         "delta",
         "budget",
@@ -231,8 +263,29 @@ def run_fields(
         "calibration_share": given_or(flags.calibration_share, usual_share),
         "subgroups": subgroups,
         "reading": reading_key(flags),
-        "ledgers": flags.ledgers(),
+        "ledgers": dataclasses.replace(flags.ledgers(), pinned=survey.ledger if survey else None),
+        "needs_survey": needs_survey,
+        "holdout": holdout,
     }
+
+
+def survey_cost(
+    flags: RunFlags, source: Source, target: float | None, *, is_gaussian: bool
+) -> SurveyCost | None:
+    """What a run counts its survey as.
+
+    A noisy count set the survey's cost. Gaussian noise may take exactly the rest, since such costs add up
+    even when each is chosen in the light of the last. Any other must leave the most that it could have cost.
+    """
+    if not (survey := source.settings.files and source.settings.files.survey):
+        return None
+    cost = survey.cost if is_gaussian and target else survey.most
+    if target and (spent := worst_case_epsilon([cost], flags.delta)) > MOST_FOR_A_SURVEY * target:
+        raise UserError(
+            f"This draw's survey counts as epsilon {spent:.3g} at delta {flags.delta:g}, which leaves too "
+            f"little of {target:g}. Raise --epsilon or --delta, or give another --draw for a smaller survey."
+        )
+    return cost
 
 
 def given_or(stated: Any, usual: Any) -> Any:
@@ -286,11 +339,17 @@ def _own_files(flags: DataFlags, agreed: Agreed | None) -> OwnFiles:
         image_size=given_or(flags.image_size, 224 if has_backbone else 64),
     )
     given = {name: getattr(flags, name) for name in ("private", "public", "test", "schema")}
-    stated = stated_outcome(listed(flags.classes), listed(flags.label_range), "--classes")
+    is_number = True if flags.label_range == BY_SURVEY else False if flags.classes == BY_SURVEY else None
+    classes, ends = (
+        [] if value == BY_SURVEY else listed(value) for value in (flags.classes, flags.label_range)
+    )
+    stated = stated_outcome(classes, ends, "--classes")
     return flags.filled(
         OwnFiles,
         **{name: origin_of(value) for name, value in given.items() if value},
         outcome=agreed.public.outcome if agreed else stated,
+        is_number=is_number,
+        survey=stored_survey(Path(flags.survey)) if isinstance(flags.survey, str) else flags.survey,
         private_missing=parse_codes(listed(flags.private_missing)),
         roles=roles,
         options=flags.read_options(),

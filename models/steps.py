@@ -46,6 +46,12 @@ BACKBONE_HINT = (
     "the built-in features are usually poor on colour photographs. A pretrained backbone, such as "
     "--features facebook/dinov2-small, does far better for the same epsilon."
 )
+MODEL_FLAGS = {
+    "features",
+    "text",
+    "device",
+    *(role + end for role in ("teacher", "student", "model") for end in ("", "_params")),
+}
 UNPROTECTED_ROWS = (
     "Note: the --public and --test rows get no protection, so they must not be those of people who need it."
 )
@@ -148,6 +154,11 @@ class Steps(DataSteps[R], ABC):
     def rehearse(self, *, fully: bool) -> None:
         """Try the user's models at no cost. `fully` adds what a real run tries anyway before its charge."""
 
+    def rehearse_own_choices(self) -> None:
+        """Before a survey. The built-in defaults work on any table, and are not worth the time."""
+        if self.plan.flags.changed().keys() & MODEL_FLAGS:
+            self.rehearse(fully=True)
+
     def approve(self) -> None:
         """Refuse at once whatever can be known to fail."""
         self.scoring()
@@ -159,8 +170,16 @@ class Steps(DataSteps[R], ABC):
         plan = self.plan
         if plan.anyway or plan.insecure_noise_seed is not None or self.charge.stored_entry():
             return
-        data = TrainingRows.of(self.private.y, self.private.counts()[1], plan.holdout, plan.outcome)
+        data = self.training_rows
         refuse_near_chance(too_few_rows(data) or self.unlike_public() or self._drowned(data))
+
+    @property
+    def training_rows(self) -> TrainingRows:
+        return TrainingRows.of(self.private.y, self.private.counts()[1], self.plan.holdout, self.plan.outcome)
+
+    @abstractmethod
+    def forecast(self) -> str:
+        """How good the model is likely to be, from the private counts alone."""
 
     @abstractmethod
     def _drowned(self, data: TrainingRows) -> str | None:
@@ -169,7 +188,7 @@ class Steps(DataSteps[R], ABC):
     def unlike_public(self) -> str | None:
         public, encoding = self.public, self.public.encoding
         known = public.typical_rows
-        if encoding.kind == "images" or len(known) < FEW_ROWS:
+        if encoding.kind == "images" or public.survey or len(known) < FEW_ROWS:
             return None
         numbers = [at for at, each in enumerate(encoding.columns) if each.type == "number"]
         return unlike_public(

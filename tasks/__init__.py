@@ -14,6 +14,7 @@ MODULES = {
     **dict.fromkeys(("InspectVotes", "vote_counts"), "commands.inspect_votes"),
     "PlanPATE": "commands.plan",
     "Predict": "commands.predict",
+    "SurveyData": "commands.survey",
     "ShowLedger": "commands.show_ledger",
     **dict.fromkeys(("FreeSpace", "Status"), "commands.status"),
     **dict.fromkeys(("RunDPSGD", "RunFederated"), "gradient.run"),

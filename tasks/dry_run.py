@@ -1,7 +1,7 @@
 """--dry-run: all that can be known before a charge, with nothing written."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from models.commands import dry_run as preview
 from models.flags.declaring import switch
@@ -10,17 +10,24 @@ from models.plan import Plan
 from models.steps import Steps
 from pipeline.privacy.ledger.charge import check_together
 from pipeline.reports.pages import compile_templates
+from pipeline.survey.findings import left_out_lines
+from pipeline.survey.stored import stored_survey
 from tasks.loading import FetchData
 from tasks.runtime.preloading import after_each_fork
-from tasks.runtime.task import SettingsTask, Task
+from tasks.runtime.task import Task
+from tasks.surveying import SurveyFirst
 from tasks.terminal import say, say_columns, say_fields
+
+if TYPE_CHECKING:
+    from models.survey import SurveySteps
 
 UNCHARGED = "none: the model has no guarantee, and is not released"
 
 
-class Spender(SettingsTask):
+class Spender(SurveyFirst):
     """A task that may charge a ledger."""
 
+    spends = True
     dry_run = switch(
         "Read everything, and show the plan, its cost and all warnings. Charge and write nothing"
     )
@@ -35,9 +42,6 @@ class Spender(SettingsTask):
 
     def leaves_output(self) -> bool:
         return not self.dry_run
-
-    def runs(self) -> list[Plan]:
-        return [self.plan]
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,8 @@ class DryRun:
     def run(self) -> None:
         read: dict[str, Steps[Plan]] = {}  # the rows, which a comparison's runs mostly share
         spending, warnings = [], []
-        for plan in self.task.runs():
+        plans, survey = self._surveyed_runs()
+        for plan in plans:
             # From the files, since a cached stage would not repeat its notes.
             steps = steps_of(plan, announce=say)
             first = read.setdefault(plan.features, steps)
@@ -68,20 +73,44 @@ class DryRun:
             steps.public, steps.private, steps.features = first.public, first.private, first.features
             found = preview.rehearsed_warnings(steps)
             fields = preview.plan_fields(steps.charge) if plan.spends else [("Cost", UNCHARGED)]
+            fields += (
+                [("Forecast (private)", steps.forecast())] if plan.spends and steps.charge.owed() else []
+            )
             say_fields(f"Plan of {METHODS[plan.method].command}", fields)
             if plan.spends:
                 spending.append(steps)
                 warnings += found
         charges = [steps.charge for steps in spending]
+        surveys = [survey.preview.cost] if survey else []
         for ledger in dict.fromkeys(charge.ledger for charge in charges):
-            say_fields(None, preview.ledger_fields([each for each in charges if each.ledger == ledger]))
+            say_fields(
+                None, preview.ledger_fields([each for each in charges if each.ledger == ledger], surveys)
+            )
         if warnings:
             say("\nWarnings")
         for warning in dict.fromkeys(warnings):
             say(f"  - {warning[0].upper()}{warning[1:]}")
+        if survey:
+            survey.check(for_runs=self.task.trains)
         check_together(charges)
         for steps in spending:
             steps.check_is_worth_paying()
+
+    def _surveyed_runs(self) -> "tuple[list[Plan], SurveySteps | None]":
+        """With the paid survey, or else with a preview of it.
+
+        Also gives the survey that is yet to be paid.
+        """
+        if not self.task.needs_survey:
+            return self.task.runs(), None
+        from models.survey import SurveySteps, with_survey
+
+        steps = SurveySteps(self.task.runs(), say)
+        survey = stored_survey(entry) if (entry := steps.paid()) else steps.preview
+        say_fields("Survey", preview.survey_fields(survey, steps.plan.delta))
+        for line in left_out_lines(survey):
+            say(f"  {line}")
+        return [with_survey(run, survey) for run in steps.runs], None if entry else steps
 
 
 def _show_data(steps: Steps[Plan]) -> None:

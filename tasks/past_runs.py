@@ -14,7 +14,8 @@ from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.storage.run_history import past_runs, record_run
 from tasks.runtime.stage import Inputs, Stage
-from tasks.runtime.task import Command, SettingsTask, Task
+from tasks.runtime.task import Command, Task
+from tasks.surveying import SurveyFirst, Surveying
 
 PLACES = ("artifacts_dir", "ledger_dir", "device")  # they say where a run is, not which
 VOTE_FLAGS = {
@@ -24,7 +25,7 @@ VOTE_FLAGS = {
 PATHS = ("data_dir", "ledger_dir", "private", "public", "test", "schema")
 
 
-class RunStep(SettingsTask):
+class RunStep(SurveyFirst):
     """A task whose start, or whose command, makes its run the latest."""
 
     def remember(self, release: Path | None = None) -> None:
@@ -36,7 +37,7 @@ class RunStep(SettingsTask):
         self.remember()
 
     def found_finished(self) -> None:
-        if self.is_the_command():
+        if self.is_the_command() or self.settings.survey:
             self.remember()
         super().found_finished()
 
@@ -74,6 +75,12 @@ class RunChooser(ArtifactFlags, Command):
         return [name for name, method in METHODS.items() if method.flags in self.takes]
 
     def chosen(self) -> RunFlags:
+        """With the run's survey, if it needs one."""
+        if not resolve(run := self._described_run()).needs_survey:
+            return run
+        return Surveying(task_for(run, self.artifacts_dir)).settled(may_pay=False).settings
+
+    def _described_run(self) -> RunFlags:
         """With no flags, the latest run. With only data and teacher flags, the latest that had those."""
         which = self._stated.keys() - PLACES
         compared = VOTE_FLAGS if which <= VOTE_FLAGS else declared(*self.takes).keys() - PLACES
@@ -86,7 +93,7 @@ class RunChooser(ArtifactFlags, Command):
                 }
                 own.setdefault("data_dir", known["data_dir"].default)
                 if not which or _anchored(own) == {
-                    name: run.flags[name] for name in run.flags.keys() & compared
+                    name: run.flags[name] for name in run.flags.keys() & compared - {"survey"}
                 }:
                     return METHODS[run.method].flags(**(run.flags | places))
         return self._own_run()
@@ -113,7 +120,7 @@ def flags_text(method: str, flags: Mapping[str, Any]) -> str:
     for name, value in flags.items():
         if name in PATHS and Path(value).is_relative_to(Path.cwd()):
             value = str(Path(value).relative_to(Path.cwd()))
-        if value != (USUAL_LEDGERS if name == "ledger_dir" else known[name].default):
+        if name != "survey" and value != (USUAL_LEDGERS if name == "ledger_dir" else known[name].default):
             words += [flag(name)] if value is True else [flag(name), str(value)]
     return shlex.join(words)
 

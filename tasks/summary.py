@@ -13,6 +13,7 @@ from pipeline.privacy.ledger.overview import total_fields
 from pipeline.reports.comparison import MEASURES
 from pipeline.reports.statement import METHOD_NAMES, model_noun
 from pipeline.storage.files import read_json
+from pipeline.survey.findings import left_out_lines
 from tasks.terminal import say, say_fields
 
 
@@ -33,6 +34,11 @@ def say_summary(
     unprotected = (
         report["pool_rows"] or report["test_rows"]
     ) and "The public pool and the test rows get no protection."
+    if survey := steps.public.survey:
+        notes = [*notes, *left_out_lines(survey)]
+        unprotected = (
+            "The columns' names" + " and the test rows" * bool(report["test_rows"]) + " get no protection."
+        )
     for note in filter(
         None, [*report["findings"], *notes, report.get("note"), unprotected, steps.source.note]
     ):

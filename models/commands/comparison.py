@@ -20,8 +20,8 @@ from models.plan import Plan, open_data
 from models.steps import DataSteps, Steps
 from pipeline.errors import UserError, check_between
 from pipeline.messages import Announce, flag
-from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import cost_from_json
+from pipeline.privacy.accounting.extras import release_epsilon
 from pipeline.privacy.accounting.target import EPSILON_RANGE
 from pipeline.privacy.ledger.charge import check_together, owed_by_ledger
 from pipeline.privacy.ledger.overview import cost_text
@@ -108,7 +108,7 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
 
     def check_flags(self) -> None:
         super().check_flags()
-        if self.private and not self.test and (self.baseline or not self.holdout):
+        if self.private and not self.test and (self.baseline or not all(run.holdout for run in self.runs())):
             raise UserError(
                 "Compare needs --test: labelled rows, needing no protection, to score the models on. "
                 "Without --baseline, --holdout 0.2 will do instead."
@@ -128,7 +128,7 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
         """State the total cost, and refuse all the runs if any would be refused."""
         public, charges = runs[0].public, [steps.charge for steps in runs]
         runs[0].scoring()
-        if len(public.test_y) == 0 and not self.holdout:
+        if len(public.test_y) == 0 and not runs[0].plan.holdout:
             raise UserError("No test rows are left to score the models on. Lower --stdnt-share.")
         owed = owed_by_ledger(charges)
         if self.benchmark:
@@ -167,7 +167,7 @@ def grid_point(steps: Steps[Plan]) -> dict[str, Any]:
     return {
         "target": plan.target,
         **{name: getattr(plan.flags, name, None) for name in (*SWEPT, "draw")},
-        "nominal_epsilon": worst_case_epsilon([cost], plan.delta),
+        "nominal_epsilon": release_epsilon([cost], plan.settings, plan.delta),
     }
 
 

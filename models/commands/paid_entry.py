@@ -19,9 +19,10 @@ from models.learners.learner import Learner
 from models.release.migrations import with_first_columns
 from models.release.publishing import Scoring, publish_model
 from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.surveyed import with_made_up_pool
 from pipeline.errors import UserError
 from pipeline.messages import Announce
-from pipeline.outcomes import outcome_from_json, outcome_of_size
+from pipeline.outcomes import outcome_from_json, outcome_of_size, stated_outcome
 from pipeline.outcomes.base import Outcome
 from pipeline.pate.draw import sanitized_key
 from pipeline.pate.released_labels import ReleasedLabels
@@ -30,6 +31,8 @@ from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.reading.encodings import Encoding
 from pipeline.reports.statement import Evidence, write_statement
+from pipeline.reports.survey import write_survey_release
+from pipeline.survey.findings import Survey, column_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +51,28 @@ class PaidEntry:
             raise UserError(
                 "That entry is a sanitized epsilon, which is written out with the entry of its labels."
             )
+        if "findings" in self.entry:
+            self._write_survey(folder)
+            return
         (self._write_labels if "answers" in self.entry else self._write_model)(folder)
+
+    def _write_survey(self, folder: Path) -> None:
+        survey, entry = Survey.from_json(self.entry), self.entry
+        found = survey.findings
+        ends = found.label_range if found.is_quantity else None
+        outcome = self.stated_outcome or stated_outcome(
+            () if ends else list(found.classes), ends or (), "the survey"
+        )
+        if outcome is None:
+            raise UserError("That survey found no classes. Give --classes or --label-range.")
+        columns = tuple(map(column_of, found.columns))
+        public = PublicData.without_rows(
+            outcome, Encoding(kind="table", shape=(len(columns),), columns=columns)
+        )
+        unit = entry["settings"].get("unit")
+        write_survey_release(
+            folder, with_made_up_pool(public, survey), unit, entry["delta"], is_seeded=entry["insecure"]
+        )
 
     def _write_labels(self, folder: Path) -> None:
         entries = [self.entry, *filter(None, [self.ledger.find(sanitized_key(self.entry))])]

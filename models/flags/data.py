@@ -6,6 +6,7 @@ from models.features.names import (
 )
 from models.flags.declaring import (
     DeviceFlags,
+    Flag,
     Flags,
     Settings,
     choice,
@@ -21,6 +22,7 @@ from models.flags.declaring import (
 from pipeline.datasets.registry import DATASETS
 from pipeline.datasets.settings import MAX_POOL_ROWS, SPLITS
 from pipeline.reading.options import ReadOptions, parse_codes
+from pipeline.survey.findings import Survey
 
 
 class ReadFlags(Flags):
@@ -47,10 +49,15 @@ class OwnFileFlags(ReadFlags):
     schema = path(
         None, "A table of the columns' types, ranges and categories (default: from the public rows)"
     )
+    survey = Flag(
+        lambda given: given if isinstance(given, Survey) else str(given),
+        None,
+        "A paid survey's file in its ledger. A run sets it for its own stages",
+    )
     label = text(None, "The column that holds the class")
-    classes = items(None, "All the classes, such as yes,no (default: those in --test)")
+    classes = items(None, "All the classes, such as yes,no (default: those in --test, or by a survey)")
     label_range = items(
-        None, "The public range of a label that is a number, such as 0,40. It makes a regression"
+        None, "The public range of a label that is a number, such as 0,40, or auto. It makes a regression"
     )
     unit = text(None, "The column that identifies a person, whose rows are then protected together")
     protect_rows = switch("Each row is meant to be the unit of privacy, although a column of ids repeats")

@@ -51,8 +51,9 @@ class RunFlags(DataFlags, LedgerFlags, DeltaFlag):
     positive = text(None, "The class that is the event, of two (default: the rarer one)")
     subgroups = items(None, "Columns by whose groups a risk score is also judged, such as race,gender")
     holdout = share(
-        0.0, "Share of the private units set aside to score the model, with noise and no extra cost"
-    ).within(0.01, 0.9)
+        None,
+        "Share of the units set aside for noisy scores (default: 0.2 with a survey and no --test, else 0)",
+    ).within(0, 0.9)
     seed = integer(0, "Seeds the partition and the models, and never the noise").within(0, 2**32 - 1)
     draw = integer(0, "Another number is a new, charged draw of noise").within(0)
     anyway = switch("Pay for a run that is forecast to be no better than chance")

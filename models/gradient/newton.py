@@ -62,7 +62,7 @@ def newton_weights(
     counted = row_weights(cohort, class_counts.cap)
     if len(public) < 2:
         typical, floor = (
-            synthetic_rows(featurizer, rows.features, cohort, class_counts, sums.part(SYNTHETIC_SHARE)),
+            synthetic_rows(rows.features, cohort, class_counts, sums.part(SYNTHETIC_SHARE)),
             0.0,
         )
     else:

@@ -2,14 +2,15 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.privacy.accounting.budget import Budget
-from pipeline.privacy.accounting.composition import worst_case_epsilon
-from pipeline.privacy.accounting.costs import Cost, GaussianCost, SampledGaussianCost
+from pipeline.privacy.accounting.composition import total_rdp, worst_case_epsilon
+from pipeline.privacy.accounting.costs import Cost, GaussianCost, SampledGaussianCost, threshold_delta
 from pipeline.privacy.accounting.extras import NO_EXTRAS, Extras
 from pipeline.privacy.accounting.gdp import gdp_mu
 from pipeline.privacy.accounting.renyi import classic_epsilon
@@ -57,7 +58,10 @@ def steps_cost(request: StepsRequest, budget: Budget | None = None, extras: Extr
             steps = _least_noise(request, target)
         return extras.added_to(steps, request.epsilon, request.delta, budget)
     cost = extras.added_to(request.cost(request.noise_multiplier), request.epsilon, request.delta, budget)
-    if request.epsilon and (spent := worst_case_epsilon([cost], request.delta)) > request.epsilon:
+    if (
+        request.epsilon
+        and (spent := worst_case_epsilon([cost, *extras.survey], request.delta)) > request.epsilon
+    ):
         raise UserError(
             f"Epsilon {request.epsilon:g} cannot be met with --noise-multiplier "
             f"{request.noise_multiplier:g}, which costs {epsilon_text(spent)}. Leave out one of the two."
@@ -65,9 +69,11 @@ def steps_cost(request: StepsRequest, budget: Budget | None = None, extras: Extr
     return cost
 
 
-def moments_accountant_epsilon(cost: Cost, delta: float) -> float:
+def moments_accountant_epsilon(costs: Sequence[Cost], delta: float) -> float:
     """The older, looser figure, to compare with papers."""
-    return classic_epsilon(cost.rdp(MOMENTS_ORDERS), delta, MOMENTS_ORDERS).epsilon
+    return classic_epsilon(
+        total_rdp(costs, MOMENTS_ORDERS), delta - threshold_delta(costs), MOMENTS_ORDERS
+    ).epsilon
 
 
 def _least_noise(request: StepsRequest, target: Target) -> Cost:

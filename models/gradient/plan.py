@@ -11,7 +11,7 @@ from models.gradient.flags import DpsgdFlags, FederatedFlags
 from models.gradient.noise_scale import FullBatchRequest, StepsRequest, steps_cost
 from models.gradient.settings import AUTO, Descent, Dpsgd, Federated, Newton
 from models.learners.learner import Learner
-from models.plan import Agreed, Plan, given_or, open_data, run_fields
+from models.plan import Agreed, Plan, given_or, open_data, run_fields, survey_cost
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
@@ -39,17 +39,31 @@ class GradientPlan(Plan):
         source = open_data(flags, agreed)
         outcome = outcome or source.expected_outcome
         is_stated, usual_share = cls._states_mechanism(flags), outcome.defaults.gradient_recalibration
-        shared = run_fields(flags, source, outcome, agreed, is_stated=is_stated, recalibration=usual_share)
+        # Test rows serve as public ones. A survey protects rows, and so cannot serve made-up clients.
+        is_exempt = (
+            flags.test or (flags.schema and is_stated) or flags.changed().keys() & {"clients", "no_privacy"}
+        )
+        shared = run_fields(
+            flags,
+            source,
+            outcome,
+            agreed,
+            is_stated=is_stated,
+            recalibration=usual_share,
+            needs_pool=not is_exempt,
+        )
         model = Learner.parse("--model", flags.model, flags.model_params, NETWORKS)
         model.check_suits("--model", source.kind, outcome)
-        descent = cls._descent(_Choices(flags, Plan(**shared), model, is_stated))
+        descent = cls._descent(_Choices(flags, Plan(**shared, survey_cost=None), model, is_stated))
         # A study takes no credit for sampling, and Newton steps use every unit.
         kind = FullBatchRequest if agreed or isinstance(descent, Newton) else StepsRequest
         epsilon = (
             DEFAULT_EPSILON if flags.epsilon is None and flags.noise_multiplier is None else flags.epsilon
         )
         request = flags.filled(kind, rate=descent.sample_rate, steps=descent.steps, epsilon=epsilon)
-        return cls(**shared, descent=descent, request=request)
+        is_gaussian = kind is FullBatchRequest and flags.noise_multiplier is None
+        survey = survey_cost(flags, source, epsilon, is_gaussian=is_gaussian)
+        return cls(**shared, survey_cost=survey, descent=descent, request=request)
 
     @staticmethod
     def _states_mechanism(flags: Any) -> bool:
@@ -71,6 +85,7 @@ class GradientPlan(Plan):
             **self.descent.to_json(),
             "features": features_identity(self.features),
             **unit,
+            **self.survey_settings,
             "draw": self.draw,
         }
 
@@ -203,7 +218,11 @@ class _Choices:
 
     def filled(self, kind: type[Descent], **chosen: Any) -> Descent:
         return self.flags.filled(
-            kind, model=self.model, calibration_share=self.plan.calibration_share, **chosen
+            kind,
+            model=self.model,
+            calibration_share=self.plan.calibration_share,
+            holdout=self.plan.holdout,
+            **chosen,
         )
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from models.gradient.noise_scale import moments_accountant_epsilon
-from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import GaussianCost, RunCost, SampledGaussianCost, cost_from_json
+from pipeline.privacy.accounting.extras import Extras, release_epsilon
 from pipeline.privacy.ledger.journal import Record
 from pipeline.reports.statement import INSECURE_WARNING, Statement
 
@@ -20,10 +20,12 @@ def charged_statement(entry: Record, delta: float) -> Statement:
         steps = SampledGaussianCost(1.0, round(settings["steps"] ** 0.5 / steps.mu, 6), settings["steps"])
     assert isinstance(steps, SampledGaussianCost)
     mechanism = {"sample_rate": steps.rate, "noise_multiplier": steps.noise_multiplier, "steps": steps.steps}
-    older = None if is_void else moments_accountant_epsilon(cost, delta)
+    older = None if is_void else moments_accountant_epsilon([cost, *Extras.of(settings).survey], delta)
     note = {"note": CLIENT_NOTE} if "clients" in settings else {}
     details = {**note, "moments_accountant_epsilon": older, "mechanism": mechanism, "cost": entry["cost"]}
-    epsilon, warning = (None, INSECURE_WARNING) if is_void else (worst_case_epsilon([cost], delta), None)
+    epsilon, warning = (
+        (None, INSECURE_WARNING) if is_void else (release_epsilon([cost], settings, delta), None)
+    )
     return Statement(entry["method"], epsilon, delta, settings, details, warning)
 
 

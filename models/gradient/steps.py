@@ -17,7 +17,7 @@ from models.gradient.plan import GradientPlan
 from models.gradient.settings import Descent, Federated, Newton
 from models.gradient.statement import charged_statement, unprotected_statement
 from models.gradient.steppers import RELEASED, Setup
-from models.near_chance import TrainingRows, drowned_gradients
+from models.near_chance import TrainingRows, drowned_gradients, gradients_forecast
 from models.rehearsal import TRAINING_ROWS, check_release, rehearse_publishing
 from models.release.model import ReleasedModel
 from models.steps import UNPROTECTED_ROWS, Steps
@@ -26,6 +26,7 @@ from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import RunCost
+from pipeline.privacy.accounting.gdp import gdp_mu
 from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.units.clients import HISTORY, misstated_clients
@@ -86,9 +87,21 @@ class GradientSteps(Steps[GradientPlan]):
         plan, descent = self.plan, self.plan.descent
         if isinstance(descent, Federated) and descent.made_up:
             data = dataclasses.replace(data, units=min(data.units, descent.made_up.count))
-        return drowned_gradients(
-            data, plan.target or worst_case_epsilon([self.charge.cost], plan.delta), plan.delta
+        return drowned_gradients(data, self._own_epsilon, plan.delta)
+
+    @property
+    def _own_epsilon(self) -> float:
+        """Without any survey's part."""
+        plan = self.plan
+        return (
+            plan.target
+            if plan.target and not plan.survey_cost
+            else worst_case_epsilon([self.charge.cost], plan.delta)
         )
+
+    def forecast(self) -> str:
+        width = len(self.public.encoding.columns) or self.features.pool.shape[1]
+        return gradients_forecast(self.training_rows, width, gdp_mu(self._own_epsilon, self.plan.delta))
 
     def rehearse(self, *, fully: bool) -> None:
         descent, featurizer = self.plan.descent, self.features.featurizer

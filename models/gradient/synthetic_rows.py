@@ -1,7 +1,6 @@
 """Made-up rows for Newton steps to take their curvature from, where public rows are few or absent."""
 
 import numpy as np
-import scipy
 
 from models.features import Featurizer
 from pipeline.privacy.class_counts import ClassCounts, row_weights
@@ -12,7 +11,6 @@ from pipeline.privacy.vectors import Vectors
 PADDING = 100  # the made-up rows weigh as much as so many public ones
 PADDED_ROWS = 3000  # a small pool is repeated, so that there are made-up rows enough
 RARE_SHARE = 0.25  # of the made-up cells take any of their column's values, however rare
-MAX_CATEGORIES, CATEGORY_SHARE = 120, 0.15
 
 
 def padded_rows(featurizer: Featurizer, public: np.ndarray) -> np.ndarray:
@@ -32,39 +30,10 @@ def padded_rows(featurizer: Featurizer, public: np.ndarray) -> np.ndarray:
 
 
 def synthetic_rows(
-    featurizer: Featurizer, features: np.ndarray, cohort: Cohort, class_counts: ClassCounts, sums: NoisySums
+    features: np.ndarray, cohort: Cohort, class_counts: ClassCounts, sums: NoisySums
 ) -> np.ndarray:
-    """They have the private rows' noisy mean and covariance, in the features that are worth that noise."""
-    counted, kept = (
-        row_weights(cohort, class_counts.cap),
-        _common_features(featurizer, features, cohort, class_counts, sums),
-    )
-    some = _alike_rows(features[:, kept], cohort, counted, class_counts, sums.rest())
-    rows = np.zeros((len(some), features.shape[1]))
-    rows[:, kept] = some
-    return rows
-
-
-def _common_features(
-    featurizer: Featurizer, features: np.ndarray, cohort: Cohort, class_counts: ClassCounts, sums: NoisySums
-) -> np.ndarray:
-    """A schema may list thousands of codes that hardly anyone has. A noisy count finds the commonest."""
-    meanings, kept = featurizer.meanings(), np.ones(features.shape[1], bool)
-    flags = np.flatnonzero([each.kind == "flag" for each in meanings])
-    if len(flags) > MAX_CATEGORIES:
-        raised = cohort.units.summing(row_weights(cohort, class_counts.cap)) @ scipy.sparse.csr_array(
-            (features > 0)[:, flags]
-        )
-        # A row raises at most one flag of each column.
-        bound = np.sqrt(len({meanings[at].column for at in flags})) * class_counts.rows_per_unit
-        counts, _ = sums.take(Vectors.of_sparse(raised), bound=bound, share=CATEGORY_SHARE)
-        kept[flags[np.argsort(-counts, kind="stable")[MAX_CATEGORIES:]]] = False
-    return kept
-
-
-def _alike_rows(
-    features: np.ndarray, cohort: Cohort, counted: np.ndarray, class_counts: ClassCounts, sums: NoisySums
-) -> np.ndarray:
+    """For embeddings and vectors, which no survey covers: rows with a noisy mean and covariance."""
+    counted = row_weights(cohort, class_counts.cap)
     width, summing = features.shape[1], cohort.units.summing(counted)
     rows, reach = np.nan_to_num(features, posinf=0, neginf=0).astype(np.float64), class_counts.rows_per_unit
     length = _usual_length(rows, cohort, sums.part(0.1))

@@ -67,7 +67,9 @@ class MechanismFlags(NoiseFlags, AggregatorFlag):
 
 
 class PateModelFlags(Flags):
-    nb_teachers = integer(250, "Number of teachers").within(1, MAX_TEACHERS)
+    nb_teachers = integer(None, "Number of teachers (default: 250, or to suit a survey's count)").within(
+        1, MAX_TEACHERS
+    )
     teacher = text(None, f"{MODEL_CHOICES} (default: ridge for images, else logistic)")
     teacher_params = hyperparameters("The teachers' hyperparameters, such as C=5,class_weight=balanced")
     teacher_batches = integer(

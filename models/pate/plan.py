@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from models.devices.gpu_arrays import uses_gpu
 from models.features.names import features_identity
 from models.learners.learner import Learner
@@ -21,16 +23,18 @@ from models.pate.teachers.settings import (
     TeacherSettings,
     teacher_batches,
 )
-from models.plan import Agreed, Plan, open_data, run_fields
+from models.plan import Agreed, Plan, open_data, run_fields, survey_cost
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.settings import MAX_POOL_ROWS
+from pipeline.datasets.source import Source
 from pipeline.errors import UserError, check_between
 from pipeline.outcomes.base import Outcome
 from pipeline.pate.aggregators import AGGREGATORS
 from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.gnmax import GNMax
+from pipeline.pate.aggregators.lnmax import LNMax
 from pipeline.pate.aggregators.planning import complete_request, plan_mechanism
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.aggregators.soft import SoftVotes
@@ -40,6 +44,11 @@ from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.ledger.charge import Purpose
 from pipeline.reading.encodings import Kind
 
+NO_POOL = (
+    "On text, vectors or images, PATE needs --public: unlabelled rows, like the private ones, that need no "
+    "protection.\nThe teachers' noisy votes label those. RunDPSGD needs no such rows."
+)
+USUAL_TEACHERS, SURVEYED_TEACHERS, UNITS_A_TEACHER = 250, (20, 500), 20
 COUNTED_VOTE_FLAGS = ("select", "student_rows", "vote")
 
 
@@ -64,10 +73,16 @@ class PatePlan(Plan):
     def resolve(cls, flags: PateFlags, outcome: Outcome | None = None, agreed: Agreed | None = None) -> Self:
         _check_pool(flags, agreed)
         source = open_data(flags, agreed)
+        if flags.private is not None and not (
+            agreed or flags.public or (source.kind == "table" and not flags.text)
+        ):
+            raise UserError(NO_POOL)
         outcome = outcome or source.expected_outcome
         request = _request(flags, outcome, agreed)
         is_stated, usual_share = request.states_mechanism, outcome.defaults.pate_recalibration
-        shared = run_fields(flags, source, outcome, agreed, is_stated=is_stated, recalibration=usual_share)
+        shared = run_fields(
+            flags, source, outcome, agreed, is_stated=is_stated, recalibration=usual_share, needs_pool=True
+        )
         if request.aggregator == SoftVotes.name:
             flags.refuse(COUNTED_VOTE_FLAGS, "to soft votes, which score the whole pool")
         if flags.sanitize_epsilon and flags.holdout:
@@ -75,9 +90,17 @@ class PatePlan(Plan):
                 "--sanitize-epsilon cannot cover held-out units. Leave out one of it and --holdout."
             )
         student = flags.student, flags.student_params, flags.student_rows
+        target = complete_request(request).epsilon
+        is_gaussian = not (
+            is_stated or flags.sanitize_epsilon or flags.sigma2 or request.aggregator == LNMax.name
+        )
+        count = flags.nb_teachers or _usual_teachers(
+            None if is_stated or agreed else source, shared["holdout"]
+        )
         return cls(
             **shared,
-            teachers=_teachers(flags, source.kind, shared["features"], outcome, request),
+            survey_cost=survey_cost(flags, source, target, is_gaussian=is_gaussian),
+            teachers=_teachers(flags, source.kind, shared["features"], outcome, request, count),
             request=complete_request(request),
             selection=flags.select or ("diverse" if source.kind == "images" else "uncertain"),
             student=StudentSettings.parse(
@@ -108,7 +131,7 @@ class PatePlan(Plan):
         }
         used = {name: value for name, value in optional.items() if value}
         threshold = {} if self.free_threshold is None else {"threshold": self.free_threshold}
-        return {**self.teachers.to_json(), **used, "draw": self.draw, **threshold}
+        return {**self.teachers.to_json(), **used, **self.survey_settings, "draw": self.draw, **threshold}
 
     @property
     def student_key(self) -> dict[str, Any]:
@@ -170,12 +193,6 @@ def _check_pool(flags: PateFlags, agreed: Agreed | None) -> None:
         raise UserError(
             "PATE needs --public: unlabelled rows for the teachers to vote on. --method dpsgd needs none."
         )
-    if not agreed and flags.private is not None and flags.public is None:
-        raise UserError(
-            "PATE needs --public: unlabelled rows, like the private ones, that need no protection.\n"
-            "The teachers' noisy votes label those, and the student that you publish never "
-            "sees any others. RunDPSGD needs no such rows."
-        )
 
 
 def _request(flags: PateFlags, outcome: Outcome, agreed: Agreed | None) -> MechanismRequest:
@@ -190,8 +207,17 @@ def _request(flags: PateFlags, outcome: Outcome, agreed: Agreed | None) -> Mecha
     return dataclasses.replace(request, aggregator=GNMax.name, threshold=None)
 
 
+def _usual_teachers(source: Source | None, holdout: float) -> int:
+    """By a survey's noisy count, where there is one."""
+    if not (survey := source and source.settings.files and source.settings.files.survey):
+        return USUAL_TEACHERS
+    return int(
+        np.clip(round(survey.findings.units[0] * (1 - holdout) / UNITS_A_TEACHER, -1), *SURVEYED_TEACHERS)
+    )
+
+
 def _teachers(
-    flags: PateFlags, kind: Kind, features: str, outcome: Outcome, request: MechanismRequest
+    flags: PateFlags, kind: Kind, features: str, outcome: Outcome, request: MechanismRequest, count: int
 ) -> TeacherSettings:
     name = flags.teacher or ("ridge" if kind == "images" else outcome.defaults.linear_model)
     learner = Learner.parse("--teacher", name, flags.teacher_params)
@@ -201,6 +227,7 @@ def _teachers(
         learner = dataclasses.replace(learner, params=usual.get(learner.name, {}))
     return flags.filled(
         TeacherSettings,
+        nb_teachers=count,
         learner=learner,
         features=features,
         vote=flags.vote or ("class" if request.states_mechanism else outcome.votes[0]),

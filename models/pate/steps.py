@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from models.features.rows import Rows
-from models.near_chance import TrainingRows, drowned_votes
+from models.near_chance import TrainingRows, drowned_votes, votes_forecast
 from models.pate.count_votes import Ballots, Tally
 from models.pate.label_public_data import Labelling
 from models.pate.partition_data import partition_data
@@ -32,6 +32,7 @@ from pipeline.pate.draw import LabelDraw, drew_from
 from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.pate.statement import write_report
 from pipeline.privacy.accounting.costs import cost_from_json
+from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.units.partition import Partition
 from pipeline.storage.digests import digest_json
@@ -92,7 +93,7 @@ class PateSteps(Steps[PatePlan]):
     def _draw(self) -> list[Record]:
         if not self.has_warned:
             self.warn()
-        if self.plan.files:
+        if (files := self.plan.files) and (files.public or files.test):
             self.announce(UNPROTECTED_ROWS)
         labelling = self.labelling(self.votes)
         if not self.charge.stored_entry():
@@ -166,7 +167,14 @@ class PateSteps(Steps[PatePlan]):
         votes, accuracies = self.votes.counts, self.votes.teacher_accuracies
         asked, cost = votes.asked(labels.answers), cost_from_json(entry["cost"])
         return {
-            **analyse_run(labels.mechanism, asked, labels.answers.answered, labels.delta, cost),
+            **analyse_run(
+                labels.mechanism,
+                asked,
+                labels.answers.answered,
+                labels.delta,
+                cost,
+                Extras.of(labels.settings).survey,
+            ),
             "teacher_accuracy": statistics.fmean(accuracies) if accuracies else None,
             "votes_match_draw": drew_from(entry, votes),
         }
@@ -199,6 +207,9 @@ class PateSteps(Steps[PatePlan]):
 
     def _drowned(self, data: TrainingRows) -> str | None:
         return drowned_votes(data, self.mechanism, self.charge.sizes)
+
+    def forecast(self) -> str:
+        return votes_forecast(self.training_rows, self.mechanism, self.charge.sizes)
 
     def rehearse(self, *, fully: bool) -> None:
         plan, featurizer, student = self.plan, self.features.featurizer, self.plan.student

@@ -43,7 +43,7 @@ TERM_FLAGS = some_of(
 )
 PRIVATE_FILE = ("private", "unit_case", "private_missing", "protect_rows")
 PUBLIC_FLAGS = some_of(
-    DataFlags, names=[*(declared(OwnFileFlags).keys() - PRIVATE_FILE), "features", "device"]
+    DataFlags, names=[*(declared(OwnFileFlags).keys() - {*PRIVATE_FILE, "survey"}), "features", "device"]
 )
 READING = (*declared(ReadFlags, DeviceFlags), "drop_unknown_labels")
 SITE_FLAGS = some_of(

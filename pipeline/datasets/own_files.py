@@ -37,9 +37,12 @@ from pipeline.reading.missing_codes import PRIVATE_ROWS, PRIVATE_SHARE, refuse_l
 from pipeline.reading.options import ReadOptions, Roles
 from pipeline.reading.units import unit_ids
 from pipeline.storage.digests import digest_file
+from pipeline.survey.findings import Survey
 
 if TYPE_CHECKING:
     from pipeline.reading.schema import Schema
+    from pipeline.survey.cells import SurveyedRows
+    from pipeline.survey.counting import Questions
 
 SPLITS = {"--private": "train", "--public": "val", "--test": "test"}  # of a file that holds all three
 
@@ -97,6 +100,10 @@ class Files(Source):
             return self.files.outcome
         return stated_outcome(schema.classes, schema.label_range, "--schema")
 
+    @property
+    def states_outcome(self) -> bool:
+        return self._stated_outcome is not None
+
     def file_digest(self) -> str | None:
         return _digest(self.files.private)
 
@@ -104,7 +111,7 @@ class Files(Source):
         how = {
             name: vars(value) if isinstance(value, Roles | ReadOptions | Outcome) else value
             for name, value in vars(self.files).items()
-            if not isinstance(value, Origin)
+            if not isinstance(value, Origin | Survey)
         }
         described = {**self._unprotected, **({"--schema": self.files.schema} if self.files.schema else {})}
         # With nothing else to go by, the encoding follows the private file's format.
@@ -140,7 +147,7 @@ class Files(Source):
         if encoding.kind != "table":
             announce(f"Reading {encoding.kind} of shape {' x '.join(map(str, encoding.shape))}.")
         elif seen := [loaded.x for loaded in (pool, test) if loaded]:
-            found = suspects(encoding, np.vstack(seen), files.roles.not_missing)
+            found = () if files.survey else suspects(encoding, np.vstack(seen), files.roles.not_missing)
             refuse_likely(list(found), " or ".join(map(str, self._unprotected.values())), is_private=False)
             encoding = with_usual_values(encoding, seen[0])
             check_usable(encoding)
@@ -216,7 +223,7 @@ class Files(Source):
             column=column,
             is_private=flag == "--private",
             is_table=encoding.kind == "table",
-            options=files.options,
+            options=self._options(flag),
             missing=encoding.missing_codes(column),
             not_missing=files.roles.not_missing,
             drop_unknown=files.drop_unknown_labels,
@@ -228,7 +235,8 @@ class Files(Source):
         files, encoding = self.files, public.encoding
         found = list(suspects(encoding, x, files.roles.not_missing))
         common = [each for each in found if each.rows >= max(PRIVATE_ROWS, PRIVATE_SHARE * len(x))]
-        refuse_likely(common, str(files.private), is_private=True)
+        if not self._options("--private").is_lenient:
+            refuse_likely(common, str(files.private), is_private=True)
         for each in found:
             finding = f"{each.code} stands apart in {each.rows:,} rows, and is read as a value"
             remedy = f"Give --private-missing={each.column}:{each.code} if it means missing"
@@ -245,6 +253,26 @@ class Files(Source):
             else None
         )
 
+    def surveyed_rows(self) -> "tuple[SurveyedRows, Questions]":
+        """The private table as a survey reads it, and what the flags and any schema say of it."""
+        from pipeline.survey.cells import SurveyedRows
+        from pipeline.survey.counting import Questions
+
+        files, schema = self.files, self._schema
+        stated = schema.encoding if schema else Encoding(kind="table", shape=())
+        stated = stated.with_missing((*files.options.missing_codes, *files.private_missing))
+        if schema and (outcome := self._stated_outcome):
+            label = outcome.label_column(files.roles.label or "")
+            stated = dataclasses.replace(stated, columns=(*stated.columns, label))
+        table = self._open("--private").written(files.roles, schema.encoding.names if schema else None)
+        rows = SurveyedRows.of(
+            table, files.roles, dataclasses.replace(files.options, is_lenient=True), stated
+        )
+        columns = {column.name: column for column in stated.columns}
+        return rows, Questions(
+            label=files.roles.label or "", categorical=files.roles.categorical, stated=columns
+        )
+
     def _encoding(self) -> Encoding:
         """How rows become numbers."""
         files = self.files
@@ -257,9 +285,11 @@ class Files(Source):
         return encoding.with_missing(files.options.missing_codes)
 
     def _open(self, flag: str) -> Input:
+        return open_input(self._given[flag], self._options(flag))
+
+    def _options(self, flag: str) -> ReadOptions:
         headers = self._schema.headers if self._schema else ()
-        options = dataclasses.replace(self.files.options, stated_headers=headers, part=SPLITS[flag])
-        return open_input(self._given[flag], options)
+        return dataclasses.replace(self.files.options, stated_headers=headers, part=SPLITS[flag])
 
     def _read(self, flag: str, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:
         loaded = self._open(flag).read(encoding, self.files.roles, labelled=labelled)

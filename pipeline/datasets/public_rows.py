@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from pipeline.outcomes.base import Outcome
 from pipeline.reading.encodings import Encoding
 from pipeline.storage.digests import digest_array, digest_json
 from pipeline.storage.files import read_array, read_json, write_json
+from pipeline.survey.findings import Survey
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class PublicData:
     test_y: np.ndarray
     outcome: Outcome
     encoding: Encoding
+    survey: Survey | None = None  # that the columns and any pool come from
     known_digest: str | None = None  # of a stored pool, which is then not read again
 
     @classmethod
@@ -45,7 +47,8 @@ class PublicData:
     def save(self, folder: Path) -> None:
         for name in ("pool", "test_x", "test_y"):
             np.save(folder / f"{name}.npy", getattr(self, name))
-        description = {"encoding": self.encoding.to_json(), "pool_digest": self.pool_digest()}
+        description: dict[str, Any] = {"encoding": self.encoding.to_json(), "pool_digest": self.pool_digest()}
+        description |= {"survey": self.survey.to_json()} if self.survey else {}
         write_json(folder / "public.json", self.outcome.to_json() | description)
 
     def pool_digest(self) -> str:
@@ -57,4 +60,5 @@ class PublicData:
         pool, test_x, test_y = (read_array(folder / f"{name}.npy") for name in ("pool", "test_x", "test_y"))
         description = read_json(folder / "public.json")
         outcome, encoding = outcome_from_json(description), Encoding.from_json(description["encoding"])
-        return cls(pool, test_x, test_y, outcome, encoding, description["pool_digest"])
+        survey = Survey.from_json(description["survey"]) if "survey" in description else None
+        return cls(pool, test_x, test_y, outcome, encoding, survey, description["pool_digest"])

@@ -7,6 +7,7 @@ from pipeline.errors import UserError
 from pipeline.outcomes.base import Outcome
 from pipeline.reading.memory import Origin
 from pipeline.reading.options import Codes, ReadOptions, Roles
+from pipeline.survey.findings import Survey
 
 MAX_POOL_ROWS = 200_000
 SPLITS = ("paper", "hard", "validation")
@@ -23,14 +24,14 @@ class OwnFiles:
     test: Origin | None = None
     schema: Path | None = None
     outcome: Outcome | None = None  # as flags or a study state it
+    survey: Survey | None = None
+    is_number: bool | None = None  # whether the label is, where a survey is to find its range or classes
     drop_unknown_labels: bool = False
     private_missing: Codes = ()  # codes for missing that stay out of the encoding, which is released
     roles: Roles = field(default_factory=Roles)
     options: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
-        if not (self.outcome or self.test or self.schema):
-            raise UserError(NO_CLASSES)
         if self.schema and self.roles.categorical:
             raise UserError("The schema states each column's type. Leave out --categorical.")
 

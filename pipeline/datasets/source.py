@@ -38,6 +38,10 @@ class Source(ABC):
     def expected_outcome(self) -> Outcome:
         """The outcome, as far as it can be known without reading any rows."""
 
+    @property
+    def states_outcome(self) -> bool:
+        return True
+
     def file_digest(self) -> str | None:
         """Recognises a renamed copy of a private file, however its columns are used."""
         return None

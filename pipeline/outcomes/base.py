@@ -19,6 +19,7 @@ from pipeline.privacy.class_counts import ClassCounts
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
 from pipeline.reading.base import Loaded
+from pipeline.reading.encodings import Column
 from pipeline.reading.options import Codes, ReadOptions
 
 TOO_FEW = "Too few units were held out for their scores to show through the noise."
@@ -121,6 +122,10 @@ class Outcome(ABC):
     @abstractmethod
     def read(self, loaded: Loaded, source: LabelSource) -> tuple[np.ndarray, np.ndarray]:
         """Each row's label, by a fixed rule of that cell alone, and whether the row has one."""
+
+    @abstractmethod
+    def label_column(self, name: str) -> Column:
+        """The label as a schema would state it."""
 
     @abstractmethod
     def made_up_labels(self, count: int) -> np.ndarray:

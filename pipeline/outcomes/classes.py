@@ -22,6 +22,7 @@ from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
 from pipeline.reading.base import Loaded
 from pipeline.reading.classes import UNKNOWN, match_labels, quantity_advice
+from pipeline.reading.encodings import Column
 from pipeline.reading.options import fold_value
 
 MIN_SHARD_ROWS = 20
@@ -98,6 +99,9 @@ class Classes(Outcome):
             )
             raise UserError(f"{advice}\n{str(error).splitlines()[0]}") from None
         return y, y != UNKNOWN
+
+    def label_column(self, name: str) -> Column:
+        return Column(name, "category", tuple(sorted(self.identity())))
 
     def made_up_labels(self, count: int) -> np.ndarray:
         return np.arange(count) % self.nb_outputs

@@ -18,7 +18,7 @@ from pipeline.privacy.class_counts import ClassCounts
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
 from pipeline.reading.base import Loaded
-from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.encodings import LARGEST_FRACTION, Column, Encoding
 from pipeline.reading.missing_codes import PRIVATE_ROWS, PRIVATE_SHARE, refuse_likely, suspects
 
 SCALE_SHARE = 0.06  # of the Newton steps' cost, for the labels' mean and spread
@@ -124,7 +124,8 @@ class Number(Outcome):
 
         how = source.column, self.high, source.options, source.missing
         values = label_values(loaded, *how, drop_unknown=source.drop_unknown)
-        self._check_within_range(values, source)
+        if not source.options.is_lenient:
+            self._check_within_range(values, source)
         known = np.nan_to_num(values)
         return self.rescaled(known.clip(self.low, self.high) if source.is_private else known), ~np.isnan(
             values
@@ -146,6 +147,9 @@ class Number(Outcome):
                 " (private), and are pulled in to it" if source.is_private else ", where no prediction goes"
             )
             source.announce(f"Warning: {words}{effect}.")
+
+    def label_column(self, name: str) -> Column:
+        return Column(name, "number", limits=(self.low, self.high), in_points=self.high > LARGEST_FRACTION)
 
     def made_up_labels(self, count: int) -> np.ndarray:
         return np.linspace(-1, 1, count, dtype=np.float32)

@@ -1,5 +1,6 @@
 """The data-dependent privacy analysis of a run. It is computed from the votes, so it is private."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.votes import VoteCounts
-from pipeline.privacy.accounting.costs import Cost, RunCost
+from pipeline.privacy.accounting.composition import total_rdp
+from pipeline.privacy.accounting.costs import Cost, RunCost, threshold_delta
 from pipeline.privacy.accounting.renyi import ORDERS, classic_epsilon
 
 ANALYSIS_FORMAT = 1
@@ -51,9 +53,17 @@ def expected_fields(costs: RunCosts, delta: float, orders: np.ndarray = ORDERS) 
 
 
 def analyse_run(
-    mechanism: Aggregator, votes: VoteCounts, answered: np.ndarray, delta: float, charged: Cost | None = None
+    mechanism: Aggregator,
+    votes: VoteCounts,
+    answered: np.ndarray,
+    delta: float,
+    charged: Cost | None = None,
+    survey: Sequence[Cost] = (),
 ) -> dict[str, Any]:
-    """Whatever else was `charged` counts at its worst case. Soft votes have no such analysis."""
+    """Whatever else was `charged`, and any `survey`, counts at its worst case.
+
+    Soft votes have no such analysis.
+    """
     whole = RunCost.of(charged or mechanism.cost())
     if not isinstance(mechanism, Mechanism):
         unknown = dict.fromkeys(
@@ -61,10 +71,11 @@ def analyse_run(
         )
         return {**expected_fields(RunCosts(ORDERS, ORDERS, len(votes)), delta), **unknown}
     own = run_costs(mechanism, votes, answered)
-    costs = RunCosts(
-        whole.around(own.expected, ORDERS), whole.around(own.realised, ORDERS), own.expected_answered
+    expected, paid = (
+        whole.around(each, ORDERS) + total_rdp(survey, ORDERS) for each in (own.expected, own.realised)
     )
-    realised = classic_epsilon(costs.realised, delta)
+    costs = RunCosts(expected, paid, own.expected_answered)
+    realised = classic_epsilon(costs.realised, delta - threshold_delta(survey))
     return {
         **expected_fields(costs, delta),
         "data_dependent_epsilon": realised.epsilon,

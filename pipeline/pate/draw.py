@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from pipeline.pate.aggregators.sanitizer import Sanitizer
 from pipeline.pate.answers import Answers
 from pipeline.pate.votes import VoteCounts
 from pipeline.privacy.accounting.budget import Budget
-from pipeline.privacy.accounting.costs import Cost, RunCost, cost_from_json
+from pipeline.privacy.accounting.costs import Cost, RunCost, SurveyCost, cost_from_json, threshold_delta
 from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.ledger.charge import Charge, Purchase, without_none
 from pipeline.privacy.ledger.journal import Record
@@ -90,9 +91,12 @@ class LabelDraw(Charge):
             )
         answers, sanitizer = Answers.from_json(entry["answers"]), self._sanitizer(entry)
         noise, charged = self.noise(SANITIZER_STREAM), RunCost.of(cost_from_json(entry["cost"]))
-        epsilon = sanitizer.draw(
-            votes.asked(answers), answers.answered, entry["delta"], noise, charged.calibration_mu
+        survey = [cost for cost in Extras.of(entry["settings"]).survey if isinstance(cost, SurveyCost)]
+        delta, other_mu = (
+            entry["delta"] - threshold_delta(survey),
+            math.hypot(charged.calibration_mu, *(cost.mu for cost in survey)),
         )
+        epsilon = sanitizer.draw(votes.asked(answers), answers.answered, delta, noise, other_mu)
         order = sanitizer.curve.order
         figure = {"order": order, "sanitized_epsilon": epsilon}
         return {"method": "sanitized-epsilon", "delta": entry["delta"], **figure}

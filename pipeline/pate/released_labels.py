@@ -8,8 +8,8 @@ from typing import Any, Self
 from pipeline.pate.aggregators import mechanism_from_json
 from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.answers import Answers
-from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import cost_from_json
+from pipeline.privacy.accounting.extras import release_epsilon
 from pipeline.storage.files import read_json, write_json
 
 LABELS_FORMAT = 2
@@ -35,7 +35,7 @@ class ReleasedLabels:
             answers=Answers.from_json(labels["answers"]),
             mechanism=mechanism_from_json(labels["mechanism"]),
             settings=labels["settings"],
-            epsilon=None if labels["insecure"] else worst_case_epsilon(costs, delta),
+            epsilon=None if labels["insecure"] else release_epsilon(costs, labels["settings"], delta),
             delta=delta,
             sanitized=_sanitized_at(sanitized[0], delta) if sanitized else None,
             recalibration=labels.get("recalibration"),

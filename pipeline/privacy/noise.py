@@ -37,6 +37,11 @@ class NoiseSource:
         return cls(np.random.default_rng(seed).bytes)
 
     @classmethod
+    def none(cls) -> Self:
+        """Every draw is its distribution's median. It is for a private preview, which is never released."""
+        return cls(lambda size: (2**63).to_bytes(8, "little") * (size // 8))
+
+    @classmethod
     def for_run(cls, insecure_seed: int | None, draw: int, stream: int) -> Self:
         return cls.from_os() if insecure_seed is None else cls.insecure(insecure_seed, draw, stream)
 

@@ -5,13 +5,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.options import Roles
+
+if TYPE_CHECKING:
+    from pipeline.reading.sheets import Written
 
 FEW_ROWS = 20
 MAX_ROWS = 10_000_000
@@ -80,6 +83,10 @@ class Input(ABC):
     ) -> list[list[str]]:
         """These columns as they were written, for the rows that `read` gives."""
         raise UserError(f"{flag} names columns of a table, but {self.name} holds {self.kind}. Leave it out.")
+
+    def written(self, roles: Roles, names: Sequence[str] | None) -> "Written":
+        """A table's columns as they were written."""
+        raise NotImplementedError
 
     def check_no_repeated_ids(self, encoding: Encoding, roles: Roles) -> None:  # noqa: B027
         """Refuse private rows among which one person seems to have several."""

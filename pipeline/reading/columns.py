@@ -17,7 +17,6 @@ from pipeline.reading.options import (
     DECIMALS,
     MISSING_FEATURE,
     ReadOptions,
-    bare_number,
     fold_value,
     numeric_codes,
 )
@@ -60,13 +59,13 @@ class ColumnReader:
     """Converts one column, a chunk at a time, and each distinct text of a chunk once."""
 
     def __init__(
-        self, column: Column, sheet: Sheet, convention: Convention | None, missing: set[str]
+        self, column: Column, sheet: Sheet, convention: Convention | None, missing: set[str], is_lenient: bool
     ) -> None:
-        self.column, self._sheet, self._convention = column, sheet, convention
+        self._is_lenient = is_lenient
+        self.column, self._sheet, self.convention = column, sheet, convention
         self._missing, self._labels = missing, sheet.value_labels.get(column.name, {})
         self._public_labels, self._refused = ({}, set[str]()) if self._labels else column.read_codes()
         self._codes = {value: code for code, value in enumerate(column.categories)}
-        self._by_number = column.codes_by_number()
         self._code_of = functools.lru_cache(10_000)(self._code)
         self._chunks: list[np.ndarray] = []
         # For the ambiguous cells: their chunk, their places in it, and their values read the other way.
@@ -77,7 +76,7 @@ class ColumnReader:
     def readings(self, text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each text's value one way, its value the other way, and whether it has any."""
         text = self._with_labels(text)
-        if self._convention is None:
+        if self.convention is None:
             values = np.array(list(map(self._code_of, text.to_pylist())), np.float64)
             return values, values, ~np.isnan(values)
         clean = cells.cleaned(text)
@@ -91,7 +90,8 @@ class ColumnReader:
                 clean, uses_decimal_point=self._sheet.uses_decimal_point, in_points=self.column.in_points
             )
         if self.column.is_yes_no:  # 2 is kept for `finish` to refuse
-            first, second = (np.where(np.isin(each, (0, 1, 2)), each, np.nan) for each in (first, second))
+            kept = (0, 1) if self._is_lenient else (0, 1, 2)
+            first, second = (np.where(np.isin(each, kept), each, np.nan) for each in (first, second))
         if self.column.in_ticks:
             ticks = self._sheet.ticks_a_second.get(self.column.name, 1)
             first, second = first * ticks, second * ticks
@@ -115,12 +115,12 @@ class ColumnReader:
                 raise UserError(
                     f"{self._quoted(*example(is_code))}, a code of the public file. {WRITE_LABELS}"
                 )
-        unreadable = present & np.isnan(values) if self._convention else values == len(self._codes)
+        unreadable = present & np.isnan(values) if self.convention else values == len(self._codes)
         if counts[unreadable].any() and not self._unreadable:
             self._first_unreadable = example(unreadable)
         self._present += int(counts[present].sum())
         self._unreadable += int(counts[unreadable].sum())
-        if (convention := self._convention) is None:
+        if (convention := self.convention) is None:
             return
         alone = (fits_first & ~fits_second).any(), (fits_second & ~fits_first).any()
         convention.shown.update(itertools.compress(convention.ways, alone))
@@ -131,19 +131,20 @@ class ColumnReader:
 
     def finish(self) -> np.ndarray:
         tolerated = 10 if self.column.type == "category" else 1  # a short file may well have a few new values
-        if self._unreadable > max(tolerated, self._present / 2) and not self.column.open_ended:
+        may_stop = not (self._is_lenient or self.column.open_ended)
+        if may_stop and self._unreadable > max(tolerated, self._present / 2):
             raise UserError(
                 f"{self._quoted(*self._first_unreadable)}, which is not {WANTED[self.column.type]}, and most "
                 "of the column is like it.\nWrite it as the public file or schema does, "
                 "or name it in --ignore or --categorical."
             )
-        if self._convention and self._convention.settle() == self._convention.ways[1]:
+        if self.convention and self.convention.settle() == self.convention.ways[1]:
             for chunk, where, second in self._second_readings:
                 chunk[where] = second
         values, self._chunks, self._second_readings = np.concatenate(self._chunks), [], []
-        if self._convention and self._missing:
+        if self.convention and self._missing:
             values[np.isin(values, missing_values(self.column, self._missing))] = np.nan
-        if (self.column.is_yes_no or self.column.usual[:2] == (0, 1)) and (values == 2).any():
+        if may_stop and (self.column.is_yes_no or self.column.usual[:2] == (0, 1)) and (values == 2).any():
             is_coded = len(values) >= FEW_ROWS and np.isin(values[~np.isnan(values)], (1, 2)).all()
             if self.column.is_yes_no or is_coded:
                 raise UserError(
@@ -173,7 +174,7 @@ class ColumnReader:
             return self._codes[known]
         if MISSING_FEATURE.intersection(values):
             return np.nan
-        return self._by_number.get(bare_number(values[-1]) or "", len(self._codes))
+        return self.column.category_of(values[-1])
 
     def _with_labels(self, text: pa.Array) -> pa.Array:
         """A code gives way to its label if the public file's did, or if that label is itself a value."""
@@ -200,7 +201,13 @@ def column_readers(encoding: Encoding, sheet: Sheet, options: ReadOptions) -> li
     )
     conventions = {"number": numbers, "date": Convention(DATE_ORDERS, "--date-order", options.date_order)}
     return [
-        ColumnReader(column, sheet, conventions.get(column.type), encoding.missing_codes(column.name))
+        ColumnReader(
+            column,
+            sheet,
+            conventions.get(column.type),
+            encoding.missing_codes(column.name),
+            options.is_lenient,
+        )
         for column in encoding.columns
     ]
 

@@ -1,6 +1,7 @@
 """The fixed rule that turns a user's rows into numbers. It comes from public files alone."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,10 +9,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pipeline.reading.code_levels import levels_of
 from pipeline.reading.options import FALSE, TRUE, Codes, bare_number, codes_of, fold_value
 
 Kind = Literal["table", "vectors", "images"]
 IDENTIFYING = ("name", "type", "categories", "open_ended", "limits")
+MAX_CATEGORIES = 100
+LARGEST_FRACTION = 3
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,25 @@ class Column:
     value_labels: Codes = field(default=(), compare=False)
     limit_is_missing: bool = False  # <10 has no value, instead of the value 10
     in_ticks: bool = False  # a duration counts its file's own unit of time, instead of seconds
+    has_levels: bool = False  # a code that is not listed counts as its finest listed level
 
     def codes_by_number(self) -> dict[str, int]:
         """The categories that are numbers, without their zeros, where that still tells them apart."""
         numbers = [bare_number(category) for category in self.categories]
         counts = Counter(numbers)
         return {number: code for code, number in enumerate(numbers) if number and counts[number] == 1}
+
+    def category_of(self, value: str) -> int:
+        """The index of a folded value that is not missing."""
+        exact, by_number = self._indices
+        if (found := exact.get(value, by_number.get(bare_number(value) or ""))) is not None:
+            return found
+        levels = levels_of(value) if self.has_levels else ()
+        return next((exact[level] for level in levels if level in exact), len(exact))
+
+    @functools.cached_property
+    def _indices(self) -> tuple[dict[str, int], dict[str, int]]:
+        return {value: index for index, value in enumerate(self.categories)}, self.codes_by_number()
 
     def read_codes(self) -> tuple[dict[str, str], set[str]]:
         """For a file with no value labels: the label that each code stands for, and codes that are refused.

@@ -8,15 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.reading import cells
-from pipeline.reading.encodings import Column
+from pipeline.reading.encodings import LARGEST_FRACTION, MAX_CATEGORIES, Column
 from pipeline.reading.options import fold_value, missing_among
 
-MAX_CATEGORIES = 100
 FEW_VALUES = 30  # a mixed column with no more than these is a list of codes, such as 1, 2, 3+
 ODD_SHARE = 0.05
 LETTERED_CODE = r"^[a-z]{1,2}\d[\d.]*[a-z]{0,2}$"  # V57, among diagnoses such as 250.83
 CODE_NAME = re.compile(r"(?:^|.*[_.])(?:code|cd|icd\d*)|.+[_.]id")
-LARGEST_FRACTION = 3
 
 
 def infer_column(

@@ -41,6 +41,7 @@ class ReadOptions:
     missing_codes: Codes = ()
     stated_headers: tuple[tuple[str, ...], ...] = ()  # from a schema, for a file that has none
     part: str = "train"  # of a file that holds several
+    is_lenient: bool = False  # no odd cell stops the reading, as something has been paid for already
 
     def __post_init__(self) -> None:
         for flag, value, choices in (

@@ -8,10 +8,9 @@ import pyarrow as pa
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
 from pipeline.reading.columns import column_readers
-from pipeline.reading.encodings import Column, Encoding
-from pipeline.reading.inference import LARGEST_FRACTION
+from pipeline.reading.encodings import LARGEST_FRACTION, Column, Encoding
 from pipeline.reading.options import ReadOptions, numeric_codes
-from pipeline.reading.sheets import Sheet
+from pipeline.reading.sheets import Sheet, no_chunks
 
 
 def label_values(
@@ -28,7 +27,7 @@ def label_values(
     encoding = Encoding(
         kind="table", shape=(1,), columns=(column,), missing=tuple(("", code) for code in codes)
     )
-    sheet = Sheet("the labels", [name], lambda _: iter(()), loaded.uses_decimal_point, row_word="row")
+    sheet = Sheet("the labels", [name], no_chunks, loaded.uses_decimal_point, row_word="row")
     (reader,) = column_readers(encoding, sheet, options)
     codes_of_words = {
         label: code for label, code in loaded.label_codes.items() if not len(numeric_codes([label]))

@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.reading.columns import WANTED, column_readers
-from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.encodings import LARGEST_FRACTION, Column, Encoding
 from pipeline.reading.formats import format_of
-from pipeline.reading.inference import LARGEST_FRACTION
 from pipeline.reading.inputs import kind_of
 from pipeline.reading.options import ReadOptions, Roles, fold_name, fold_value, missing_among
 from pipeline.reading.packed_text import width_for
@@ -32,6 +31,7 @@ TYPES: dict[str, Any] = {
     **dict.fromkeys(("boolean", "bool", "yes/no"), "boolean"),
     **dict.fromkeys(("date", "datetime"), "date"),
     **dict.fromkeys(("category", "categorical", "text", "string"), "category"),
+    "code": "code",
 }
 LAYOUT = "A schema is a table with a row for each column, headed column, type, min, max, categories."
 MAX_STATED_CATEGORIES = 1000
@@ -114,10 +114,12 @@ def _lines(sheet: Sheet) -> dict[str, Line]:
 def _column(line: Line, sheet: Sheet) -> Column:
     kind, where = TYPES.get(fold_name(line.type)), f"{line.column!r} in {sheet.place(line.number)}"
     if kind is None:
-        raise UserError(f"The type of {where} is {line.type[:40]!r}. Use number, boolean, date or category.")
+        raise UserError(
+            f"The type of {where} is {line.type[:40]!r}. Use number, boolean, date, category or code."
+        )
     if kind == "boolean":
         return Column(line.column, "number", categories=("no", "yes"), limits=(0.0, 1.0), is_yes_no=True)
-    if kind != "category":
+    if kind in ("number", "date"):
         return Column(line.column, kind)
     stated = set(map(fold_value, _items(line.categories)))
     categories = sorted(stated - missing_among(stated))
@@ -126,7 +128,9 @@ def _column(line: Line, sheet: Sheet) -> Column:
             f"List from 1 to {MAX_STATED_CATEGORIES:,} categories for {where}, as a|b|c, or remove the line. "
             f"For free text, give --text {line.column}."
         )
-    return Column(line.column, "category", tuple(categories))
+    return Column(
+        line.column, "category", tuple(categories), has_levels=kind == "code", open_ended=kind == "code"
+    )
 
 
 def _with_limits(

@@ -6,7 +6,7 @@ import re
 import statistics
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -43,6 +43,18 @@ class Sheet:
 
     def place(self, line: int) -> str:
         return f"{self.row_word} {line} of {self.name}"
+
+
+class Written(NamedTuple):
+    """Whole columns as they were written, before anything is known of their types."""
+
+    sheet: Sheet  # for its name and its style
+    lines: np.ndarray
+    columns: dict[str, pa.DictionaryArray]
+
+
+def no_chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
+    return iter(())
 
 
 def sheet_of_rows(

@@ -20,7 +20,7 @@ from pipeline.reading.inference import infer_column
 from pipeline.reading.options import ReadOptions, Roles, codes_of, fold_value
 from pipeline.reading.packed_text import packed, width_for
 from pipeline.reading.redcap import record_position, with_repeats_filled
-from pipeline.reading.sheets import SAMPLE_ROWS, Chunk, Sheet, looks_like_values, only
+from pipeline.reading.sheets import SAMPLE_ROWS, Chunk, Sheet, Written, looks_like_values, no_chunks, only
 from pipeline.reading.units import has_repeated_id, may_be_id, repeated_id
 
 MAX_COLUMNS = 5000
@@ -66,8 +66,32 @@ class TableInput(Input):
             if has_repeated_id(name, (text for part in parts for text in texts(part))):
                 raise repeated_id(sheet.header[at], self.name)
 
-    def infer(self, roles: Roles) -> Encoding:
-        sheet = self._sheet((), roles, labelled=False)
+    def written(self, roles: Roles, names: Sequence[str] | None) -> Written:
+        """These columns, or else all the features, beside the label and the unit."""
+        sheet = self._open([*(names or ()), *filter(None, [roles.label, roles.unit])])
+        sheet = with_repeats_filled(sheet, roles, labelled=True)
+        roled = {
+            "--label": [roles.label],
+            "--unit": [roles.unit],
+            "--categorical": roles.categorical,
+            "--text": roles.text,
+        }
+        for flag, named in roled.items():
+            _positions(sheet, list(filter(None, named)), f"Check {flag}.")
+        features = self._feature_names(sheet, roles) if names is None else names
+        wanted = [name for name in (*features, roles.label, roles.unit) if name and name not in roles.text]
+        chunks, shape = [], Encoding(kind="table", shape=(len(wanted),))
+        for chunk in _read_ahead(sheet.chunks(_positions(sheet, wanted, "The schema has it: add it here."))):
+            chunks.append(chunk)
+            check_size(self.name, sum(len(lines) for lines, _ in chunks), shape)
+        if not chunks:
+            raise UserError(f"{self.name} has no rows. Check that it is the right file.")
+        lines, parts = zip(*chunks, strict=True)
+        columns = (pa.chunked_array(each).combine_chunks() for each in zip(*parts, strict=True))
+        style = dataclasses.replace(sheet, chunks=no_chunks)
+        return Written(style, np.concatenate(lines), dict(zip(wanted, columns, strict=True)))
+
+    def _feature_names(self, sheet: Sheet, roles: Roles) -> list[str]:
         excluded = {roles.label, roles.unit, *roles.ignore}
         # Sorted, so that the order of the columns changes nothing.
         names = sorted(
@@ -77,6 +101,11 @@ class TableInput(Input):
             raise UserError(
                 f"{self.name} has {len(names):,} feature columns. It needs from 1 to {MAX_COLUMNS:,}."
             )
+        return names
+
+    def infer(self, roles: Roles) -> Encoding:
+        sheet = self._sheet((), roles, labelled=False)
+        names = self._feature_names(sheet, roles)
         _positions(sheet, roles.categorical, "Check --categorical.")
         chunks: list[Chunk] = []
         _positions(sheet, roles.text, "Check --text.")
@@ -144,7 +173,7 @@ class TableInput(Input):
         for lines, found in self._rows(sheet, encoding, [*roled.values(), *marked], labelled, notes):
             check_size(self.name, rows := rows + len(lines), encoding)
             chunk_lines.append(lines)
-            for position in codes if labelled else ():
+            for position in codes if labelled and not self._options.is_lenient else ():
                 _check_digits(sheet, position, lines, found[position])
             for reader, position in zip(readers, positions, strict=True):
                 reader.add(lines, found[position])

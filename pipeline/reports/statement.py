@@ -12,6 +12,7 @@ from pipeline.privacy.accounting.gdp import gdp_epsilon, gdp_mu
 from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.reports.pages import render
 from pipeline.reports.pages.scorecard import Curve, cards
+from pipeline.reports.survey import write_survey_files
 from pipeline.storage.files import write_json
 
 REPORT_FORMAT = 1
@@ -67,6 +68,9 @@ def write_statement(
     write_json(folder / "report.json", report)
     odds = math.exp(min(statement.epsilon or 0, 10))
     values = {**report, **wording, "noun": noun, "method_name": METHOD_NAMES[statement.method], "odds": odds}
+    values["survey"] = public.survey and write_survey_files(
+        folder, public, with_rows=statement.method == "pate"
+    )
     if "sites" in (settings := statement.settings) and statement.epsilon and statement.delta:
         assumed = settings["sites_per_person"], len(settings["sites"])
         values["at_more_sites"] = beyond_the_assumption(statement.epsilon, statement.delta, *assumed)

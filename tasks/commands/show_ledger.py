@@ -79,7 +79,5 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
         with temporary_release(paid.write) as folder:
             Draft(ledger, paid.entry).publish()
             replace_release(out, {file.name: file.read_bytes() for file in folder.iterdir()})
-        say(
-            f"Wrote the {'labels' if 'answers' in paid.entry else 'model'} of entry {self.entry} to {out}. "
-            "It cost nothing."
-        )
+        bought = "labels" if "answers" in paid.entry else "survey" if "findings" in paid.entry else "model"
+        say(f"Wrote the {bought} of entry {self.entry} to {out}. It cost nothing.")

@@ -40,7 +40,7 @@ class TrainedRelease(Spender, ReleaseStage):
         }
 
     def key_parts(self, inputs: Inputs) -> Any:
-        names = (*PUBLIC_FILES, *[HOLDOUT_FILE] * bool(self.settings.holdout))
+        names = (*PUBLIC_FILES, *[HOLDOUT_FILE] * bool(self.plan.holdout))
         files = [digest_file(inputs["model"].folder / name) for name in names]
         return [inputs["public"].content, files, self.plan.report_key()]
 

@@ -49,9 +49,7 @@ class ChargedStage(TrainingStage):
         super().run()
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        steps = self.steps_on(
-            inputs | self.inputs(self.feature_stages()) if self.settings.holdout else inputs
-        )
+        steps = self.steps_on(inputs | self.inputs(self.feature_stages()) if self.plan.holdout else inputs)
         steps.weights.save(folder)
         steps.save_holdout(folder)
 

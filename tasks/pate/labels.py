@@ -22,11 +22,13 @@ class LabelPublicData(PateTask, Spender, RunStep, Stage):
     """Draw noisy labels for some of the pool, once, and charge the ledger."""
 
     kind = "labels"
+    _is_drawn_now = False
 
     def upstream(self) -> dict[str, Stage]:
         return row_stages(self)
 
     def requires(self) -> list[Task]:
+        self._is_drawn_now = self.looks_once
         # With luigid, every worker lists the teachers, or only the one that ran the gate could help.
         return [self.clone(PrepareDraw), *(self.draw_stages().values() if is_central() else [])]
 
@@ -51,7 +53,8 @@ class LabelPublicData(PateTask, Spender, RunStep, Stage):
         return self.work_folder() / f"{self.task_id[-10:]}.warned"
 
     def found_finished(self) -> None:
-        say(REUSED_ANSWERS)
+        if not self._is_drawn_now:  # Luigi finds it again for each later stage
+            say(REUSED_ANSWERS)
         super().found_finished()
 
     def draw_stages(self) -> dict[str, Stage]:

@@ -46,7 +46,7 @@ class TrainStudent(Spender, ReleaseStage, StudentStage):
     format_version = 5
 
     def upstream(self) -> dict[str, Stage]:
-        return super().upstream() | ({"scored": self.clone(ScoreStudent)} if self.settings.holdout else {})
+        return super().upstream() | ({"scored": self.clone(ScoreStudent)} if self.plan.holdout else {})
 
     def key_parts(self, inputs: Inputs) -> Any:
         return [contents(inputs), self.plan.student_key, self.plan.report_key()]

@@ -97,7 +97,7 @@ class TrainTeacherBatch(PateTask, Stage):
         # Workers share nothing but the disk, so the count comes from there.
         seen: Seen = {}
         trained = sum(len(batch.teachers()) for batch in batches_of(self) if batch.built(seen))
-        progress("Training teachers", trained, self.settings.nb_teachers)
+        progress("Training teachers", trained, self.plan.teachers.nb_teachers)
 
 
 @functools.lru_cache(maxsize=4)
@@ -125,7 +125,10 @@ class TrainTeachers(PateTask, RunStep):
         return batches_of(self)
 
     def show(self) -> None:
-        say(f"All {self.settings.nb_teachers:,} teachers are trained: {batches_of(self)[0].folder().parent}")
+        say(
+            f"All {self.plan.teachers.nb_teachers:,} teachers are trained: "
+            f"{batches_of(self)[0].folder().parent}"
+        )
 
 
 class CountVotes(PateTask, RunStep, Stage):

@@ -9,6 +9,7 @@ from models.release.export.cells import days_from, number_from
 from models.release.export.graph import Graph, Value
 from models.release.export.patterns import cell_pattern
 from models.release.model import ReleasedModel
+from pipeline.reading.code_levels import level_pattern, parent_level
 from pipeline.reading.columns import missing_values
 from pipeline.reading.encodings import Column
 from pipeline.reading.options import MISSING_FEATURE
@@ -83,8 +84,25 @@ def _flag(graph: Graph, column: Column, cell: Value, code: int) -> Value:
         return _is_missing(graph, cell)
     if code < 0:
         return graph.RegexFullMatch(cell, pattern=cell_pattern(MISSING_FEATURE - set(column.categories)))
+    if not column.has_levels:
+        return graph.RegexFullMatch(cell, pattern=_exact_pattern(column, code))
+    # A code counts only under the finest level that is listed.
+    listed, own = set(column.categories), column.categories[code]
+    finer = [
+        _pattern(column, at) for at, each in enumerate(column.categories) if parent_level(each, listed) == own
+    ]
+    others = "|".join(f"(?:{each})" for each in (cell_pattern(MISSING_FEATURE - listed), *finer))
+    is_other = graph.RegexFullMatch(cell, pattern=others)
+    return graph.And(graph.RegexFullMatch(cell, pattern=_pattern(column, code)), graph.Not(is_other))
+
+
+def _exact_pattern(column: Column, code: int) -> str:
     numbers = [number for number, at in column.codes_by_number().items() if at == code]
-    return graph.RegexFullMatch(cell, pattern=cell_pattern([column.categories[code]], numbers))
+    return cell_pattern([column.categories[code]], numbers)
+
+
+def _pattern(column: Column, code: int) -> str:
+    return level_pattern(column.categories[code]) or _exact_pattern(column, code)
 
 
 def _is_missing(graph: Graph, numbers: Value) -> Value:

@@ -76,11 +76,11 @@ class Sanitizer:
         answered: np.ndarray,
         delta: float,
         noise: NoiseSource,
-        calibration_mu: float = 0,
+        other_mu: float = 0,
     ) -> float:
         """The sanitized epsilon. It is rounded, because a noisy real number's low bits can leak."""
         centre, scale = self._distribution(votes, answered, delta)
-        centre += self.curve.order * calibration_mu**2 / 2
+        centre += self.curve.order * other_mu**2 / 2
         return max(0.0, math.ceil(100 * (centre + noise.gaussian(scale, (1,))[0])) / 100)
 
     def best_case(self, nb_teachers: int, delta: float) -> float:

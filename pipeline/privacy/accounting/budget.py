@@ -12,9 +12,11 @@ from typing import Self
 import numpy as np
 
 from pipeline.privacy.accounting.composition import total_rdp
-from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.accounting.costs import Cost, threshold_delta
 from pipeline.privacy.accounting.gdp import gdp_epsilon
 from pipeline.privacy.accounting.renyi import WIDE_ORDERS, improved_overhead
+
+SET_ASIDE = 0.1  # of delta, which is enough for the thresholds of 20 surveys
 
 
 @dataclass(frozen=True)
@@ -29,20 +31,24 @@ class Budget:
     epsilon: float
     delta: float
     order: float
+    threshold_delta: float = 0.0  # the part of delta that is set aside for surveys. Older budgets have none
 
     @classmethod
     def of(cls, epsilon: float, delta: float) -> Self:
         """At the order that leaves most room for Gaussian noise."""
-        room = (epsilon - improved_overhead(WIDE_ORDERS, delta)) / WIDE_ORDERS
-        return cls(epsilon, delta, float(WIDE_ORDERS[np.argmax(room)]))
+        room = (epsilon - improved_overhead(WIDE_ORDERS, delta * (1 - SET_ASIDE))) / WIDE_ORDERS
+        return cls(epsilon, delta, float(WIDE_ORDERS[np.argmax(room)]), delta * SET_ASIDE)
 
     def room(self, costs: Sequence[Cost]) -> float:
         """The Renyi cost that is left after these; negative if they overrun."""
-        order = np.array([self.order])
-        return float(self.epsilon - improved_overhead(order, self.delta)[0] - total_rdp(costs, order)[0])
+        order, delta = np.array([self.order]), self.delta - self.threshold_delta
+        return float(self.epsilon - improved_overhead(order, delta)[0] - total_rdp(costs, order)[0])
 
     def admits(self, costs: Sequence[Cost]) -> bool:
-        return self.room(costs) >= 0
+        return self.room(costs) >= 0 and self.has_delta_for(costs)
+
+    def has_delta_for(self, costs: Sequence[Cost]) -> bool:
+        return threshold_delta(costs) <= self.threshold_delta * (1 + 1e-9)
 
     def epsilon_left(self, costs: Sequence[Cost]) -> float:
         """The worst-case epsilon of the largest Gaussian run that still fits after these."""

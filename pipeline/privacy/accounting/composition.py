@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.privacy.accounting.costs import Cost, GaussianCost
+from pipeline.privacy.accounting.costs import Cost, GaussianCost, threshold_delta
 from pipeline.privacy.accounting.gdp import gdp_epsilon
 from pipeline.privacy.accounting.renyi import ORDERS, WIDE_ORDERS, improved_epsilon
 
@@ -27,6 +27,8 @@ def worst_case_epsilon(costs: Sequence[Cost], delta: float) -> float:
     >>> round(worst_case_epsilon([GaussianCost(0.268)] * 4, delta=1e-5), 2)
     2.15
     """
+    if (delta := delta - threshold_delta(costs)) <= 0:
+        return math.inf
     cases = [cost.cases() for cost in costs]
     if math.prod(map(len, cases)) > MAX_CASES:
         return _worst_case_epsilon(tuple(costs), delta)

@@ -6,7 +6,7 @@ dp-accounting is imported only where it is needed: it takes a second, and Gaussi
 import dataclasses
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -48,6 +48,18 @@ class GaussianCost(Cost):
 
     def rdp(self, orders: np.ndarray) -> np.ndarray:
         return orders * self.mu**2 / 2
+
+
+@dataclass(frozen=True)
+class SurveyCost(GaussianCost):
+    """mu-GDP, except with probability `delta`, when a word that one unit alone has clears its threshold."""
+
+    kind = "survey"
+    delta: float
+
+
+def threshold_delta(costs: Iterable[Cost]) -> float:
+    return sum(cost.delta for cost in costs if isinstance(cost, SurveyCost))
 
 
 @dataclass(frozen=True)
@@ -157,7 +169,7 @@ class RunCost(Cost):
 
 
 COSTS: dict[str, type[Cost]] = {
-    cost.kind: cost for cost in (GaussianCost, LaplaceCost, SampledGaussianCost, SanitizerCost)
+    cost.kind: cost for cost in (GaussianCost, SurveyCost, LaplaceCost, SampledGaussianCost, SanitizerCost)
 }
 
 

@@ -23,6 +23,7 @@ CLIENTS = re.compile(r"\d+-clients-.+-seed-\d+$")
 class LedgerFolder:
     folder: Path
     name: str | None = None  # a ledger that the user chose
+    pinned: Path | None = None  # the ledger that holds the run's survey
     is_default: bool = False  # the user did not choose the folder, which then depends on where they work
 
     def __post_init__(self) -> None:
@@ -36,7 +37,8 @@ class LedgerFolder:
 
     def ledger_for(self, data: DataIdentity) -> Ledger:
         """The named ledger; else the one that knows these very rows; else the one that covers some."""
-        ledger = self.named(self.name) if self.name is not None else self._found(data)
+        chosen = self.pinned.name if self.pinned else self.name
+        ledger = self._found(data) if chosen is None else self.named(chosen)
         for opening in ledger.records("opening"):
             if opening["unit_column"] != data.unit:
                 unit = opening["unit_column"]
@@ -49,6 +51,8 @@ class LedgerFolder:
 
     def unit_name(self, data: DataIdentity) -> str | None:
         """Ids given with no name are the unit that a ledger named, if it has these very rows and ids."""
+        if self.pinned:
+            return Ledger(self.pinned).records("opening")[0]["unit_column"] or data.unit
         for ledger in [self.named(self.name)] if self.name is not None else self.ledgers():
             memory = Memory.of(ledger)
             if data.unit and not memory.is_damaged and memory.knows("digest", data.digest):
@@ -63,7 +67,7 @@ class LedgerFolder:
     def warnings(self, data: DataIdentity) -> list[str]:
         """What to know before these rows first go into their ledger."""
         ledger = self.ledger_for(data)
-        if Memory.of(ledger).knows("digest", data.digest):
+        if self.pinned or Memory.of(ledger).knows("digest", data.digest):
             return []
         covering = self.covering(data)
         warnings = [

@@ -39,11 +39,11 @@ class Journal:
         if not self.folder.exists():
             return []
         # The head shows that the newest records were not lost. After a crash it may lag by one.
-        vouched = self._read(self.folder / HEAD)["records"]
+        vouched = self.record_in(self.folder / HEAD)["records"]
         present = max((int(path.stem) + 1 for path in self.folder.glob(RECORDS)), default=0)
         records: list[Record] = []
         for number in range(max(vouched, present)):
-            record = self._read(self._path(number))
+            record = self.record_in(self._path(number))
             if record.get("previous") != (records[-1]["checksum"] if records else None):
                 raise DamagedLedger(self._path(number), "does not follow from the record before it")
             records.append(record)
@@ -54,7 +54,7 @@ class Journal:
         records = []
         for path in sorted(self.folder.glob(RECORDS)):
             with contextlib.suppress(UserError):
-                records.append(self._read(path))
+                records.append(self.record_in(path))
         return records
 
     def create(self, opening: Record) -> None:
@@ -77,11 +77,14 @@ class Journal:
         write_durably(self.folder / HEAD, _sealed({"records": len(earlier) + 1}), replace=True)
         return json.loads(content)
 
+    def path_of(self, record: Record) -> Path:
+        return self._path(self.read().index(record)).absolute()
+
     def _path(self, number: int) -> Path:
         return self.folder / f"{number:06d}.json"
 
     @staticmethod
-    def _read(path: Path) -> Record:
+    def record_in(path: Path) -> Record:
         try:
             return _unsealed(path, digest_file(path))
         except FileNotFoundError:

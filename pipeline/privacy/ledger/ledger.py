@@ -84,6 +84,12 @@ class Ledger:
         budget = (self.budget() or wanted) if costs else None
         if budget and insecure:
             raise UserError(f"{SEEDED_UNDER_BUDGET} Leave out --insecure-noise-seed.")
+        if budget and not budget.has_delta_for([*self.costs(), *costs]):
+            raise UserError(
+                f"The budget in the ledger {self.folder} has no delta left for a survey's thresholds. "
+                "Nothing was charged.\nGive a --schema that lists the columns and the label, which needs "
+                "none."
+            )
         if budget and not budget.admits([*self.costs(), *costs]):
             raise UserError(
                 f"A further epsilon of {epsilon_text(worst_case_epsilon(costs, budget.delta))} could "

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pipeline.privacy.accounting.composition import worst_case_epsilon
-from pipeline.privacy.accounting.costs import Cost, cost_from_json
+from pipeline.privacy.accounting.costs import Cost, cost_from_json, threshold_delta
 from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.ledger.ledger import Ledger
@@ -15,7 +15,7 @@ def entry_row(entry: Record) -> list[object]:
     own = epsilon_text(worst_case_epsilon([cost_from_json(entry["cost"])], entry["delta"]))
     epsilon = "INSECURE" if entry["insecure"] else own
     details: list[object] = [entry["method"], "", "", "", ""]
-    if entry["method"] in ("dpsgd", "federated"):
+    if entry["method"] in ("dpsgd", "federated", "survey"):
         details[2] = entry["settings"]["draw"]
     if "answers" in entry:
         labels, settings = entry["answers"]["labels"], entry["settings"]
@@ -28,7 +28,7 @@ def entry_row(entry: Record) -> list[object]:
 
 def total_fields(ledger: Ledger, delta: float) -> list[tuple[str, str]]:
     budget = ledger.budget()
-    delta = budget.delta if budget else delta
+    delta = budget.delta if budget else max(delta, 2 * threshold_delta(ledger.costs()))
     total, count = ledger.total_epsilon(delta), len(ledger.entries())
     if total is None:
         return [("Ledger total", "no guarantee: the ledger holds a run with seeded noise")]

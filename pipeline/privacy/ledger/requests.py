@@ -45,7 +45,11 @@ def rows_changed(ledger: Ledger, method: str, consequence: str) -> UserError:
 
 
 def unused_draw(ledger: Ledger, method: str) -> int:
-    return 1 + max(entry["settings"]["draw"] for entry in ledger.entries() if entry["method"] == method)
+    """Every method of a draw shares its survey."""
+    alike = (
+        each for each in ledger.entries() if "survey" in (method, each["method"]) or each["method"] == method
+    )
+    return 1 + max(each.get("settings", {}).get("draw", 0) for each in alike)
 
 
 @dataclass(frozen=True, repr=False)

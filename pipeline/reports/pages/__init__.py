@@ -18,7 +18,7 @@ def render(template: str, /, **values: Any) -> str:
 def compile_templates() -> None:
     """Those of a release, which a process that will fork can do once for all its children."""
     for name in _templates().list_templates(
-        filter_func=lambda name: not name.startswith(("votes", "comparison"))
+        filter_func=lambda name: not name.startswith(("votes", "comparison", "survey"))
     ):
         _templates().get_template(name)
 

@@ -1,0 +1,117 @@
+"""A private table whose columns, classes and pool come from a survey of it."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pipeline.datasets.own_files import Files
+from pipeline.datasets.public_rows import PublicData
+from pipeline.errors import UserError
+from pipeline.messages import Announce
+from pipeline.outcomes import stated_outcome
+from pipeline.outcomes.base import LabelSource, Outcome
+from pipeline.reading.base import ColumnWarning, Loaded
+from pipeline.reading.column_checks import with_usual_values
+from pipeline.reading.encodings import Encoding
+from pipeline.reading.options import ReadOptions
+from pipeline.reading.packed_text import width_for
+from pipeline.survey.findings import Survey, column_of
+from pipeline.survey.made_up_rows import made_up_rows
+
+
+class SurveyedFiles(Files):
+    """Whatever would stop a run stops its preview. Once the survey is paid for, no odd cell does."""
+
+    @property
+    def survey(self) -> Survey:
+        assert self.files.survey
+        return self.files.survey
+
+    @property
+    def _stated_outcome(self) -> Outcome | None:
+        if stated := super()._stated_outcome:
+            return stated
+        found, is_number = self.survey.findings, self.files.is_number
+        if found.is_quantity if is_number is None else is_number:
+            if found.label_range:
+                return stated_outcome((), found.label_range, "the survey")
+            raise UserError(
+                f"The survey cannot find the label's range. Give --label-range. {self._what_is_paid}"
+            )
+        if len(found.classes) < 2:
+            raise UserError(
+                "The survey cannot find two classes of the label that are common enough to name. Check "
+                f"--label, or list them with --classes a,b. {self._what_is_paid}"
+            )
+        return stated_outcome(list(found.classes), (), "the survey")
+
+    @property
+    def _what_is_paid(self) -> str:
+        return (
+            "Nothing was charged."
+            if self.survey.is_preview
+            else "The survey is paid for, and will be reused."
+        )
+
+    def public_fingerprint(self) -> Any:
+        return [super().public_fingerprint(), self.survey.digest]
+
+    def load_public(self, announce: Announce = print) -> PublicData:
+        return with_made_up_pool(super().load_public(announce), self.survey)
+
+    def _encoding(self) -> Encoding:
+        if self._schema:
+            return super()._encoding()
+        files, columns = self.files, tuple(map(column_of, self.survey.findings.columns))
+        if not (columns or files.roles.text):
+            raise UserError(
+                "The survey finds no column whose values are common enough to use. It needs more rows, a "
+                f"larger --epsilon, or --text for free text. {self._what_is_paid}"
+            )
+        encoding = Encoding(kind="table", shape=(), columns=columns, missing=files.options.missing_codes)
+        return encoding.with_texts(tuple((name, width_for(())) for name in files.roles.text))
+
+    def _options(self, flag: str) -> ReadOptions:
+        settled: dict[str, Any] = dict(self.survey.conventions) if flag == "--private" else {}
+        return dataclasses.replace(super()._options(flag), **settled, is_lenient=not self.survey.is_preview)
+
+    def _labels(self, flag: str, encoding: Encoding, announce: Announce) -> LabelSource:
+        source = super()._labels(flag, encoding, announce)
+        is_found = super()._stated_outcome is None  # and then the preview has checked the labels itself
+        return dataclasses.replace(
+            source, drop_unknown=source.drop_unknown or is_found or not self.survey.is_preview
+        )
+
+    def _read(self, flag: str, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:
+        """Rare categories are expected, and the run says elsewhere which columns are left out."""
+        if not self._schema:
+            columns = (
+                dataclasses.replace(each, open_ended=each.type == "category") for each in encoding.columns
+            )
+            encoding = dataclasses.replace(encoding, columns=tuple(columns))
+        loaded = self._open(flag).read(encoding, self.files.roles, labelled=labelled)
+        for note in (note for note in loaded.notes if self._schema or "are unused" not in note):
+            announce(note)
+        return loaded
+
+    def _warnings(self, public: PublicData, x: np.ndarray) -> Iterator[ColumnWarning]:
+        """A survey's limits follow the cells, a code for missing among them, so they cannot show one."""
+        if not self._schema:
+            columns = tuple(
+                dataclasses.replace(each, limits=(), usual=()) for each in public.encoding.columns
+            )
+            public = PublicData.without_rows(
+                public.outcome, dataclasses.replace(public.encoding, columns=columns)
+            )
+        return super()._warnings(public, x)
+
+
+def with_made_up_pool(public: PublicData, survey: Survey) -> PublicData:
+    """No text can be made up, so a table with text gets no pool."""
+    if public.encoding.texts:
+        return dataclasses.replace(public, survey=survey)
+    pool = made_up_rows(survey.findings, public.encoding.columns)
+    encoding = with_usual_values(public.encoding, pool)
+    return dataclasses.replace(public, pool=pool, encoding=encoding, survey=survey, known_digest=None)

@@ -1,0 +1,71 @@
+"""A survey's files in a release: its baseline table, the schema that it found, and its made-up rows."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from pipeline.datasets.public_rows import PublicData
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.reading.encodings import Column
+from pipeline.reports.pages import render
+from pipeline.storage.csv_files import write_csv
+from pipeline.storage.files import write_json
+from pipeline.survey.baseline import Line, baseline_table
+
+MADE_UP_FILE = "made_up_rows.csv"
+
+
+def write_survey_files(folder: Path, public: PublicData, *, with_rows: bool) -> dict[str, Any]:
+    """Returns what the pages show of it."""
+    assert public.survey
+    findings, columns = public.survey.findings, public.encoding.columns
+    lines = baseline_table(findings)
+    write_csv(folder / "baseline.csv", dict(zip(Line._fields, zip(*lines, strict=True), strict=True)))
+    schema = [_schema_line(each) for each in (*columns, public.outcome.label_column(findings.label.name))]
+    write_csv(folder / "schema.csv", {name: [each[name] for each in schema] for name in schema[0]})
+    if with_rows and len(public.pool):
+        cells = {each.name: _texts(each, values) for each, values in zip(columns, public.pool.T, strict=True)}
+        write_csv(folder / MADE_UP_FILE, cells)
+    has_levels = any(each.has_levels for each in columns)
+    return {
+        "baseline": lines,
+        "left_out": findings.left_out,
+        "label": findings.label.name,
+        "has_levels": has_levels,
+    }
+
+
+def write_survey_release(
+    folder: Path, public: PublicData, unit: str | None, delta: float, *, is_seeded: bool
+) -> None:
+    """The survey by itself. It states the most that it could have cost, since a noisy count set the rest."""
+    survey = public.survey
+    assert survey
+    report = {
+        "format": 1,
+        "method": "survey",
+        "epsilon": None if is_seeded else worst_case_epsilon([survey.most], delta),
+        "delta": delta,
+        "unit": unit or "row",
+        "people": round(survey.findings.units[0]),
+        "left_out": survey.findings.left_out,
+        "cost": survey.most.to_json(),
+    }
+    write_json(folder / "report.json", report)
+    values = report | {"survey": write_survey_files(folder, public, with_rows=True)}
+    for name, template in (("report.html", "survey.html.jinja"), ("PRIVACY.md", "survey_privacy.md.jinja")):
+        (folder / name).write_text(render(template, **values), encoding="utf-8", newline="\n")
+
+
+def _schema_line(column: Column) -> dict[str, str]:
+    is_category = column.type == "category"
+    kind = "boolean" if column.is_yes_no else "code" if column.has_levels else column.type
+    low, high = ("", "") if is_category or column.is_yes_no else map(column.text, column.limits)
+    # A bar ends a list of one, so that its category is never split at its commas.
+    categories = "|".join(column.categories) + "|" * (len(column.categories) == 1) if is_category else ""
+    return {"column": column.name, "type": kind, "min": low, "max": high, "categories": categories}
+
+
+def _texts(column: Column, values: Any) -> list[str]:
+    known = {value: column.text(value) for value in set(values.tolist()) if not math.isnan(value)}
+    return [known.get(value, "") for value in values.tolist()]

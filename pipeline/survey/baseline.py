@@ -1,0 +1,85 @@
+"""A baseline table, as papers print it, from a survey's findings.
+
+Its intervals are 95%, and for the noise.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.outcomes.scores.intervals import Z
+from pipeline.reading.encodings import Column
+from pipeline.survey.findings import Findings
+from pipeline.survey.histogram import Histogram
+
+QUANTILES = {"median": 0.5, "lower quartile": 0.25, "upper quartile": 0.75}
+
+
+class Line(NamedTuple):
+    column: str
+    statistic: str  # people, share, or a key of QUANTILES
+    category: str
+    estimate: str
+    low: str
+    high: str
+
+
+def baseline_table(findings: Findings) -> list[Line]:
+    """Of one row for each unit."""
+    units, deviation = findings.units
+    lines = [Line("", "people", "", *_people(units, deviation))]
+    label = findings.label
+    for name, at in () if findings.is_quantity else findings.classes.items():
+        lines.append(
+            Line(label.name, "people", name, *_people(label.counts[at], np.sqrt(label.variances[at])))
+        )
+    for column in (label, *findings.columns):
+        lines += _column_lines(column, units, deviation)
+    return lines
+
+
+def _people(count: float, deviation: float) -> list[str]:
+    return [f"{max(0, round(count + side * Z * deviation, -1)):.0f}" for side in (0, -1, 1)]
+
+
+def _column_lines(column: Histogram, units: float, deviation: float) -> Iterator[Line]:
+    def share(name: str, at: int) -> Line:
+        found = column.counts[at] / units
+        error = np.sqrt(column.variances[at] + (found * deviation) ** 2) / units
+        return Line(
+            column.name,
+            "share",
+            name,
+            *(f"{np.clip(found + side * Z * error, 0, 1):.3f}" for side in (0, -1, 1)),
+        )
+
+    if column.type == "category":
+        yield from (share(name, at) for at, name in enumerate((*column.categories, "(other)")))
+    elif column.is_whole and column.limits == (0, 1) and {0, 1} <= set(column.edges):
+        yield from (share(f"{value}", column.edges.index(value) + 1) for value in (0, 1))
+    elif column.cleaned[:-1].any():
+        yield from (Line(column.name, name, "", *_quantile(column, each)) for name, each in QUANTILES.items())
+    yield share("(missing)", -1)
+
+
+def _quantile(column: Histogram, wanted: float) -> list[str]:
+    """The interval runs between edges of bins, since nothing is known of where in a bin its people are."""
+    (lows, highs), counts = column.spans, column.cleaned[:-1]
+    above = counts.cumsum() / counts.sum()
+    variances = column.variances[:-1] * (counts > 0)
+    error = (
+        Z
+        * np.sqrt(variances @ np.where(above <= wanted, 1 - wanted, wanted) ** 2 + variances.mean())
+        / counts.sum()
+    )
+    at, first, last = np.searchsorted(
+        above, np.clip([wanted, wanted - error, wanted + error], 1e-9, 1 - 1e-9)
+    )
+    inside = 1 - (above[at] - wanted) * counts.sum() / counts[at]
+    value = lows[at] + inside * (highs[at] + column.is_whole - lows[at])
+    values = min(np.floor(value), highs[at]) if column.is_whole else value, lows[first], highs[last]
+    return [
+        Column(column.name, column.type).text(each if column.is_whole else float(f"{each:.4g}"))
+        for each in values
+    ]

@@ -1,0 +1,67 @@
+"""SurveyData: the survey by itself, and its release."""
+
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import UserError
+from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.privacy.ledger.overview import total_fields
+from pipeline.reports.statement import INSECURE_WARNING
+from pipeline.reports.survey import write_survey_release
+from pipeline.storage.files import read_json
+from pipeline.survey.findings import left_out_lines
+from pipeline.survey.stored import stored_survey
+from tasks.dry_run import Spender
+from tasks.loading import LoadPublicData
+from tasks.past_runs import ReleaseStage
+from tasks.pate.teachers import PateTask
+from tasks.runtime.stage import Inputs, contents
+from tasks.summary import guarantee_field
+from tasks.terminal import say, say_fields
+
+FILES = {"Report": "report.html", "Baseline table": "baseline.csv", "Schema": "schema.csv"}
+
+
+class SurveyData(PateTask, Spender, ReleaseStage):
+    """Survey a private table, and release its baseline table and schema. It takes its share of --epsilon."""
+
+    trains = False
+    needs = {"public": LoadPublicData}
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        if not (self.plan.needs_survey or self.settings.survey):
+            raise UserError(
+                "SurveyData is for your own table with no public rows. Give --private, and no --public."
+            )
+
+    def key_parts(self, inputs: Inputs) -> Any:
+        return ["survey", contents(inputs), self.plan.unit, self.plan.delta]
+
+    def build(self, inputs: Inputs, folder: Path) -> None:
+        plan, public = self.plan, self.steps_on(inputs).public
+        write_survey_release(
+            folder, public, plan.unit, plan.delta, is_seeded=plan.insecure_noise_seed is not None
+        )
+
+    def show(self) -> None:
+        folder, survey = self.folder(), stored_survey(entry := Path(self.settings.survey))
+        report = read_json(folder / "report.json")
+        fields = [
+            ("People", f"about {round(report['people'], -1):,}"),
+            (
+                "Columns",
+                f"{len(survey.findings.columns):,} usable, and the label: {self.plan.outcome.description}",
+            ),
+            guarantee_field(report | {"warning": INSECURE_WARNING}),
+            *total_fields(Ledger(entry.parent), self.plan.delta),
+            ("Release", str(folder)),
+            *((title, str(folder / name)) for title, name in FILES.items()),
+        ]
+        say_fields(f"Survey of {self.plan.source.name}", fields)
+        for line in left_out_lines(survey):
+            say(line)
+        say(
+            "The columns' names get no protection. A run of the same --draw reuses this survey, as part of "
+            "its epsilon."
+        )
