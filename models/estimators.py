@@ -215,6 +215,15 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):
     def predict(self, X: Any) -> np.ndarray:
         return self._applied("predict", X)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy.
+
+        Labels match whatever their letter case, since a survey publishes classes in lower case.
+        """
+        predicted = self.predict(X)
+        with _in_python_terms():
+            return self.release_._outcome.estimator_score(y, predicted, sample_weight)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # on the few hundred rows of scikit-learn's checks

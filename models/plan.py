@@ -8,6 +8,7 @@ import codecs
 import dataclasses
 import functools
 import importlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +39,8 @@ from pipeline.outcomes.base import Outcome
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import Cost, SurveyCost
+from pipeline.privacy.accounting.gdp import gdp_mu
+from pipeline.privacy.accounting.target import DEFAULT_EPSILON
 from pipeline.privacy.ledger.charge import Charge, Purpose
 from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.privacy.ledger.people import People
@@ -50,6 +53,7 @@ from pipeline.survey.stored import stored_survey
 
 MAX_SUBGROUPS = 20
 SURVEYED_HOLDOUT = 0.2  # so that a release from one file has figures
+STUDY_SURVEY_SHARE = 0.15  # of its mu squared
 MOST_FOR_A_SURVEY = 0.85  # of a run's epsilon
 BY_SURVEY = "auto"  # as --classes or --label-range
 UNNAMED_LABELS = ("y", "(label)")  # what an array's labels are called, and a DataFrame's
@@ -60,6 +64,7 @@ class Agreed(NamedTuple):
 
     public: PublicData
     features: str
+    is_surveyed: bool  # its first rounds make up a pool
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -270,13 +275,16 @@ def run_fields(
 
 
 def survey_cost(
-    flags: RunFlags, source: Source, target: float | None, *, is_gaussian: bool
+    flags: RunFlags, source: Source, agreed: Agreed | None, target: float | None, *, is_gaussian: bool
 ) -> SurveyCost | None:
     """What a run counts its survey as.
 
     A noisy count set the survey's cost. Gaussian noise may take exactly the rest, since such costs add up
     even when each is chosen in the light of the last. Any other must leave the most that it could have cost.
     """
+    if agreed and agreed.is_surveyed:  # whose terms fix the cost before any count is known
+        mu = math.sqrt(STUDY_SURVEY_SHARE) * gdp_mu(target or DEFAULT_EPSILON, flags.delta)
+        return SurveyCost(float(f"{mu:.4g}"), 0.0)
     if not (survey := source.settings.files and source.settings.files.survey):
         return None
     cost = survey.cost if is_gaussian and target else survey.most

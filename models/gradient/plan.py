@@ -62,7 +62,7 @@ class GradientPlan(Plan):
         )
         request = flags.filled(kind, rate=descent.sample_rate, steps=descent.steps, epsilon=epsilon)
         is_gaussian = kind is FullBatchRequest and flags.noise_multiplier is None
-        survey = survey_cost(flags, source, epsilon, is_gaussian=is_gaussian)
+        survey = survey_cost(flags, source, agreed, epsilon, is_gaussian=is_gaussian)
         return cls(**shared, survey_cost=survey, descent=descent, request=request)
 
     @staticmethod

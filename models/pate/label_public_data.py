@@ -72,6 +72,9 @@ class Labelling:
         student, outcome, split = default_student(self.pool, answers), self.pool.outcome, self.plan.split
         cohort = split.cohort(self.private, split.training_rows(self.private))
         scores, public_scores = raw_scores(student, self._rows), raw_scores(student, self.pool.rows)
+        if self.plan.survey_cost and cohort.has_groups:
+            # A made-up pool has one row for each unit, and so lacks the rows of those who come often.
+            public_scores = public_scores[:0]
         prior = FEW_LABELS_PRIOR if answers.scores is None else outcome.defaults.soft_vote_prior
         return outcome.recalibrate(scores, cohort, public_scores, sums, prior)
 

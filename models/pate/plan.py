@@ -43,12 +43,13 @@ from pipeline.privacy.accounting.costs import Cost
 from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.ledger.charge import Purpose
 from pipeline.reading.encodings import Kind
+from pipeline.survey.made_up_rows import POOL_ROWS
 
 NO_POOL = (
     "On text, vectors or images, PATE needs --public: unlabelled rows, like the private ones, that need no "
     "protection.\nThe teachers' noisy votes label those. RunDPSGD needs no such rows."
 )
-USUAL_TEACHERS, SURVEYED_TEACHERS, UNITS_A_TEACHER = 250, (20, 500), 20
+USUAL_TEACHERS, SURVEYED_TEACHERS, UNITS_A_TEACHER = 250, (20, 350), 15
 COUNTED_VOTE_FLAGS = ("select", "student_rows", "vote")
 
 
@@ -99,7 +100,7 @@ class PatePlan(Plan):
         )
         return cls(
             **shared,
-            survey_cost=survey_cost(flags, source, target, is_gaussian=is_gaussian),
+            survey_cost=survey_cost(flags, source, agreed, target, is_gaussian=is_gaussian),
             teachers=_teachers(flags, source.kind, shared["features"], outcome, request, count),
             request=complete_request(request),
             selection=flags.select or ("diverse" if source.kind == "images" else "uncertain"),
@@ -165,7 +166,8 @@ class PatePlan(Plan):
 
     def sizes(self, public: PublicData) -> Sizes:
         nb_classes = len(self.outcome.vote_names)
-        return Sizes(nb_teachers=self.teachers.nb_teachers, nb_classes=nb_classes, pool_rows=len(public.pool))
+        rows = POOL_ROWS if self.survey_cost else len(public.pool)
+        return Sizes(nb_teachers=self.teachers.nb_teachers, nb_classes=nb_classes, pool_rows=rows)
 
     def mechanism(self, public: PublicData) -> Aggregator:
         """With no ledger, whose budget might trim it."""
@@ -189,9 +191,9 @@ class PatePlan(Plan):
 
 def _check_pool(flags: PateFlags, agreed: Agreed | None) -> None:
     check_between("--stdnt-share", flags.stdnt_share, 2, MAX_POOL_ROWS)
-    if agreed and len(agreed.public.pool) == 0:
+    if agreed and len(agreed.public.pool) == 0 and not agreed.is_surveyed:
         raise UserError(
-            "PATE needs --public: unlabelled rows for the teachers to vote on. --method dpsgd needs none."
+            "PATE needs --public, unlabelled rows for the teachers to vote on, or a table's --schema."
         )
 
 

@@ -186,7 +186,9 @@ class PateSteps(Steps[PatePlan]):
         if draw.stored_entry():
             return []
         rows, units = (round(count * (1 - plan.holdout)) for count in self.private.counts())
-        found = [*draw.warnings(), thin_shards(rows, units, plan.teachers.nb_teachers, plan.outcome)]
+        found: list[str | None] = [*draw.warnings()]
+        if plan.flags.nb_teachers or not plan.survey_cost:  # or their number suits the survey's count
+            found.append(thin_shards(rows, units, plan.teachers.nb_teachers, plan.outcome))
         if self._could_rank and plan.teachers.vote == "class":
             found.append(outvoted_class(float(self.private.y.mean())))
         return list(filter(None, found))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from models.features import PublicFeatures
+from models.features.sample_rows import sample_rows
 from models.flags.data import DataFlags, ReadFlags
 from models.flags.declaring import declared
 from models.near_chance import refuse_near_chance
@@ -17,9 +18,10 @@ from models.sites.flags import ROLES, TERMS
 from models.sites.parties import Participant, agreed_settings, terms_of
 from models.sites.plan import public_inputs_plan
 from models.sites.steps import AnySteps, StudyPateSteps, study_steps
+from models.sites.survey import roomy_rounds
 from models.steps import DataSteps, backbone_hint
 from pipeline.errors import UserError
-from pipeline.messages import flag
+from pipeline.messages import flag, silent
 from pipeline.privacy.noise import NoiseSource
 from pipeline.sites.coordinator import Coordinator
 from pipeline.sites.inputs import described, post_inputs
@@ -29,6 +31,7 @@ from pipeline.sites.rehearsal import Rehearsal
 from pipeline.sites.study import STUDY_FILE, Study, check_parties
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.digests import digest_array, digest_json
+from pipeline.survey.made_up_rows import POOL_ROWS
 
 NO_FIGURES = (
     "Note: with no test rows, the release will have no figures of how good its model is. Give RunStudy "
@@ -67,6 +70,10 @@ def propose(
             refuse_near_chance(None if anyway else steps.drowned_on_any_rows())
             # A rehearsal has no votes that could pass a threshold.
             steps.plan = dataclasses.replace(steps.plan, free_threshold=None)
+        steps.take_survey(NoiseSource.from_os(rehearsal))
+        if survey_rounds := len(rehearsal.sizes):  # the rest is rehearsed on all that the schema allows
+            agreed = steps.expected.agreed.public
+            steps.use_pool(dataclasses.replace(agreed, pool=sample_rows(agreed, POOL_ROWS)))
         steps.train(NoiseSource.from_os(rehearsal), {})
         steps = study_steps(method, flags, inputs)
         study = Study(
@@ -75,7 +82,9 @@ def propose(
             method=method,
             flags=flags,
             settings=agreed_settings(steps),
-            rounds=tuple(rehearsal.sizes),
+            rounds=roomy_rounds(rehearsal.sizes, survey_rounds, steps.public)
+            if survey_rounds
+            else tuple(rehearsal.sizes),
             inputs=described(inputs),
             **assumed,
         ).signed(hub.keys)
@@ -118,8 +127,9 @@ def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[
         hub.announce(NO_FIGURES)
     hub.waiting.retried(lambda: post_inputs(study, hub.folder(study) / "inputs", hub.exchange))
     coordinator = Coordinator(**hub.party(study, steps), patience=patience)
-    steps.train(NoiseSource.from_os(coordinator), study.stated())
-    steps.public, steps.features = scored.public, scored.features
+    steps.take_rounds(NoiseSource.from_os(coordinator), study.stated())
+    steps.announce = silent  # the test file's notes were shown above
+    steps.score_on_own_test()
 
     test = digest_array(scored.public.test_x), digest_array(scored.public.test_y)
     cells = [steps.source.test_cells(name, steps.public) for name in steps.plan.subgroups]

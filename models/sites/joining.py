@@ -47,7 +47,7 @@ class Joining:
         fields = plan.charge_fields(self.steps.private)
         fields["budget"] = Budget.of(plan.budget, self.delta) if plan.budget else None
         fields["settings"] |= self.study.stated()
-        return StudyCharge(**fields, site=self.site.keys.site, planned=self.steps.cost, memory=memory)
+        return StudyCharge(**fields, site=self.site.keys.site, planned=self.steps.whole_cost, memory=memory)
 
     def terms(self) -> str:
         """It writes nothing to the ledger or the exchange."""
@@ -81,7 +81,7 @@ class Joining:
         for warning in self._warnings():
             site.announce(warning)
         site.memory(study).note(exchange=site.exchange.anchored)
-        self.steps.train(NoiseSource.from_os(Site(**site.party(study, self.steps), charge=charge)), {})
+        self.steps.take_rounds(NoiseSource.from_os(Site(**site.party(study, self.steps), charge=charge)), {})
 
     def _warnings(self) -> list[str]:
         return [f"Warning: {each}" for each in self.steps.warnings()] if self.charge.owed() else []

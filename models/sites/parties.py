@@ -83,6 +83,7 @@ class Participant:
             study.method,
             study.flags | own | declined,
             inputs,
+            may_survey=study.format > 1,
             announce=announce,
             progress=self.progress,
             **options,
@@ -94,7 +95,8 @@ class Participant:
     def party(self, study: Study, steps: AnySteps) -> dict[str, Any]:
         cost = RunCost.of(steps.cost)
         assert isinstance(cost.main, GaussianCost)
-        mu = math.hypot(cost.main.mu, cost.calibration_mu)
+        survey = steps.plan.survey_cost
+        mu = math.hypot(cost.main.mu, cost.calibration_mu, survey.mu if survey else 0)
         return {
             "study": study,
             "keys": self.keys,
@@ -113,4 +115,4 @@ def agreed_settings(steps: AnySteps) -> dict[str, Any]:
 
 def terms_of(study: Study, steps: AnySteps, costs: list[str]) -> str:
     delta = steps.plan.delta
-    return terms_text(study, steps.public, worst_case_epsilon([steps.cost], delta), delta, costs)
+    return terms_text(study, steps.public, worst_case_epsilon([steps.whole_cost], delta), delta, costs)

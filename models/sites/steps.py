@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from models.features import PublicFeatures
+from models.features import Featurizer, PublicFeatures
 from models.features.embedding_pieces import Pieces
 from models.features.embeddings import Embeddings
 from models.features.names import is_pretrained
@@ -20,14 +21,16 @@ from models.pate.partition_data import partition_data
 from models.pate.steps import PateSteps
 from models.plan import Agreed
 from models.sites.plan import study_plan
+from models.sites.survey import can_be_surveyed, secure_survey
 from models.steps import DataSteps
 from pipeline.datasets.overlap import check_rows_apart
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.surveyed import with_made_up_pool
 from pipeline.errors import UserError
 from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.aggregators.planning import thin_shards, weakness
-from pipeline.privacy.accounting.costs import Cost, RunCost
+from pipeline.privacy.accounting.costs import Cost, GaussianCost, RunCost
 from pipeline.privacy.ledger.people import row_marks
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.units.partition import Partition
@@ -77,8 +80,30 @@ class StudySteps(DataSteps[Any]):
     def cost(self) -> Cost:
         return self.plan.cost(self.public)
 
+    @property
+    def whole_cost(self) -> Cost:
+        """With the survey. It is Gaussian, like all that a secure sum adds."""
+        ((run,),), survey = self.cost.cases(), self.plan.survey_cost
+        assert isinstance(run, GaussianCost)
+        return GaussianCost(math.hypot(run.mu, survey.mu)) if survey else self.cost
+
+    def take_rounds(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
+        """All of them. `stated` joins the settings in the release."""
+        self.take_survey(noise)
+        self.train(noise, stated)
+
+    def take_survey(self, noise: NoiseSource) -> None:
+        if cost := self.plan.survey_cost:
+            self.private  # noqa: B018 - a site's file is checked before its first message
+            self.use_pool(
+                with_made_up_pool(self.public, secure_survey(self.plan.source, self.public, cost, noise))
+            )
+
+    def use_pool(self, public: PublicData) -> None:
+        base = Featurizer.pretrained(self.plan.features, public.encoding, self.plan.device)
+        self.public, self.features = public, PublicFeatures.fitted(base, public.pool, public.test_x)
+
     def train(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
-        """Through every round. `stated` joins the settings in the release."""
         raise NotImplementedError
 
     def score_on_own_test(self) -> None:
@@ -172,17 +197,20 @@ class StudyPateSteps(StudySteps, PateSteps):
 AnySteps = StudyGradientSteps | StudyPateSteps
 
 
-def study_steps(method: str, flags: dict[str, Any], inputs: Path, **options: Any) -> AnySteps:
+def study_steps(
+    method: str, flags: dict[str, Any], inputs: Path, *, may_survey: bool = True, **options: Any
+) -> AnySteps:
     """`inputs` is the folder of the study's public rows and features."""
     try:
-        agreed = Agreed(
-            PublicData.load(inputs / "public"), read_json(inputs / "features/features.json")["name"]
+        public, features = (
+            PublicData.load(inputs / "public"),
+            read_json(inputs / "features/features.json")["name"],
         )
     except (OSError, ValueError, TypeError, LookupError):
         raise UserError(
             "The study's public inputs do not fit together. Ask the coordinator to propose it again."
         ) from None
-    plan = study_plan(method, flags, agreed)
+    plan = study_plan(method, flags, Agreed(public, features, may_survey and can_be_surveyed(public)))
     if method == "pate" and plan.teachers.nb_teachers < options.get("place", (0, 1))[1]:
         raise UserError("--nb-teachers counts all the sites' teachers, and each site needs one. Raise it.")
     kind = StudyPateSteps if method == "pate" else StudyGradientSteps

@@ -253,25 +253,28 @@ class Files(Source):
             else None
         )
 
-    def surveyed_rows(self) -> "tuple[SurveyedRows, Questions]":
-        """The private table as a survey reads it, and what the flags and any schema say of it."""
+    def surveyed_rows(self, agreed: Encoding | None = None) -> "tuple[SurveyedRows, Questions]":
+        """The private table as a survey reads it, and what the flags and any schema or study say of it."""
         from pipeline.survey.cells import SurveyedRows
         from pipeline.survey.counting import Questions
 
-        files, schema = self.files, self._schema
-        stated = schema.encoding if schema else Encoding(kind="table", shape=())
+        files, label = self.files, self.files.roles.label or ""
+        schema = agreed or (self._schema.encoding if self._schema else None)
+        stated = schema or Encoding(kind="table", shape=())
         stated = stated.with_missing((*files.options.missing_codes, *files.private_missing))
         if schema and (outcome := self._stated_outcome):
-            label = outcome.label_column(files.roles.label or "")
-            stated = dataclasses.replace(stated, columns=(*stated.columns, label))
-        table = self._open("--private").written(files.roles, schema.encoding.names if schema else None)
-        rows = SurveyedRows.of(
+            stated = dataclasses.replace(stated, columns=(*stated.columns, outcome.label_column(label)))
+        questions = Questions(
+            label=label,
+            categorical=files.roles.categorical,
+            stated={each.name: each for each in stated.columns},
+        )
+        if not files.private:
+            return SurveyedRows.empty(stated.names), questions
+        table = self._open("--private").written(files.roles, schema.names if schema else None)
+        return SurveyedRows.of(
             table, files.roles, dataclasses.replace(files.options, is_lenient=True), stated
-        )
-        columns = {column.name: column for column in stated.columns}
-        return rows, Questions(
-            label=files.roles.label or "", categorical=files.roles.categorical, stated=columns
-        )
+        ), questions
 
     def _encoding(self) -> Encoding:
         """How rows become numbers."""

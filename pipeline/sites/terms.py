@@ -12,6 +12,7 @@ from pipeline.sites.study import Study
 from pipeline.storage.disk_space import size_text
 
 CONTRIBUTIONS = {"pate": "teachers' votes", "dpsgd": "clipped gradients", "federated": "clipped updates"}
+SURVEYED = "Its first rounds count each column's values, with noise. The release has a table of those counts."
 _wrapped = textwrap.TextWrapper(100, "  ", "  ", break_long_words=False, break_on_hyphens=False).fill
 
 
@@ -45,6 +46,7 @@ def _model(study: Study, public: PublicData) -> list[str]:
     return [
         f"One model, by {METHOD_NAMES[study.method]}, that predicts {study.flags.get('label', 'the label')} "
         f"({outcome}) from {inputs}. The coordinator gets it, and may publish it.",
+        *[SURVEYED] * ("survey" in study.settings),
         f"Flags: {' '.join(stated) or 'the defaults'}",
     ]
 

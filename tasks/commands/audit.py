@@ -1,6 +1,7 @@
 """An empirical check of the privacy claim."""
 
 import dataclasses
+import math
 from pathlib import Path
 
 from models.flags.declaring import integer, path
@@ -12,15 +13,20 @@ from pipeline.pate.aggregators.planning import plan_mechanism
 from pipeline.pate.aggregators.request import Sizes
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.audit.audit import audit
+from pipeline.privacy.accounting.gdp import gdp_mu
 from pipeline.privacy.accounting.rounding import allowance_text, epsilon_text
+from pipeline.privacy.accounting.target import DEFAULT_EPSILON
 from pipeline.privacy.noise import NoiseSource
 from pipeline.storage.files import json_bytes, save_whole
+from pipeline.survey.audit import TRIALS, audit_thresholds
+from pipeline.survey.charge import SHARE_RANGE, THRESHOLD_SHARE
+from pipeline.survey.counting import FIRST_SHARE
 from tasks.runtime.task import Command
 from tasks.terminal import progress, say, say_fields
 
 
 class AuditPrivacy(MechanismFlags, Command):
-    """Attack the mechanism on synthetic votes, and fail if it leaks more than it claims."""
+    """Attack the mechanism and a survey's thresholds, and fail if either leaks more than it claims."""
 
     nb_teachers = integer(250, "Number of teachers").within(1, MAX_TEACHERS)
     nb_classes = integer(10, "Number of classes").within(2, 10_000)
@@ -36,8 +42,16 @@ class AuditPrivacy(MechanismFlags, Command):
         mechanism = plan_mechanism(self.request(), sizes)
         progress(f"Attacking {mechanism.title} on synthetic votes")
         result = audit(mechanism, sizes, self.delta, NoiseSource.from_os(), self.trials)
+        mu = gdp_mu(self.epsilon or DEFAULT_EPSILON, self.delta) * math.sqrt(SHARE_RANGE[1] * FIRST_SHARE)
+        thresholds = audit_thresholds(THRESHOLD_SHARE * self.delta, mu, NoiseSource.from_os())
+        passed = result.passed and all(each.passed for each in thresholds)
         if self.out:
-            found = {**dataclasses.asdict(result), "passed": result.passed, "mechanism": mechanism.to_json()}
+            found = {
+                **dataclasses.asdict(result),
+                "thresholds": list(map(dataclasses.asdict, thresholds)),
+                "passed": passed,
+                "mechanism": mechanism.to_json(),
+            }
             save_whole(Path(self.out), json_bytes({"format": 1, **found}))
         opened = result.open_threshold_lower_bound
         title = (
@@ -53,7 +67,14 @@ class AuditPrivacy(MechanismFlags, Command):
             *([] if opened is None else [("", f"{allowance_text(opened)}, with the threshold removed")]),
         ]
         say_fields(title, [*fields, ("Confidence", f"{result.confidence:.0%}")])
-        if not result.passed:
+        say_fields(
+            f"Audit of a survey's thresholds: {TRIALS:,} runs on a unit with words of its own",
+            [
+                (f"At delta {each.claimed:g}", f"one was published in {each.shown:,} runs")
+                for each in thresholds
+            ],
+        )
+        if not passed:
             raise UserError(
                 "The audit FAILED: the mechanism leaks more than it claims. Publish nothing made with it."
             )
