@@ -13,6 +13,7 @@ from pathlib import Path
 from commands import HERE
 
 NAMES = (
+    "one_file",
     "risk_scores",
     "pools",
     "kinds",

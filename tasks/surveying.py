@@ -12,6 +12,7 @@ from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone
 from pipeline.storage.digests import digest_json
 from pipeline.storage.files import make_private_folder, read_json, write_json
+from tasks.runtime.failures import kept_from_scheduler
 from tasks.runtime.task import SettingsTask
 from tasks.terminal import progress, say
 
@@ -54,6 +55,7 @@ class Surveying:
     def requires(self) -> list[Any]:
         return [found] if (found := self.surveyed()) else []
 
+    @kept_from_scheduler()
     def complete(self) -> bool:
         return bool((found := self.surveyed()) and found.complete())
 

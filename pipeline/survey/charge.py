@@ -22,7 +22,7 @@ from pipeline.survey.counting import Questions, noisy_count, take_survey
 from pipeline.survey.findings import Survey
 
 COUNT_SHARE, SHARE_RANGE = 0.004, (0.03, 0.33)  # of a run's mu squared
-THRESHOLD_SHARE = 1 / 200  # of its delta
+THRESHOLD_SHARE = 1 / 1000  # of its delta
 SURVEY_STREAM = 2**30  # of seeded noise
 
 

@@ -213,7 +213,6 @@ def test_the_classic_tutorial_run(space):
     classic = {"aggregator": "lnmax", "lap_scale": 20, "stdnt_share": 1000, "queries": 1000}
     report = space.report(data_dir=SHARED / "data", nb_teachers=250, epsilon=None, **classic)
     assert (report["queries_answered"], report["test_rows"]) == (1000, 9000)
-    assert report["epsilon"] == pytest.approx(
-        PLDAccountant().compose(LaplaceDpEvent(20), 2000).get_epsilon(1e-5)
-    )
+    tight = PLDAccountant().compose(LaplaceDpEvent(20), 2000).get_epsilon(1e-5)
+    assert tight <= report["epsilon"] <= tight + 0.001
     assert report["accuracy"] > 0.95

@@ -138,7 +138,7 @@ def with_cell(column, value):
 @pytest.mark.parametrize(
     ("prepare", "flags", "message"),
     [
-        (None, {"public": None}, "PATE needs --public: unlabelled rows"),
+        (None, {"public": None, "text": "ward"}, "PATE needs --public: unlabelled rows"),
         (None, {"test": None}, "--classes a,b"),
         (None, {"label": None}, "with --label"),
         (None, {"label": "diagnose"}, "nearest is 'diagnosis'"),

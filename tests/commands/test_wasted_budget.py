@@ -6,6 +6,7 @@ import pytest
 import safetensors.numpy
 import sklearn
 import tiny_models
+from scipy.special import softmax
 from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -75,7 +76,7 @@ def test_recalibration_turns_a_backward_order_round_and_keeps_a_forward_one():
         sums = NoisySums(0.076, NoiseSource.insecure(0))  # the usual share of epsilon 1
         found = Risk(("no", "yes")).recalibrate(scores[:5000], cohort, scores[5000:], sums, FEW_LABELS_PRIOR)
         assert found.slope == pytest.approx(sign, abs=0.4)
-        assert matching(scores, found(scores)).slope == pytest.approx(found.slope, abs=0.01)
+        assert matching(scores, softmax(found(scores), axis=1)).slope == pytest.approx(found.slope, abs=0.01)
 
 
 def test_a_scaler_that_skips_the_public_rows_stops_and_transform_input_mends_it(study):

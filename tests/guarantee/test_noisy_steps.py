@@ -317,12 +317,12 @@ def test_held_out_clients_are_chosen_one_by_one_and_never_train():
 
 def test_the_papers_accounting_of_private_federated_averaging():
     cost = SampledGaussianCost(rate=5000 / 763_430, noise_multiplier=1, steps=5000)
-    assert moments_accountant_epsilon(cost, 1e-9) == pytest.approx(4.634, abs=5e-4)
+    assert moments_accountant_epsilon([cost], 1e-9) == pytest.approx(4.634, abs=5e-4)
 
 
 def test_the_moments_accountant_gives_abadis_figure():
     cost = SampledGaussianCost(rate=0.01, noise_multiplier=4, steps=10_000)
-    assert moments_accountant_epsilon(cost, 1e-5) == pytest.approx(1.26, abs=0.005)
+    assert moments_accountant_epsilon([cost], 1e-5) == pytest.approx(1.26, abs=0.005)
 
 
 @pytest.mark.parametrize(("rate", "steps", "epsilon"), [(0.1, 200, 1), (0.02, 50, 0.25), (1, 3, 4)])

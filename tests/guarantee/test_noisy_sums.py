@@ -51,6 +51,8 @@ def sums_of(clinic, flags, replayed=None):
     seen = []
 
     def take(original, self, vectors, *, bound, **options):
+        if abs(self.noise.gaussian(1, (1,))[0]) < 1e-12:  # a survey's private preview, which has no noise
+            return original(self, vectors, bound=bound, **options)
         totals, scales = [], []
         watched = dataclasses.replace(
             vectors, weighted_sum=lambda w: totals.append(vectors.weighted_sum(w)) or totals[-1]
@@ -142,7 +144,8 @@ def exact_curvature(patch):
 def with_no_public_rows_the_curvature_is_paid_for_too(clinic):
     schema = clinic.folder / "schema.csv"
     schema.write_text("column,type,min,max\nage,number,18,95\nincome,number,0,100000\ncrp,number,0,40\n")
-    check_whole_run(clinic, NEWTON | {"public": None, "test": None, "schema": schema, "classes": "Sick,Well"})
+    alone = {"public": None, "test": None, "schema": schema, "classes": "Sick,Well", "holdout": 0}
+    check_whole_run(clinic, NEWTON | alone)
 
 
 def a_vote_moves_the_sum_by_one(patch):

@@ -161,7 +161,7 @@ def test_the_classes_are_public_and_keep_their_type_and_sorted_order(study):
     assert model.classes_.tolist() == [2, 7, 10]
     assert model.score(x[700:], y[700:]) > 0.9
     with pytest.raises(ValueError, match="`classes`"):
-        estimator("RunDPSGD").fit(x, y, public=x[:0] + 1)
+        estimator("RunDPSGD").fit(x, y, public=x[:50])
 
 
 def test_images(study):
@@ -175,7 +175,7 @@ def test_images(study):
     [
         ({"name": None}, {}, "Give a name"),
         ({"nb_teachers": 0}, {}, "`nb_teachers` must be between"),
-        ({}, {"public": None}, "`public`"),
+        ({}, {"public": None}, "Give `unit` patient_id"),
         ({}, {"groups": [1, 2]}, "1,200 rows, but groups has 2"),
         ({}, {"groups": [None] * 1200}, "blank"),
         ({"classes": ["Sick", "Fine"]}, {}, "Well"),

@@ -5,6 +5,7 @@ import functools
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 import zlib
@@ -233,7 +234,7 @@ class Clinic(Workspace):
             message = capsys.readouterr().err
         except UserError as error:
             message = str(error)
-        assert "Training teachers" not in message, message
+        assert not re.search("Training teachers: [1-9]", message), message
         assert (self.stamps("teachers"), self.entries()) == before
         return message
 

@@ -16,7 +16,7 @@ from pipeline.privacy.accounting.costs import Cost, threshold_delta
 from pipeline.privacy.accounting.gdp import gdp_epsilon
 from pipeline.privacy.accounting.renyi import WIDE_ORDERS, improved_overhead
 
-SET_ASIDE = 0.1  # of delta, which is enough for the thresholds of 20 surveys
+SET_ASIDE = 0.02  # of delta, which is enough for the thresholds of 20 surveys
 
 
 @dataclass(frozen=True)
