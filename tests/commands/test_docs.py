@@ -45,7 +45,7 @@ def hospital(tmp_path):
 def test_the_tutorial_and_its_export(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     output = run(tmp_path, "tutorial.md", "sh")
-    assert output.index("get no protection") < output.index("Drew the labels")
+    assert output.index("with no protection") < output.index("Surveyed the columns")
     (release,) = tmp_path.glob("artifacts/release/*")
     report = read_json(release / "report.json")
     assert (report["unit"], report["beats_baseline"]) == ("patient_id", True)
@@ -62,7 +62,7 @@ def test_the_tutorial_and_its_export(tmp_path):
 def test_the_python_page(hospital):
     assert "nan" not in run(hospital, "python.md", "python")
     (ledger,) = LedgerFolder(folder=hospital / "data/ledgers").ledgers()
-    assert (ledger.folder.name, len(ledger.entries())) == ("study", 7)
+    assert (ledger.folder.name, len(ledger.entries())) == ("study", 8)
 
 
 def test_the_example_of_three_sites(tmp_path):

@@ -95,7 +95,7 @@ def check_whole_run(clinic, flags):
     sums, distances, report = moves(clinic, flags)
     assert (distances > 0).mean() > 0.5
     assert 2.95 < epsilon_of(sums) <= report["epsilon"] * (1 + 1e-6) <= 3.00001, "not the stated cost"
-    assert len(clinic.entries()) == 1
+    assert sum(entry["method"] != "survey" for entry in clinic.entries()) == 1
 
 
 def no_clipping(patch):

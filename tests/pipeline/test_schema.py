@@ -80,11 +80,10 @@ def test_a_faulty_schema_is_explained(tmp_path, old, new, message):
 
 def test_a_table_trains_and_predicts_from_its_schema_alone(clinic, capsys):
     (clinic.folder / "schema.csv").write_text(CLEAN.replace("1500", "30"), encoding="utf-8")
-    clinic.defaults = {"private": "patients.csv", "label": "diagnosis", "steps": 40, "noise_multiplier": 1.5}
-    assert "State them with --schema" in clinic.error(
-        capsys, "RunDPSGD", no_privacy=True, noise_multiplier=None, classes="Sick,Well"
-    )
+    clinic.defaults = {"private": "patients.csv", "label": "diagnosis", "noise_multiplier": 1.5}
+    assert "State them with --schema" in clinic.error(capsys, "RunFederated", clients=50, classes="Sick,Well")
 
+    clinic.defaults["steps"] = 40
     release = clinic.run("RunDPSGD", schema="schema.csv", unit="patient_id", insecure_noise_seed=0)
     assert read_json(release / "report.json")["accuracy"] is None
     fitted = read_tensors(release / "features.safetensors")
