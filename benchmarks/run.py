@@ -15,6 +15,7 @@ from commands import HERE
 NAMES = (
     "one_file",
     "risk_scores",
+    "honest_figures",
     "pools",
     "kinds",
     "embeddings",

@@ -1,4 +1,5 @@
-"""Three made-up hospitals and a coordinator train one model, each in a folder and a process of its own.
+"""Three unequal, made-up hospitals and a coordinator train one model, each in a folder and a process of its
+own.
 
 python examples/three_sites.py [FOLDER]
 """
@@ -9,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 SITES, HUB = ("north", "south", "east"), "hub"
@@ -33,6 +35,14 @@ def finish(*commands: subprocess.Popen) -> None:
         sys.exit("A party failed. Its log.txt says why.")
 
 
+def hospital_of(stays: pd.DataFrame) -> np.ndarray:
+    """North is large and east is small. East also gets more than its share of those who are readmitted."""
+    person = stays.patient_id.factorize()[0]
+    is_readmitted = (stays.readmitted == "yes").groupby(person).transform("any")
+    lot = np.random.default_rng(0).random(person.max() + 1)[person]
+    return np.where(lot < np.where(is_readmitted, 0.16, 0.08), 2, lot > 0.7)
+
+
 def main(folder: Path) -> None:
     for party in (HUB, *SITES):
         (folder / party).mkdir(parents=True, exist_ok=True)
@@ -44,13 +54,13 @@ def main(folder: Path) -> None:
     )
     patients = pd.read_csv(folder / HUB / "patients.csv", dtype=str, keep_default_na=False)
     (folder / HUB / "patients.csv").unlink()
-    for number, rows in patients.groupby(patients.patient_id.factorize()[0] % len(SITES)):
+    for number, rows in patients.groupby(hospital_of(patients)):
         rows.to_csv(folder / SITES[number] / "patients.csv", index=False)
 
     finish(*(start(folder / party, "EnrolSite") for party in (HUB, *SITES)))
     cards = ",".join(f"../{site}/{site}.card.json" for site in SITES)
     data = "--public unlabelled.csv --label readmitted --classes no,yes --unit patient_id"
-    terms = "--epsilon 1 --sites-per-person 1"
+    terms = "--epsilon 1 --sites-per-person 1 --holdout 0.2"
     finish(start(folder / HUB, f"ProposeStudy --exchange ../exchange --cards {cards} {data} {terms}"))
     join = "JoinStudy --exchange ../exchange --private patients.csv"
     finish(start(folder / SITES[0], join, shown=True))
@@ -58,10 +68,11 @@ def main(folder: Path) -> None:
     # Real sites hear this from the coordinator by another channel, and never take it from the exchange.
     fingerprint = hashlib.sha256((folder / "exchange/study.json").read_bytes()).hexdigest()
     sites = [start(folder / site, f"{join} --accept {fingerprint} --wait 600") for site in SITES]
-    finish(
-        *sites, start(folder / HUB, "RunStudy --exchange ../exchange --test test.csv --wait 600", shown=True)
-    )
-    print(f"Those paths are in {folder / HUB}.")
+    finish(*sites, start(folder / HUB, "RunStudy --exchange ../exchange --wait 600", shown=True))
+    for site in SITES:
+        log = (folder / site / "log.txt").read_text()
+        print(f"\n{log[log.rindex('The model at') :]}", end="")
+    print(f"\nEach party's paths are in its own folder, under {folder}.")
 
 
 if __name__ == "__main__":

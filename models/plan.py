@@ -23,7 +23,7 @@ from models.features.names import (
     features_module,
 )
 from models.flags.data import DataFlags, OwnFileFlags
-from models.flags.declaring import declared, listed
+from models.flags.declaring import declared, listed, share
 from models.flags.run import RunFlags
 from pipeline.datasets.own_files import Files
 from pipeline.datasets.private_rows import PrivateData
@@ -31,6 +31,7 @@ from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.registry import open_source
 from pipeline.datasets.settings import MAX_POOL_ROWS, NO_CLASSES, DataSettings, OwnFiles
 from pipeline.datasets.source import Source
+from pipeline.datasets.subgroups import with_bands
 from pipeline.datasets.surveyed import SurveyedFiles
 from pipeline.errors import UserError, check_between
 from pipeline.messages import flag
@@ -51,7 +52,7 @@ from pipeline.reading.options import Roles, fold_name, parse_codes
 from pipeline.storage.digests import digest_file, digest_json
 from pipeline.survey.stored import stored_survey
 
-MAX_SUBGROUPS = 20
+MAX_SUBGROUPS, MAX_CUTOFFS = 20, 20
 SURVEYED_HOLDOUT = 0.2  # so that a release from one file has figures
 STUDY_SURVEY_SHARE = 0.15  # of its mu squared
 MOST_FOR_A_SURVEY = 0.85  # of a run's epsilon
@@ -111,6 +112,7 @@ class Plan(DataPlan):
     calibration_share: float
     positive: str | None
     subgroups: tuple[str, ...]
+    cutoffs: tuple[float, ...]
     # Paying for it.
     reading: dict[str, Any]  # the flags that can change a private cell's value
     ledgers: LedgerFolder
@@ -135,6 +137,12 @@ class Plan(DataPlan):
     def target(self) -> float | None:
         """The worst-case epsilon to meet. None where the mechanism is stated in full."""
         raise NotImplementedError
+
+    @property
+    def label(self) -> str | None:
+        """Its column's name, if it has one."""
+        name = self.files.roles.label if self.files else None
+        return None if name in UNNAMED_LABELS else name
 
     @property
     def spends(self) -> bool:
@@ -166,14 +174,13 @@ class Plan(DataPlan):
         return self.fields_for(self.identity_of(private))
 
     def fields_for(self, data: DataIdentity) -> dict[str, Any]:
-        label = self.files and self.files.roles.label
         return {
             "ledgers": self.ledgers,
             "data": data,
             "method": self.method,
             "settings": self.settings | ({"unit": data.unit} if data.unit else {}),
             "reading": self.reading,
-            "label": {"name": None if label in UNNAMED_LABELS else label, **self.outcome.to_json()},
+            "label": {"name": self.label, **self.outcome.to_json()},
             "version": code_version(),
             "delta": self.delta,
             "budget": Budget.of(self.budget, self.delta) if self.budget else None,
@@ -195,7 +202,7 @@ class Plan(DataPlan):
         The key names the release, so it leaves out the reading flags, which private rows may have prompted.
         """
         test = self.subgroups and self.files and self.files.test
-        return [self.positive, self.subgroups, fingerprint(test) if test else None]
+        return [self.label, self.positive, self.subgroups, self.cutoffs, fingerprint(test) if test else None]
 
 
 def open_data(flags: DataFlags, agreed: Agreed | None = None, *, is_study: bool = False) -> Source:
@@ -244,7 +251,8 @@ def run_fields(
     if 0 < (holdout := given_or(flags.holdout, SURVEYED_HOLDOUT if is_unscored else 0.0)) < 0.01:
         raise UserError(f"--holdout must be 0, or between 0.01 and 0.9, not {holdout}.")
     outcome.check_flags(flags.method, flags.changed())
-    subgroups = tuple(dict.fromkeys(map(fold_name, listed(flags.subgroups))))
+    bands = dict(map(with_bands, listed(flags.subgroups)))
+    subgroups = tuple(":".join([name, *(f"{start:f}" for start in starts)]) for name, starts in bands.items())
     if len(subgroups) > MAX_SUBGROUPS:
         raise UserError(f"--subgroups takes up to {MAX_SUBGROUPS} columns.")
     usual_share = 0.0 if is_stated else recalibration[source.kind == "images"]
@@ -267,11 +275,20 @@ def run_fields(
         "unit": fold_name(flags.unit) if flags.unit else None,
         "calibration_share": given_or(flags.calibration_share, usual_share),
         "subgroups": subgroups,
+        "cutoffs": _cutoffs(flags),
         "reading": reading_key(flags),
         "ledgers": dataclasses.replace(flags.ledgers(), pinned=survey.ledger if survey else None),
         "needs_survey": needs_survey,
         "holdout": holdout,
     }
+
+
+def _cutoffs(flags: RunFlags) -> tuple[float, ...]:
+    one = dataclasses.replace(share(None, "").within(1e-6, 1 - 1e-6), name="cutoffs")
+    cutoffs = tuple(sorted({one.canonical(each) for each in listed(flags.cutoffs)}))
+    if len(cutoffs) > MAX_CUTOFFS:
+        raise UserError(f"--cutoffs takes up to {MAX_CUTOFFS} risks.")
+    return cutoffs
 
 
 def survey_cost(

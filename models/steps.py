@@ -29,8 +29,10 @@ from pipeline.datasets.source import Source
 from pipeline.datasets.subgroups import by_feature, grouping
 from pipeline.messages import Announce, silent
 from pipeline.outcomes.base import Counts
+from pipeline.outcomes.scores.verdict import precision_text
 from pipeline.privacy.accounting.costs import RunCost, cost_from_json
 from pipeline.privacy.ledger.charge import Charge, Purpose
+from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.reading.base import FEW_ROWS
 from pipeline.reports.statement import Evidence, model_noun
@@ -226,21 +228,59 @@ class Steps(DataSteps[R], ABC):
         if plan.positive:
             plan.outcome.with_event(plan.positive)
         groupings = [grouping(name, self.public, self.source, bool(plan.holdout)) for name in plan.subgroups]
-        return Scoring(positive=plan.positive, noun=model_noun(plan.method), groupings=groupings)
+        return Scoring(
+            noun=model_noun(plan.method),
+            groupings=groupings,
+            cutoffs=plan.cutoffs,
+            label=plan.label,
+            positive=plan.positive,
+        )
+
+    def precision(self) -> str | None:
+        """How precise the release's figures are likely to be, for a fair model. It is private."""
+        outcome, scoring, y = self.plan.outcome, self.scoring(), self.public.test_y
+        rng, counts = np.random.default_rng(0), None
+        if self.plan.holdout:
+            y = self._held_out.y
+            mu = RunCost.of(self.charge.cost).holdout_mu
+            counts = self.counted(outcome.made_up_outputs(y, rng), NoisySums(mu, NoiseSource.none()))
+        elif len(y) == 0:
+            return None
+        outcome = outcome.with_usual_event(counts, y, lambda: y)
+        found = (
+            outcome.assess_counts(counts, scoring)
+            if counts
+            else outcome.assess(outcome.made_up_outputs(y, rng), y, scoring)
+        )
+        return precision_text(found.keys, outcome.measures([found.keys])[0])
+
+    def doubt(self) -> np.ndarray | None:
+        """How far noise and chance may have moved a linear model's weights, if the method can tell."""
+        return None
 
     def _scored(self, folder: Path, pool: Rows, test: Rows) -> Evidence:
-        scoring = dataclasses.replace(self.scoring(), holdout=self.holdout)
+        scoring = dataclasses.replace(self.scoring(), holdout=self.holdout, doubt=self.doubt())
         return publish_model(folder, self.model, self.public, pool, test, scoring)
 
     def _held_out_counts(self) -> Counts:
         self.progress("Scoring on the held-out units")
         paid = RunCost.of(cost_from_json(self.charge.paid_entry()["cost"]))
-        plan, held = self.plan, self.private.only(~self.plan.split.training_rows(self.private))
-        outputs = outputs_apart(
-            restored_copy(self.model.fitted, plan.device), Rows(held.x, self.model.featurizer)
+        return self.counted(
+            self.held_out_outputs(), NoisySums(paid.holdout_mu, self.charge.noise(HOLDOUT_STREAM))
         )
+
+    @functools.cached_property
+    def _held_out(self) -> PrivateData:
+        return self.private.only(~self.plan.split.training_rows(self.private))
+
+    def held_out_outputs(self) -> np.ndarray:
+        copy = restored_copy(self.model.fitted, self.plan.device)
+        return outputs_apart(copy, Rows(self._held_out.x, self.model.featurizer))
+
+    def counted(self, outputs: np.ndarray, sums: NoisySums) -> Counts:
+        """The noisy counts that score these outputs of the held-out rows."""
+        plan, held = self.plan, self._held_out
         groupings = [by_feature(column, self.public, held.x) for column in plan.subgroups]
-        sums = NoisySums(paid.holdout_mu, self.charge.noise(HOLDOUT_STREAM))
         return plan.outcome.noisy_counts(outputs, plan.split.cohort(held), groupings, sums)
 
     def _model_name(self) -> str:

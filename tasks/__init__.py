@@ -10,6 +10,7 @@ MODULES = {
     "AnalyzeVotes": "commands.analyze_votes",
     "AuditPrivacy": "commands.audit",
     "Compare": "commands.compare",
+    "Evaluate": "commands.evaluate",
     "Export": "commands.export",
     **dict.fromkeys(("InspectVotes", "vote_counts"), "commands.inspect_votes"),
     "PlanPATE": "commands.plan",

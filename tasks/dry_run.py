@@ -73,9 +73,11 @@ class DryRun:
             steps.public, steps.private, steps.features = first.public, first.private, first.features
             found = preview.rehearsed_warnings(steps)
             fields = preview.plan_fields(steps.charge) if plan.spends else [("Cost", UNCHARGED)]
-            fields += (
-                [("Forecast (private)", steps.forecast())] if plan.spends and steps.charge.owed() else []
-            )
+            if plan.spends and steps.charge.owed():
+                fields.append(("Forecast (private)", steps.forecast()))
+                fields.append(
+                    ("Precision (private)", steps.precision() or "no figures: give --test or --holdout")
+                )
             say_fields(f"Plan of {METHODS[plan.method].command}", fields)
             if plan.spends:
                 spending.append(steps)

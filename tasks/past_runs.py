@@ -12,6 +12,7 @@ from models.flags.run import USUAL_LEDGERS, RunFlags
 from models.methods import METHODS, resolve
 from pipeline.errors import UserError
 from pipeline.messages import flag
+from pipeline.privacy.ledger.charge import Charge
 from pipeline.storage.run_history import past_runs, record_run
 from tasks.runtime.stage import Inputs, Stage
 from tasks.runtime.task import Command, Task
@@ -54,8 +55,13 @@ class ReleaseStage(RunStep, Stage):
     def build(self, inputs: Inputs, folder: Path) -> None:
         self.steps_on(inputs).publish(folder)
 
+    def paid_by(self) -> Charge | None:
+        return None
+
     def finished(self) -> None:
         self.remember(self.folder())
+        if charge := self.paid_by():
+            charge.note_release(self.folder().name)
         super().finished()
 
 

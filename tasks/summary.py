@@ -21,7 +21,7 @@ def say_summary(
     steps: Steps[Plan], folder: Path, models: str, own: Fields, files: Fields, notes: Sequence[str] = ()
 ) -> None:
     plan, report = steps.plan, read_json(folder / "report.json")
-    quality = _quality_fields(plan.outcome, report)
+    quality = quality_fields(plan.outcome, report)
     totals = total_fields(steps.charge.ledger, plan.delta) if plan.spends and not plan.agreed else []
     places = [
         ("Release" if plan.spends else "Model (private)", str(folder)),
@@ -45,16 +45,18 @@ def say_summary(
         say(note)
 
 
-def _quality_fields(outcome: Outcome, report: dict[str, Any]) -> Fields:
-    noun = model_noun(report["method"]).capitalize()
+def quality_fields(outcome: Outcome, report: dict[str, Any]) -> Fields:
+    noun, is_of_a_run = model_noun(report["method"]).capitalize(), "evaluation" not in report
     if report["scored_on"] is None:
         remedy = "Run this again with --test" if "sites" in report["settings"] else "--holdout 0.2 needs none"
-        why = "see below" if "holdout" in report["settings"] else f"no test rows. {remedy}"
+        why = (
+            f"no test rows. {remedy}" if is_of_a_run and "holdout" not in report["settings"] else "see below"
+        )
         measure = MEASURES[outcome.measures([report])[0]][0].replace("Accuracy", "accuracy")
         return [(f"{noun} {measure}", f"not measured: {why}")]
-    rows = f"{report['scored_rows']:,} test rows"
+    rows = f"{report['scored_rows']:,} {'test ' * is_of_a_run}rows"
     if report["scored_on"] == "holdout":
-        rows = f"about {report['scored_rows']:,} held-out rows, with noise"
+        rows = f"about {report['scored_rows']:,} {'held-out ' * is_of_a_run}rows, with noise"
     return outcome.summary(report, noun, rows)
 
 

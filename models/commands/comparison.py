@@ -20,6 +20,7 @@ from models.plan import Plan, open_data
 from models.steps import DataSteps, Steps
 from pipeline.errors import UserError, check_between
 from pipeline.messages import Announce, flag
+from pipeline.outcomes.base import Asked
 from pipeline.privacy.accounting.costs import cost_from_json
 from pipeline.privacy.accounting.extras import release_epsilon
 from pipeline.privacy.accounting.target import EPSILON_RANGE
@@ -177,5 +178,5 @@ def non_private_scores(learner: Learner, steps: DataSteps[Any]) -> dict[str, flo
     rng = np.random.default_rng(0)
     model = learner.fit(Rows(private.x, featurizer), private.y, public.outcome, rng, featurizer.device)
     outputs = model.predict(Rows(public.test_x, featurizer, steps.features.test))
-    keys = public.outcome.assess(outputs, public.test_y, (), "model").keys
+    keys = public.outcome.assess(outputs, public.test_y, Asked()).keys
     return {name: keys[name] for name in public.outcome.measures([keys])}

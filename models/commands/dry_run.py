@@ -1,7 +1,6 @@
 """What a dry run shows: the columns, the plan and the ledger. It is for the terminal, and private."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from pipeline.privacy.accounting.costs import Cost, RunCost
 from pipeline.privacy.accounting.extras import release_epsilon
 from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.privacy.ledger.charge import Charge, owed_by_ledger
-from pipeline.privacy.ledger.overview import total_fields
+from pipeline.privacy.ledger.overview import pairs, total_fields
 from pipeline.survey.findings import Survey
 
 
@@ -57,7 +56,7 @@ def row_fields(public: PublicData, private: PrivateData, unit: str | None) -> Fi
 
 
 def plan_fields(charge: Charge) -> Fields:
-    delta, fields = charge.delta, [("Settings", _pairs(charge.settings))]
+    delta, fields = charge.delta, [("Settings", pairs(charge.settings))]
     if not (owed := charge.owed()):
         return [*fields, ("Cost", "nothing: the ledger already holds this run")]
     mechanism = charge.mechanism if isinstance(charge, LabelDraw) else RunCost.of(charge.cost).main
@@ -65,7 +64,7 @@ def plan_fields(charge: Charge) -> Fields:
     cost += ", with the survey" * ("survey" in charge.settings)
     if charge.insecure_noise_seed is not None:
         cost = "the whole guarantee, since the noise is seeded"
-    return [*fields, ("Mechanism", _pairs(mechanism.to_json())), ("Cost", cost)]
+    return [*fields, ("Mechanism", pairs(mechanism.to_json())), ("Cost", cost)]
 
 
 def survey_fields(survey: Survey, delta: float) -> Fields:
@@ -101,11 +100,3 @@ def rehearsed_warnings(steps: Steps[Plan]) -> list[str]:
     steps.rehearse(fully=True)
     warnings = [*steps.warnings(), *steps.hints()] if charge.owed() else []
     return [*warnings, *charge.ledgers.warnings(charge.data)]
-
-
-def _pairs(values: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
-        for name, value in values.items()
-        if not name.endswith("_source") and name != "survey"
-    )

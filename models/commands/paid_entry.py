@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from models.commands.evaluation import paid_assessment
 from models.features import Featurizer
 from models.features.rows import Rows
 from models.gradient import NETWORKS
@@ -13,7 +14,7 @@ from models.gradient.charge import CHECKPOINT, checked_run_folder
 from models.gradient.checkpoints import Checkpoint
 from models.gradient.settings import Descent, Newton
 from models.gradient.statement import charged_statement
-from models.gradient.steppers import Setup
+from models.gradient.steppers import Setup, doubt_in
 from models.gradient.steps import check_has_guarantee
 from models.learners.learner import Learner
 from models.release.migrations import with_first_columns
@@ -23,13 +24,14 @@ from pipeline.datasets.surveyed import with_made_up_pool
 from pipeline.errors import UserError
 from pipeline.messages import Announce
 from pipeline.outcomes import outcome_from_json, outcome_of_size, stated_outcome
-from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.base import Asked, Outcome
 from pipeline.pate.draw import sanitized_key
 from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.pate.statement import write_report
 from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.reading.encodings import Encoding
+from pipeline.reports.evaluation import noisy_claim, write_evaluation
 from pipeline.reports.statement import Evidence, write_statement
 from pipeline.reports.survey import write_survey_release
 from pipeline.survey.findings import Survey, column_of
@@ -46,15 +48,30 @@ class PaidEntry:
 
     def write(self, folder: Path) -> None:
         if "study" in self.entry.get("settings", {}):
-            raise UserError("That entry paid for this site's part in a study. Its coordinator has the model.")
+            raise UserError(
+                "That entry paid for this site's part in a study. JoinStudy writes its model, free."
+            )
         if "sanitized_epsilon" in self.entry:
             raise UserError(
                 "That entry is a sanitized epsilon, which is written out with the entry of its labels."
             )
-        if "findings" in self.entry:
-            self._write_survey(folder)
-            return
-        (self._write_labels if "answers" in self.entry else self._write_model)(folder)
+        getattr(self, f"_write_{self.bought}")(folder)
+
+    @property
+    def bought(self) -> str:
+        kinds = {"findings": "survey", "answers": "labels", "counts": "evaluation"}
+        return next((kind for key, kind in kinds.items() if key in self.entry), "model")
+
+    @property
+    def _label(self) -> str | None:
+        return self.entry.get("label", {}).get("name")
+
+    def _write_evaluation(self, folder: Path) -> None:
+        outcome = outcome_from_json(self.entry["label"])
+        found = paid_assessment(outcome, self.entry["counts"], Asked())
+        write_evaluation(
+            folder, {"classes": outcome.classes, "label": self._label}, found, noisy_claim(self.entry)
+        )
 
     def _write_survey(self, folder: Path) -> None:
         survey, entry = Survey.from_json(self.entry), self.entry
@@ -83,8 +100,8 @@ class PaidEntry:
         known = self._known_outcome()
         outcome = self._outcome(size or max(fewest, known.nb_outputs if known else 0))
         public = PublicData.without_rows(outcome, Encoding(kind="vectors", shape=(1,)))
-        unscored = outcome.assess(np.empty((0, outcome.nb_outputs)), public.test_y, (), "student")
-        write_report(folder, labels, public, Evidence(unscored, knows_pool=False), {})
+        unscored = outcome.assess(np.empty((0, outcome.nb_outputs)), public.test_y, Asked("student"))
+        write_report(folder, labels, public, Evidence(unscored, label=self._label, knows_pool=False), {})
 
     def _write_model(self, folder: Path) -> None:
         ledger, entry = self.ledger, self.entry
@@ -99,9 +116,8 @@ class PaidEntry:
         setup = Setup(self._descent(), public, featurizer, entry["settings"].get("unit"))
         check_has_guarantee(entry, setup)
         scores, nothing = ledger.outcome(entry, "scores"), Rows(public.pool, featurizer)
-        evidence = publish_model(
-            folder, setup.release(state), public, nothing, nothing, Scoring(holdout=scores)
-        )
+        scoring = Scoring(label=self._label, holdout=scores, doubt=doubt_in(state))
+        evidence = publish_model(folder, setup.release(state), public, nothing, nothing, scoring)
         statement = charged_statement(entry, entry["delta"])
         write_statement(folder, statement, public, dataclasses.replace(evidence, knows_pool=False))
 

@@ -15,6 +15,7 @@ SUPPORT and readmission, with pools of 50 and 200 rows and of the younger half.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -45,6 +46,13 @@ FLOOR_ROWS = 30  # with n public rows, no direction is whitened as if under 30/n
 OVERSHOOT = 3.0  # deviations of noise by which a gradient must point back along the last step
 MAX_EXTRA_STEPS, EXTRA_SHARE = 12, 0.15  # each takes this much of what was left for the last step
 SETTLED_GRADIENT = 0.004  # a row, in units of the clip
+DOUBT_DRAWS, LEAST_PRIOR = 200, 0.5
+
+
+class Solution(NamedTuple):
+    weights: np.ndarray  # (features, then the intercept) x scores
+    class_counts: ClassCounts
+    doubt: np.ndarray | None  # D, where D D' is the covariance of the weights that a scorecard shows
 
 
 def newton_weights(
@@ -56,8 +64,8 @@ def newton_weights(
     rounds: int,
     clip: float,
     sums: NoisySums,
-) -> tuple[np.ndarray, ClassCounts]:
-    """Features, then the intercept, x classes. `public` holds public rows' features, and may be empty."""
+) -> Solution:
+    """`public` holds public rows' features, and may be empty."""
     class_counts = outcome.class_counts(cohort, sums.part(COUNTS_SHARE * (2 if cohort.has_groups else 1)))
     counted = row_weights(cohort, class_counts.cap)
     if len(public) < 2:
@@ -104,7 +112,9 @@ def newton_weights(
                 weights[:, index] = each.posterior_mean()
     weights = scale.spread * space.unscaled(weights)
     weights[-1] += scale.mean
-    return weights, class_counts
+    has_curves = len(fitted) == 1 and featurizer.encoding.is_plain_table
+    doubt = scale.spread * space.unscaled(evidence[0].doubt())[:-1] if has_curves else None
+    return Solution(weights, class_counts, doubt)
 
 
 def _shares(rounds: int, whole: float, is_unsettled: Callable[[], bool]) -> Iterator[float]:
@@ -189,9 +199,25 @@ class _Evidence:
             self.slopes = self.slopes + self.weight * more
             self.observed = self.observed + more @ self.visited
 
+    def _averaged(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes, and the covariance of the sampling error and the noise."""
+        slopes = np.asarray(self.slopes) / self.weight
+        return slopes, slopes @ self.space.metric + self.noise_variance / self.weight**2 * np.eye(len(slopes))
+
+    def doubt(self) -> np.ndarray:
+        """Draws from the posterior, less its mean, by Matheron's rule.
+
+        A column that was shrunk away may only have been hidden by the noise, so no prior is left that narrow.
+        """
+        (slopes, errors), rng = self._averaged(), np.random.default_rng(0)
+        prior = np.maximum(self.prior, LEAST_PRIOR * self.space.usual_variance)[:, None]
+        draws = np.sqrt(prior) * rng.standard_normal((len(prior), DOUBT_DRAWS))
+        seen = slopes @ draws + np.linalg.cholesky(errors) @ rng.standard_normal((len(errors), DOUBT_DRAWS))
+        explained = prior * slopes.T @ np.linalg.solve(slopes @ (prior * slopes.T) + errors, seen)
+        return (draws - explained) / np.sqrt(DOUBT_DRAWS)
+
     def posterior_mean(self) -> np.ndarray:
-        space, slopes = self.space, np.asarray(self.slopes) / self.weight
-        errors = slopes @ space.metric + self.noise_variance / self.weight**2 * np.eye(len(slopes))
+        space, (slopes, errors) = self.space, self._averaged()
         for _ in range(PRIOR_ROUNDS):
             solved = scipy.linalg.cho_solve(
                 scipy.linalg.cho_factor((slopes * self.prior) @ slopes.T + errors), slopes

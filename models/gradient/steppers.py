@@ -30,7 +30,12 @@ from pipeline.privacy.units.split import Split
 if TYPE_CHECKING:
     from models.gradient.network import Network
 
-RELEASED = ("weights", "recalibration")  # all of a run's state that may leave the private side
+RELEASED = ("weights", "recalibration", "doubt")  # all of a run's state that may leave the private side
+
+
+def doubt_in(state: State) -> np.ndarray | None:
+    """Only Newton steps know theirs."""
+    return state["doubt"] * state.get("recalibration", [1])[0] if "doubt" in state else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +158,8 @@ class NewtonStepper:
     mu: float
 
     def __post_init__(self) -> None:
-        self._weights = np.zeros((self.rows[:0].features.shape[1] + 1, self.setup.public.outcome.nb_outputs))
+        shape = self.rows[:0].features.shape[1] + 1, self.setup.public.outcome.nb_outputs
+        self._state = {"weights": np.zeros(shape)}
         self.class_counts: ClassCounts | None = None
 
     def step(self, number: int, noise: NoiseSource) -> None:
@@ -162,13 +168,15 @@ class NewtonStepper:
         setup = self.setup
         public, settings, sums = setup.public_rows.features, setup.settings, NoisySums(self.mu, noise)
         data = setup.public.outcome, setup.featurizer, self.rows, self.cohort, public
-        self._weights, self.class_counts = newton_weights(*data, settings.steps, float(settings.clip), sums)
+        weights, self.class_counts, doubt = newton_weights(*data, settings.steps, float(settings.clip), sums)
+        self._state = {"weights": np.ascontiguousarray(weights)}
+        self._state |= {} if doubt is None else {"doubt": np.ascontiguousarray(doubt, np.float32)}
 
     def state(self) -> State:
-        return {"weights": np.ascontiguousarray(self._weights)}
+        return self._state
 
     def restore(self, state: State) -> None:
-        self._weights = state["weights"]
+        self._state = {name: values for name, values in state.items() if name != "recalibration"}
 
 
 @dataclass(eq=False)

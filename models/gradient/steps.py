@@ -16,7 +16,7 @@ from models.gradient.checkpoints import Checkpoint, State, Stepper
 from models.gradient.plan import GradientPlan
 from models.gradient.settings import Descent, Federated, Newton
 from models.gradient.statement import charged_statement, unprotected_statement
-from models.gradient.steppers import RELEASED, Setup
+from models.gradient.steppers import RELEASED, Setup, doubt_in
 from models.near_chance import TrainingRows, drowned_gradients, gradients_forecast
 from models.rehearsal import TRAINING_ROWS, check_release, rehearse_publishing
 from models.release.model import ReleasedModel
@@ -161,6 +161,9 @@ class GradientSteps(Steps[GradientPlan]):
         # The ledger's copy may be an earlier version's, which says less about the same columns.
         featurizer = dataclasses.replace(self.weights.featurizer, encoding=self.public.encoding)
         return self._setup(self.remembering(featurizer)).release(self.weights.state)
+
+    def doubt(self) -> np.ndarray | None:
+        return doubt_in(self.weights.state)
 
     def publish(self, folder: Path) -> None:
         pool, test = (Rows(x, self.model.featurizer) for x in (self.public.pool, self.public.test_x))

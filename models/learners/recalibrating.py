@@ -16,7 +16,14 @@ SMOOTHING, USUAL_SMOOTHING = {"dense": 1e-300, "trees": 0.01}, 1e-5
 
 
 def raw_scores(model: Fitted, rows: Rows) -> np.ndarray:
-    return model.outcome.unlink(outputs_apart(model, rows), SMOOTHING.get(model.kind, USUAL_SMOOTHING))
+    return scores_of(model, outputs_apart(model, rows))
+
+
+def scores_of(model: Fitted, outputs: np.ndarray) -> np.ndarray:
+    """One that is recalibrated already gives no exact 0."""
+    return model.outcome.unlink(
+        outputs, SMOOTHING.get("dense" if model.recalibration else model.kind, USUAL_SMOOTHING)
+    )
 
 
 def outputs_apart(model: Fitted, rows: Rows) -> np.ndarray:
@@ -31,6 +38,11 @@ def outputs_apart(model: Fitted, rows: Rows) -> np.ndarray:
 
 def recalibrated(model: Fitted, recalibration: Recalibration) -> Fitted:
     """A network takes it into its last layer, so that a linear model stays one."""
+    if earlier := model.recalibration:
+        both = Recalibration(
+            recalibration.slope * earlier.slope, tuple(recalibration(np.array(earlier.intercepts)).tolist())
+        )
+        return dataclasses.replace(model, recalibration=both)
     if (kind := model.kind) != "dense":
         smoothing = SMOOTHING.get(kind, USUAL_SMOOTHING)
         return dataclasses.replace(model, recalibration=recalibration, smoothing=smoothing)

@@ -43,21 +43,25 @@ class Labelling:
 
     def draw(self, mechanism: Aggregator, cost: Cost, noise: Callable[[int], NoiseSource]) -> Record:
         """The answers, and the recalibration of the student that they give, as the ledger stores them."""
-        answers = self._answers(mechanism, noise(LABELS_STREAM))
-        drawn: Record = {"mechanism": mechanism.to_json(), "answers": answers.to_json()}
+        drawn: Record = {"mechanism": mechanism.to_json()}
+        if isinstance(mechanism, SoftVotes):
+            scores, doubt = self._scores(mechanism, noise(LABELS_STREAM))
+            answers, drawn["doubt"] = Answers.of_scores(scores), doubt.round(6).tolist()
+        else:
+            answers = self._answers(mechanism, noise(LABELS_STREAM))
+        drawn["answers"] = answers.to_json()
         if (mu := RunCost.of(cost).calibration_mu) and answers.nb_answered:
             sums = NoisySums(mu, noise(RECALIBRATION_STREAM))
             drawn["recalibration"] = self._recalibration(answers, sums).to_json()
         return drawn
 
+    def _scores(self, mechanism: SoftVotes, noise: NoiseSource) -> tuple[np.ndarray, np.ndarray]:
+        assert self.votes.soft_votes is not None
+        projection = Projection.of(self.pool.features, mechanism.directions, self.pool.outcome)
+        sums = NoisySums(mechanism.cost().mu, noise)
+        return projection.pool_scores(mechanism, self.votes.soft_votes, self._shards, sums)
+
     def _answers(self, mechanism: Aggregator, noise: NoiseSource) -> Answers:
-        if isinstance(mechanism, SoftVotes):
-            assert self.votes.soft_votes is not None
-            projection = Projection.of(self.pool.features, mechanism.directions, self.pool.outcome)
-            sums = NoisySums(mechanism.cost().mu, noise)
-            return Answers.of_scores(
-                projection.pool_scores(mechanism, self.votes.soft_votes, self._shards, sums)
-            )
         if isinstance(self.votes, Tally):
             assert isinstance(mechanism, Mechanism)
             return ask(mechanism, self.votes.counts, self.asker(), noise)

@@ -17,7 +17,7 @@ from models.pate.student.pool import Pool
 from models.pate.student.selection import SELECTIONS
 from models.pate.student.settings import StudentSettings
 from models.pate.student.spreading import interim_probabilities
-from models.pate.train_student import calibrated_student
+from models.pate.train_student import calibrated_student, student_doubt
 from models.pate.train_teachers import Ensemble
 from models.rehearsal import rehearse_learner, rehearse_publishing
 from models.release.model import ReleasedModel, frozen, read_release
@@ -151,6 +151,14 @@ class PateSteps(Steps[PatePlan]):
         recalibration = Recalibration.from_json(self.labels.recalibration)
         student = calibrated_student(plan.student, self.pool, self.labels.answers, recalibration, plan.device)
         return ReleasedModel(self.features.featurizer, frozen(student), plan.unit)
+
+    def doubt(self) -> np.ndarray | None:
+        has_curves = self.public.encoding.is_plain_table and len(self.plan.outcome.fitted_outputs) == 1
+        labels = self.labels
+        doubt = (
+            student_doubt(self.plan.student, self.pool, labels.answers, labels.doubt) if has_curves else None
+        )
+        return doubt if doubt is None or not labels.recalibration else doubt * labels.recalibration["slope"]
 
     def publish(self, folder: Path) -> None:
         test = Rows(self.public.test_x, self.features.featurizer, self.features.test)

@@ -72,6 +72,25 @@ def _linear_student(pool: Pool, scores: np.ndarray) -> Fitted:
     return Fitted.linear(weights, scores.mean(axis=0) - directions.centre @ weights, pool.outcome)
 
 
+def student_doubt(
+    settings: StudentSettings, pool: Pool, answers: Answers, along: list[float] | None
+) -> np.ndarray | None:
+    """D, where D D' is the covariance of a linear student's weights. None for any other student.
+
+    `along` is soft votes' deviation along each direction of the pool.
+    """
+    if along and settings.learner in LINEAR_MODELS:
+        directions = Directions.of(pool.features, len(along))
+        return pool.outcome.nb_outputs * directions.axes / directions.spreads * along
+    if answers.scores is not None or settings != StudentSettings(RAMPS_STUDENT, "answered"):
+        return None
+    # Laplace's approximation to the posterior of a logistic regression whose prior has variance 1.
+    rows = pool.rows[answers.labelled()[0]]
+    variances = default_student(pool, answers).predict(rows).prod(axis=1) + 1e-9
+    x = rows.features - np.average(rows.features, axis=0, weights=variances)
+    return np.linalg.inv(np.linalg.cholesky(x.T * variances @ x + np.eye(x.shape[1]))).T
+
+
 def graph_follows_labels(pool: Pool, rows: np.ndarray, labels: np.ndarray, by_graph: np.ndarray) -> bool:
     """False if held-out answers are predicted clearly better without the graph.
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from pipeline.errors import UserError
@@ -21,16 +21,16 @@ def temporary_release(write: Callable[[Path], object]) -> Iterator[Path]:
         yield artifact.folder
 
 
-def replace_release(folder: Path, files: Mapping[str, bytes]) -> None:
-    for stale in release_files(folder) - files.keys():
+def replace_release(folder: Path, files: Mapping[str, bytes], beside: Collection[str] = ()) -> None:
+    for stale in release_files(folder, beside) - files.keys():
         (folder / stale).unlink()
     for name, content in files.items():
         save_whole(folder / name, content)
 
 
-def release_files(folder: Path) -> set[str]:
+def release_files(folder: Path, beside: Collection[str] = ()) -> set[str]:
     """Anything else in the folder is refused, since it would be handed over with the release."""
-    found = {path.name for path in folder.glob("[!.]*")}
+    found = {path.name for path in folder.glob("[!.]*")} - set(beside)
     try:
         listed = {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["files"]}
     except (OSError, ValueError, LookupError, TypeError):

@@ -39,6 +39,7 @@ class ReleasedModel:
     featurizer: Featurizer
     fitted: Fitted
     unit: str | None = None
+    label: str | None = None  # its column's name
 
     @property
     def outcome(self) -> Outcome:
@@ -55,7 +56,7 @@ class ReleasedModel:
             self.featurizer.encoding.with_missing(options.missing_codes),
         )
         loaded = source.read(encoding, Roles(unit=self.unit), labelled=False)
-        unlike = unlike_columns(self._columns(), loaded.x, source.name) if encoding.columns else ()
+        unlike = unlike_columns(self.columns(), loaded.x, source.name) if encoding.columns else ()
         return dataclasses.replace(loaded, warnings=[*loaded.warnings, *unlike])
 
     def cells(self, data: Any, options: ReadOptions, names: Sequence[str]) -> list[list[str]]:
@@ -67,7 +68,7 @@ class ReleasedModel:
     def _open(self, data: Any, options: ReadOptions) -> Input:
         return open_input(data, dataclasses.replace(options, part="test"))
 
-    def _columns(self) -> list[Column]:
+    def columns(self) -> list[Column]:
         """Where a release has no usual values, its features' ranges stand in."""
         spans = {each.column: each.values for each in self.featurizer.meanings() if each.kind == "line"}
         columns = enumerate(self.featurizer.encoding.columns)
@@ -91,6 +92,7 @@ def save_release(folder: Path, release: ReleasedModel) -> None:
         "format": STUDENT_FORMAT,
         **release.outcome.to_json(),
         "unit": release.unit,
+        "label": release.label,
         "model": exported.kind,
         "settings": exported.settings,
         "modelled_classes": fitted.present.tolist(),
@@ -152,7 +154,7 @@ def _assembled(path: Path, trust_code: bool, device: str, if_own: str) -> tuple[
     recalibration = Recalibration.from_json(stored.get("recalibration"))
     fitted = Fitted(model, present, outcome, recalibration, stored.get("smoothing", 0.0))
     featurizer = migrated(Featurizer.load(path, device), stored)
-    return ReleasedModel(featurizer, fitted, stored["unit"]), exported.kind == "own-file"
+    return ReleasedModel(featurizer, fitted, stored["unit"], stored.get("label")), exported.kind == "own-file"
 
 
 def restored(exported: Exported, outcome: Outcome, device: str) -> Trained:

@@ -1,6 +1,6 @@
 """A model's part of the release folder: its files, its scorecard, and how good it is."""
 
-from collections.abc import Sequence
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from models.features.rows import Rows
 from models.release.model import ReleasedModel, save_release
 from models.release.scorecard import write_tables
 from pipeline.datasets.public_rows import PublicData
-from pipeline.outcomes.scores.intervals import Grouping
+from pipeline.outcomes.base import Asked
 from pipeline.reports.statement import Evidence
 
 TYPICAL_ROWS = 5000
@@ -26,13 +26,13 @@ OTHER_SUBGROUPS = (
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Scoring:
-    """What the user asked of the report."""
+class Scoring(Asked):
+    """All that the report needs beside the model and the public rows."""
 
+    label: str | None = None
     positive: str | None = None
-    noun: str = "model"  # what the findings call it
-    groupings: Sequence[Grouping] = ()  # of the test rows
     holdout: dict[str, Any] | None = None  # with --holdout: the counts, or None if another model got them
+    doubt: np.ndarray | None = None  # see `write_tables`
 
 
 def publish_model(
@@ -44,19 +44,17 @@ def publish_model(
     )
     outcome = release.outcome.with_event(scoring.positive) if scoring.positive else release.outcome
     outcome = outcome.with_usual_event(counts, public.test_y, lambda: _typical_outputs(release, typical))
-    release = release.with_outcome(outcome)
+    release = dataclasses.replace(release.with_outcome(outcome), label=scoring.label)
     save_release(folder, release)
     if counts:
-        assessment = outcome.assess_counts(counts, scoring.noun)
-        counted = {each["column"] for each in counts.get("groups", ())}
-        if any(each.column not in counted for each in scoring.groupings):
+        assessment = outcome.assess_counts(counts, scoring)
+        counted = [(each["column"], each["names"]) for each in counts.get("groups", ())]
+        if any((each.column, each.names) not in counted for each in scoring.groupings):
             assessment = assessment.with_finding(OTHER_SUBGROUPS)
     else:
-        assessment = outcome.assess(
-            release.fitted.predict(test), public.test_y, scoring.groupings, scoring.noun
-        )
+        assessment = outcome.assess(release.fitted.predict(test), public.test_y, scoring)
         assessment = assessment.with_finding(SCORED_ANOTHER) if scoring.holdout else assessment
-    return Evidence(assessment, write_tables(folder, release, typical))
+    return Evidence(assessment, write_tables(folder, release, typical, scoring.doubt), scoring.label)
 
 
 def _typical_outputs(release: ReleasedModel, typical: Rows) -> np.ndarray:

@@ -1,11 +1,12 @@
 """The coordinator's part in a study: proposing it, running its rounds, and releasing its model."""
 
 import dataclasses
-import os
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from models.features import PublicFeatures
 from models.features.sample_rows import sample_rows
@@ -21,21 +22,22 @@ from models.sites.steps import AnySteps, StudyPateSteps, study_steps
 from models.sites.survey import roomy_rounds
 from models.steps import DataSteps, backbone_hint
 from pipeline.errors import UserError
-from pipeline.messages import flag, silent
+from pipeline.messages import flag
+from pipeline.privacy.accounting.costs import RunCost
 from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
 from pipeline.sites.coordinator import Coordinator
 from pipeline.sites.inputs import described, post_inputs
 from pipeline.sites.keys import Card
 from pipeline.sites.quorum import Quorum
 from pipeline.sites.rehearsal import Rehearsal
 from pipeline.sites.study import STUDY_FILE, Study, check_parties
-from pipeline.storage.artifacts import Artifact
-from pipeline.storage.digests import digest_array, digest_json
 from pipeline.survey.made_up_rows import POOL_ROWS
 
+MOST_SCORING_CELLS = 1500  # in a round: 22 groups of 22 bins, with 3 values each
 NO_FIGURES = (
     "Note: with no test rows, the release will have no figures of how good its model is. Give RunStudy "
-    "--test for those, now or after the study, at no cost."
+    "--test for those, now or after the study, or propose it with --holdout. Neither costs anything."
 )
 
 
@@ -54,6 +56,8 @@ def propose(
     check_parties(hub.keys.card, sites, quorum)
     if stray := sorted(flags.keys() - set(TERMS[method])):
         raise UserError(f"{flag(stray[0])} does not apply to --method {method}. Leave it out.")
+    if flags.get("subgroups") and not flags.get("holdout"):
+        raise UserError("A study's --subgroups are for --holdout. For test rows, give them to RunStudy.")
     flags = dict(
         sorted((flags | {name: value for name, value in data.changed().items() if name in ROLES}).items())
     )
@@ -75,6 +79,14 @@ def propose(
             agreed = steps.expected.agreed.public
             steps.use_pool(dataclasses.replace(agreed, pool=sample_rows(agreed, POOL_ROWS)))
         steps.train(NoiseSource.from_os(rehearsal), {})
+        rounds = (
+            roomy_rounds(rehearsal.sizes, survey_rounds, steps.public)
+            if survey_rounds
+            else tuple(rehearsal.sizes)
+        )
+        if steps.plan.holdout:
+            steps.scoring()
+            rounds += _scoring_rounds(steps, quorum)
         steps = study_steps(method, flags, inputs)
         study = Study(
             coordinator=hub.keys.card,
@@ -82,9 +94,7 @@ def propose(
             method=method,
             flags=flags,
             settings=agreed_settings(steps),
-            rounds=roomy_rounds(rehearsal.sizes, survey_rounds, steps.public)
-            if survey_rounds
-            else tuple(rehearsal.sizes),
+            rounds=rounds,
             inputs=described(inputs),
             **assumed,
         ).signed(hub.keys)
@@ -104,7 +114,7 @@ def propose(
     warnings = [
         *(f"Warning: {each}" for each in steps.warnings()),
         *(f"Note: {each}" for each in backbone_hint(steps)),
-        *[NO_FIGURES] * (not data.test),
+        *[NO_FIGURES] * (not (data.test or steps.plan.holdout)),
     ]
     return study, "\n".join([terms_of(study, steps, []), *warnings])
 
@@ -123,31 +133,22 @@ def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[
     steps, scored = hub.steps(study, own, hub.announce), hub.steps(study, own, hub.announce)
     scored.score_on_own_test()
     scored.scoring()  # so that a mistake in these flags shows before the rounds
-    if not scored.plan.files.test and not any(hub.memory(study).folder.glob("round-*")):
+    if not (scored.plan.files.test or scored.plan.holdout) and not any(
+        hub.memory(study).folder.glob("round-*")
+    ):
         hub.announce(NO_FIGURES)
     hub.waiting.retried(lambda: post_inputs(study, hub.folder(study) / "inputs", hub.exchange))
     coordinator = Coordinator(**hub.party(study, steps), patience=patience)
     steps.take_rounds(NoiseSource.from_os(coordinator), study.stated())
-    steps.announce = silent  # the test file's notes were shown above
-    steps.score_on_own_test()
+    return steps, hub.released(study, steps, coordinator.history)
 
-    test = digest_array(scored.public.test_x), digest_array(scored.public.test_y)
-    cells = [steps.source.test_cells(name, steps.public) for name in steps.plan.subgroups]
-    key = digest_json(
-        [
-            study.fingerprint,
-            coordinator.history.hex(),
-            test,
-            steps.plan.positive,
-            steps.plan.subgroups,
-            cells,
-        ]
-    )
-    release = Artifact(hub.artifacts / "release" / key[:16], key)
-    if release.content() is None:
-        with release.building(hub.folder(study) / f".release-{os.getpid()}") as folder:
-            steps.publish(folder)
-    return steps, release.folder
+
+def _scoring_rounds(steps: AnySteps, quorum: Quorum) -> tuple[int, ...]:
+    """Their real sizes follow earlier counts, so they are padded."""
+    rehearsal, outcome = Rehearsal(quorum), steps.plan.outcome
+    sums = NoisySums(RunCost.of(steps.cost).holdout_mu, NoiseSource.from_os(rehearsal))
+    steps.counted(np.empty((0, outcome.nb_outputs)), sums)
+    return tuple(max(size, MOST_SCORING_CELLS) for size in rehearsal.sizes)
 
 
 def _save_inputs(steps: DataSteps[DataPlan], folder: Path) -> None:

@@ -1,14 +1,14 @@
 """Which of a run's flags are a study's terms, and which stay each party's own."""
 
 from models.flags.data import DataFlags, OwnFileFlags, ReadFlags
-from models.flags.declaring import DeviceFlags, Flags, declared, integer, number, some_of
+from models.flags.declaring import DeviceFlags, Flags, declared, integer, items, number, share, some_of
 from models.flags.run import RunFlags
 from models.gradient.flags import DpsgdFlags, FederatedFlags
 from models.pate.flags import PateFlags
 
 FEDERATED_ROUNDS, MAX_FEDERATED_ROUNDS = 20, 900
 ROLES = ("label", "unit", "text", "not_missing", "drop_unknown_labels")  # the terms' flags for reading a file
-ANY_METHOD = ("epsilon", "delta", "seed", "draw", "calibration_share")
+ANY_METHOD = ("epsilon", "delta", "seed", "draw", "calibration_share", "holdout", "subgroups")
 GRADIENT = (*ANY_METHOD, "noise_multiplier", "clip", "model", "model_params")
 TERMS = {
     "pate": (
@@ -30,6 +30,10 @@ class _RewordedFlags(Flags):
     rounds = integer(
         None, f"Rounds of soft votes or of federated averaging (default: 1, or {FEDERATED_ROUNDS})"
     )
+    holdout = share(
+        None, "Share of each site's units set aside, to score the model through the secure sum"
+    ).within(0, 0.9)
+    subgroups = items(None, "With --holdout, the columns by whose groups the model is also judged")
     steps = integer(None, "Newton steps to take (default: 6)")
     threshold = number(None, "Noisy votes that the top class needs, at no extra cost (default: none)")
 
@@ -49,4 +53,4 @@ READING = (*declared(ReadFlags, DeviceFlags), "drop_unknown_labels")
 SITE_FLAGS = some_of(
     RunFlags, names=[*READING, *PRIVATE_FILE, "not_missing", "ledger_dir", "name", "budget", "anyway"]
 )
-SCORING_FLAGS = some_of(RunFlags, names=[*READING, "test", "positive", "subgroups"])
+SCORING_FLAGS = some_of(RunFlags, names=[*READING, "test", "positive", "subgroups", "cutoffs"])

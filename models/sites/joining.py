@@ -2,19 +2,28 @@
 
 import functools
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from models.near_chance import refuse_near_chance
 from models.sites.parties import Participant, terms_of
+from pipeline.datasets.subgroups import by_feature
 from pipeline.errors import UserError
 from pipeline.messages import silent
+from pipeline.outcomes.base import Asked
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.rounding import allowance_text
 from pipeline.privacy.ledger.overview import cost_text
 from pipeline.privacy.noise import NoiseSource
+from pipeline.reports.evaluation import Claim, write_evaluation
 from pipeline.sites.charge import RECEIPT, StudyCharge
 from pipeline.sites.site import Site
 from pipeline.sites.study import Study
+from pipeline.storage.files import read_json
+
+TRAINED_ON = (
+    "The model learned from these rows among others, so it may do a little worse on this site's next ones."
+)
 
 
 @dataclass(eq=False)
@@ -73,15 +82,30 @@ class Joining:
         if self.charge.owed() and not self.steps.plan.anyway:
             refuse_near_chance(self.steps.unlike_public())
 
-    def take_part(self) -> None:
-        """Until the study is finished, or raises Awaiting."""
+    def take_part(self) -> Path:
+        """Until the study is finished, or raises Awaiting. Returns this site's copy of the release."""
         site, study, charge = self.site, self.study, self.charge
         self.check()
         charge.approve(site.announce)
         for warning in self._warnings():
             site.announce(warning)
         site.memory(study).note(exchange=site.exchange.anchored)
-        self.steps.take_rounds(NoiseSource.from_os(Site(**site.party(study, self.steps), charge=charge)), {})
+        party = Site(**site.party(study, self.steps), charge=charge)
+        self.steps.take_rounds(NoiseSource.from_os(party), study.stated())
+        release = site.released(study, self.steps, party.history)
+        charge.note_release(release.name)
+        return release
+
+    def own_figures(self, release: Path) -> Path:
+        """How the model does on this site's rows. They are exact, so they stay here."""
+        steps, report = self.steps, read_json(release / "report.json")
+        private, outcome = steps.private, steps.plan.outcome
+        outcome = outcome.with_event(report["positive"]) if report["positive"] else outcome
+        groupings = [by_feature(each, steps.public, private.x) for each in steps.plan.subgroups]
+        found = outcome.assess(steps.model.predict(private.x), private.y, Asked(groupings=groupings))
+        (folder := self.site.folder(self.study) / "evaluation").mkdir(exist_ok=True)
+        write_evaluation(folder, report, found.with_finding(TRAINED_ON), Claim())
+        return folder
 
     def _warnings(self) -> list[str]:
         return [f"Warning: {each}" for each in self.steps.warnings()] if self.charge.owed() else []

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +24,8 @@ from pipeline.sites.party import OTHER_VERSION
 from pipeline.sites.study import STUDY_FILE, Study
 from pipeline.sites.terms import terms_text
 from pipeline.sites.waiting import Waiting
-from pipeline.storage.digests import digest_json
+from pipeline.storage.artifacts import Artifact
+from pipeline.storage.digests import digest_array, digest_json
 from pipeline.storage.files import json_bytes, make_private_folder
 
 
@@ -79,6 +81,8 @@ class Participant:
                 f"Refused {self.exchange}/{STUDY_FILE}: it has a method or a flag that a study may not have."
             )
         declined = {"not_missing": [*listed(study.flags.get("not_missing")), *listed(own.get("not_missing"))]}
+        if "holdout" in study.settings and own.get("subgroups"):
+            raise UserError("With --holdout, the groups are among the study's terms. Leave out --subgroups.")
         steps = study_steps(
             study.method,
             study.flags | own | declined,
@@ -96,7 +100,8 @@ class Participant:
         cost = RunCost.of(steps.cost)
         assert isinstance(cost.main, GaussianCost)
         survey = steps.plan.survey_cost
-        mu = math.hypot(cost.main.mu, cost.calibration_mu, survey.mu if survey else 0)
+        # No unit is in both the training rounds and the scoring ones, so this is more than any unit pays.
+        mu = math.hypot(cost.main.mu, cost.calibration_mu, cost.holdout_mu, survey.mu if survey else 0)
         return {
             "study": study,
             "keys": self.keys,
@@ -104,6 +109,22 @@ class Participant:
             "waiting": self.waiting,
             "mu": mu,
         }
+
+    def released(self, study: Study, steps: AnySteps, history: bytes) -> Path:
+        """Every party makes the same model of the opened sums. Only the coordinator has test rows for it."""
+        steps.announce = silent  # the test file's notes were shown before the rounds
+        steps.score_on_own_test()
+        plan, public = steps.plan, steps.public
+        cells = [steps.source.test_cells(name, public) for name in plan.subgroups]
+        scored = [digest_array(public.test_x), digest_array(public.test_y), cells]
+        key = digest_json(
+            [study.fingerprint, history.hex(), scored, plan.positive, plan.subgroups, plan.cutoffs]
+        )
+        release = Artifact(self.artifacts / "release" / key[:16], key)
+        if release.content() is None:
+            with release.building(self.folder(study) / f".release-{os.getpid()}") as folder:
+                steps.publish(folder)
+        return release.folder
 
     def memory(self, study: Study) -> StudyMemory:
         return self.keys.memory(study.fingerprint)

@@ -33,6 +33,7 @@ from pipeline.pate.aggregators.planning import thin_shards, weakness
 from pipeline.privacy.accounting.costs import Cost, GaussianCost, RunCost
 from pipeline.privacy.ledger.people import row_marks
 from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Partition
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.digests import digest_array
@@ -91,6 +92,11 @@ class StudySteps(DataSteps[Any]):
         """All of them. `stated` joins the settings in the release."""
         self.take_survey(noise)
         self.train(noise, stated)
+        self.take_scores(noise)
+
+    def take_scores(self: Any, noise: NoiseSource) -> None:
+        mu = RunCost.of(self.cost).holdout_mu
+        self.holdout = {"counts": self.counted(self.held_out_outputs(), NoisySums(mu, noise))} if mu else None
 
     def take_survey(self, noise: NoiseSource) -> None:
         if cost := self.plan.survey_cost:

@@ -49,14 +49,16 @@ SPLITS = {"--private": "train", "--public": "val", "--test": "test"}  # of a fil
 
 class Files(Source):
     def __init__(self, settings: DataSettings, files: OwnFiles, kind: Kind | None = None) -> None:
-        """`kind` is that of a study, which the files must then have."""
+        """`kind` is that of a study or a release, which the files must then have."""
         super().__init__(settings)
         self.files = files
         given = (("--private", files.private), ("--public", files.public), ("--test", files.test))
         self._given = {flag: path for flag, path in given if path}
         self._unprotected = {flag: path for flag, path in self._given.items() if flag != "--private"}
         kinds = {flag: kind_of(path) for flag, path in self._given.items()}
-        first, self._kind = ("the study", kind) if kind else next(iter(kinds.items()), ("--schema", "table"))
+        first, self._kind = (
+            ("the model's input", kind) if kind else next(iter(kinds.items()), ("--schema", "table"))
+        )
         for flag, path in self._given.items():
             if kinds[flag] != self._kind:
                 raise UserError(
@@ -72,7 +74,8 @@ class Files(Source):
                 )
         if self._kind == "table" and files.roles.label is None:
             raise UserError(
-                f"Say which column of {self._given.get(first, 'the table')} holds the class, with --label."
+                f"Say which column of {next(iter(self._given.values()), 'the table')} holds the class, with "
+                "--label."
             )
         if (files.schema or files.roles.text) and self._kind != "table":
             flag = "--schema" if files.schema else "--text"

@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,7 +13,7 @@ from pipeline.datasets.source import Source
 from pipeline.errors import UserError
 from pipeline.outcomes.scores.intervals import Grouping
 from pipeline.reading.encodings import Column
-from pipeline.reading.options import MARKERS, fold_value, tidy_value
+from pipeline.reading.options import MARKERS, fold_name, fold_value, tidy_value
 
 MAX_GROUPS, FEW_NUMBERS = 20, 10
 OTHER, BLANK = "(other)", "(missing)"
@@ -33,8 +34,20 @@ def by_text(column: str, cells: Sequence[str]) -> Grouping:
     return Grouping(column, names, np.array([groups[cell] for cell in cells], dtype=np.int64))
 
 
-def by_feature(name: str, public: PublicData, x: np.ndarray) -> Grouping:
-    """For any rows: the public ones decide which groups there are."""
+def with_bands(stated: str) -> tuple[str, tuple[float, ...]]:
+    """An item of --subgroups, as a column and the values at which its bands start.
+
+    >>> with_bands("Age:65:50"), with_bands("Q1: sex")
+    (('age', (50.0, 65.0)), ('q1:_sex', ()))
+    """
+    match = re.fullmatch(r"(.+?)((?::\s*-?\d+\.?\d*\s*)*)", stated, re.DOTALL)
+    assert match
+    return fold_name(match[1]), tuple(sorted(set(map(float, match[2].split(":")[1:]))))
+
+
+def by_feature(stated: str, public: PublicData, x: np.ndarray) -> Grouping:
+    """For any rows: the public ones, or the stated bands, decide which groups there are."""
+    name, starts = with_bands(stated)
     index, column = next(pair for pair in enumerate(public.encoding.columns) if pair[1].name == name)
     values, known = x[:, index], public.typical_rows[:, index]
     known = known[~np.isnan(known)]
@@ -44,8 +57,16 @@ def by_feature(name: str, public: PublicData, x: np.ndarray) -> Grouping:
         ]
         listed = np.sort(np.argsort(-sizes, kind="stable")[:MAX_GROUPS])
     else:
-        listed = np.unique(known) if len(known) else np.arange(len(column.categories))
-    if column.type == "category" or 0 < len(listed) <= FEW_NUMBERS:
+        listed = (
+            np.unique(known)
+            if len(known)
+            else np.arange(2 if column.limits == (0, 1) else len(column.categories))
+        )
+    if starts:
+        between = [f"{low:g} to under {high:g}" for low, high in itertools.pairwise(starts)]
+        names = [f"under {starts[0]:g}", *between, f"{starts[-1]:g} and over"]
+        members = np.searchsorted(np.array(starts, np.float32), values, "right")
+    elif column.type == "category" or 0 < len(listed) <= FEW_NUMBERS:
         names = [*(column.text(value) for value in listed), OTHER]
         members = np.where(np.isin(values, listed), np.searchsorted(listed, values), len(listed))
     else:
@@ -61,18 +82,24 @@ def _quarters(column: Column, known: np.ndarray, values: np.ndarray) -> tuple[li
     return [f"up to {texts[0]}", *between, f"over {texts[-1]}"], np.searchsorted(edges, values)
 
 
-def grouping(name: str, public: PublicData, source: Source, has_holdout: bool) -> Grouping:
+def grouping(stated: str, public: PublicData, source: Source, has_holdout: bool) -> Grouping:
     """The test rows' groups, by a column that --subgroups names."""
     if public.encoding.kind != "table":
         raise UserError("--subgroups is for a table with two classes. Leave it out.")
     if not (has_holdout or len(public.test_y)):
         raise UserError("--subgroups needs rows to score. Give --test or --holdout.")
     types = {column.name: column.type for column in public.encoding.columns}
+    name, starts = with_bands(stated)
+    if starts and (types.get(name) != "number" or len(starts) >= MAX_GROUPS):
+        raise UserError(
+            f"--subgroups {stated} needs a column of numbers that the model uses, in up to {MAX_GROUPS} "
+            "bands."
+        )
     is_text = types.get(name, "category") == "category" and not has_holdout
     if is_text and (cells := source.test_cells(name, public)) is not None:
         return by_text(name, cells)
     if name in types:
-        return by_feature(name, public, public.test_x)
+        return by_feature(stated, public, public.test_x)
     near = "".join(f" (the nearest is {each!r})" for each in difflib.get_close_matches(name, types, n=1))
-    where = "that the model uses, as --holdout needs" if has_holdout else "of the test rows"
+    where = "that the model uses, as noisy figures need" if has_holdout else "of the test rows"
     raise UserError(f"--subgroups names {name!r}, which is not a column {where}{near}.")

@@ -22,7 +22,7 @@ from pipeline.reading.base import Loaded
 from pipeline.reading.encodings import Column
 from pipeline.reading.options import Codes, ReadOptions
 
-TOO_FEW = "Too few units were held out for their scores to show through the noise."
+TOO_FEW = "Too few units were scored for their figures to show through the noise."
 Counts = dict[str, Any]  # noisy sums over held-out units, as the ledger stores them
 
 
@@ -72,6 +72,15 @@ class Assessment:
 
     def with_finding(self, finding: str) -> "Assessment":
         return Assessment(self.keys | {"findings": [*self.keys["findings"], finding]}, self.page)
+
+
+@dataclass(frozen=True, eq=False)
+class Asked:
+    """What the user asked of an assessment."""
+
+    noun: str = "model"  # what the findings call it
+    groupings: Sequence[Grouping] = ()  # of the rows that are scored exactly
+    cutoffs: Sequence[float] = ()
 
 
 class Scale(NamedTuple):
@@ -214,6 +223,10 @@ class Outcome(ABC):
     def matching(self, scores: np.ndarray, outputs: np.ndarray) -> Recalibration:
         """The recalibration that brings these scores closest to another model's outputs, on public rows."""
 
+    def refitted(self, scores: np.ndarray, y: np.ndarray) -> Recalibration:
+        """The recalibration that fits these rows best, with no noise."""
+        return self.matching(scores, self.least_squares_targets(y)[0].astype(np.float64))
+
     # PATE.
 
     @property
@@ -245,12 +258,14 @@ class Outcome(ABC):
     def score_columns(self, scores: np.ndarray, recalibration: Recalibration | None) -> dict[str, Any]:
         """The soft votes' columns of labels.csv."""
 
-    # Judging a model. `noun` is what the findings call it.
+    # Judging a model.
 
     @abstractmethod
-    def assess(
-        self, outputs: np.ndarray, y: np.ndarray, groupings: Sequence[Grouping], noun: str
-    ) -> Assessment:
+    def made_up_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Those of a fair model, from which a dry run forecasts how precise the figures will be."""
+
+    @abstractmethod
+    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: Asked) -> Assessment:
         """Exactly, on rows that need no protection. With no rows, every figure is None."""
 
     @abstractmethod
@@ -259,7 +274,7 @@ class Outcome(ABC):
     ) -> Counts: ...
 
     @abstractmethod
-    def assess_counts(self, counts: Counts, noun: str) -> Assessment:
+    def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         """The same figures, from noisy counts of held-out units."""
 
     @abstractmethod

@@ -10,10 +10,10 @@ import numpy as np
 from pipeline.errors import UserError
 from pipeline.messages import Fields, first_few
 from pipeline.outcomes import class_recalibration, holdout_counts
-from pipeline.outcomes.base import TOO_FEW, Assessment, Counts, Defaults, LabelSource, Outcome, Scale
+from pipeline.outcomes.base import TOO_FEW, Asked, Assessment, Counts, Defaults, LabelSource, Outcome, Scale
 from pipeline.outcomes.recalibration import LOOSE_PRIOR, Prior, Recalibration, softmax
 from pipeline.outcomes.scores.classes import UNSCORED, score
-from pipeline.outcomes.scores.intervals import Grouping
+from pipeline.outcomes.scores.intervals import Grouping, described, is_too_few
 from pipeline.outcomes.scores.noisy import many_class_keys
 from pipeline.outcomes.scores.risks import NO_RISKS
 from pipeline.outcomes.scores.verdict import verdict
@@ -82,8 +82,8 @@ class Classes(Outcome):
     def check_flags(self, method: str, stated: Mapping[str, Any]) -> None:
         if stated.get("vote", "class") not in self.votes:
             raise UserError(f"--vote risk is for two classes, and there are {self.nb_outputs}. Leave it out.")
-        if stated.get("subgroups"):
-            raise UserError("--subgroups is for a table with two classes. Leave it out.")
+        for name in (name for name in ("subgroups", "cutoffs") if stated.get(name)):
+            raise UserError(f"--{name} is for a table with two classes. Leave it out.")
 
     def read(self, loaded: Loaded, source: LabelSource) -> tuple[np.ndarray, np.ndarray]:
         try:
@@ -215,15 +215,19 @@ class Classes(Outcome):
     def score_columns(self, scores: np.ndarray, recalibration: Recalibration | None) -> dict[str, Any]:
         return {f"score_{name}": scores[:, index].round(6) for index, name in enumerate(self.classes)}
 
-    def assess(
-        self, outputs: np.ndarray, y: np.ndarray, groupings: Sequence[Grouping], noun: str
-    ) -> Assessment:
+    def made_up_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Normal scores, as Bayes' rule would weigh them. With two classes the AUROC is 0.8."""
+        gap, shares = 0.84 * math.log2(self.nb_outputs), np.bincount(y, minlength=self.nb_outputs) + 0.5
+        signals = rng.standard_normal((len(y), self.nb_outputs)) + gap * np.eye(self.nb_outputs)[y]
+        return softmax(gap * signals + np.log(shares))
+
+    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: Asked) -> Assessment:
         confusion = np.zeros((self.nb_outputs, self.nb_outputs), dtype=np.int64)
         np.add.at(confusion, (y, outputs.argmax(axis=1)), 1)
-        figures, page = self._more_figures(outputs, y, groupings)
+        figures, page = self._more_figures(outputs, y, asked)
         figures = score(outputs, y, self.classes) | figures
         return self._assessment(
-            figures, "test", confusion.sum(axis=1), noun, confusion_page(confusion) | page
+            figures, "test", confusion.sum(axis=1), asked.noun, confusion_page(confusion) | page
         )
 
     def noisy_counts(
@@ -231,23 +235,21 @@ class Classes(Outcome):
     ) -> Counts:
         return holdout_counts.by_class(self.bounded(outputs), self._counter(cohort, sums), sums)
 
-    def assess_counts(self, counts: Counts, noun: str) -> Assessment:
+    def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         sizes = np.array(counts["by_class"]["table"])[:, :2].sum(axis=1).clip(min=0).round().astype(np.int64)
-        return self._assessment(many_class_keys(counts, self.classes), "holdout", sizes, noun, {})
+        return self._assessment(many_class_keys(counts, self.classes), "holdout", sizes, asked.noun, {})
 
     def measures(self, reports: Sequence[Mapping[str, Any]]) -> list[str]:
         is_rare = any(report["judged_by"] == "auroc" for report in reports)
         return ["auroc", "brier", "accuracy"] if is_rare else ["accuracy", "auroc", "brier"]
 
     def summary(self, report: Mapping[str, Any], noun: str, rows: str) -> Fields:
-        accuracy = "{:.1%} on {} ({:.1%} to {:.1%})".format(
-            report["accuracy"], rows, *report["accuracy_interval"]
-        )
+        accuracy = described(report, "accuracy", ".1%", rows)
         others = [
             report["balanced_accuracy"] is not None
             and f"balanced accuracy {report['balanced_accuracy']:.1%}",
             f"majority baseline {report['majority_baseline']:.1%}",
-            report["auroc"] is not None and f"AUROC {report['auroc']:.3f}",
+            not is_too_few("auroc", report["auroc_interval"]) and f"AUROC {report['auroc']:.3f}",
         ]
         return [(f"{noun} accuracy", accuracy), ("", ", ".join(text for text in others if text))]
 
@@ -281,11 +283,11 @@ class Classes(Outcome):
         return graph.Log(graph.Add(outputs, smoothing))
 
     def _counter(self, cohort: Cohort, sums: NoisySums) -> holdout_counts.Counter:
-        cap = self.class_counts(cohort, sums.part(holdout_counts.CAP_SHARE)).cap if cohort.has_groups else 1
-        return holdout_counts.Counter(cohort, cap)
+        sizes = ClassCounts.taken(cohort, sums.part(holdout_counts.CAP_SHARE)) if cohort.has_groups else None
+        return holdout_counts.Counter(cohort, sizes)
 
     def _more_figures(
-        self, outputs: np.ndarray, y: np.ndarray, groupings: Sequence[Grouping]
+        self, outputs: np.ndarray, y: np.ndarray, asked: Asked
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Keys of the report, and parts of its page, that a subclass adds for test rows."""
         return {}, {}

@@ -1,6 +1,7 @@
-"""Scoring a model on held-out private units, by noisy counts, once for each charge.
+"""Scoring a model of classes on private units, by noisy counts.
 
-A unit is held out or trained on, never both, so the run costs the larger of the two parts and not their sum.
+A run's units are held out or trained on, never both, so it costs the larger of the two parts and not their
+sum.
 """
 
 from collections.abc import Sequence
@@ -9,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from pipeline.outcomes.scores.intervals import Grouping
-from pipeline.privacy.class_counts import row_weights
+from pipeline.privacy.class_counts import ClassCounts
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
 from pipeline.privacy.vectors import Vectors, in_cells
 
 _LOW = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4)
 LADDER = np.array([0, *_LOW, 0.5, *(round(1 - risk, 3) for risk in reversed(_LOW)), 1])
-MIN_BINS, MAX_BINS = 3, 50
-BIN_DEVIATIONS = 2.5  # a bin is expected to hold this many deviations of its rarer class
-CAP_SHARE, LADDER_SHARE, GROUPS_SHARE = 0.06, 0.1, 0.35
-ROW_LENGTH = float(np.hypot(1, 0.5))  # a count, and a value within a half of 0
+MIN_BINS, MAX_BINS = 2, 20
+BIN_DEVIATIONS = 3.0  # a bin is expected to hold this many deviations of its rarer class
+CAP_SHARE, LADDER_SHARE, GROUPS_SHARE = 0.05, 0.08, 0.45
+COMMON_WEIGHT = 0.5  # where a unit has several rows, the commoner class's take up less of its length
+MARGIN = 1.3
 MAX_RANKED_CLASSES = 20
 
 
@@ -38,14 +40,16 @@ def by_class(probabilities: np.ndarray, counter: "Counter", sums: NoisySums) -> 
 
 
 class Counter:
-    """Histograms of held-out rows.
+    """Histograms of rows. A row adds 1 to a cell, and a value within a half of 0 to another.
 
-    A row adds a length of at most ROW_LENGTH, and a unit sqrt(cap) times that.
+    Those who come often have most events and the highest risks, so clipping them would understate the AUROC.
+    So no row is weighted down, and a unit may be `MARGIN` x sqrt(cap) times as long as one row.
     """
 
-    def __init__(self, cohort: Cohort, cap: int) -> None:
-        self.cohort = cohort
-        self._summing, self._reach = cohort.units.summing(row_weights(cohort, cap)), np.sqrt(cap)
+    def __init__(self, cohort: Cohort, sizes: ClassCounts | None) -> None:
+        self.cohort, self._summing = cohort, cohort.units.summing(np.ones(len(cohort.y)))
+        self._rows_per_unit = sizes.rows_per_unit if sizes else 1.0
+        self._reach = MARGIN * sizes.reach if sizes and sizes.cap > 1 else 1
 
     def by_risk(
         self, risks: np.ndarray, events: np.ndarray, groupings: Sequence[Grouping], sums: NoisySums
@@ -53,16 +57,18 @@ class Counter:
         """A first, rough histogram of the risks chooses the bins. Then each class is counted in each bin."""
         cells = np.searchsorted(LADDER[1:-1], risks, "right")[:, None]
         vectors = self._vectors(cells, np.ones(cells.shape), len(LADDER) - 1)
-        rough, deviation = sums.take(vectors, bound=self._reach, share=LADDER_SHARE)
-        rough = np.where(rough > 2 * deviation, rough, 0)
+        rough, deviation = sums.take(vectors, bound=np.sqrt(self._reach), share=LADDER_SHARE)
+        rough, weights = np.where(rough > 2 * deviation, rough, 0), np.ones(3)
+        if self._reach > 1:
+            weights[[int(rough @ (LADDER[:-1] + LADDER[1:] - 1) > 0), 2]] = COMMON_WEIGHT
 
         def binned(members: np.ndarray | int, nb_groups: int, share: float) -> dict[str, Any]:
-            noise = ROW_LENGTH * deviation * np.sqrt(LADDER_SHARE / share)
+            noise = deviation * np.sqrt(self._reach * LADDER_SHARE / share)
             # A grouping's last two, of other and missing values, are mostly empty.
             edges = _edges(rough, noise * max(1, nb_groups - 2))
             bins, size = np.searchsorted(edges[1:-1], risks, "right"), len(edges) - 1
             places = (risks - edges[bins]) / np.diff(edges)[bins]
-            table = self.table(members * size + bins, nb_groups * size, events, places, sums, share)
+            table = self.table(members * size + bins, nb_groups * size, events, places, sums, share, weights)
             return {"edges": edges.tolist(), **table}
 
         groups = [
@@ -80,14 +86,19 @@ class Counter:
         values: np.ndarray,
         sums: NoisySums,
         share: float,
+        weights: Any = (1.0, 1.0, 1.0),
     ) -> dict[str, Any]:
         """For each line: its unmarked rows, its marked rows, and the sum of their values less a half."""
-        cells = np.column_stack([3 * lines + marks, 3 * lines + 2])
-        amounts = np.column_stack([np.ones(len(lines)), values - 0.5])
-        total, deviation = sums.take(
-            self._vectors(cells, amounts, 3 * size), bound=ROW_LENGTH * self._reach, share=share
-        )
-        return {"table": total.reshape(size, 3).round(3).tolist(), "deviation": deviation}
+        cells, weights = np.column_stack([3 * lines + marks, 3 * lines + 2]), np.asarray(weights)
+        amounts = np.column_stack([np.ones(len(lines)), values - 0.5]) * weights[cells % 3]
+        bound = np.hypot(1, weights[2] / 2) * self._reach
+        total, deviation = sums.take(self._vectors(cells, amounts, 3 * size), bound=bound, share=share)
+        table = (total.reshape(size, 3) / weights).round(3).tolist()
+        return {
+            "table": table,
+            "deviation": (deviation / weights).tolist(),
+            "rows_per_unit": self._rows_per_unit,
+        }
 
     def _vectors(self, cells: np.ndarray, amounts: np.ndarray, width: int) -> Vectors:
         return Vectors.of_sparse(self._summing @ in_cells(cells, amounts, width))

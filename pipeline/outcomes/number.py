@@ -9,11 +9,11 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.messages import Fields
-from pipeline.outcomes.base import TOO_FEW, Assessment, Counts, Defaults, LabelSource, Outcome, Scale
+from pipeline.outcomes.base import TOO_FEW, Asked, Assessment, Counts, Defaults, LabelSource, Outcome, Scale
 from pipeline.outcomes.number_sums import REACH, NoisyMeans, held_out_means, recalibrate_number
 from pipeline.outcomes.recalibration import UNSCALED_PRIOR, Prior, Recalibration
 from pipeline.outcomes.scores import numbers
-from pipeline.outcomes.scores.intervals import Grouping
+from pipeline.outcomes.scores.intervals import Grouping, described
 from pipeline.privacy.class_counts import ClassCounts
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
@@ -106,8 +106,10 @@ class Number(Outcome):
         return np.clip(self.unscaled(scores), self.low, self.high)
 
     def check_flags(self, method: str, stated: Mapping[str, Any]) -> None:
-        if stated.get("positive") or stated.get("subgroups"):
-            raise UserError("--positive and --subgroups are for two classes, not a number. Leave them out.")
+        if any(stated.get(name) for name in ("positive", "subgroups", "cutoffs")):
+            raise UserError(
+                "--cutoffs, --positive and --subgroups are for two classes, not a number. Leave them out."
+            )
         if method == "pate" and (
             stated.get("aggregator", "soft") != "soft" or stated.get("calibration_share") == 0
         ):
@@ -240,24 +242,26 @@ class Number(Outcome):
         assert recalibration
         return {"label": self.values(recalibration(scores[:, 1])).round(6)}
 
-    def assess(
-        self, outputs: np.ndarray, y: np.ndarray, groupings: Sequence[Grouping], noun: str
-    ) -> Assessment:
+    def made_up_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """R² is 0.3."""
+        return (y.mean() + 0.3 * (y - y.mean()) + 0.46 * y.std() * rng.standard_normal(len(y)))[:, None]
+
+    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: Asked) -> Assessment:
         predicted, truth = self.values(outputs[:, 0]), self.unscaled(y)
         if len(truth) < 2 or not np.ptp(truth):
-            return self._assessment({}, [], noun)
+            return self._assessment({}, [], asked.noun)
         points = np.column_stack([predicted, truth])[:: -(-len(truth) // numbers.MAX_POINTS)]
-        return self._assessment(numbers.exact_keys(predicted, truth), points.tolist(), noun)
+        return self._assessment(numbers.exact_keys(predicted, truth), points.tolist(), asked.noun)
 
     def noisy_counts(
         self, outputs: np.ndarray, cohort: Cohort, groupings: Sequence[Grouping], sums: NoisySums
     ) -> Counts:
         return held_out_means(outputs[:, 0], cohort, sums)
 
-    def assess_counts(self, counts: Counts, noun: str) -> Assessment:
+    def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         if (figures := numbers.noisy_keys(counts, self.step)) is None:
-            return self._assessment({}, [], noun).with_finding(TOO_FEW)
-        return self._assessment(figures, self.values(np.array(counts["points"])).tolist(), noun)
+            return self._assessment({}, [], asked.noun).with_finding(TOO_FEW)
+        return self._assessment(figures, self.values(np.array(counts["points"])).tolist(), asked.noun)
 
     def _assessment(self, figures: dict[str, Any], points: list[list[float]], noun: str) -> Assessment:
         """`points` pair a prediction with what was observed."""
@@ -277,7 +281,7 @@ class Number(Outcome):
         return ["r2", "mae"]
 
     def summary(self, report: Mapping[str, Any], noun: str, rows: str) -> Fields:
-        fit = "{:.3f} on {} ({:.3f} to {:.3f})".format(report["r2"], rows, *report["r2_interval"])
+        fit = described(report, "r2", ".3f", rows)
         error = "{mae:.4g}, where always guessing the median gets {mae_baseline:.4g}".format(**report)
         return [(f"{noun} R²", fit), ("Mean absolute error", error)]
 

@@ -19,6 +19,7 @@ from pipeline.privacy.units.partition import Cohort
 
 REACH = 4.0  # a number's scores run from minus this to plus this, as log-odds mostly do
 HALVINGS = 4  # of the search for the spread, over 9 doublings
+VARIANCE_SHARE, VARIANCE_REACH, EXPLAINED_REACH = 0.38, 1.2, 1.1
 PLOT_EDGES = np.array([-1, -0.33, 0.33, 1])  # deviations of the predictions
 
 
@@ -106,26 +107,29 @@ def recalibrate_number(
 
 def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[str, Any]:
     """The means behind R² and the absolute error, in scores. Each comes with its noise's deviation."""
-    means, scores = NoisyMeans(cohort, ClassCounts.taken(cohort, sums.part(0.05))), scores.clip(-REACH, REACH)
-    centre, spread = means.scale(cohort.y, sums.part(0.15))
+    means, scores = NoisyMeans(cohort, ClassCounts.taken(cohort, sums.part(0.03))), scores.clip(-REACH, REACH)
+    centre, spread = means.scale(cohort.y, sums.part(0.1))
+    (shift,), _ = means.of((cohort.y - centre)[:, None], 3 * spread, sums, 0.04)
+    centre += float(np.clip(shift, -spread, spread))
     median, step = centre, spread / 2
     for _ in range(3):
-        (below,), _ = means.of((cohort.y <= median)[:, None] - 0.5, 0.5, sums, 0.02)
+        (below,), _ = means.of((cohort.y <= median)[:, None] - 0.5, 0.5, sums, 0.01)
         median, step = median - float(np.clip(2.5 * spread * below, -step, step)), 0.7 * step
-    limit = spread * means.reach(means.class_counts.cap**0.75 / (means.rows * sums.mu * 0.5))
-    y, guesses = (np.clip(values - centre, -limit, limit) for values in (cohort.y, scores))
-    errors = np.abs(cohort.y - scores)
+    # A long tail holds much of the variance, so that gets most of the cost, and as far a reach as it can
+    # afford.
+    noise = means.class_counts.cap**0.75 / (means.rows * sums.mu * VARIANCE_SHARE**0.5)
+    limit = spread * float(np.clip(VARIANCE_REACH * noise**-0.25, 2.5, 50))
+    y, guesses, errors = cohort.y - centre, scores - centre, np.abs(cohort.y - scores)
     figures = {
-        "variance": (y**2 - limit**2 / 2, limit**2 / 2, 0.15),
-        "explained": (y**2 - (y - guesses) ** 2, limit * spread * 1.5, 0.25),
-        "error": (errors - limit / 2, limit / 2, 0.1),
-        "error_saved": (np.abs(cohort.y - median) - errors, 2 * spread, 0.1),
+        "variance": (y**2, limit**2, VARIANCE_SHARE),
+        "explained": (y**2 - errors**2, EXPLAINED_REACH * limit * spread, 0.25),
+        "error": (errors, limit, 0.06),
+        "error_saved": (np.abs(cohort.y - median) - errors, 2 * spread, 0.03),
     }
     found = {
         name: means.of(values[:, None], bound, sums, share)
         for name, (values, bound, share) in figures.items()
     }
-    offsets = {"variance": limit**2 / 2, "error": limit / 2}
     bins = np.eye(len(PLOT_EDGES) + 1)[np.searchsorted(PLOT_EDGES * spread * 0.7, guesses)]
     parts = [
         bins,
@@ -139,5 +143,5 @@ def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[
     return {
         "rows": means.rows,
         "points": points.T.tolist(),
-        **{name: [float(value[0]) + offsets.get(name, 0), noise] for name, (value, noise) in found.items()},
+        **{name: [float(value[0]), noise] for name, (value, noise) in found.items()},
     }

@@ -37,6 +37,7 @@ class Prior(NamedTuple):
 
 CLOSE_PRIOR = Prior(0.15, 0.4, 6.0)  # for Newton steps
 LOOSE_PRIOR = Prior(1.0, 2.0, 5.0)  # for sampled steps, and for soft votes on classes
+MOVED_PRIOR = Prior(0.4, 1.5, 6.0)  # for a released model, on other people than it learned from
 FEW_LABELS_PRIOR = LOOSE_PRIOR._replace(forward=1.5)  # for a student of counted votes
 UNSCALED_PRIOR = Prior(np.inf, np.inf, np.inf)  # for soft votes on a number, which have no scale
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.messages import Fields
-from pipeline.outcomes.base import Assessment, Counts
+from pipeline.outcomes.base import Asked, Assessment, Counts
 from pipeline.outcomes.classes import Classes, confusion_page
-from pipeline.outcomes.scores.intervals import Grouping
-from pipeline.outcomes.scores.noisy import Bins, two_class_keys
+from pipeline.outcomes.scores.bins import Bins
+from pipeline.outcomes.scores.intervals import Grouping, described
+from pipeline.outcomes.scores.noisy import two_class_keys
 from pipeline.outcomes.scores.risks import risk_keys, roc_curve
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
@@ -82,27 +83,34 @@ class Risk(Classes):
         counter = self._counter(cohort, sums)
         return counter.by_risk(self.bounded(outputs)[:, 1], cohort.y == 1, groupings, sums.rest())
 
-    def assess_counts(self, counts: Counts, noun: str) -> Assessment:
+    def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         assert self.positive is not None
-        bins = Bins.of(counts["table"], counts["edges"], counts["deviation"], self.positive)
+        bins, sizes = Bins.of(counts, self.positive), _held_out_rows(counts).round().astype(np.int64)
         figures: dict[str, Any] = {"positive": self.classes[self.positive]}
         if not bins.is_visible:
-            return self._assessment(figures, "holdout", _held_out_rows(counts).round().astype(int), noun, {})
+            return self._assessment(figures, "holdout", sizes, asked.noun, {})
         order = slice(None, None, 1 if self.positive else -1)
         confusion = bins.confusion()[order, order].round().astype(np.int64)
-        figures |= two_class_keys(counts, self.classes, self.positive)
+        figures |= two_class_keys(bins, counts, self.classes, self.positive, asked.cutoffs)
         page = confusion_page(confusion) | {"roc": bins.roc_curve()}
-        return self._assessment(figures, "holdout", confusion.sum(axis=1), noun, page)
+        return self._assessment(figures, "holdout", confusion.sum(axis=1), asked.noun, page)
 
     def summary(self, report: Mapping[str, Any], noun: str, rows: str) -> Fields:
         brier = "{brier:.4f}, where a constant gets {brier_baseline:.4f}"
         risk = "{predicted_rate:.1%} of {positive!r}, where {observed_rate:.1%} is observed"
-        own = [("Brier score", brier.format(**report)), ("Mean risk", risk.format(**report))]
+        own = [
+            ("Brier score", brier.format(**report)),
+            ("Mean risk", risk.format(**report)),
+            ("Calibration slope", described(report, "calibration_slope", ".2f")),
+        ]
         if report["judged_by"] != "auroc":
             return [*super().summary(report, noun, rows), *own]
-        ranking = "{:.3f} on {} ({:.3f} to {:.3f})".format(report["auroc"], rows, *report["auroc_interval"])
         accuracy = "{accuracy:.1%}, majority baseline {majority_baseline:.1%}".format(**report)
-        return [(f"{noun} AUROC", ranking), *own, (f"{noun} accuracy", accuracy)]
+        return [
+            (f"{noun} AUROC", described(report, "auroc", ".3f", rows)),
+            *own,
+            (f"{noun} accuracy", accuracy),
+        ]
 
     def with_event(self, name: str) -> Self:
         if fold_value(name) not in self.identity():
@@ -120,9 +128,14 @@ class Risk(Classes):
             sizes = np.bincount(y, minlength=2) if len(y) else typical().sum(axis=0)
         return dataclasses.replace(self, positive=int(sizes[1] <= sizes[0]))
 
+    def weight_columns(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """The event's come first, so that they have the scorecard's signs."""
+        event = {f"log_odds_{self.classes[self.positive or 0]}": self.scorecard_points(weights)}
+        return event | super().weight_columns(weights)
+
     def scorecard_points(self, weights: np.ndarray) -> np.ndarray:
         """The event's log-odds."""
-        (log_odds,) = self.weight_columns(weights).values()
+        (log_odds,) = super().weight_columns(weights).values()
         return log_odds if self.positive else -log_odds
 
     def flagged(self, outputs: np.ndarray, cutoff: float) -> dict[str, Any]:
@@ -133,7 +146,7 @@ class Risk(Classes):
         return {"prediction": predicted, "flagged": is_flagged.astype(int)}
 
     def _more_figures(
-        self, outputs: np.ndarray, y: np.ndarray, groupings: Sequence[Grouping]
+        self, outputs: np.ndarray, y: np.ndarray, asked: Asked
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.positive is None:
             return {}, {}
@@ -142,7 +155,7 @@ class Risk(Classes):
             outputs[:, self.positive],
             y == self.positive,
         )
-        return named | (risk_keys(risks, events, groupings) if len(y) else {}), {
+        return named | (risk_keys(risks, events, asked.groupings, asked.cutoffs) if len(y) else {}), {
             "roc": roc_curve(risks, events)
         }
 

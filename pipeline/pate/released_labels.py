@@ -25,6 +25,9 @@ class ReleasedLabels:
     sanitized: dict[str, Any] | None = None  # the sanitized epsilon, with its public parameters
     recalibration: dict[str, Any] | None = None  # of the default student, whichever student is trained
     cost: dict[str, Any] | None = None  # of the draw, as the ledger has it
+    doubt: list[float] | None = (
+        None  # the deviation of soft votes' last score along each direction of the pool
+    )
 
     @classmethod
     def from_entries(cls, entries: list[dict[str, Any]], delta: float) -> Self:
@@ -40,6 +43,7 @@ class ReleasedLabels:
             sanitized=_sanitized_at(sanitized[0], delta) if sanitized else None,
             recalibration=labels.get("recalibration"),
             cost=labels["cost"],
+            doubt=labels.get("doubt"),
         )
 
     def save(self, folder: Path) -> None:

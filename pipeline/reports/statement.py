@@ -35,6 +35,7 @@ class Statement:
 class Evidence:
     assessment: Assessment
     curves: Sequence[Curve] = ()  # of its scorecard
+    label: str | None = None  # its column's name
     knows_pool: bool = True  # a ledger does not keep the pool, so a release made from one alone does not
 
 
@@ -58,6 +59,7 @@ def write_statement(
         "delta": statement.delta,
         "unit": unit_of(statement.settings),
         **({"warning": statement.warning} if statement.warning else {}),
+        "label": evidence.label,
         **assessment.keys,
         "test_rows": len(public.test_y),
         "pool_rows": len(public.pool) if evidence.knows_pool else None,

@@ -13,6 +13,9 @@ from pipeline.storage.disk_space import size_text
 
 CONTRIBUTIONS = {"pate": "teachers' votes", "dpsgd": "clipped gradients", "federated": "clipped updates"}
 SURVEYED = "Its first rounds count each column's values, with noise. The release has a table of those counts."
+HELD_OUT = (
+    "Its last rounds score the model on units that were held out, with noise, for all the sites together."
+)
 _wrapped = textwrap.TextWrapper(100, "  ", "  ", break_long_words=False, break_on_hyphens=False).fill
 
 
@@ -45,8 +48,9 @@ def _model(study: Study, public: PublicData) -> list[str]:
     stated = (flag(name) if value is True else f"{flag(name)} {value}" for name, value in study.flags.items())
     return [
         f"One model, by {METHOD_NAMES[study.method]}, that predicts {study.flags.get('label', 'the label')} "
-        f"({outcome}) from {inputs}. The coordinator gets it, and may publish it.",
+        f"({outcome}) from {inputs}. Every party gets it, and may publish it.",
         *[SURVEYED] * ("survey" in study.settings),
+        *[HELD_OUT] * ("holdout" in study.settings),
         f"Flags: {' '.join(stated) or 'the defaults'}",
     ]
 

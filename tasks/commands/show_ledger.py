@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from models.commands.paid_entry import PaidEntry
+from models.commands.total import total_statement
 from models.flags.declaring import ArtifactFlags, integer, listed, path
 from models.flags.run import DeltaFlag, LedgerFlags
 from models.learners.learner import Learner
@@ -12,8 +13,9 @@ from pipeline.errors import UserError, check_between
 from pipeline.outcomes import stated_outcome
 from pipeline.privacy.ledger.index import indexed_ledgers
 from pipeline.privacy.ledger.ledger import Ledger
-from pipeline.privacy.ledger.overview import HEADERS, entry_row, total_fields
+from pipeline.privacy.ledger.overview import HEADERS, entry_fields, entry_row, total_fields
 from pipeline.privacy.ledger.requests import Draft
+from pipeline.storage.files import save_whole
 from tasks.past_runs import RunChooser
 from tasks.runtime.task import Command
 from tasks.terminal import say, say_fields, say_table
@@ -26,6 +28,7 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
 
     entry = integer(None, "The number of an entry, whose labels or model go to --out. It is free").within(1)
     out = path(None, "The folder that --entry is written to")
+    statement = path(None, "A Markdown file to write, with a statement of the total that is safe to publish")
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -40,13 +43,17 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
             raise UserError(
                 f"There is no ledger named {self.name} in {folder.folder.absolute()}. It has: {known}."
             )
-        if self.out:
+        if self.out or self.statement:
             if len(ledgers) != 1:
                 known = ", ".join(ledger.folder.name for ledger in ledgers) or "none"
                 raise UserError(
-                    f"Say with --name whose entry it is. {folder.folder.absolute()} has: {known}."
+                    f"Say with --name which ledger is meant. {folder.folder.absolute()} has: {known}."
                 )
-            self._write_out(ledgers[0], Path(self.out))
+            if self.out:
+                self._write_out(ledgers[0], Path(self.out))
+            if self.statement:
+                save_whole(Path(self.statement), total_statement(ledgers[0], self.delta).encode())
+                say(f"Wrote {self.statement}, which is safe to publish.")
             return
         if not ledgers:
             say(f"There are no ledgers in {folder.folder.absolute()}.")
@@ -58,6 +65,9 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
                 faults.append(str(error))
                 continue
             say_table(f"Ledger {ledger.folder.absolute()} (private)", HEADERS, rows)
+            for number, entry in enumerate(ledger.entries(), 1):
+                if fields := entry_fields(ledger, entry):
+                    say_fields(f"Entry {number}", fields)
             say_fields(None, total_fields(ledger, self.delta))
         for other in indexed_ledgers() if folder.is_default and not self.name else ():
             if other.folder.exists() and other.folder.parent != folder.folder.resolve():
@@ -79,5 +89,4 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
         with temporary_release(paid.write) as folder:
             Draft(ledger, paid.entry).publish()
             replace_release(out, {file.name: file.read_bytes() for file in folder.iterdir()})
-        bought = "labels" if "answers" in paid.entry else "survey" if "findings" in paid.entry else "model"
-        say(f"Wrote the {bought} of entry {self.entry} to {out}. It cost nothing.")
+        say(f"Wrote the {paid.bought} of entry {self.entry} to {out}. It cost nothing.")

@@ -9,6 +9,7 @@ from models.gradient.plan import FederatedPlan, GradientPlan
 from models.gradient.steps import HISTORY_FILE, PUBLIC_FILES
 from models.steps import HOLDOUT_FILE
 from pipeline.privacy.accounting.rounding import epsilon_text
+from pipeline.privacy.ledger.charge import Charge
 from pipeline.storage.digests import digest_file
 from pipeline.storage.files import read_json
 from tasks.dry_run import Spender
@@ -26,7 +27,7 @@ from tasks.summary import guarantee_field, say_summary
 
 
 class TrainedRelease(Spender, ReleaseStage):
-    format_version = 3
+    format_version = 4
     plan: GradientPlan
 
     def trainer(self) -> TrainingStage:
@@ -54,6 +55,10 @@ class TrainedRelease(Spender, ReleaseStage):
         self.remember(self.folder())
         self.trainer().found_finished()
         super().found_finished()
+
+    def paid_by(self) -> Charge | None:
+        trainer = self.trainer()
+        return trainer.steps_on(trainer.inputs()).charge if self.plan.spends else None
 
     def show(self) -> None:
         plan, folder, trainer = self.plan, self.folder(), self.trainer()

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from models.release.model import save_release
+from pipeline.privacy.ledger.charge import Charge
 from tasks.data import pool_stages, row_stages
 from tasks.dry_run import Spender
 from tasks.embeddings import embedding_stages
@@ -43,10 +44,14 @@ class ScoreStudent(StudentStage):
 class TrainStudent(Spender, ReleaseStage, StudentStage):
     """Train the student on the released labels, and write the release folder."""
 
-    format_version = 5
+    format_version = 6
 
     def upstream(self) -> dict[str, Stage]:
         return super().upstream() | ({"scored": self.clone(ScoreStudent)} if self.plan.holdout else {})
 
     def key_parts(self, inputs: Inputs) -> Any:
         return [contents(inputs), self.plan.student_key, self.plan.report_key()]
+
+    def paid_by(self) -> Charge:
+        labelling = self.clone(LabelPublicData)
+        return labelling.steps_on(labelling.inputs()).charge

@@ -35,7 +35,7 @@ from pipeline.sites.keys import Card, Keys, party_name
 from pipeline.sites.waiting import Waiting
 from pipeline.storage.files import read_json, save_whole
 from tasks.runtime.task import AwaitingCommand, Command
-from tasks.summary import guarantee_field, say_summary
+from tasks.summary import guarantee_field, quality_fields, say_summary
 from tasks.terminal import progress, say, say_fields
 
 
@@ -178,16 +178,22 @@ class JoinStudy(RoundsCommand):
             )
             say(f"take part by adding: --accept {study.fingerprint}")
             return
-        joining.take_part()
+        release = joining.take_part()
+        figures = joining.own_figures(release)
+        report = read_json(figures / "report.json")
         charge = joining.charge
         totals = (
             total_fields(charge.ledger, self.delta)
             if charge.stored_entry()
             else [("Charged", "nothing, since this site was in no round")]
         )
+        say_fields("The study is finished.", [*totals, ("Release", str(release))])
+        quality = quality_fields(joining.steps.plan.outcome, report)
         say_fields(
-            f"The study is finished. The coordinator, {study.coordinator.site}, has its model.", totals
+            f"The model at {self.site} (private)", [*quality, ("Report", str(figures / "report.html"))]
         )
+        for finding in report["findings"]:
+            say(finding)
 
 
 class RunStudy(RoundsCommand):

@@ -157,7 +157,8 @@ def a_vote_moves_the_sum_by_one(patch):
 
 def scores_from_the_exact_votes(patch):
     def scores(original, self, mechanism, votes, *args):
-        return original(self, mechanism, votes, *args) + self.pool @ votes.mean(axis=0)
+        found, doubt = original(self, mechanism, votes, *args)
+        return found + self.pool @ votes.mean(axis=0), doubt
 
     wrap(patch, Projection, "pool_scores", scores)
 

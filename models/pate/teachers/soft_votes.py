@@ -21,6 +21,7 @@ from pipeline.privacy.vectors import Noisy
 
 SCORE_SPREAD, TWO_SIDED_SPREAD = 3.0, 0.75  # the scores' deviation over the pool, as votes have no scale
 STEP = 0.3  # of the scores so far, in the first further round
+LEAST_KEPT = 0.3  # for the doubt, since a direction that was shrunk away may only have been hidden by noise
 Shards = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]  # each teacher's features and labels
 
 
@@ -52,11 +53,21 @@ class Projection:
 
     def pool_scores(
         self, mechanism: SoftVotes, votes: np.ndarray, shards: Shards, sums: NoisySums
-    ) -> np.ndarray:
-        """In each further round, a teacher votes on how the scores so far err on its own shard."""
-        width, undone = votes.shape[2], self.outcome.defaults.vote_powers[1]
-        weights = _unit(self._shrunk(mechanism.total(votes, sums)) * self.strengths[:, None] ** undone)
-        weights *= np.sqrt(width) * (TWO_SIDED_SPREAD if width == 2 else SCORE_SPREAD)
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Also gives each direction's deviation in the last score, as far as the first round shows it.
+
+        In each further round, a teacher votes on how the scores so far err on its own shard.
+        """
+        width, undone = votes.shape[2], self.strengths ** self.outcome.defaults.vote_powers[1]
+        first = mechanism.total(votes, sums)
+        weights = self._shrunk(first) * undone[:, None]
+        length, wanted = (
+            np.linalg.norm(weights),
+            np.sqrt(width) * (TWO_SIDED_SPREAD if width == 2 else SCORE_SPREAD),
+        )
+        weights = _unit(weights) * wanted
+        kept = np.maximum(self._kept(first), LEAST_KEPT)
+        doubt = first.deviation * np.sqrt(kept * (1 - 1 / width)) * undone * wanted / max(length, 1e-9)
         size = np.linalg.norm(weights)
         for number in range(1, mechanism.rounds):
             noisy = mechanism.total(np.array([self._errors(*shard, weights) for shard in shards()]), sums)
@@ -65,7 +76,7 @@ class Projection:
             if width == 2 and size:
                 step -= weights * np.vdot(step, weights) / np.vdot(weights, weights)
             weights += STEP * size / np.sqrt(number) * step / max(np.linalg.norm(noisy.total), 1e-9)
-        return self.pool @ weights
+        return self.pool @ weights, doubt
 
     def _errors(self, features: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if len(y) < 2:
@@ -75,7 +86,10 @@ class Projection:
         return _unit(coordinates.T @ (errors - errors.mean(axis=0)))
 
     def _shrunk(self, noisy: Noisy) -> np.ndarray:
-        """Wiener shrinkage: each direction times signal / (signal + noise).
+        return (noisy.total - noisy.total.mean(axis=1, keepdims=True)) * self._kept(noisy)[:, None]
+
+    def _kept(self, noisy: Noisy) -> np.ndarray:
+        """Wiener shrinkage: each direction keeps signal / (signal + noise).
 
         Its signal is estimated from its own energy, and from the power law of strength that best fits them
         all.
@@ -89,7 +103,7 @@ class Projection:
         )
         trend = trends[(np.log1p(trends) + energies / (1 + trends)).sum(axis=1).argmin()]
         signal = (4 * trend + rivals * (energies - 1).clip(min=0)) / (4 + rivals)
-        return total * (signal / (1 + signal))[:, None]
+        return signal / (1 + signal)
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Estimates with 95% intervals for the chance in which rows were scored."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,33 @@ import numpy as np
 
 Z = 1.959964
 Estimate = tuple[float, float, float]  # the value, then its limits
+# A figure whose interval is wider than this says too little to be shown. Shares may be 0.4 wide.
+WIDEST = {
+    "auroc": 0.3,
+    "c_index": 0.3,
+    "r2": 0.5,
+    "brier": 0.2,
+    "calibration_slope": 1.5,
+    "calibration_intercept": 1.5,
+}
+SIGNED = ("calibration_slope", "calibration_intercept", "net_benefit")
+FEW_ROWS = 10
+
+
+def is_too_few(name: str, interval: Sequence[float] | None) -> bool:
+    """
+    >>> is_too_few("auroc", (0.7, 0.9)), is_too_few("auroc", (0.3, 0.9)), is_too_few("ppv", None)
+    (False, True, True)
+    """
+    return interval is None or not interval[1] - interval[0] <= WIDEST.get(name, 0.4)
+
+
+def described(report: Mapping[str, Any], name: str, form: str, rows: str = "") -> str:
+    """A figure with its interval, for the terminal."""
+    on, interval = f" on {rows}" * bool(rows), report[f"{name}_interval"]
+    if is_too_few(name, interval):
+        return f"too few to tell{on}"
+    return f"{report[name]:{form}}{on} ({interval[0]:{form}} to {interval[1]:{form}})"
 
 
 def keyed(**estimates: Any) -> dict[str, Any]:
@@ -16,7 +44,8 @@ def keyed(**estimates: Any) -> dict[str, Any]:
     for name, estimate in estimates.items():
         is_known = estimate is not None and np.isfinite(estimate).all()
         keys[name] = float(estimate[0]) if is_known else None
-        keys[f"{name}_interval"] = [max(0.0, float(estimate[1])), float(estimate[2])] if is_known else None
+        least = -math.inf if name in SIGNED else 0.0
+        keys[f"{name}_interval"] = [max(least, float(estimate[1])), float(estimate[2])] if is_known else None
     return keys
 
 
@@ -45,10 +74,9 @@ def auroc(values: np.ndarray, positive: np.ndarray) -> Estimate:
         share_below(values[positive], values[~positive]),
         share_below(values[~positive], values[positive]),
     )
-    # One row gives no estimate of spread, so it gets the largest that a share can have.
-    half = Z * math.sqrt(
-        sum((side.var(ddof=1) if len(side) > 1 else 0.25) / len(side) for side in placements)
-    )
+    # A few rows give no estimate of spread, so they get that of ranks drawn at random.
+    spreads = (side.var(ddof=1) if len(side) >= FEW_ROWS else max(side.var(), 1 / 12) for side in placements)
+    half = Z * math.sqrt(sum(spread / len(side) for spread, side in zip(spreads, placements, strict=True)))
     area = float(placements[0].mean())
     return area, area - half, min(1.0, area + half)
 

@@ -1,6 +1,10 @@
 """Whether a model is any use, in words. A risk score is judged by its ranking and its Brier score."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from pipeline.messages import first_few
+from pipeline.outcomes.scores.intervals import is_too_few
 
 LOW_RECALL = 0.2
 RARE = 0.35  # below this rate, always answering "no" is accurate enough to mislead
@@ -28,7 +32,7 @@ def verdict(scores: dict[str, Any], commonest: str, noun: str) -> dict[str, Any]
 
 def _risk_failings(scores: dict[str, Any], noun: str) -> list[str]:
     failings, (low, high) = [], scores["auroc_interval"]
-    if low <= 0.5 and high >= USEFUL_AUROC:
+    if low <= 0.5 and (high >= USEFUL_AUROC or is_too_few("auroc", (low, high))):
         return [f"Too few events were scored to judge the {noun}: its AUROC may be {low:.2f} to {high:.2f}."]
     if low <= 0.5:
         failings.append(
@@ -78,3 +82,22 @@ def _missed_classes(scores: dict[str, Any], noun: str) -> list[str]:
                 f"{', '.join(map(repr, names[:10]))}{more}."
             )
     return findings
+
+
+def precision_text(report: Mapping[str, Any], measure: str) -> str:
+    """What the intervals of a report like this one will let a reader tell."""
+    if is_too_few(measure, interval := report[f"{measure}_interval"]):
+        return "too few rows are scored for any figure to mean much"
+    name = {"auroc": "AUROC", "r2": "R²", "c_index": "C"}.get(measure, measure)
+    groups, said = report["subgroups"] or (), [f"{name} to within {(interval[1] - interval[0]) / 2:.2g}"]
+    ranked = "c_index" if measure == "c_index" else "auroc"
+    widths = {f"{each['column']} {each['value']}": each[f"{ranked}_interval"] for each in groups}
+    if shown := [
+        high - low for low, high in (each for each in widths.values() if not is_too_few(ranked, each))
+    ]:
+        said.append(f"groups to within {max(shown) / 2:.2g}")
+    if few := [
+        group for group, each in widths.items() if is_too_few(ranked, each) and not group.endswith(")")
+    ]:
+        said.append(f"too few in {first_few([f'({each})' for each in few])}")
+    return "; ".join(said)

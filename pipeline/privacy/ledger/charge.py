@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from pipeline.errors import UserError
-from pipeline.messages import Announce
+from pipeline.messages import Announce, silent
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.costs import Cost
 from pipeline.privacy.ledger.folder import LedgerFolder
@@ -145,6 +145,12 @@ class Charge(ABC):
         with self.ledgers.locked(self.data, announce) as ledger:
             heading = {"kind": kind, "entry": self.paid_entry()["checksum"]}
             return self.outcome(kind) or ledger.journal.append(heading | make())
+
+    def note_release(self, name: str) -> None:
+        """So that ShowLedger can say what was made of the entry, also once the artifacts are gone."""
+        if (entry := self.stored_entry()) and name not in self.ledger.releases_of(entry):
+            with self.ledgers.locked(self.data, silent) as ledger:
+                ledger.journal.append({"kind": "release", "entry": entry["checksum"], "name": name})
 
     def _heading(self) -> Record:
         stated = {name: getattr(self, name) for name in ("settings", "label", "version")}

@@ -38,6 +38,13 @@ class Ledger:
         """The record of something that the entry paid for in advance."""
         return next((record for record in self.records(kind) if record["entry"] == entry["checksum"]), None)
 
+    def releases_of(self, entry: Record) -> list[str]:
+        return list(
+            dict.fromkeys(
+                each["name"] for each in self.records("release") if each["entry"] == entry["checksum"]
+            )
+        )
+
     def costs(self) -> list[Cost]:
         return [cost_from_json(entry["cost"]) for entry in self.entries()]
 

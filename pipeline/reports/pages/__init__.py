@@ -5,6 +5,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from pipeline.messages import visible
+from pipeline.outcomes.scores.intervals import is_too_few
 from pipeline.privacy.accounting.rounding import epsilon_text
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ def render(template: str, /, **values: Any) -> str:
 def compile_templates() -> None:
     """Those of a release, which a process that will fork can do once for all its children."""
     for name in _templates().list_templates(
-        filter_func=lambda name: not name.startswith(("votes", "comparison", "survey"))
+        filter_func=lambda name: not name.startswith(("votes", "comparison", "survey", "evaluation", "total"))
     ):
         _templates().get_template(name)
 
@@ -36,7 +37,7 @@ def _templates() -> "jinja2.Environment":
         keep_trailing_newline=True,
     )
     templates.filters |= {"epsilon": epsilon_text, "share": "{:.1%}".format, "count_of": "{:,}".format}
-    templates.globals |= {"round_values": round_values, "zip": zip}
+    templates.globals |= {"round_values": round_values, "zip": zip, "is_too_few": is_too_few}
     return templates
 
 
