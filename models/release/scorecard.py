@@ -18,7 +18,7 @@ from pipeline.storage.csv_files import write_csv
 # A column with no limits is listed at all of these, or interpolation would lose its small values.
 UNLIMITED = np.array([0, *(sign * 1000.0**power for sign in (-1, 1) for power in range(1, 6))])
 DAYS = (-719_162, 2_932_896)  # from 1970 to the years 1 and 9999, between which every date lies
-SCALE_DOUBT = 0.1  # of all the points together, which comes from recalibration
+SCALE_DOUBT = 0.1  # of all the points together. It grows once the scores' deviation is above 2
 
 
 def write_tables(
@@ -41,10 +41,12 @@ def write_tables(
         write_csv(folder / "weights.csv", {"feature": [*names, "(intercept)"], "per": per, **shown})
     if (points := outcome.scorecard_points(weights)) is None:
         return []
+    scores = typical.features @ (weights[:-1, -1] - weights[:-1, :-1].sum(axis=1))
+    scale_doubt = SCALE_DOUBT * max(1, scores.std() / 2 if len(scores) else 0)
     if doubt is not None:
         last_score = np.eye(weights.shape[1])[[-1, -1]]
         doubt = doubt * outcome.scorecard_points(last_score)[0]  # type: ignore[index]
-    curves = list(_curves(points[:-1], featurizer, typical.features, doubt))
+    curves = list(_curves(points[:-1], featurizer, typical.features, doubt, scale_doubt))
     _write_scorecard(folder, curves, points[-1])
     return sorted(curves, key=lambda curve: -curve.spread)
 
@@ -87,7 +89,11 @@ def _steps(featurizer: Featurizer) -> Iterator[tuple[str, float, np.ndarray]]:
 
 
 def _curves(
-    weights: np.ndarray, featurizer: Featurizer, public: np.ndarray, doubt: np.ndarray | None
+    weights: np.ndarray,
+    featurizer: Featurizer,
+    public: np.ndarray,
+    doubt: np.ndarray | None,
+    scale_doubt: float,
 ) -> Iterator[Curve]:
     meanings, columns = featurizer.meanings(), featurizer.encoding.columns
     owners = np.array([each.column for each in meanings])
@@ -111,7 +117,7 @@ def _curves(
         if doubt is not None:
             # The features are centred, so 0 points is the usual row, and a column with no effect stays there.
             deviations = np.linalg.norm(features @ doubt[own], axis=1) + 1e-12
-            margins = (Z * np.hypot(deviations, SCALE_DOUBT * points)).tolist()
+            margins = (Z * np.hypot(deviations, scale_doubt * points)).tolist()
             looks = len(own) if column.type == "category" else min(len(own), 3)
             is_clear = bool((np.abs(points) / deviations).max() > -scipy.special.ndtri(0.025 / looks))
         yield Curve(column, rows[:, index].tolist(), points.tolist(), float(spread), margins, is_clear)

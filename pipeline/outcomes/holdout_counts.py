@@ -66,6 +66,7 @@ class Counter:
             noise = deviation * np.sqrt(self._reach * LADDER_SHARE / share)
             # A grouping's last two, of other and missing values, are mostly empty.
             edges = _edges(rough, noise * max(1, nb_groups - 2))
+            edges = edges if nb_groups > 1 else np.union1d(edges, 0.5)  # which parts the two predictions
             bins, size = np.searchsorted(edges[1:-1], risks, "right"), len(edges) - 1
             places = (risks - edges[bins]) / np.diff(edges)[bins]
             table = self.table(members * size + bins, nb_groups * size, events, places, sums, share, weights)
@@ -109,7 +110,7 @@ def _edges(rough: np.ndarray, deviation: float) -> np.ndarray:
     middles = (LADDER[:-1] + LADDER[1:]) / 2
     below = np.cumsum(rough * middles * (1 - middles))
     fewest = np.clip(BIN_DEVIATIONS * deviation, below[-1] / MAX_BINS, below[-1] / (MIN_BINS + 1))
-    edges, last = [0.0, 0.5, 1.0], 0.0
+    edges, last = [0.0, 1.0], 0.0
     for edge, expected in zip(LADDER[1:-1], below, strict=False):
         if min(expected - last, 2 * (below[-1] - expected)) > fewest:
             edges.append(edge)

@@ -47,6 +47,24 @@ def test_each_method_gives_an_ordinary_release_for_one_charge_a_site(three, flag
         spent = independent_accountant([entry["cost"]]).get_epsilon(1e-5)
         assert spent == pytest.approx(report["epsilon"], rel=1e-3) == flags.get("epsilon", 5)
     assert not (three.folder / "hub/data/ledgers").exists()
+    (copy,) = three.folder.glob("north/artifacts/release/*")
+    np.testing.assert_allclose(load_release(copy).predict_proba(test), model.predict_proba(test), atol=1e-6)
+    (own,) = map(read_json, three.folder.glob("north/artifacts/private/studies/*/evaluation/report.json"))
+    rows = pd.read_csv(three.folder / "north" / three.file)
+    assert (own["accuracy"], own["epsilon"]) == (pytest.approx(model.score(rows, rows.diagnosis)), None)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{}, {"method": "pate", "nb_teachers": 30, "aggregator": "soft", "public": None, "schema": "schema.csv"}],
+)
+def test_held_out_units_score_the_model_through_the_secure_sum(three, flags):
+    (three.folder / "hub/schema.csv").write_text("column,type,min,max\nage,number,18,95\nsmoker,boolean,,")
+    report = three.propose(holdout=0.3, subgroups="smoker", epsilon=15, **flags).finish_together()
+    rows = sum(len(pd.read_csv(three.folder / site / three.file)) for site in three.sites)
+    assert (report["scored_on"], report["scored_rows"]) == ("holdout", pytest.approx(0.3 * rows, rel=0.25))
+    assert report["auroc"] > 0.8 and report["subgroups"][0]["column"] == "smoker"
+    assert report["epsilon"] == pytest.approx(15, rel=1e-3) and len(three.entries("north")) == 1
 
 
 @pytest.mark.parametrize("flags", [{}, {"method": "pate", "nb_teachers": 60}, FEDERATED])

@@ -17,13 +17,12 @@ CUTOFF_FIGURES = ("sensitivity", "specificity", "ppv", "npv", "flagged")
 
 def shown(**samples: np.ndarray) -> dict[str, Any]:
     """Each is a figure of the real table, then of the resampled ones."""
-    estimates = {name: with_limits(values) for name, values in samples.items()}
-    return keyed(
-        **{
-            name: None if is_too_few(name, each[1:].tolist()) else each if name in SIGNED else each.clip(0, 1)
-            for name, each in estimates.items()
-        }
-    )
+    found = {}
+    for name, values in samples.items():
+        estimate = with_limits(values)
+        is_hidden = is_too_few(name, estimate[1:].tolist()) or (name in GROUP_FIGURES and estimate[1] <= 0)
+        found[name] = None if is_hidden else estimate if name in SIGNED else estimate.clip(0, 1)
+    return keyed(**found)
 
 
 def headline(**samples: np.ndarray) -> dict[str, Any]:
