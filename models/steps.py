@@ -27,8 +27,9 @@ from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.source import Source
 from pipeline.datasets.subgroups import by_feature, grouping
+from pipeline.errors import UserError
 from pipeline.messages import Announce, silent
-from pipeline.outcomes.base import Counts
+from pipeline.outcomes.base import Counts, Outcome
 from pipeline.outcomes.scores.verdict import precision_text
 from pipeline.privacy.accounting.costs import RunCost, cost_from_json
 from pipeline.privacy.ledger.charge import Charge, Purpose
@@ -170,10 +171,17 @@ class Steps(DataSteps[R], ABC):
     def check_is_worth_paying(self) -> None:
         """Seeded noise is for experiments, and has no budget to waste."""
         plan = self.plan
-        if plan.anyway or plan.insecure_noise_seed is not None or self.charge.stored_entry():
+        if plan.anyway or self.charge.stored_entry():
+            return
+        self.check_is_this_outcome()
+        if plan.insecure_noise_seed is not None:
             return
         data = self.training_rows
         refuse_near_chance(too_few_rows(data) or self.unlike_public() or self._drowned(data))
+
+    def check_is_this_outcome(self) -> None:
+        if doubt := self.plan.outcome.doubts(self.plan.label or "", self.source.other_columns(self.public)):
+            raise UserError(f"{doubt}\nNothing was charged. If the file is not of that kind, add --anyway.")
 
     @property
     def training_rows(self) -> TrainingRows:
@@ -214,7 +222,7 @@ class Steps(DataSteps[R], ABC):
         # The charge paid for one scoring, which may have gone to another student of the same labels.
         model = self._model_name()
         scores = self.charge.record_outcome(
-            "scores", lambda: {"model": model, "counts": self._held_out_counts()}, self.announce
+            "scores", lambda: {"model": model, "counts": self._drawn_counts()}, self.announce
         )
         return {"counts": scores["counts"] if scores["model"] == model else None}
 
@@ -243,7 +251,7 @@ class Steps(DataSteps[R], ABC):
         if self.plan.holdout:
             y = self._held_out.y
             mu = RunCost.of(self.charge.cost).holdout_mu
-            counts = self.counted(outcome.made_up_outputs(y, rng), NoisySums(mu, NoiseSource.none()))
+            counts = self.counted(outcome, outcome.made_up_outputs(y, rng), NoisySums(mu, NoiseSource.none()))
         elif len(y) == 0:
             return None
         outcome = outcome.with_usual_event(counts, y, lambda: y)
@@ -262,26 +270,26 @@ class Steps(DataSteps[R], ABC):
         scoring = dataclasses.replace(self.scoring(), holdout=self.holdout, doubt=self.doubt())
         return publish_model(folder, self.model, self.public, pool, test, scoring)
 
-    def _held_out_counts(self) -> Counts:
+    def _drawn_counts(self) -> Counts:
         self.progress("Scoring on the held-out units")
         paid = RunCost.of(cost_from_json(self.charge.paid_entry()["cost"]))
-        return self.counted(
-            self.held_out_outputs(), NoisySums(paid.holdout_mu, self.charge.noise(HOLDOUT_STREAM))
-        )
+        return self.held_out_counts(NoisySums(paid.holdout_mu, self.charge.noise(HOLDOUT_STREAM)))
 
     @functools.cached_property
     def _held_out(self) -> PrivateData:
         return self.private.only(~self.plan.split.training_rows(self.private))
 
-    def held_out_outputs(self) -> np.ndarray:
+    def held_out_counts(self, sums: NoisySums) -> Counts:
         copy = restored_copy(self.model.fitted, self.plan.device)
-        return outputs_apart(copy, Rows(self._held_out.x, self.model.featurizer))
+        return self.counted(
+            copy.outcome, outputs_apart(copy, Rows(self._held_out.x, self.model.featurizer)), sums
+        )
 
-    def counted(self, outputs: np.ndarray, sums: NoisySums) -> Counts:
+    def counted(self, outcome: Outcome, outputs: np.ndarray, sums: NoisySums) -> Counts:
         """The noisy counts that score these outputs of the held-out rows."""
         plan, held = self.plan, self._held_out
         groupings = [by_feature(column, self.public, held.x) for column in plan.subgroups]
-        return plan.outcome.noisy_counts(outputs, plan.split.cohort(held), groupings, sums)
+        return outcome.noisy_counts(outputs, plan.split.cohort(held), groupings, sums)
 
     def _model_name(self) -> str:
         """Tells apart the models that one charge can give."""

@@ -54,7 +54,7 @@ class SurveySteps:
             for name, each in questions.stated.items()
         ]
         given: dict[str, Any] = {"ignore": roles.ignore, "categorical": roles.categorical, "text": roles.text}
-        given |= {"schema": stated and digest_json(stated), "unit": fields["data"].unit}
+        given |= {"time": roles.time, "schema": stated and digest_json(stated), "unit": fields["data"].unit}
         fields |= {
             "method": "survey",
             "settings": {name: value for name, value in given.items() if value} | {"draw": plan.draw},

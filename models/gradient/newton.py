@@ -103,7 +103,7 @@ def newton_weights(
         errors = outcome.residuals(projected.scores(space.unscaled(weights)), cohort.y, scale)
         vectors = projected.gradients((counted[:, None] * np.nan_to_num(errors))[:, fitted])
         gradients, deviation = latest = sums.take(vectors, bound=bound, share=share)
-        curvatures = outcome.curvatures(space.inputs @ weights, space.lengths, clip)
+        curvatures = outcome.curvatures(space.inputs @ weights, space.lengths, clip, scale)
         curvatures = curvatures / len(curvatures) * class_counts.rows * caution
         # NumPy and SciPy each have threads of their own, which fight over such small matrices.
         with threads.limit(limits=1):

@@ -30,7 +30,8 @@ from pipeline.privacy.units.split import Split
 if TYPE_CHECKING:
     from models.gradient.network import Network
 
-RELEASED = ("weights", "recalibration", "doubt")  # all of a run's state that may leave the private side
+RECALIBRATION = ("recalibration", "curves")
+RELEASED = ("weights", "doubt", *RECALIBRATION)  # all of a run's state that may leave the private side
 
 
 def doubt_in(state: State) -> np.ndarray | None:
@@ -122,7 +123,8 @@ class Setup:
         if "recalibration" not in state:
             return model
         slope, *intercepts = state["recalibration"].tolist()
-        return recalibrated(model, Recalibration(slope, tuple(intercepts)))
+        curves = state["curves"].tolist() if "curves" in state else None
+        return recalibrated(model, Recalibration(slope, tuple(intercepts), curves))
 
     def release(self, state: State) -> ReleasedModel:
         return ReleasedModel(self.featurizer, self.model(state), self.unit)
@@ -176,7 +178,7 @@ class NewtonStepper:
         return self._state
 
     def restore(self, state: State) -> None:
-        self._state = {name: values for name, values in state.items() if name != "recalibration"}
+        self._state = {name: values for name, values in state.items() if name not in RECALIBRATION}
 
 
 @dataclass(eq=False)
@@ -193,10 +195,11 @@ class Recalibrating:
         if number == self.last:
             found = self.fit(noise)
             self._found = {"recalibration": np.array([found.slope, *found.intercepts])}
+            self._found |= {"curves": np.array(found.curves)} if found.curves else {}
 
     def state(self) -> State:
         return self.steps.state() | self._found
 
     def restore(self, state: State) -> None:
         self.steps.restore(state)
-        self._found = {name: values for name, values in state.items() if name == "recalibration"}
+        self._found = {name: values for name, values in state.items() if name in RECALIBRATION}

@@ -38,6 +38,7 @@ def outputs_apart(model: Fitted, rows: Rows) -> np.ndarray:
 
 def recalibrated(model: Fitted, recalibration: Recalibration) -> Fitted:
     """A network takes it into its last layer, so that a linear model stays one."""
+    model = dataclasses.replace(model, outcome=model.outcome.with_curves(recalibration.curves))
     if earlier := model.recalibration:
         both = Recalibration(
             recalibration.slope * earlier.slope, tuple(recalibration(np.array(earlier.intercepts)).tolist())

@@ -9,7 +9,7 @@ from models.learners.learner import Fitted, Learner
 from models.learners.recalibrating import raw_scores, recalibrated
 from models.pate.student.pool import Pool, typical_answers
 from models.pate.student.settings import RAMPS_STUDENT, StudentSettings
-from models.pate.student.spreading import FOLDS, folds, second_opinions, spread, trust
+from models.pate.student.spreading import FOLDS, folds, second_opinions, spread, table_probabilities, trust
 from pipeline.outcomes.recalibration import Recalibration
 from pipeline.pate.aggregators.request import MAX_DIRECTIONS
 from pipeline.pate.answers import SCORE_STEP, Answers
@@ -30,7 +30,7 @@ def calibrated_student(
     if settings == _default_settings(pool, answers):
         return default
     student, rows = train_student(settings, pool, answers, device), pool.rows[:MAX_MATCHED_ROWS]
-    return recalibrated(student, pool.outcome.matching(raw_scores(student, rows), default.predict(rows)))
+    return recalibrated(student, default.outcome.matching(raw_scores(student, rows), default.predict(rows)))
 
 
 def default_student(pool: Pool, answers: Answers) -> Fitted:
@@ -48,8 +48,8 @@ def _default_settings(pool: Pool, answers: Answers) -> StudentSettings:
 
 def train_student(settings: StudentSettings, pool: Pool, answers: Answers, device: str = "auto") -> Fitted:
     rows, labels = answers.labelled()
-    if answers.scores is not None:
-        scores = SCORE_STEP * answers.scores
+    if answers.scores is not None or not pool.outcome.classes:
+        scores = _voted_scores(pool, answers) if answers.scores is None else SCORE_STEP * answers.scores
         if settings.learner in LINEAR_MODELS:
             return _linear_student(pool, scores[:, -pool.outcome.nb_outputs :])
         rows, labels = pool.outcome.student_labels(scores)
@@ -62,6 +62,12 @@ def train_student(settings: StudentSettings, pool: Pool, answers: Answers, devic
     return settings.learner.fit(
         pool.rows[rows], labels, pool.outcome, np.random.default_rng(pool.seed), device
     )
+
+
+def _voted_scores(pool: Pool, answers: Answers) -> np.ndarray:
+    """Counted votes for "lower" and "higher", as the scores that soft votes would have given the pool."""
+    logs = np.log(table_probabilities(pool, answers) + 1e-12)
+    return np.outer(logs[:, 1] - logs[:, 0], [-1, 1])
 
 
 def _linear_student(pool: Pool, scores: np.ndarray) -> Fitted:
@@ -82,12 +88,13 @@ def student_doubt(
     if along and settings.learner in LINEAR_MODELS:
         directions = Directions.of(pool.features, len(along))
         return pool.outcome.nb_outputs * directions.axes / directions.spreads * along
-    if answers.scores is not None or settings != StudentSettings(RAMPS_STUDENT, "answered"):
+    is_logistic = settings.learner in ([RAMPS_STUDENT] if pool.outcome.classes else LINEAR_MODELS)
+    if answers.scores is not None or not is_logistic or settings.rows != "answered":
         return None
     # Laplace's approximation to the posterior of a logistic regression whose prior has variance 1.
-    rows = pool.rows[answers.labelled()[0]]
-    variances = default_student(pool, answers).predict(rows).prod(axis=1) + 1e-9
-    x = rows.features - np.average(rows.features, axis=0, weights=variances)
+    rows = answers.labelled()[0]
+    variances = table_probabilities(pool, answers)[rows].prod(axis=1) + 1e-9
+    x = pool.features[rows] - np.average(pool.features[rows], axis=0, weights=variances)
     return np.linalg.inv(np.linalg.cholesky(x.T * variances @ x + np.eye(x.shape[1]))).T
 
 

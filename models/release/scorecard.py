@@ -29,6 +29,8 @@ def write_tables(
     `doubt` is a matrix D, features x any, such that D D' is the covariance of the last score's weights.
     """
     outcome, featurizer = release.outcome, release.featurizer
+    for name, table in outcome.tables().items():
+        write_csv(folder / name, table)
     if not featurizer.encoding.is_plain_table or (weights := _linear_weights(release.fitted)) is None:
         return []
     if columns := outcome.weight_columns(weights):

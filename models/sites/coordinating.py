@@ -147,7 +147,7 @@ def _scoring_rounds(steps: AnySteps, quorum: Quorum) -> tuple[int, ...]:
     """Their real sizes follow earlier counts, so they are padded."""
     rehearsal, outcome = Rehearsal(quorum), steps.plan.outcome
     sums = NoisySums(RunCost.of(steps.cost).holdout_mu, NoiseSource.from_os(rehearsal))
-    steps.counted(np.empty((0, outcome.nb_outputs)), sums)
+    steps.counted(outcome, np.empty((0, outcome.nb_outputs)), sums)
     return tuple(max(size, MOST_SCORING_CELLS) for size in rehearsal.sizes)
 
 

@@ -80,6 +80,7 @@ class Joining:
         """A site cannot know how many rows the others have, so it judges only whether its own can be used."""
         self.charge.check()
         if self.charge.owed() and not self.steps.plan.anyway:
+            self.steps.check_is_this_outcome()
             refuse_near_chance(self.steps.unlike_public())
 
     def take_part(self) -> Path:
@@ -99,7 +100,7 @@ class Joining:
     def own_figures(self, release: Path) -> Path:
         """How the model does on this site's rows. They are exact, so they stay here."""
         steps, report = self.steps, read_json(release / "report.json")
-        private, outcome = steps.private, steps.plan.outcome
+        private, outcome = steps.private, steps.model.outcome
         outcome = outcome.with_event(report["positive"]) if report["positive"] else outcome
         groupings = [by_feature(each, steps.public, private.x) for each in steps.plan.subgroups]
         found = outcome.assess(steps.model.predict(private.x), private.y, Asked(groupings=groupings))

@@ -96,7 +96,7 @@ class StudySteps(DataSteps[Any]):
 
     def take_scores(self: Any, noise: NoiseSource) -> None:
         mu = RunCost.of(self.cost).holdout_mu
-        self.holdout = {"counts": self.counted(self.held_out_outputs(), NoisySums(mu, noise))} if mu else None
+        self.holdout = {"counts": self.held_out_counts(NoisySums(mu, noise))} if mu else None
 
     def take_survey(self, noise: NoiseSource) -> None:
         if cost := self.plan.survey_cost:

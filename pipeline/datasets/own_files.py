@@ -201,6 +201,10 @@ class Files(Source):
             )
         return dataclasses.replace(PrivateData.of(loaded.x, y, units).only(kept), people=lambda: people)
 
+    def other_columns(self, public: PublicData) -> set[str]:
+        header = self._open("--private").header(public.encoding.names) if self.files.private else ()
+        return set(header) - self.files.roles.outside
+
     def test_cells(self, column: str, public: PublicData) -> list[str] | None:
         files = self.files
         names = public.encoding.names
@@ -230,6 +234,7 @@ class Files(Source):
             missing=encoding.missing_codes(column),
             not_missing=files.roles.not_missing,
             drop_unknown=files.drop_unknown_labels,
+            others_censored=files.others_censored,
             announce=announce,
         )
 

@@ -27,6 +27,7 @@ class OwnFiles:
     survey: Survey | None = None
     is_number: bool | None = None  # whether the label is, where a survey is to find its range or classes
     drop_unknown_labels: bool = False
+    others_censored: bool = False
     private_missing: Codes = ()  # codes for missing that stay out of the encoding, which is released
     roles: Roles = field(default_factory=Roles)
     options: ReadOptions = field(default_factory=ReadOptions)

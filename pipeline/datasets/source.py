@@ -46,6 +46,10 @@ class Source(ABC):
         """Recognises a renamed copy of a private file, however its columns are used."""
         return None
 
+    def other_columns(self, public: PublicData) -> set[str]:
+        """The names of a user's private columns that no flag gives a role, or ignores."""
+        return set()
+
     def test_cells(self, column: str, public: PublicData) -> list[str] | None:
         """A column of the scored rows as it was written, where a user's file has it."""
         return None

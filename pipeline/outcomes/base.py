@@ -1,4 +1,4 @@
-"""The interface of an outcome: all that differs between predicting a class, a risk and a number.
+"""The interface of an outcome: all that differs between predicting a class, a risk, a number and a time.
 
 A model computes *scores*, rows x `nb_outputs`. The outcome's `link` turns them into *outputs*, which for
 classes are probabilities. *Labels* are the private or test values as a model is trained on them.
@@ -20,6 +20,7 @@ from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
 from pipeline.reading.base import Loaded
 from pipeline.reading.encodings import Column
+from pipeline.reading.follow_up import missed_follow_up
 from pipeline.reading.options import Codes, ReadOptions
 
 TOO_FEW = "Too few units were scored for their figures to show through the noise."
@@ -60,6 +61,7 @@ class LabelSource:
     missing: Collection[str]
     not_missing: Codes
     drop_unknown: bool
+    others_censored: bool
     announce: Announce
 
 
@@ -86,6 +88,7 @@ class Asked:
 class Scale(NamedTuple):
     mean: float
     spread: float
+    curve: Any = None  # whatever else an outcome learns of its labels beforehand
 
 
 class Outcome(ABC):
@@ -125,6 +128,10 @@ class Outcome(ABC):
     @abstractmethod
     def check_flags(self, method: str, stated: Mapping[str, Any]) -> None:
         """Refuse the stated flags that make no sense for it."""
+
+    def doubts(self, label: str, columns: Collection[str]) -> str | None:
+        """Why a file with these other columns seems to hold another kind of outcome than this, if it does."""
+        return missed_follow_up(label, columns)
 
     # Labels.
 
@@ -201,7 +208,7 @@ class Outcome(ABC):
         """Minus the gradient of each row's loss in its scores."""
 
     @abstractmethod
-    def curvatures(self, scores: np.ndarray, lengths: np.ndarray, clip: float) -> np.ndarray:
+    def curvatures(self, scores: np.ndarray, lengths: np.ndarray, clip: float, scale: Scale) -> np.ndarray:
         """The expected second derivative of each row's loss in each score, once its gradient is clipped.
 
         `lengths` is a column of the rows' lengths, in the coordinates where they are clipped.
@@ -222,6 +229,10 @@ class Outcome(ABC):
     @abstractmethod
     def matching(self, scores: np.ndarray, outputs: np.ndarray) -> Recalibration:
         """The recalibration that brings these scores closest to another model's outputs, on public rows."""
+
+    def with_curves(self, curves: Any) -> Self:
+        """With those of a `Recalibration`, which a release then stores as part of its outcome."""
+        return self
 
     def refitted(self, scores: np.ndarray, y: np.ndarray) -> Recalibration:
         """The recalibration that fits these rows best, with no noise."""
@@ -312,6 +323,14 @@ class Outcome(ABC):
     def scorecard_points(self, weights: np.ndarray) -> np.ndarray | None:
         """The same weights as the points of one scorecard, where one says it all."""
         return None
+
+    def tables(self) -> dict[str, dict[str, Any]]:
+        """Any more CSV files of a release, by their names."""
+        return {}
+
+    def risks_at(self, outputs: np.ndarray, times: Sequence[float]) -> np.ndarray:
+        """Rows x times."""
+        raise UserError(f"--at is for a time to an event, and this model predicts {self.noun}. Leave it out.")
 
     @abstractmethod
     def predictions(self, outputs: np.ndarray) -> dict[str, Any]:

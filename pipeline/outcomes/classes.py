@@ -164,7 +164,7 @@ class Classes(Outcome):
         errors[np.arange(len(errors)), y] += 1
         return errors
 
-    def curvatures(self, scores: np.ndarray, lengths: np.ndarray, clip: float) -> np.ndarray:
+    def curvatures(self, scores: np.ndarray, lengths: np.ndarray, clip: float, scale: Scale) -> np.ndarray:
         """p (1 - p), times the share of the gradient that the clip keeps.
 
         That share depends on the row's label, so it is averaged over the labels that the model expects. The

@@ -11,6 +11,7 @@ from pipeline.errors import UserError
 from pipeline.messages import Fields
 from pipeline.outcomes.base import TOO_FEW, Asked, Assessment, Counts, Defaults, LabelSource, Outcome, Scale
 from pipeline.outcomes.number_sums import REACH, NoisyMeans, held_out_means, recalibrate_number
+from pipeline.outcomes.one_score import OneScore
 from pipeline.outcomes.recalibration import UNSCALED_PRIOR, Prior, Recalibration
 from pipeline.outcomes.scores import numbers
 from pipeline.outcomes.scores.intervals import Grouping, described
@@ -27,7 +28,7 @@ MIN_SHARD_ROWS = 5  # a number tells a teacher more than a class does
 
 
 @dataclass(frozen=True)
-class Number(Outcome):
+class Number(OneScore):
     """
     >>> days = Number(0, 40)
     >>> days.rescaled(np.array([0, 20, 30])).tolist(), days.values(np.array([2.0, 9.0])).tolist()
@@ -51,9 +52,7 @@ class Number(Outcome):
         highest_client_rate=0.05,
         has_intercept_on_images=True,
     )
-    estimator_type, loss, onnx_name, constant_output = "regressor", "huber", "prediction", 0.0
-    classes, noun, nb_outputs = (), "a number", 1
-    votes, vote_names = ("risk",), ("lower", "higher")  # than the teacher's own mean
+    loss, noun = "huber", "a number"
     teacher_rows = (MIN_SHARD_ROWS, MIN_SHARD_ROWS)
 
     def __post_init__(self) -> None:
@@ -169,32 +168,8 @@ class Number(Outcome):
     def scarce_rows(self, rows: int, second_commonest: int) -> str:
         return f"{rows:,} rows"
 
-    def link(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(scores, dtype=np.float64).reshape(len(scores), 1)
-
-    def unlink(self, outputs: np.ndarray, smoothing: float) -> np.ndarray:
-        return outputs
-
-    def bounded(self, outputs: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(outputs).clip(-100 * REACH, 100 * REACH)
-
     def narrowed(self, y: np.ndarray) -> tuple[Outcome, np.ndarray, np.ndarray]:
         return self, np.arange(1), y
-
-    def least_squares_targets(self, y: np.ndarray) -> tuple[np.ndarray, float]:
-        return y[:, None].astype(np.float32), 1.0
-
-    def estimator_outputs(self, estimator: Any, x: np.ndarray, present: np.ndarray) -> np.ndarray:
-        return self.link(estimator.predict(x))
-
-    def check_scores_shape(self, shape: tuple[int, ...]) -> None:
-        if shape not in ((), (1,)):
-            raise UserError(
-                f"The torch module gives scores of shape {shape} for a row, but the label is one number."
-            )
-
-    def class_counts(self, cohort: Cohort, sums: NoisySums) -> ClassCounts:
-        return ClassCounts.taken(cohort, sums)
 
     def label_scale(self, cohort: Cohort, counts: ClassCounts, sums: NoisySums) -> Scale:
         return NoisyMeans(cohort, counts).scale(cohort.y, sums.part(SCALE_SHARE))
@@ -203,7 +178,7 @@ class Number(Outcome):
         """Those of squared error. Clipping the gradient then makes it a Huber loss."""
         return ((y - scale.mean) / scale.spread)[:, None] - scores
 
-    def curvatures(self, scores: np.ndarray, lengths: np.ndarray, clip: float) -> np.ndarray:
+    def curvatures(self, scores: np.ndarray, lengths: np.ndarray, clip: float, scale: Scale) -> np.ndarray:
         return np.full(scores.shape, min(1.0, clip))
 
     def recalibrate(
@@ -216,19 +191,6 @@ class Number(Outcome):
         counts: ClassCounts | None = None,
     ) -> Recalibration:
         return recalibrate_number(scores[:, 0], cohort, public_scores[:, 0], sums, prior.slope, counts)
-
-    def matching(self, scores: np.ndarray, outputs: np.ndarray) -> Recalibration:
-        line = np.column_stack([scores, np.ones(len(scores))])
-        slope, intercept = np.linalg.lstsq(line, outputs[:, 0])[0].tolist()
-        return Recalibration(slope, (intercept,))
-
-    def counted_votes(self, outputs: np.ndarray, meaning: str, rng: np.random.Generator) -> np.ndarray:
-        """They are only for InspectVotes to show. The student learns from the soft votes."""
-        return outputs[:, 0] > outputs.mean()
-
-    def vote_scores(self, outputs: np.ndarray) -> np.ndarray:
-        """The score s is returned as (-s, s): a score for "lower", and one for "higher"."""
-        return np.hstack([-outputs, outputs])
 
     def vote_residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The scores have no scale yet, so the shard's labels are regressed on them first."""
@@ -302,12 +264,6 @@ class Number(Outcome):
         from sklearn.metrics import r2_score
 
         return float(r2_score(y, predicted, sample_weight=weights))
-
-    def onnx_link(self, graph: Any, scores: Any, width: int) -> Any:
-        return scores
-
-    def onnx_unlink(self, graph: Any, outputs: Any, smoothing: float) -> Any:
-        return outputs
 
     def onnx_output(self, graph: Any, outputs: Any) -> Any:
         values = graph.Add(graph.Mul(outputs, self.step), self.middle)

@@ -15,16 +15,21 @@ class Recalibration:
 
     slope: float
     intercepts: tuple[float, ...]
+    curves: Any = (
+        None  # rows of numbers, where an outcome has more to fit than a line. See `Outcome.with_curves`
+    )
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return self.slope * scores + self.intercepts
 
     def to_json(self) -> dict[str, Any]:
-        return {"slope": self.slope, "intercepts": list(self.intercepts)}
+        return {"slope": self.slope, "intercepts": list(self.intercepts)} | (
+            {"curves": self.curves} if self.curves else {}
+        )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any] | None) -> Self | None:
-        return cls(stored["slope"], tuple(stored["intercepts"])) if stored else None
+        return cls(stored["slope"], tuple(stored["intercepts"]), stored.get("curves")) if stored else None
 
 
 class Prior(NamedTuple):

@@ -85,9 +85,9 @@ class ArrayInput(Input):
             )
         units = self._texts(roles.unit, len(x)) if roles.unit else None
         notes = [f"Read only {self._split}_images of {self.name}."] * has_splits
-        return Loaded(
-            x, Places("row", range(len(x)), f"(from 0) of {self.name}"), labels, units, None, notes, marks
-        )
+        times = self._texts(roles.time, len(x)) if labelled and roles.time else None
+        places = Places("row", range(len(x)), f"(from 0) of {self.name}")
+        return Loaded(x, places, labels, units, None, notes, marks, times=times)
 
     def check_no_repeated_ids(self, encoding: Encoding, roles: Roles) -> None:
         with self._arrays() as arrays:

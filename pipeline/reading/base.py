@@ -33,6 +33,7 @@ class Loaded:
     uses_decimal_point: bool = True
     warnings: Sequence["ColumnWarning"] = ()
     label_codes: Mapping[str, str] = field(default_factory=dict)  # where the labels are a file's value labels
+    times: Sequence[str] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

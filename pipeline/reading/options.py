@@ -63,6 +63,7 @@ class Roles:
     """What the user said about the columns and images, with the names folded."""
 
     label: str | None = None
+    time: str | None = None  # of follow-up, which is then part of the label
     unit: str | None = None
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -79,11 +80,20 @@ class Roles:
                 raise UserError("--unit-case applies to the ids in --unit. Give that too, or leave it out.")
         if self.protect_rows and self.unit:
             raise UserError("--protect-rows makes each row the unit, and --unit names another. Give one.")
-        if twice := set(self.text).intersection([self.label, self.unit, *self.ignore, *self.categorical]):
+        if twice := set(self.text).intersection([*self.outside, *self.categorical]):
             raise UserError(f"--text names {min(twice)!r}, which another flag names too. Leave one out.")
         check_between("--image-size", self.image_size, 8, 512)
         if self.label is not None and self.label == self.unit:
             raise UserError("--label and --unit name the same column. Give two different ones.")
+        if self.time is not None and self.time in (self.label, self.unit):
+            raise UserError(
+                "--time names the follow-up, and --label whether it ended in the event. Give two columns."
+            )
+
+    @property
+    def outside(self) -> set[str | None]:
+        """The columns that are no features."""
+        return {self.label, self.time, self.unit, *self.ignore}
 
 
 def fold(text: str) -> str:

@@ -21,6 +21,7 @@ def label_values(
     codes: Collection[str],
     *,
     drop_unknown: bool,
+    noun: str = "label",
 ) -> np.ndarray:
     """Read as a feature's cells are. NaN where one has none, if the user allows that."""
     column = Column(name, "number", open_ended=True, in_points=highest > LARGEST_FRACTION)
@@ -42,5 +43,5 @@ def label_values(
             if unknown.all()
             else "Correct it, or leave such rows out with --drop-unknown-labels."
         )
-        raise UserError(f"The label {labels[row][:60]!r} in {loaded.place(row)} is not a number. {remedy}")
+        raise UserError(f"The {noun} {labels[row][:60]!r} in {loaded.place(row)} is not a number. {remedy}")
     return values

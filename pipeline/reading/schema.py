@@ -62,9 +62,7 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
     sheet = format_of(path).open_sheet(path, options, [name for names in HEADINGS.values() for name in names])
     lines = _lines(sheet)
     label = lines.get(roles.label or "")
-    features = [
-        lines[name] for name in sorted(lines.keys() - {roles.label, roles.unit, *roles.ignore, *roles.text})
-    ]
+    features = [lines[name] for name in sorted(lines.keys() - {*roles.outside, *roles.text})]
     if not features and not roles.text:
         raise UserError(f"{path} lists no feature columns. {LAYOUT}")
     columns = _with_limits([_column(line, sheet) for line in features], features, sheet, options)

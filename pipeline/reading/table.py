@@ -72,6 +72,7 @@ class TableInput(Input):
         sheet = with_repeats_filled(sheet, roles, labelled=True)
         roled = {
             "--label": [roles.label],
+            "--time": [roles.time],
             "--unit": [roles.unit],
             "--categorical": roles.categorical,
             "--text": roles.text,
@@ -92,10 +93,9 @@ class TableInput(Input):
         return Written(style, np.concatenate(lines), dict(zip(wanted, columns, strict=True)))
 
     def _feature_names(self, sheet: Sheet, roles: Roles) -> list[str]:
-        excluded = {roles.label, roles.unit, *roles.ignore}
         # Sorted, so that the order of the columns changes nothing.
         names = sorted(
-            {name for name in sheet.header if name not in excluded and not ROW_NUMBERS.fullmatch(name)}
+            {name for name in sheet.header if name not in roles.outside and not ROW_NUMBERS.fullmatch(name)}
         )
         if not 1 <= len(names) <= MAX_COLUMNS:
             raise UserError(
@@ -166,6 +166,8 @@ class TableInput(Input):
         )
         codes = [at for at, each in zip(positions, encoding.columns, strict=True) if each.type == "category"]
         codes += roled.values()
+        if labelled and roles.time:
+            (roled["times"],) = _positions(sheet, [roles.time], "Check --time.")
         marked = _marked_positions(sheet) if labelled else []
         chunk_lines, marks, rows, notes = [], [], 0, list(sheet.notes)
         roled |= {f"text {name}": _positions(sheet, [name], "Check --text.")[0] for name, _ in encoding.texts}
@@ -191,7 +193,7 @@ class TableInput(Input):
             parts = [np.array([values[block] for values in finished]).T] if finished else []
             parts += [packed(written[f"text {name}"][block], width) for name, width in encoding.texts]
             np.concatenate(parts, axis=1, out=x[block])
-        known = {*encoding.names, roles.label, roles.unit, *roles.ignore}
+        known = {*encoding.names, *roles.outside}
         if labelled and (
             unused := sorted(name for name in set(sheet.header) - known if not ROW_NUMBERS.fullmatch(name))
         ):
@@ -204,6 +206,7 @@ class TableInput(Input):
             Places(sheet.row_word, all_lines, f"of {sheet.name}"),
             _labelled(written["labels"], sheet, roles.label) if labelled else None,
             written.get("units"),
+            times=written.get("times"),
             notes=notes,
             marks=np.concatenate(marks) if marks else None,
             uses_decimal_point=sheet.uses_decimal_point,

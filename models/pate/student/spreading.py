@@ -4,6 +4,7 @@ import numpy as np
 
 from models.learners.learner import Learner
 from models.pate.student.pool import Pool
+from pipeline.outcomes import of_classes
 from pipeline.pate.answers import Answers
 
 # A class with more answers would flood its neighbours. Dividing by a class's whole mass (power 1)
@@ -51,10 +52,14 @@ def spread_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
 
 def interim_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
     """Those of the model that guides a draw between rounds. It is fixed, so that a new --student is free."""
-    if pool.rows.are_images:
-        return spread_probabilities(pool, answers)
+    return (spread_probabilities if pool.rows.are_images else table_probabilities)(pool, answers)
+
+
+def table_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
     rows, labels = answers.labelled()
     if len(np.unique(labels)) < 2:
         return np.full((len(pool.rows), pool.nb_classes), 1 / pool.nb_classes)
-    model = TABLE_MODEL.fit(pool.rows[rows], labels, pool.outcome, np.random.default_rng(pool.seed))
+    model = TABLE_MODEL.fit(
+        pool.rows[rows], labels, of_classes(pool.outcome.vote_names), np.random.default_rng(pool.seed)
+    )
     return model.predict(pool.rows)
