@@ -16,6 +16,7 @@ NAMES = (
     "one_file",
     "risk_scores",
     "honest_figures",
+    "survival",
     "pools",
     "kinds",
     "embeddings",

@@ -6,9 +6,25 @@ from typing import TYPE_CHECKING, Any
 from models.release.predictor import Release, load_release
 
 if TYPE_CHECKING:
-    from models.estimators import DPSGDClassifier, DPSGDRegressor, PATEClassifier, PATERegressor
+    from models.estimators import (
+        DPSGDClassifier,
+        DPSGDRegressor,
+        DPSGDSurvival,
+        PATEClassifier,
+        PATERegressor,
+        PATESurvival,
+    )
 
-__all__ = ["DPSGDClassifier", "DPSGDRegressor", "PATEClassifier", "PATERegressor", "Release", "load_release"]
+__all__ = [
+    "DPSGDClassifier",
+    "DPSGDRegressor",
+    "DPSGDSurvival",
+    "PATEClassifier",
+    "PATERegressor",
+    "PATESurvival",
+    "Release",
+    "load_release",
+]
 
 
 def __getattr__(name: str) -> Any:

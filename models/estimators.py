@@ -102,8 +102,14 @@ class PrivateEstimator(BaseEstimator):
             flags = {name: getattr(self, name) for name in declared(self._kind).keys() - NOT_PARAMETERS}
             if not flags["name"]:
                 raise UserError("Give a name, so that every fit on this data is charged to one ledger.")
+            if (is_timed := isinstance(self, PrivateSurvival)) != bool(flags["horizon"]):
+                raise UserError(
+                    "PATESurvival and DPSGDSurvival need a --horizon, and no other estimator takes one."
+                )
             given = GivenRows(X, y, groups, given_or(public, flags["public"]), given_or(test, flags["test"]))
-            run = self._kind(**(flags | given.flags(flags["label"], flags["unit"])))
+            run = self._kind(
+                **(flags | given.flags(flags["label"], flags["unit"], flags["time"], is_timed=is_timed))
+            )
             plan = resolve(run)
             if not (run.unit or run.protect_rows):
                 given.check_no_ids_in_index()
@@ -131,7 +137,7 @@ class PrivateEstimator(BaseEstimator):
             known = {
                 *encoding.names,
                 *left_out,
-                *map(fold_name, [run.unit or "", run.label or "", *listed(run.ignore)]),
+                *map(fold_name, [run.unit or "", run.label or "", run.time or "", *listed(run.ignore)]),
             }
             names = [str(name) for name in X.columns if fold_name(str(name)) in known]
             self.feature_names_in_, self.n_features_in_ = np.array(names, dtype=object), len(names)
@@ -153,7 +159,7 @@ class PrivateEstimator(BaseEstimator):
         survey = SurveySteps([plan], _announce, purpose)
         return with_survey(plan, survey.pay(for_runs=True)), survey.charge.draft()
 
-    def _applied(self, method: str, X: Any) -> np.ndarray:
+    def _applied(self, method: str, X: Any, **more: Any) -> np.ndarray:
         check_is_fitted(self)
         with _in_python_terms():
             is_mixed = isinstance(X, np.ndarray) and X.dtype == object and hasattr(self, "feature_names_in_")
@@ -167,7 +173,7 @@ class PrivateEstimator(BaseEstimator):
                 if hasattr(self, "feature_names_in_"):
                     rows = pd.DataFrame(rows, columns=self.feature_names_in_)
             options = {name: getattr(self, name) for name in declared(ReadFlags)}
-            return getattr(self.release_, method)(rows, **options)
+            return getattr(self.release_, method)(rows, **options, **more)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the release folder, which is safe to hand over. An earlier release there is replaced."""
@@ -233,6 +239,24 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):
 class PrivateRegressor(RegressorMixin, PrivateEstimator):
     def predict(self, X: Any) -> np.ndarray:
         return self._applied("predict", X)
+
+
+class PrivateSurvival(PrivateRegressor):
+    """`y` is scikit-survival's structured array, or two columns: the event, then the time."""
+
+    @property
+    def unique_times_(self) -> np.ndarray:
+        return self.release_.unique_times_
+
+    def predict_survival_function(self, X: Any, return_array: bool = False) -> np.ndarray:
+        """A function of time for each row or, as an array, its values at `unique_times_`."""
+        return self._applied("predict_survival_function", X, return_array=return_array)
+
+    def score(self, X: Any, y: Any) -> float:
+        """Harrell's C."""
+        predicted = self.predict(X)
+        with _in_python_terms():
+            return self.release_._outcome.estimator_score(y, predicted, None)
 
 
 def _take_flags(estimator: Any, run: type[RunFlags]) -> None:
@@ -304,3 +328,11 @@ class PATERegressor(PrivateRegressor, run=PateFlags):
 
 class DPSGDRegressor(PrivateRegressor, run=DpsgdFlags):
     """DP-SGD, as RunDPSGD does it for a number."""
+
+
+class PATESurvival(PrivateSurvival, run=PateFlags):
+    """PATE for a time to an event. `predict` is the log hazard ratio."""
+
+
+class DPSGDSurvival(PrivateSurvival, run=DpsgdFlags):
+    """DP-SGD for a time to an event. `predict` is the log hazard ratio."""

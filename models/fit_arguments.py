@@ -14,6 +14,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from pipeline.errors import UserError
 from pipeline.privacy.ledger.folder import UNNAMED_UNIT
+from pipeline.reading.follow_up import two_columns
 from pipeline.reading.memory import InMemory
 from pipeline.reading.options import fold_name, fold_value
 from pipeline.reading.units import has_repeated_id, repeated_id
@@ -29,15 +30,23 @@ class GivenRows:
     public: Any
     test: Any  # rows that hold their labels, or a pair
 
-    def flags(self, label: str | None, unit: str | None) -> dict[str, Any]:
+    def flags(
+        self, label: str | None, unit: str | None, time: str | None, *, is_timed: bool
+    ) -> dict[str, Any]:
         """Where labels and ids come as named Series, the columns of those names are no features."""
         if self.y is None and label is None and not isinstance(self.x, PATH):
             raise UserError("This estimator requires y to be passed, but the target y is None.")
         test_x, test_y = self._test_pair()
         _check_aligned({"X": self.x, "y": self.y, "groups": self.groups})
         _check_aligned({"test": test_x, "its labels": test_y})
-        if self.y is not None:
-            label = label or _name(self.y) or ("(label)" if hasattr(self.x, "columns") else "y")
+        y, times, test_times, named = self.y, None, None, _name(self.y)
+        if is_timed and test_y is not None:
+            (_, test_y), (_, test_times) = two_columns(test_y, label, time)
+        if is_timed and y is not None:
+            (named, y), (time_name, times) = two_columns(y, label, time)
+            time = time or time_name or "(time)"
+        if y is not None:
+            label = label or named or ("(label)" if hasattr(self.x, "columns") else "y")
         if self.groups is not None:
             unit = unit or _name(self.groups) or UNNAMED_UNIT
         groups = self.groups
@@ -45,10 +54,15 @@ class GivenRows:
             groups = self._index_levels().get(fold_name(unit))
         return {
             "label": label,
+            "time": time,
             "unit": unit,
-            "private": _origin("X", self.x, {"y": (label, self.y), "groups": (unit, groups)}),
+            "private": _origin(
+                "X", self.x, {"y": (label, y), "its times": (time, times), "groups": (unit, groups)}
+            ),
             "public": _origin("public", self.public, {}),
-            "test": _origin("test", test_x, {"its labels": (label or "y", test_y)}),
+            "test": _origin(
+                "test", test_x, {"its labels": (label or "y", test_y), "its times": (time, test_times)}
+            ),
         }
 
     def check_no_ids_in_index(self) -> None:

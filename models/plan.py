@@ -23,7 +23,7 @@ from models.features.names import (
     features_module,
 )
 from models.flags.data import DataFlags, OwnFileFlags
-from models.flags.declaring import declared, listed, share
+from models.flags.declaring import declared, listed, numbers_in, share
 from models.flags.run import RunFlags
 from pipeline.datasets.own_files import Files
 from pipeline.datasets.private_rows import PrivateData
@@ -35,7 +35,7 @@ from pipeline.datasets.subgroups import with_bands
 from pipeline.datasets.surveyed import SurveyedFiles
 from pipeline.errors import UserError, check_between
 from pipeline.messages import flag
-from pipeline.outcomes import stated_outcome
+from pipeline.outcomes import stated_outcome, timed_outcome
 from pipeline.outcomes.base import Outcome
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.composition import worst_case_epsilon
@@ -141,7 +141,7 @@ class Plan(DataPlan):
     @property
     def label(self) -> str | None:
         """Its column's name, if it has one."""
-        name = self.files.roles.label if self.files else None
+        name = self.files.roles.label if self.files else self.source.label
         return None if name in UNNAMED_LABELS else name
 
     @property
@@ -284,8 +284,7 @@ def run_fields(
 
 
 def _cutoffs(flags: RunFlags) -> tuple[float, ...]:
-    one = dataclasses.replace(share(None, "").within(1e-6, 1 - 1e-6), name="cutoffs")
-    cutoffs = tuple(sorted({one.canonical(each) for each in listed(flags.cutoffs)}))
+    cutoffs = numbers_in(flags.cutoffs, "cutoffs", share(None, "").within(1e-6, 1 - 1e-6))
     if len(cutoffs) > MAX_CUTOFFS:
         raise UserError(f"--cutoffs takes up to {MAX_CUTOFFS} risks.")
     return cutoffs
@@ -331,6 +330,7 @@ def reading_key(flags: DataFlags) -> dict[str, Any]:
         "decimal": options.decimal,
         "date_order": options.date_order,
         "unit_case": flags.unit_case,
+        "others_censored": flags.others_censored,
         "drop_unknown_labels": flags.drop_unknown_labels,
         # These choose the private rows of built-in data.
         "glyph_rows": flags.glyph_rows,
@@ -354,6 +354,7 @@ def _own_files(flags: DataFlags, agreed: Agreed | None) -> OwnFiles:
     has_backbone = _stated_features(flags) not in (None, *FEATURES)
     roles = Roles(
         label=flags.label and fold_name(flags.label),
+        time=flags.time and fold_name(flags.time),
         unit=flags.unit and fold_name(flags.unit),
         ignore=columns(flags.ignore),
         categorical=columns(flags.categorical),
@@ -369,6 +370,9 @@ def _own_files(flags: DataFlags, agreed: Agreed | None) -> OwnFiles:
         [] if value == BY_SURVEY else listed(value) for value in (flags.classes, flags.label_range)
     )
     stated = stated_outcome(classes, ends, "--classes")
+    if (flags.time or flags.horizon or flags.others_censored) and not agreed:
+        flags.refuse(("classes", "label_range"), "to a time to an event")
+        stated = timed_outcome(roles.time, flags.horizon, flags.positive)
     return flags.filled(
         OwnFiles,
         **{name: origin_of(value) for name, value in given.items() if value},

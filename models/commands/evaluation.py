@@ -111,7 +111,7 @@ class Evaluation:
             for name in sorted(files)
             if name.startswith(("student.s", "student.p", "student_", *FEATURE_FILES))
         ]
-        digest = digest_json([model, stored.get("recalibration")])[:32]
+        digest = digest_json([model, stored.get("recalibration"), stored.get("survival")])[:32]
         self.plan = EvaluationPlan(**fields, survey_cost=None, model_digest=digest)
         self.report = read_json(self.folder / "report.json") | {"label": self.plan.label}
 
@@ -156,10 +156,10 @@ class Evaluation:
         write_evaluation(folder, self.report, self.assessment, self.claim)
 
     def write_recalibrated(self, folder: Path) -> None:
-        outcome, fitted = self.release.outcome, recalibrated(self.release.fitted, self._recalibration())
+        fitted = recalibrated(self.release.fitted, self._recalibration())
         event = self.assessment.keys["positive"]
         adjusted = dataclasses.replace(self.release, fitted=fitted, label=self.plan.label)
-        adjusted = adjusted.with_outcome(outcome.with_event(event) if event else outcome)
+        adjusted = adjusted.with_outcome(fitted.outcome.with_event(event)) if event else adjusted
         save_release(folder, adjusted)
         write_tables(folder, adjusted, Rows(self.columns.pool, adjusted.featurizer), None)
         statement = (self.folder / "PRIVACY.md").read_text(encoding="utf-8")

@@ -13,6 +13,7 @@ from models.flags.declaring import (
     integer,
     items,
     listed,
+    number,
     one_of,
     path,
     rows,
@@ -59,6 +60,11 @@ class OwnFileFlags(ReadFlags):
     label_range = items(
         None, "The public range of a label that is a number, such as 0,40, or auto. It makes a regression"
     )
+    time = text(None, "The column of follow-up. It makes a time to an event, whose status is in --label")
+    horizon = number(None, "With --time: the public end of follow-up, in the same unit").within(1e-9, 1e12)
+    others_censored = switch(
+        "With --time: every status but the event is censoring, although there are several"
+    )
     unit = text(None, "The column that identifies a person, whose rows are then protected together")
     protect_rows = switch("Each row is meant to be the unit of privacy, although a column of ids repeats")
     unit_case = choice(None, "sensitive or insensitive, where some --unit ids differ only by letter case")
@@ -77,6 +83,9 @@ class OwnFileFlags(ReadFlags):
 
 
 class DataFlags(OwnFileFlags, DeviceFlags, Settings):
+    positive = text(
+        None, "The label's value that is the event (default: the rarer of two classes; with --time, 1)"
+    )
     dataset = one_of(DATASETS, None, "One of {} (default: glyphs, unless --private is given)")
     data_dir = path("data", "Folder that holds the data set's files, or receives the download")
     stdnt_share = integer(

@@ -230,6 +230,11 @@ def listed(value: str | None) -> list[str]:
         ) from None
 
 
+def numbers_in(value: str | None, name: str, one: Flag[Any]) -> tuple[float, ...]:
+    """The items of the flag `name`, each converted and checked as `one` is, in order."""
+    return tuple(sorted({dataclasses.replace(one, name=name).canonical(each) for each in listed(value)}))
+
+
 def hyperparameters(description: str) -> Flag[str | None]:
     """`C=5,max_iter=200`. Python may give a dict."""
 

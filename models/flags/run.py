@@ -48,7 +48,6 @@ class RunFlags(DataFlags, LedgerFlags, DeltaFlag):
 
     method: ClassVar[str]
 
-    positive = text(None, "The class that is the event, of two (default: the rarer one)")
     subgroups = items(None, "Columns by whose groups a risk score is also judged, such as sex,age:50:65")
     cutoffs = items(
         None, "Your own cut-offs, such as 5%,20%. The report also has the bands of risk between them"

@@ -106,7 +106,18 @@ def _huber(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tenso
     return nn.functional.huber_loss(output.reshape(len(output)), y, reduction, delta=2.0)
 
 
-LOSSES = {"cross-entropy": _cross_entropy, "huber": _huber}
+def _hazard(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tensor:
+    """Minus the log likelihood of a constant hazard.
+
+    Past a score of 2 it grows linearly, so nothing overflows.
+    """
+    scores, times = output.reshape(len(output)), y.abs() - 1
+    hazards = scores.clamp(max=2).exp() * (1 + (scores - 2).clamp(min=0))
+    losses = hazards * times.clamp(1 / 32, 1) - scores * ((y > 0) & (times <= 1))
+    return losses.sum() if reduction == "sum" else losses.mean()
+
+
+LOSSES = {"cross-entropy": _cross_entropy, "huber": _huber, "hazard": _hazard}
 
 
 def predictor(model: nn.Module, outcome: Outcome, device_name: str) -> Predictor:

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from models.pate.student.graph import PoolGraph
 
 SOFT_HINT = (
-    "on a table with two classes, --aggregator soft usually gives a better risk score for the same epsilon. "
+    "on a table with one event, --aggregator soft usually gives a better risk score for the same epsilon. "
     "It has no data-dependent epsilon."
 )
 REUSED_ANSWERS = "Reusing the answers already in the ledger: no new noise and no new charge."

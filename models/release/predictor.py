@@ -4,6 +4,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,19 @@ from pipeline.reading.base import FEW_ROWS
 from pipeline.reading.options import ReadOptions, fold_value, parse_codes
 from pipeline.storage.artifacts import MANIFEST
 from pipeline.storage.files import read_json
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalFunction:
+    """The chance of no event by a time. It is `y` at the times `x`, with a constant hazard between them."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+    def __call__(self, times: Any) -> Any:
+        if np.any((np.asarray(times) < 0) | (np.asarray(times) > self.x[-1])):
+            raise ValueError(f"The times must be from 0 to the horizon of {self.x[-1]:g}.")
+        return np.exp(np.interp(times, self.x, np.log(self.y + 1e-300)))
 
 
 class Release:
@@ -61,6 +75,22 @@ class Release:
             )
         return self._model.predict(self._read(data, read_options))[:, self._order]
 
+    def predict_survival_function(
+        self, data: Any, return_array: bool = False, **read_options: Any
+    ) -> np.ndarray:
+        """For a time to an event: a function of time for each row or, as an array, its values at
+        `unique_times_`.
+        """
+        outputs = self._model.predict(self._read(data, read_options))
+        curves = 1 - self._outcome.risks_at(outputs, self.unique_times_.tolist())
+        if return_array:
+            return curves
+        return np.array([SurvivalFunction(self.unique_times_, curve) for curve in curves], dtype=object)
+
+    @property
+    def unique_times_(self) -> np.ndarray:
+        return getattr(self._outcome, "times", np.empty(0))
+
     def _read(self, data: Any, read_options: dict[str, Any]) -> np.ndarray:
         model, is_frame = self._model, hasattr(data, "columns")
         if is_frame and model.featurizer.encoding.kind == "vectors":
@@ -81,7 +111,7 @@ class Release:
         return x
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, or R²."""
+        """Accuracy, R², or Harrell's C."""
         return self._outcome.estimator_score(y, self.predict(X), sample_weight)
 
     def fit(self, X: Any = None, y: Any = None, **unused: Any) -> Self:

@@ -7,7 +7,8 @@ from models.gradient.flags import DpsgdFlags, FederatedFlags
 from models.pate.flags import PateFlags
 
 FEDERATED_ROUNDS, MAX_FEDERATED_ROUNDS = 20, 900
-ROLES = ("label", "unit", "text", "not_missing", "drop_unknown_labels")  # the terms' flags for reading a file
+# The terms' flags for reading a file.
+ROLES = ("label", "time", "positive", "unit", "text", "not_missing", "drop_unknown_labels")
 ANY_METHOD = ("epsilon", "delta", "seed", "draw", "calibration_share", "holdout", "subgroups")
 GRADIENT = (*ANY_METHOD, "noise_multiplier", "clip", "model", "model_params")
 TERMS = {
@@ -47,9 +48,10 @@ TERM_FLAGS = some_of(
 )
 PRIVATE_FILE = ("private", "unit_case", "private_missing", "protect_rows")
 PUBLIC_FLAGS = some_of(
-    DataFlags, names=[*(declared(OwnFileFlags).keys() - {*PRIVATE_FILE, "survey"}), "features", "device"]
+    DataFlags,
+    names=[*(declared(OwnFileFlags).keys() - {*PRIVATE_FILE, "survey"}), "positive", "features", "device"],
 )
-READING = (*declared(ReadFlags, DeviceFlags), "drop_unknown_labels")
+READING = (*declared(ReadFlags, DeviceFlags), "drop_unknown_labels", "others_censored")
 SITE_FLAGS = some_of(
     RunFlags, names=[*READING, *PRIVATE_FILE, "not_missing", "ledger_dir", "name", "budget", "anyway"]
 )

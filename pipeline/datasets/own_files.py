@@ -232,6 +232,7 @@ class Files(Source):
             is_table=encoding.kind == "table",
             options=self._options(flag),
             missing=encoding.missing_codes(column),
+            missing_times=encoding.missing_codes(files.roles.time or ""),
             not_missing=files.roles.not_missing,
             drop_unknown=files.drop_unknown_labels,
             others_censored=files.others_censored,

@@ -15,6 +15,7 @@ class Source(ABC):
     """A data set. Its fingerprints are cheap, and change whenever what it would load does."""
 
     image_features: ClassVar[str] = "gradients-colour"  # the default, if its rows are images
+    label: ClassVar[str | None] = None  # the name of a built-in table's
     note: ClassVar[str | None] = None  # shown with the summary
 
     def __init__(self, settings: DataSettings) -> None:

@@ -12,9 +12,16 @@ from pipeline.outcomes.classes import Classes
 from pipeline.outcomes.number import Number
 from pipeline.outcomes.number_sums import REACH
 from pipeline.outcomes.risk import Risk
+from pipeline.outcomes.survival import Survival
 from pipeline.reading.classes import class_list
+from pipeline.reading.options import fold_value
 
-KINDS: tuple[type[Outcome], ...] = (Number, Risk, Classes)  # the first that fits a description is taken
+KINDS: tuple[type[Outcome], ...] = (
+    Survival,
+    Number,
+    Risk,
+    Classes,
+)  # the first that fits a description is taken
 
 
 def outcome_from_json(described: Mapping[str, Any]) -> Outcome:
@@ -42,6 +49,18 @@ def stated_outcome(classes: Sequence[str], label_range: Sequence[Any], origin: s
     if label_range:
         return Number.parse(label_range)
     return of_classes(class_list(classes, origin)) if classes else None
+
+
+def timed_outcome(time: str | None, horizon: float | None, event: str | None) -> Outcome:
+    if time and "," in time:
+        raise UserError("--time names one column. Late entry, with a start and a stop, is not supported.")
+    if not (time and horizon):
+        raise UserError(
+            "A time to an event needs both --time, the column of follow-up, and --horizon, up to which to "
+            "predict.\n"
+            "The horizon is public: take it from your question, in the unit of the times."
+        )
+    return Survival(horizon, event and fold_value(event), time)
 
 
 def outcome_of_size(nb_outputs: int) -> tuple[Outcome, str]:

@@ -59,6 +59,7 @@ class LabelSource:
     is_table: bool
     options: ReadOptions
     missing: Collection[str]
+    missing_times: Collection[str]
     not_missing: Codes
     drop_unknown: bool
     others_censored: bool
@@ -89,6 +90,10 @@ class Scale(NamedTuple):
     mean: float
     spread: float
     curve: Any = None  # whatever else an outcome learns of its labels beforehand
+
+
+def risk_column(time: float) -> str:
+    return f"risk_{np.format_float_positional(time, trim='-')}"
 
 
 class Outcome(ABC):
@@ -357,6 +362,10 @@ class Outcome(ABC):
 
     @abstractmethod
     def onnx_unlink(self, graph: Any, outputs: Any, smoothing: float) -> Any: ...
+
+    @property
+    def onnx_width(self) -> int:
+        return self.nb_outputs
 
     def onnx_output(self, graph: Any, outputs: Any) -> Any:
         return outputs

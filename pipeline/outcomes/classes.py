@@ -233,7 +233,7 @@ class Classes(Outcome):
     def noisy_counts(
         self, outputs: np.ndarray, cohort: Cohort, groupings: Sequence[Grouping], sums: NoisySums
     ) -> Counts:
-        return holdout_counts.by_class(self.bounded(outputs), self._counter(cohort, sums), sums)
+        return holdout_counts.by_class(self.bounded(outputs), holdout_counts.Counter.of(cohort, sums), sums)
 
     def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         sizes = np.array(counts["by_class"]["table"])[:, :2].sum(axis=1).clip(min=0).round().astype(np.int64)
@@ -281,10 +281,6 @@ class Classes(Outcome):
 
     def onnx_unlink(self, graph: Any, outputs: Any, smoothing: float) -> Any:
         return graph.Log(graph.Add(outputs, smoothing))
-
-    def _counter(self, cohort: Cohort, sums: NoisySums) -> holdout_counts.Counter:
-        sizes = ClassCounts.taken(cohort, sums.part(holdout_counts.CAP_SHARE)) if cohort.has_groups else None
-        return holdout_counts.Counter(cohort, sizes)
 
     def _more_figures(
         self, outputs: np.ndarray, y: np.ndarray, asked: Asked

@@ -4,8 +4,10 @@ A run's units are held out or trained on, never both, so it costs the larger of 
 sum.
 """
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,6 +41,7 @@ def by_class(probabilities: np.ndarray, counter: "Counter", sums: NoisySums) -> 
     return {"by_class": by_class, "against_the_rest": against_the_rest}
 
 
+@dataclass(frozen=True, eq=False)
 class Counter:
     """Histograms of rows. A row adds 1 to a cell, and a value within a half of 0 to another.
 
@@ -46,10 +49,29 @@ class Counter:
     So no row is weighted down, and a unit may be `MARGIN` x sqrt(cap) times as long as one row.
     """
 
-    def __init__(self, cohort: Cohort, sizes: ClassCounts | None) -> None:
-        self.cohort, self._summing = cohort, cohort.units.summing(np.ones(len(cohort.y)))
-        self._rows_per_unit = sizes.rows_per_unit if sizes else 1.0
-        self._reach = MARGIN * sizes.reach if sizes and sizes.cap > 1 else 1
+    cohort: Cohort
+    reach: float = 1.0  # a unit's length, in rows
+    rows_per_unit: float = 1.0
+    weights: np.ndarray | float = 1.0  # of the rows
+    heaviest: float = 1.0
+
+    @classmethod
+    def of(cls, cohort: Cohort, sums: NoisySums) -> Self:
+        if not cohort.has_groups:
+            return cls(cohort)
+        sizes = ClassCounts.taken(cohort, sums.part(CAP_SHARE))
+        return cls(cohort, MARGIN * sizes.reach if sizes.cap > 1 else 1, sizes.rows_per_unit)
+
+    def weighted(self, weights: np.ndarray, heaviest: float) -> Self:
+        """Rows of unequal weight tell less than their number, as a unit's rows do."""
+        alike = self.rows_per_unit * heaviest**0.5
+        return dataclasses.replace(self, weights=weights, heaviest=heaviest, rows_per_unit=alike)
+
+    def total(self, values: np.ndarray, longest: float, sums: NoisySums) -> tuple[float, float]:
+        """Of one value for each row, with its noise's deviation."""
+        vectors = self._vectors(np.zeros((len(values), 1), np.int64), values[:, None], 1)
+        (total,), deviation = sums.take(vectors, bound=longest * self.reach, share=1)
+        return float(total), deviation
 
     def by_risk(
         self, risks: np.ndarray, events: np.ndarray, groupings: Sequence[Grouping], sums: NoisySums
@@ -57,13 +79,13 @@ class Counter:
         """A first, rough histogram of the risks chooses the bins. Then each class is counted in each bin."""
         cells = np.searchsorted(LADDER[1:-1], risks, "right")[:, None]
         vectors = self._vectors(cells, np.ones(cells.shape), len(LADDER) - 1)
-        rough, deviation = sums.take(vectors, bound=np.sqrt(self._reach), share=LADDER_SHARE)
+        rough, deviation = sums.take(vectors, bound=np.sqrt(self.reach) * self.heaviest, share=LADDER_SHARE)
         rough, weights = np.where(rough > 2 * deviation, rough, 0), np.ones(3)
-        if self._reach > 1:
+        if self.reach > 1:
             weights[[int(rough @ (LADDER[:-1] + LADDER[1:] - 1) > 0), 2]] = COMMON_WEIGHT
 
         def binned(members: np.ndarray | int, nb_groups: int, share: float) -> dict[str, Any]:
-            noise = deviation * np.sqrt(self._reach * LADDER_SHARE / share)
+            noise = deviation * np.sqrt(self.reach * LADDER_SHARE / share)
             # A grouping's last two, of other and missing values, are mostly empty.
             edges = _edges(rough, noise * max(1, nb_groups - 2))
             edges = edges if nb_groups > 1 else np.union1d(edges, 0.5)  # which parts the two predictions
@@ -92,17 +114,18 @@ class Counter:
         """For each line: its unmarked rows, its marked rows, and the sum of their values less a half."""
         cells, weights = np.column_stack([3 * lines + marks, 3 * lines + 2]), np.asarray(weights)
         amounts = np.column_stack([np.ones(len(lines)), values - 0.5]) * weights[cells % 3]
-        bound = np.hypot(1, weights[2] / 2) * self._reach
+        bound = np.hypot(1, weights[2] / 2) * self.reach * self.heaviest
         total, deviation = sums.take(self._vectors(cells, amounts, 3 * size), bound=bound, share=share)
         table = (total.reshape(size, 3) / weights).round(3).tolist()
         return {
             "table": table,
             "deviation": (deviation / weights).tolist(),
-            "rows_per_unit": self._rows_per_unit,
+            "rows_per_unit": self.rows_per_unit,
         }
 
     def _vectors(self, cells: np.ndarray, amounts: np.ndarray, width: int) -> Vectors:
-        return Vectors.of_sparse(self._summing @ in_cells(cells, amounts, width))
+        summing = self.cohort.units.summing(np.ones(len(cells)) * self.weights)
+        return Vectors.of_sparse(summing @ in_cells(cells, amounts, width))
 
 
 def _edges(rough: np.ndarray, deviation: float) -> np.ndarray:

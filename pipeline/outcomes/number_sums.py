@@ -108,7 +108,7 @@ def recalibrate_number(
 def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[str, Any]:
     """The means behind R² and the absolute error, in scores. Each comes with its noise's deviation."""
     means, scores = NoisyMeans(cohort, ClassCounts.taken(cohort, sums.part(0.03))), scores.clip(-REACH, REACH)
-    centre, spread = means.scale(cohort.y, sums.part(0.1))
+    centre, spread, _ = means.scale(cohort.y, sums.part(0.1))
     (shift,), _ = means.of((cohort.y - centre)[:, None], 3 * spread, sums, 0.04)
     centre += float(np.clip(shift, -spread, spread))
     median, step = centre, spread / 2

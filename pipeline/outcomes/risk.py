@@ -12,6 +12,7 @@ from pipeline.errors import UserError
 from pipeline.messages import Fields
 from pipeline.outcomes.base import Asked, Assessment, Counts
 from pipeline.outcomes.classes import Classes, confusion_page
+from pipeline.outcomes.holdout_counts import Counter
 from pipeline.outcomes.scores.bins import Bins
 from pipeline.outcomes.scores.intervals import Grouping, described
 from pipeline.outcomes.scores.noisy import two_class_keys
@@ -80,7 +81,7 @@ class Risk(Classes):
     def noisy_counts(
         self, outputs: np.ndarray, cohort: Cohort, groupings: Sequence[Grouping], sums: NoisySums
     ) -> Counts:
-        counter = self._counter(cohort, sums)
+        counter = Counter.of(cohort, sums)
         return counter.by_risk(self.bounded(outputs)[:, 1], cohort.y == 1, groupings, sums.rest())
 
     def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:

@@ -3,13 +3,14 @@
 import dataclasses
 import re
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.messages import first_few
 from pipeline.reading.base import Loaded
-from pipeline.reading.options import FALSE, MARKERS, TRUE, fold_value
+from pipeline.reading.options import FALSE, MARKERS, TRUE, fold_name, fold_value
 
 DIGITS = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
 SPAN = r"(?:_?(?:time|days|weeks|months|years|yrs))"
@@ -62,7 +63,7 @@ def statuses(
     texts, rows = np.unique(np.array(loaded.labels, dtype=object), return_inverse=True)
     values = [DIGITS.get(fold_value(text), fold_value(text)) for text in texts]
     codes = [fold_value(loaded.label_codes.get(text, "")) for text in texts]
-    wanted = DIGITS.get(event or "1", event)
+    wanted = DIGITS.get(event or "", event or "1")
     found = np.array([float(wanted in each) for each in zip(values, codes, strict=True)])
     found[
         [value in MARKERS or fold_value(text) in missing for text, value in zip(texts, values, strict=True)]
@@ -70,8 +71,9 @@ def statuses(
     others = sorted({values[at] for at in np.flatnonzero(found == 0)})
     is_plain = all("0" in (values[at], codes[at]) for at in np.flatnonzero(found == 0))
     if not others_censored and (len(others) > 1 if event else not is_plain):
-        seen = f"The column {column!r} has the values {first_few(sorted({*np.array(values)[~np.isnan(found)].tolist()}))}"
-        if len(others) + (found == 1).any() <= 2:
+        present = sorted({values[at] for at in np.flatnonzero(found >= 0)})
+        seen = f"The column {column!r} has the values {first_few(present)}"
+        if len(present) <= 2:
             raise UserError(f"{seen}. Name the one that is the event with --positive.")
         raise UserError(
             f"{seen}. Competing risks are not supported, and treating one as censoring overstates the risk.\n"
@@ -85,3 +87,25 @@ def as_labels(loaded: Loaded, name: str) -> Loaded:
     if loaded.times is None:
         raise UserError(f"The rows have no column or array {name!r} of times. Check --time.")
     return dataclasses.replace(loaded, labels=loaded.times, label_codes={})
+
+
+def two_columns(y: Any, label: str | None, time: str | None) -> list[tuple[str | None, Any]]:
+    """The status and the times, each with its name, from scikit-survival's structured array or a table.
+
+    They are in that order unless names or a column of booleans say otherwise.
+    """
+    fields = getattr(getattr(y, "dtype", None), "names", None) or ()
+    names = list(getattr(y, "columns", fields))
+    if not names and np.ndim(y) == 2 and np.shape(y)[1] == 2:
+        return [(None, column) for column in np.asarray(y).T]
+    if len(names) != 2:
+        raise UserError("y must hold the event, then the time: as a structured array, or as two columns.")
+    first, second = (fold_name(str(name)) for name in names)
+    is_named_time = (
+        first == fold_name(time or "")
+        or second == fold_name(label or "")
+        or TIME.fullmatch(first)
+        or FOLLOW_UP.fullmatch(first)
+    )
+    is_reversed = y[names[0]].dtype != bool and (y[names[1]].dtype == bool or is_named_time)
+    return [(name if isinstance(name, str) else None, y[name]) for name in names[:: -1 if is_reversed else 1]]

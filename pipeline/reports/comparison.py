@@ -17,6 +17,7 @@ MEASURES = {
     "accuracy": ("Accuracy", ".1%"),
     "auroc": ("AUROC", ".3f"),
     "brier": ("Brier score", ".4f"),
+    "c_index": ("Harrell's C", ".3f"),
     "r2": ("R²", ".3f"),
     "mae": ("Mean absolute error", ".4g"),
 }

@@ -27,7 +27,15 @@ OF_A_RUN = some_of(
     names=[
         *declared(ReadFlags, LedgerFlags),
         *("positive", "subgroups", "cutoffs", "recalibrate", "epsilon", "delta", "draw", "anyway", "device"),
-        *("protect_rows", "unit_case", "private_missing", "not_missing", "drop_unknown_labels"),
+        *(
+            "protect_rows",
+            "unit_case",
+            "private_missing",
+            "not_missing",
+            "drop_unknown_labels",
+            "time",
+            "others_censored",
+        ),
     ],
 )
 
@@ -77,7 +85,8 @@ class Evaluate(ArtifactFlags, Command):
         if given.epsilon:
             usual = None if given.protect_rows or release.unit == UNNAMED_UNIT else release.unit
             own = {"private": self.data, "unit": self.unit or usual}
-        return given.applied_to(EvaluationFlags, label=self.label or release.label, **own)
+        time = given.time or getattr(release.outcome, "time", None)
+        return given.applied_to(EvaluationFlags, label=self.label or release.label, time=time, **own)
 
     def _check_out(self, release: Path, out: Path) -> None:
         """Only an earlier evaluation is replaced."""

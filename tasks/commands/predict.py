@@ -3,7 +3,18 @@
 from pathlib import Path
 
 from models.flags.data import ReadFlags
-from models.flags.declaring import DeviceFlags, items, listed, path, rows, share, switch, text
+from models.flags.declaring import (
+    DeviceFlags,
+    items,
+    listed,
+    number,
+    numbers_in,
+    path,
+    rows,
+    share,
+    switch,
+    text,
+)
 from models.release.model import edited_files_warning, read_release
 from models.release.predicting import prediction_table
 from pipeline.errors import UserError
@@ -21,6 +32,7 @@ class Predict(ReadFlags, DeviceFlags, Command):
     out = path("predictions.csv", "CSV file to write")
     cutoff = share(None, "Flag the rows whose risk is at least this, such as 0.2").within(0, 1)
     positive = text(None, "The class whose risk --cutoff applies to (default: the release's event)")
+    at = items(None, "For a time to an event: the times by which to give the risk too, such as 365,730")
     keep = items(None, "Columns to copy to the output, such as name,ward")
     trust_code = switch("Allow a student from its author's own file, which runs their code")
 
@@ -30,6 +42,7 @@ class Predict(ReadFlags, DeviceFlags, Command):
             raise UserError("Predict needs --release (a release folder) and --data (the new rows).")
         if self.positive and self.cutoff is None:
             raise UserError("--positive says whose risk --cutoff applies to. Give --cutoff too.")
+        self._times = numbers_in(self.at, "at", number(None, ""))
         out = Path(self.out).resolve()
         if out == Path(self.data).resolve() or (out.parent == Path(self.release).resolve()):
             raise UserError(
@@ -43,7 +56,13 @@ class Predict(ReadFlags, DeviceFlags, Command):
             say(f"Warning: {warning}")
         data, keep = Path(str(self.data)), list(dict.fromkeys(listed(self.keep)))
         columns, notes = prediction_table(
-            release, data, self.read_options(), keep=keep, cutoff=self.cutoff, positive=self.positive
+            release,
+            data,
+            self.read_options(),
+            keep=keep,
+            cutoff=self.cutoff,
+            positive=self.positive,
+            at=self._times,
         )
         for note in notes:
             say(note)

@@ -154,6 +154,8 @@ class SettingsTask(ArtifactFlags, Task):
             is_plain = self.plan.features == "standard" and self.plan.source.kind == "table"
             flags = {
                 "protect_rows": self.settings.protect_rows,
+                "positive": self.settings.time
+                and self.settings.positive,  # which then says how labels are read
                 **({"features": "standard"} if is_plain else {}),
                 **flags,
             }

@@ -1,6 +1,7 @@
 """Each outcome through each method, the estimators, Export and a study. A new outcome adds one line here."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,18 @@ class Case(NamedTuple):
     flags: dict
     estimator: str
     measure: str
-    score: Callable  # of the true labels and Predict's table, by scikit-learn
+    score: Callable  # of the test rows and Predict's table, by independent code
     least: float
 
 
 def severity(table):
     return (table.age - 20) / 10 + 2 * table.smoker
+
+
+def harrells_c(rows, risks):
+    days, events = rows.days.to_numpy()[:, None], rows.diagnosis.to_numpy()[:, None] == 1
+    comparable = events & ((days < days.T) | (days == days.T) & ~events.T)
+    return (np.sign(risks[:, None] - risks)[comparable].mean() + 1) / 2
 
 
 CASES = {
@@ -34,7 +41,7 @@ CASES = {
         {"classes": "ill,well"},
         "Classifier",
         "auroc",
-        lambda y, found: roc_auc_score(y == "ill", found.probability_ill),
+        lambda rows, found: roc_auc_score(rows.diagnosis == "ill", found.probability_ill),
         0.85,
     ),
     "Classes": Case(
@@ -42,7 +49,7 @@ CASES = {
         {"classes": "low,mid,top"},
         "Classifier",
         "accuracy",
-        lambda y, found: accuracy_score(y, found.prediction),
+        lambda rows, found: accuracy_score(rows.diagnosis, found.prediction),
         0.55,
     ),
     "Number": Case(
@@ -50,8 +57,16 @@ CASES = {
         {"label_range": "0,10"},
         "Regressor",
         "r2",
-        lambda y, found: r2_score(y, found.prediction),
+        lambda rows, found: r2_score(rows.diagnosis, found.prediction),
         0.5,
+    ),
+    "Survival": Case(
+        lambda table: (severity(table) > 2).astype(int),
+        {"time": "days", "horizon": 900},
+        "Survival",
+        "c_index",
+        lambda rows, found: harrells_c(rows, found.prediction.to_numpy()),
+        0.8,
     ),
 }
 METHODS = {
@@ -64,19 +79,26 @@ METHODS = {
 
 def labelled(case, *cohort):
     table = patients(*cohort).drop(columns=["crp", "income", "seen"])
-    return table.assign(diagnosis=case.labels(table))
+    days = {"days": (1000 - 100 * severity(table)).round()} if "time" in case.flags else {}
+    return table.assign(diagnosis=case.labels(table), **days)
 
 
 def check_release(case, release, test):
-    """Its report, Predict, load_release and its ONNX export all say the same. Returns its predictions."""
+    """Its report, Predict, Evaluate, load_release and its ONNX export all say the same.
+
+    Returns its predictions.
+    """
     assert build(tasks.Predict(release=release, data=test, out="predicted.csv"))
     rows, found = pd.read_csv(test), pd.read_csv("predicted.csv")
-    score = case.score(rows.diagnosis, found)
+    score = case.score(rows, found)
     assert score == pytest.approx(read_json(release / "report.json")[case.measure], abs=2e-3)
     assert score > case.least
     pd.testing.assert_series_equal(
         pd.Series(models.load_release(release).predict(rows)), found.prediction, check_names=False, atol=1e-5
     )
+
+    assert build(tasks.Evaluate(release=release, data=test, out="evaluation"))
+    assert read_json(Path("evaluation/report.json"))[case.measure] == pytest.approx(score, abs=2e-3)
 
     runtime = pytest.importorskip("onnxruntime", reason="needs the [export] extra")
     assert build(tasks.Export(release=release, out="model.onnx"))

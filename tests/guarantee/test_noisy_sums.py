@@ -16,7 +16,9 @@ from dp_accounting.pld import PLDAccountant
 from scipy.special import log_softmax
 from workspace import Clinic, Rules, files_in, patients, wrap
 
+from models.features.rows import Rows
 from models.gradient import newton, projected_rows
+from models.gradient.steppers import Setup
 from models.pate.teachers.soft_votes import Projection
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.outcomes import of_classes
@@ -137,15 +139,29 @@ def newton_steps_cost_what_they_state(clinic):
 
 
 def exact_curvature(patch):
-    wrap(patch, newton, "synthetic_rows", lambda original, *args: (original(*args), args[1])[1])
+    wrap(patch, newton, "synthetic_rows", lambda original, *args: (original(*args), args[0])[1])
 
 
-@rule({exact_curvature: "something got past the sums"})
-def with_no_public_rows_the_curvature_is_paid_for_too(clinic):
+@rule()
+def a_survey_and_its_run_cost_what_they_state(clinic):
     schema = clinic.folder / "schema.csv"
     schema.write_text("column,type,min,max\nage,number,18,95\nincome,number,0,100000\ncrp,number,0,40\n")
     alone = {"public": None, "test": None, "schema": schema, "classes": "Sick,Well", "holdout": 0}
     check_whole_run(clinic, NEWTON | alone)
+
+
+@rule({exact_curvature: "something got past the sums"})
+def with_no_pool_the_curvature_is_paid_for_too(clinic):
+    with pytest.MonkeyPatch.context() as patch:  # as for vectors and text, which no survey gives a pool
+        patch.setattr(
+            Setup, "public_rows", property(lambda self: Rows(self.public.pool[:0], self.featurizer))
+        )
+        a_survey_and_its_run_cost_what_they_state(clinic)
+
+
+@rule({recalibration_for_free: "not the stated cost"})
+def a_time_to_an_event_costs_what_it_states(clinic):
+    check_whole_run(clinic, NEWTON | {"label": "smoker", "time": "age", "horizon": 70, "ignore": "diagnosis"})
 
 
 def a_vote_moves_the_sum_by_one(patch):

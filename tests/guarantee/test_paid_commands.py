@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from workspace import TESTS, Clinic, build, files_in, read_csv
+from workspace import TESTS, Clinic, assert_same_weights, build, files_in, read_csv
 
 import tasks
 from models import load_release, plan
@@ -54,9 +54,11 @@ def test_a_command_whose_defaults_have_changed_stops_and_names_both_ways_on(proj
     assert ("--draw 1" in said, f"ShowLedger --name patients --entry {number} --out" in said) == (True, True)
     assert files_in(Path("data/ledgers/patients")) == before
 
-    result = "labels.csv" if task == "RunPATE" else "weights.csv"
-    paid = written_out(number, classes="Well,Sick")
-    assert read_csv(paid / result) == read_csv(STORED / f"format-1/{task}-default.csv")
+    paid, then = written_out(number, classes="Well,Sick"), STORED / f"format-1/{task}-default.csv"
+    if task == "RunPATE":
+        assert read_csv(paid / "labels.csv") == read_csv(then)
+    else:
+        assert_same_weights(paid / "weights.csv", then)
     assert read_json(paid / "report.json")["epsilon"] == pytest.approx(1, abs=0.01)
 
     total = Ledger(Path("data/ledgers/patients")).total_epsilon(1e-5)
@@ -74,7 +76,7 @@ def test_without_that_rule_the_command_would_be_charged_again(project, monkeypat
 def test_a_first_format_command_is_free_where_its_settings_are_stated(project):
     old = project("format-1")
     folder = old.run("RunDPSGD", clip=0.3)
-    assert read_csv(folder / "weights.csv") == read_csv(STORED / "format-1/RunDPSGD-default.csv")
+    assert_same_weights(folder / "weights.csv", STORED / "format-1/RunDPSGD-default.csv")
     assert len(old.entries()) == 3
 
 
@@ -128,11 +130,7 @@ def test_a_stored_entrys_model_predicts_as_its_release_did(project, entry, kind,
 def test_stored_entries_are_written_out_with_no_other_flag(project, capsys, folder):
     project(folder, "training-ledgers")
     for entry, task in enumerate(("RunDPSGD", "RunFederated"), 1):
-        weights, then = (
-            pd.read_csv(written_out(entry) / "weights.csv"),
-            STORED / folder / f"{task}-weights.csv",
-        )
-        assert weights.log_odds_1.tolist() == pd.read_csv(then).log_odds_Well.tolist()
+        assert_same_weights(written_out(entry) / "weights.csv", STORED / folder / f"{task}-weights.csv")
         assert "numbered from 0" in capsys.readouterr().out
 
 

@@ -97,7 +97,7 @@ def test_a_budget_is_remembered_and_refuses_before_any_training(space):
     status, output = space.command(student="supervised")
     assert status == 0
     assert "no new charge" in output
-    assert "informative" not in output
+    assert "the guarantee is the budget" in output
     assert len(space.entries()) == 1
 
 

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from workspace import TESTS, build, read_csv
+from workspace import TESTS, assert_same_weights, build, read_csv
 
 import tasks
 from models import load_release
@@ -71,7 +71,7 @@ def test_a_stored_ledger_still_gives_its_trained_models_for_free(stored, tmp_pat
     run = getattr(tasks, task)(epsilon=3, **flags, **files, **roles, **folders)
     assert build(run)
     assert len(Ledger(tmp_path / "ledgers/patients").entries()) == 2
-    assert read_csv(run.folder() / "weights.csv") == read_csv(stored / f"{task}-weights.csv")
+    assert_same_weights(run.folder() / "weights.csv", stored / f"{task}-weights.csv")
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,20 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def assert_same_weights(path, earlier):
+    """Earlier versions listed a column's straight line apart from its bends."""
+    new, old = (
+        pd.read_csv(each, index_col="feature").iloc[:, [0, -1]].set_axis(["per", "weight"], axis=1)
+        for each in (path, earlier)
+    )
+    for name in old.index:
+        column = name.partition(" from ")[0]
+        if column != name:
+            old.loc[name, "weight"] += old.weight[column] * old.per[name] / old.per[column]
+    old = old[~old.index.isin([name.partition(" from ")[0] for name in old.index if " from " in name])]
+    np.testing.assert_allclose(new.loc[old.index], old, atol=2e-4, rtol=1e-5)
+
+
 class Workspace:
     """A user's folder, with 2,000 private images, a pool of 300 and 200 scored rows."""
 

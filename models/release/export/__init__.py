@@ -35,7 +35,7 @@ def onnx_model(folder: Path) -> "onnx.ModelProto":
     stated = {"classes": release.outcome.classes, **{key: report.get(key) for key in STATED}}
     return graph.model(
         outputs,
-        release.outcome.nb_outputs,
+        release.outcome.onnx_width,
         {key: json.dumps(value, ensure_ascii=False) for key, value in stated.items()},
     )
 

@@ -27,6 +27,7 @@ MAX_FILE_BYTES = 10_000_000
 
 class Adult(Official):
     private_files, public_files = ("adult.data",), ("adult.test",)
+    label = "income"
     classes = ("<=50K", ">50K")
     default_pool_rows = 4999
     other_folders = ("",)

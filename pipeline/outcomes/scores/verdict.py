@@ -22,11 +22,11 @@ def verdict(scores: dict[str, Any], commonest: str, noun: str) -> dict[str, Any]
         return {"judged_by": None, "beats_baseline": None, "findings": []}
     if is_risk_score(scores):
         failings = _risk_failings(scores, noun)
-        findings = failings + _drift(scores, noun)
+        findings = failings + drift(scores, noun)
         return {"judged_by": "auroc", "beats_baseline": not failings, "findings": findings}
     beats = scores["accuracy_interval"][0] > scores["majority_baseline"]
     findings = [] if beats else [_no_better(scores, commonest, noun)]
-    findings += _missed_classes(scores, noun) + _drift(scores, noun)
+    findings += _missed_classes(scores, noun) + drift(scores, noun)
     return {"judged_by": "accuracy", "beats_baseline": beats, "findings": findings}
 
 
@@ -47,9 +47,9 @@ def _risk_failings(scores: dict[str, Any], noun: str) -> list[str]:
     return failings
 
 
-def _drift(scores: dict[str, Any], noun: str) -> list[str]:
+def drift(scores: dict[str, Any], noun: str) -> list[str]:
     predicted, observed = scores["predicted_rate"], scores["observed_rate"]
-    if predicted is None:
+    if predicted is None or observed is None:
         return []
     low, high = scores["observed_rate_interval"]
     if low <= predicted <= high or abs(predicted - observed) <= RATE_TOLERANCE * observed:
@@ -90,14 +90,13 @@ def precision_text(report: Mapping[str, Any], measure: str) -> str:
         return "too few rows are scored for any figure to mean much"
     name = {"auroc": "AUROC", "r2": "R²", "c_index": "C"}.get(measure, measure)
     groups, said = report["subgroups"] or (), [f"{name} to within {(interval[1] - interval[0]) / 2:.2g}"]
-    ranked = "c_index" if measure == "c_index" else "auroc"
-    widths = {f"{each['column']} {each['value']}": each[f"{ranked}_interval"] for each in groups}
+    widths = {f"{each['column']} {each['value']}": each["auroc_interval"] for each in groups}
     if shown := [
-        high - low for low, high in (each for each in widths.values() if not is_too_few(ranked, each))
+        high - low for low, high in (each for each in widths.values() if not is_too_few("auroc", each))
     ]:
         said.append(f"groups to within {max(shown) / 2:.2g}")
     if few := [
-        group for group, each in widths.items() if is_too_few(ranked, each) and not group.endswith(")")
+        group for group, each in widths.items() if is_too_few("auroc", each) and not group.endswith(")")
     ]:
         said.append(f"too few in {first_few([f'({each})' for each in few])}")
     return "; ".join(said)

@@ -147,8 +147,15 @@ class Charge(ABC):
             return self.outcome(kind) or ledger.journal.append(heading | make())
 
     def note_release(self, name: str) -> None:
-        """So that ShowLedger can say what was made of the entry, also once the artifacts are gone."""
-        if (entry := self.stored_entry()) and name not in self.ledger.releases_of(entry):
+        """So that ShowLedger can say what was made of the entry.
+
+        A free rerun leaves an older ledger as it is.
+        """
+        if (
+            (entry := self.stored_entry())
+            and "version" in entry
+            and name not in self.ledger.releases_of(entry)
+        ):
             with self.ledgers.locked(self.data, silent) as ledger:
                 ledger.journal.append({"kind": "release", "entry": entry["checksum"], "name": name})
 

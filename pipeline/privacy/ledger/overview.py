@@ -20,6 +20,7 @@ def entry_row(entry: Record) -> list[object]:
     values = " to ".join(f"{end:g}" for end in label.get("label_range") or ()) or first_few(
         label.get("classes", ())
     )
+    values = f"by {label['survival']['horizon']:g}" if "survival" in label else values
     outcome = f"{label['name']} ({values})" if label.get("name") and values else label.get("name") or values
     return [
         *(

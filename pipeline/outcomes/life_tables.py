@@ -1,0 +1,159 @@
+"""Noisy sums for a time to an event: life tables, and the slope of a proportional-hazards model.
+
+Cox's partial likelihood ties every row to every other. With a baseline hazard that is constant within fixed
+intervals, each row has a term of its own instead: an exposure in each interval, and at most one event. Those
+have a bounded length together, which `NoisyMeans` turns into a unit's sensitivity. Times are shares
+of the horizon. The method is ours, and its constants were chosen on rows cut from flchain's and SUPPORT's
+training data.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from pipeline.outcomes.base import Scale
+from pipeline.outcomes.number_sums import NoisyMeans
+from pipeline.outcomes.recalibration import Recalibration
+from pipeline.privacy.sums import NoisySums
+
+KNOTS = np.array([0, 1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1])  # closer at first, where the very ill die
+EXPOSURE_WEIGHT = 0.7
+BEND, TREND = 0.4, 1.5  # deviations, beforehand, of the log hazard's curvature and slope in log time
+FIRST_SHARE, SLOPES_SHARE = 0.15, 0.25  # the last life table has the rest
+TOP_QUANTILE, USUAL_GAIN, STANDARD_REACH = 0.85, 0.8, 1.5
+
+
+class FollowUp(NamedTuple):
+    times: np.ndarray
+    events: np.ndarray
+
+    @classmethod
+    def of(cls, y: np.ndarray, until: float = 1.0) -> "FollowUp":
+        """A label is 1 + its time, and is negative if that time is censored."""
+        times = np.abs(y.astype(np.float64)) - 1
+        return cls(np.minimum(times, until), (y > 0) & (times <= until))
+
+    @property
+    def intervals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The one in which each row ends, and how much of it the row saw."""
+        last = np.searchsorted(KNOTS[1:-1], self.times)
+        return last, (self.times - KNOTS[last]) / np.diff(KNOTS)[last]
+
+
+class LifeTable(NamedTuple):
+    hazards: np.ndarray  # cumulative, at each knot
+    deviations: np.ndarray  # of those, from noise and chance
+    event_share: float
+
+
+def life_table(
+    means: NoisyMeans, sums: NoisySums, share: float, risks: np.ndarray | float = 1.0
+) -> LifeTable:
+    """Events over exposure, for a row whose relative hazard is 1.
+
+    A row with more is weighted down in both sums alike, which bounds it without bias.
+    """
+    follow_up, size = FollowUp.of(means.cohort.y), len(KNOTS) - 1
+    (last, seen), marks = follow_up.intervals, np.eye(size + 1, dtype=np.float32)
+    events = marks[last, :size] * (follow_up.events / np.maximum(risks, 1))[:, None]
+    # A row's exposure is told by where it ends, which is shared between the two nearest knots.
+    ends = (marks[last] * (1 - seen)[:, None] + marks[last + 1] * seen[:, None])[:, 1:]
+    ends = ends * np.reshape(EXPOSURE_WEIGHT * np.minimum(risks, 1), (-1, 1))
+    found, noise = means.of(np.hstack([events, ends]), math.hypot(1, EXPOSURE_WEIGHT), sums, share)
+    counted, at_risk = found[:size], (found[size:][::-1].cumsum()[::-1] / EXPOSURE_WEIGHT).clip(min=noise)
+    event_share = float(np.clip(counted.sum(), max(noise, 1e-6), 1))
+    variances = noise**2 + counted.clip(min=0) / means.rows
+    variances += (counted.clip(min=0) / at_risk * noise / EXPOSURE_WEIGHT) ** 2 * np.arange(size, 0, -1)
+    steps = _smoothed(counted, at_risk, np.sqrt(variances), event_share)
+    return LifeTable(
+        np.append(0, steps.cumsum()), np.append(0, np.sqrt((variances / at_risk**2).cumsum())), event_share
+    )
+
+
+def _smoothed(events: np.ndarray, at_risk: np.ndarray, errors: np.ndarray, total: float) -> np.ndarray:
+    """Each interval's cumulative hazard.
+
+    Where noise hides one, it leans to a Weibull curve through the rest.
+    """
+    widths, gaps = np.diff(KNOTS), np.diff(np.log(KNOTS[1:] + KNOTS[:-1]))
+
+    def misfit(logs: np.ndarray) -> np.ndarray:
+        slopes = np.diff(logs) / gaps
+        return np.concatenate(
+            [(events - np.exp(logs) * widths * at_risk) / errors, np.diff(slopes) / BEND, slopes / TREND]
+        )
+
+    start = np.full(len(widths), np.clip(np.log(total / (widths @ at_risk)), -14, 7))
+    return np.exp(scipy.optimize.least_squares(misfit, start, bounds=(-15, 8)).x) * widths
+
+
+def event_chances(relative: np.ndarray, event_share: float) -> np.ndarray:
+    """Each row's chance of an event that is seen, at the baseline that gives this share of them."""
+    levels = np.geomspace(1e-7, 1e3, 120) / relative.mean()
+    shares = [np.mean(-np.expm1(-level * relative)) for level in levels]
+    return -np.expm1(-np.interp(event_share, shares, levels) * relative)
+
+
+def recalibrate_hazards(
+    scores: np.ndarray,
+    means: NoisyMeans,
+    public_scores: np.ndarray,
+    sums: NoisySums,
+    doubt: float,
+    steps: int = 2,
+) -> Recalibration:
+    """The hazard is baseline(t) exp(gain z), for the standardised score z. `doubt` is that of the scores'
+    scale.
+
+    A plain life table comes first. Newton steps on the martingale residuals then find the gain, with their
+    curvature from public rows, and a second life table finds the baseline.
+    """
+    if len(public_scores) > 1:
+        own = Scale(float(public_scores.mean()), max(float(public_scores.std()), 1e-9))
+        typical = (public_scores[:: -(-len(public_scores) // 5000)] - own.mean) / own.spread
+    else:
+        own, typical = (
+            means.scale(scores, sums.part(0.1)),
+            scipy.special.ndtri(np.linspace(0.001, 0.999, 500)),
+        )
+    z, follow_up, left = (scores - own.mean) / own.spread, FollowUp.of(means.cohort.y), 1 - sums.spent
+    top, plain = np.quantile(typical, TOP_QUANTILE), life_table(means, sums, FIRST_SHARE * left)
+    gain = min(own.spread, 3.0) if np.isfinite(doubt) else USUAL_GAIN
+
+    def relative(values: np.ndarray) -> np.ndarray:
+        """To the hazard of the row at `top`."""
+        return np.exp((gain * (values - top)).clip(-30, 30))
+
+    def covariates(values: np.ndarray) -> np.ndarray:
+        return np.column_stack([0 * values + 0.7, ((values - top / 2) / STANDARD_REACH).clip(-1, 1)])
+
+    levels, level, precision = np.geomspace(1e-7, 1e3, 120), 0.0, 1 / (min(doubt, 1.0) * max(gain, 0.3)) ** 2
+    for step in range(steps):
+        # The riskiest leave first, so the baseline is the one under which such rows would give the plain
+        # table.
+        seen = -np.log([np.exp(-each * relative(typical)).mean() + 1e-300 for each in levels])
+        hazards = np.exp(level) * np.interp(plain.hazards, seen, levels)
+        # A row that could expect more than one event is weighted down, whatever its label.
+        own_weights, weights = (1 / np.maximum(hazards[-1] * relative(each), 1) for each in (z, typical))
+        residuals = own_weights * (
+            follow_up.events - np.interp(follow_up.times, KNOTS, hazards) * relative(z)
+        )
+        share = SLOPES_SHARE * left * 2 * (step + 1) / (steps * (steps + 1))
+        moments, noise = means.of(residuals[:, None] * covariates(z), float(np.hypot(0.7, 1)), sums, share)
+        chances = weights * event_chances(relative(typical), plain.event_share)
+        slopes = (
+            covariates(typical).T
+            * chances
+            @ np.column_stack([0 * typical + 1, typical - top / 2])
+            / len(typical)
+        )
+        variance = noise**2 + 0.3 * plain.event_share / means.rows
+        information = slopes.T @ slopes / variance + np.diag([1, precision])
+        shift, change = np.linalg.solve(information, slopes.T @ moments / variance).clip(-1, 1)
+        level, gain = level + shift, float(np.clip(gain + change, 0, 4))
+        precision = 0.5 / np.linalg.inv(information)[1, 1] if steps == 2 else precision
+    baseline = life_table(means, sums, 1 - sums.spent, relative(z)).hazards * np.exp(-gain * top)
+    curves = np.array([baseline, plain.hazards, plain.deviations]).round(9).tolist()
+    return Recalibration(gain / own.spread, (-gain * own.mean / own.spread,), curves)
