@@ -24,6 +24,7 @@ NAMES = (
     "aggregators",
     "methods",
     "fedavg",
+    "keyboard_words",
     "sites",
     "secure_sum",
     "speed",

@@ -23,7 +23,7 @@ VOTE_FLAGS = {
     *declared(DataFlags),
     *("nb_teachers", "teacher", "teacher_params", "teacher_batches", "vote", "holdout", "seed"),
 } - set(PLACES)
-PATHS = ("data_dir", "ledger_dir", "private", "public", "test", "schema")
+PATHS = ("data_dir", "ledger_dir", "private", "public", "test", "schema", "initial_weights")
 
 
 class RunStep(SurveyFirst):

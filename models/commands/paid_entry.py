@@ -126,15 +126,16 @@ class PaidEntry:
         settings = self.entry["settings"]
         learner = Learner(settings["model"], settings.get("model_params", {}), choices=NETWORKS)
         if "model_source" in settings:
-            if (
-                not self.own_model
-                or self.own_model.to_json("model")["model_source"] != settings["model_source"]
+            given = self.own_model.to_json("model") if self.own_model else {}
+            if not self.own_model or any(
+                given.get(name) != settings.get(name) for name in ("model_source", "initial_weights")
             ):
                 raise UserError(
                     "That entry trained a module from your own file. Give --model "
-                    f"FILE.py:{settings['model']}, with the file as it was then."
+                    f"FILE.py:{settings['model']} and any --initial-weights, with the files as they were "
+                    "then."
                 )
-            learner = dataclasses.replace(learner, file=self.own_model.file)
+            learner = dataclasses.replace(learner, file=self.own_model.file, start=self.own_model.start)
         kind = Newton if settings.get("optimizer") == "newton" else Descent
         return kind(model=learner, seed=settings["seed"], steps=1, sample_rate=1, clip=1, learning_rate=1)
 

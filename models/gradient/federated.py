@@ -2,11 +2,12 @@
 
 Each sampled client takes a few steps of SGD on its own rows. Its change to the weights is clipped, and
 weighted by min(rows / row_cap, 1), so one client moves the sum by at most the clip. The noisy sum is divided
-by the *expected* number of clients.
+by the *expected* number of clients. The server adds that average to the weights, or hands it to Adam (Reddi
+et al., arXiv:2003.00295).
 """
 
-import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +15,13 @@ import torch
 
 from models.gradient.checkpoints import State
 from models.gradient.clipping import Clipping
+from models.gradient.local_training import LocalTraining
 from models.gradient.network import Network
 from models.gradient.settings import Federated
-from models.learners.snapshot import unchanged
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.units.clients import HISTORY, Clients
+
+ADAM_DECAYS = (0.9, 0.99)
 
 
 @dataclass(eq=False)
@@ -32,7 +35,12 @@ class FederatedStepper:
     test: tuple[np.ndarray, np.ndarray]
 
     def __post_init__(self) -> None:
-        self._learned, self._history = self.network.learned, np.empty((0, len(HISTORY)))
+        self.local, self._history = (
+            LocalTraining(self.settings, self.network, self.x, self.y),
+            np.empty((0, len(HISTORY))),
+        )
+        is_adam = self.settings.server_optimizer == "adam"
+        self._moments = np.zeros((2, len(self.network.weights)), np.float32) if is_adam else None
         self.clipping = Clipping(self.settings, self.noise_multiplier)
         rows = self.clients.held_out_rows()
         self._held_out = self.x[rows], self.y[rows]
@@ -40,11 +48,15 @@ class FederatedStepper:
     def step(self, number: int, noise: NoiseSource) -> None:
         settings, heard, rng = self.settings, self.sample(noise), noise.generator()
         with self.network.stepping(rng):
-            if settings.is_private:
-                change = settings.fading(number) * self._private_average(heard, rng, noise)
-            else:
-                change = self._plain_average(heard, rng)
-        self.network.weights.add_(change, alpha=settings.server_learning_rate)
+            change = (
+                self._private_average(heard, rng, noise)
+                if settings.is_private
+                else self._plain_average(heard, rng)
+            )
+        fading = settings.fading(number) if settings.is_private or self._moments is not None else 1
+        self.network.weights.add_(
+            self._server_step(change, number), alpha=fading * settings.server_learning_rate
+        )
         if (number + 1) % settings.evaluate_every == 0 or number + 1 == settings.steps:
             accuracies = (self.network.accuracy(*rows) for rows in (self._held_out, self.test))
             # How many a private round drew is part of its secret sample.
@@ -64,32 +76,43 @@ class FederatedStepper:
         return clients[~noise.chosen(settings.dropout, len(clients))]
 
     def state(self) -> State:
-        return {"weights": self.network.stored_weights(), "history": self._history, **self.clipping.state()}
+        state = {"weights": self.network.stored_weights(), "history": self._history, **self.clipping.state()}
+        return state if self._moments is None else state | {"moments": self._moments}
 
     def restore(self, state: State) -> None:
         self.network.set_weights(state["weights"])
-        self._history = state["history"]
+        self._history, self._moments = state["history"], state.get("moments")
         self.clipping.restore(state)
 
-    def clipped_sum(self, heard: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
+    def clipped_sum(self, heard: Sequence[int] | np.ndarray, rng: np.random.Generator) -> torch.Tensor:
         """One client moves it by at most the clip."""
-        total = torch.zeros(len(self.network.weights), dtype=torch.float64)
-        for client in heard:
-            if found := self.clipped(client, rng):
-                total += found[0].cpu()
-                self.clipping.mark(np.array([found[1]]))
+        total, shards = (
+            torch.zeros(len(self.network.weights), dtype=torch.float64),
+            list(map(self.clients.rows.shard, heard)),
+        )
+        for places, updates in self.local.updates(shards, rng):
+            lengths = updates.norm(dim=1).cpu().numpy()
+            is_usable = (lengths > 0) & (
+                lengths < math.inf
+            )  # a NaN would pass through the clip, and show in every weight
+            self.clipping.mark(lengths[is_usable])
+            weights = np.minimum([len(shards[at]) / self.settings.row_cap for at in places], 1)
+            weights = np.where(
+                is_usable, weights * self.clipping.clip / np.fmax(lengths, self.clipping.clip), 0
+            )
+            total += (
+                torch.as_tensor(weights).to(updates)
+                @ (updates if is_usable.all() else updates.nan_to_num(0, 0, 0))
+            ).cpu()
         return total
 
-    def clipped(self, client: int, rng: np.random.Generator) -> tuple[torch.Tensor, float] | None:
-        """Its weighted update, and its length before the clip."""
-        rows = self.clients.rows.shard(client)
-        update = self._update(rows, rng)
-        length = float(update.norm())
-        if not 0 < length < math.inf:  # a NaN would pass through the clip, and show in every weight
-            return None
-        return update * (
-            min(len(rows) / self.settings.row_cap, 1) * min(1, self.clipping.clip / length)
-        ), length
+    def _server_step(self, average: torch.Tensor, number: int) -> torch.Tensor:
+        if self._moments is None:
+            return average
+        values, decays = average.cpu().numpy(), np.array(ADAM_DECAYS, np.float32)[:, None]
+        self._moments = decays * self._moments + (1 - decays) * np.array([values, values**2])
+        mean, square = self._moments / (1 - decays ** (number + 1))
+        return torch.as_tensor(mean / (np.sqrt(square) + 1e-12)).to(average)
 
     def _private_average(
         self, heard: np.ndarray, rng: np.random.Generator, noise: NoiseSource
@@ -103,35 +126,6 @@ class FederatedStepper:
 
     def _plain_average(self, heard: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
         total, shards = torch.zeros_like(self.network.weights), list(map(self.clients.rows.shard, heard))
-        for rows in shards if len(heard) >= self.settings.min_clients else []:
-            total.add_(self._update(rows, rng), alpha=len(rows))
+        for places, updates in self.local.updates(shards * (len(heard) >= self.settings.min_clients), rng):
+            total += torch.tensor([len(shards[at]) for at in places]).to(total) @ updates
         return total / max(1, sum(map(len, shards)))
-
-    def _update(self, rows: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
-        """What local SGD on one client's rows does to the weights, which are then put back."""
-        network = self.network
-        start = network.weights.clone()
-        if not self.settings.model.file:
-            self._train(rows, rng)
-            update = network.weights - start
-            network.weights.copy_(start)
-            return update
-        # The run is paid for, so a client that fails counts for nothing, and stops nothing.
-        with unchanged(network.model), contextlib.suppress(Exception):
-            self._train(rows, rng)
-            return torch.cat([weights.detach().reshape(-1) for weights in self._learned]) - start
-        return torch.zeros_like(start)
-
-    def _train(self, rows: np.ndarray, rng: np.random.Generator) -> None:
-        network, settings = self.network, self.settings
-        network.model.train()
-        for _ in range(settings.local_epochs if len(rows) else 0):
-            order = rng.permutation(rows)
-            batches = (
-                part.split(settings.local_batch or len(rows))
-                for part in network.batch(self.x[order], self.y[order])
-            )
-            for x, y in zip(*batches, strict=True):
-                gradients = torch.autograd.grad(network.loss(x, y), self._learned, materialize_grads=True)
-                for weights, gradient in zip(self._learned, gradients, strict=True):
-                    weights.data.sub_(gradient, alpha=settings.learning_rate / len(y))

@@ -7,6 +7,7 @@ from models.flags.declaring import (
     number,
     number_or_auto,
     one_of,
+    path,
     switch,
     text,
 )
@@ -23,6 +24,9 @@ OPTIMIZERS = ("newton", "adam", "sgd")
 class NetworkFlags(Flags):
     model = text("linear", f"{', '.join(NETWORKS)}, or file.py:factory for a torch module")
     model_params = hyperparameters("The model's hyperparameters, such as hidden_layer_sizes=(200,200)")
+    initial_weights = path(
+        None, "Public weights for your own module to start from, as a .safetensors state_dict"
+    )
 
 
 class ClientFlags(Flags):
@@ -76,7 +80,13 @@ class FederatedFlags(GradientFlags, ClientFlags):
     local_batch = integer(10, "Rows in a client's step; 0 for all, which with one epoch is FedSGD").within(
         0, 10**9
     )
-    server_learning_rate = number(1.0, "Scales the average of the updates").within(*SIZE_RANGE)
+    local_rows = integer(0, "Most rows that a client uses in a round, picked at random; 0 for all").within(
+        0, 10**9
+    )
+    server_optimizer = one_of(("sgd", "adam"), "sgd", "How the server applies the average of the updates: {}")
+    server_learning_rate = number(None, "The server's step size (default: 1 for sgd, 0.02 for adam)").within(
+        *SIZE_RANGE
+    )
     row_cap = integer(
         None, "Rows at which a client gets the full weight (default: 20 for --clients, else 1)"
     ).within(1, 10**9)

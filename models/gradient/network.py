@@ -3,10 +3,13 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+import safetensors.torch
 import torch
+from safetensors import SafetensorError
 from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
@@ -47,6 +50,8 @@ class Network:
             raise UserError(
                 "--model-params is for the model itself. Training has flags of its own; see --help."
             )
+        if learner.start:
+            _load_start(made.model.inner, learner.start)
         model = made.model.to(resolve_device(device), memory_format=torch.contiguous_format)
         for layer in model.modules():
             if hasattr(layer, "inplace"):  # Opacus needs each layer's output as it was
@@ -102,6 +107,19 @@ class Network:
         """Summed over the rows."""
         return LOSSES[self.outcome.loss](self.model(scaled(x)), y, "sum")
 
+    def row_gradients(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        """One row at a time, from a state that no other has touched."""
+        learned, found = self.learned, self.weights.new_zeros((len(y), len(self.weights)))
+        with unchanged(self.model) as snapshot:
+            for row in range(len(y)):
+                # The run is paid for, so an example that fails counts for nothing, and stops nothing.
+                with contextlib.suppress(Exception):
+                    loss = self.loss(x[row : row + 1].clone(), y[row : row + 1])
+                    parts = torch.autograd.grad(loss, learned, materialize_grads=True)
+                    found[row] = torch.cat([part.to_dense().reshape(-1) for part in parts])
+                snapshot.restore()
+        return found
+
     def batch(self, x: np.ndarray, y: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         return torch.as_tensor(x, device=self.weights.device), torch.as_tensor(y, device=self.weights.device)
 
@@ -141,3 +159,13 @@ class Network:
                 with unchanged(self.model), seeded(0):
                     self.model.train()
                     torch.autograd.grad(self.loss(x[:count], y[:count]), self.learned, allow_unused=True)
+
+
+def _load_start(module: Any, path: Path) -> None:
+    try:
+        module.load_state_dict(safetensors.torch.load_file(path))
+    except (SafetensorError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(
+            f"--initial-weights must be the module's state_dict, saved by safetensors: {cause}"
+        ) from None

@@ -6,15 +6,11 @@ import warnings
 import torch
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
-from torch.func import functional_call, grad, vmap
 from torch.nn.utils import parameters_to_vector
 
-from models.devices.torch_device import scaled
 from models.gradient.clipping import Clipping
+from models.gradient.mapped import MappedGradients
 from models.gradient.network import Network
-from models.learners.networks import LOSSES
-from models.learners.probing import shaken
-from models.learners.snapshot import unchanged
 
 
 class Hooked:
@@ -52,9 +48,7 @@ class Isolated:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._names = [name for name, weights in network.model.named_parameters() if weights.requires_grad]
-        # A layer that works in place, as GRU does, needs a copy of the weights for each row.
-        self._weight_axes = next(([axis] for axis in (None, 0) if self._mapping_agrees(axis)), [])
+        self._mapped = MappedGradients.of(network)
         network.model.train()
 
     def clipped_sum(self, x: torch.Tensor, y: torch.Tensor, clipping: Clipping) -> torch.Tensor:
@@ -64,48 +58,10 @@ class Isolated:
         return (clipping.clip / lengths).clamp(max=1) @ gradients
 
     def gradients(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        for axis in self._weight_axes:
+        if self._mapped:
             with contextlib.suppress(Exception):
-                return self._mapped(x, y, axis)
-        return self._one_by_one(x, y)
-
-    def _mapped(self, x: torch.Tensor, y: torch.Tensor, weight_axis: int | None) -> torch.Tensor:
-        """vmap runs many batches of one at once, and refuses any operation that would join them."""
-        model, loss_of = self._network.model, LOSSES[self._network.outcome.loss]
-
-        def loss(weights: dict[str, torch.Tensor], row: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
-            return loss_of(functional_call(model, weights, (scaled(row[None]),)), label[None], "sum")
-
-        weights = {name: each.detach() for name, each in zip(self._names, self._network.learned, strict=True)}
-        if weight_axis is not None:
-            weights = {name: each.expand(len(y), *each.shape).clone() for name, each in weights.items()}
-        with unchanged(model), warnings.catch_warnings(action="ignore"):
-            found = vmap(grad(loss), (weight_axis, 0, 0), randomness="different")(weights, x, y)
-        return torch.cat([found[name].reshape(len(y), -1) for name in self._names], dim=1)
-
-    def _one_by_one(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        network, learned = self._network, self._network.learned
-        found = network.weights.new_zeros((len(y), len(network.weights)))
-        with unchanged(network.model) as snapshot:
-            for row in range(len(y)):
-                # The run is paid for, so an example that fails counts for nothing, and stops nothing.
-                with contextlib.suppress(Exception):
-                    loss = network.loss(x[row : row + 1].clone(), y[row : row + 1])
-                    parts = torch.autograd.grad(loss, learned, materialize_grads=True)
-                    found[row] = torch.cat([part.to_dense().reshape(-1) for part in parts])
-                snapshot.restore()
-        return found
-
-    def _mapping_agrees(self, weight_axis: int | None) -> bool:
-        """vmap cannot run every module, and misses weights that one reaches by another route."""
-        x, y = self._network.sample_batch()
-        with contextlib.suppress(Exception), shaken(self._network.model, 0.1):
-            self._network.model.train()
-            self._mapped(x, y, weight_axis)
-            self._network.model.eval()  # no dropout, so that the two can be compared
-            mapped, looped = _finite(self._mapped(x, y, weight_axis)), _finite(self._one_by_one(x, y))
-            return bool((mapped - looped).norm() <= 1e-3 * looped.norm())
-        return False
+                return self._mapped(x[:, None], y[:, None])
+        return self._network.row_gradients(x, y)
 
 
 def _finite(gradients: torch.Tensor) -> torch.Tensor:

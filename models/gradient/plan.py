@@ -25,6 +25,7 @@ from pipeline.privacy.units.split import Split
 from pipeline.storage.digests import digest_json
 
 USUAL_CLIENTS, USUAL_EXPECTED_CLIENTS = 3000, 1000
+SERVER_RATES = {"sgd": 1.0, "adam": 0.02}
 SAMPLING_FLAGS = ("sample_rate", "learning_rate", "expected_units", "clip_quantile")
 PRIVACY_FLAGS = ("epsilon", "noise_multiplier", "budget", "clip", "row_cap", "calibration_share", "holdout")
 
@@ -52,7 +53,9 @@ class GradientPlan(Plan):
             recalibration=usual_share,
             needs_pool=not is_exempt,
         )
-        model = Learner.parse("--model", flags.model, flags.model_params, NETWORKS)
+        model = Learner.parse("--model", flags.model, flags.model_params, NETWORKS).starting_from(
+            flags.initial_weights
+        )
         model.check_suits("--model", source.kind, outcome)
         descent = cls._descent(_Choices(flags, Plan(**shared, survey_cost=None), model, is_stated))
         # A study takes no credit for sampling, and Newton steps use every unit.
@@ -175,6 +178,7 @@ class FederatedPlan(GradientPlan):
             if made_up
             else given_or(flags.expected_clients, USUAL_EXPECTED_CLIENTS),
             row_cap=given_or(flags.row_cap, 20 if made_up else 1),
+            server_learning_rate=given_or(flags.server_learning_rate, SERVER_RATES[flags.server_optimizer]),
             is_private=not flags.no_privacy,
             **choices.clip(fixed=choices.by_model(4.0, linear=0.4, other=0.4), quantile=0.7),
         )

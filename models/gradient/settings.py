@@ -79,6 +79,8 @@ class Federated(Descent):
     min_clients: int
     evaluate_every: int
     is_private: bool
+    local_rows: int = 0  # 0 for all
+    server_optimizer: str = "sgd"
 
     def __post_init__(self) -> None:
         # Never the drawn count: skipping a thin round would reveal how many were drawn.

@@ -1,6 +1,7 @@
 """One model, as `--teacher` or `--student` names it with its hyperparameters."""
 
 import ast
+import dataclasses
 import importlib
 import json
 import re
@@ -35,6 +36,7 @@ class Learner:
     params: dict[str, Any] = field(default_factory=dict)  # only those that differ from the defaults
     file: Path | None = None
     choices: Mapping[str, LearnerKind] = field(default_factory=lambda: LEARNERS, repr=False)
+    start: Path | None = None  # public weights, from which a user's module starts
 
     @classmethod
     def parse(
@@ -53,6 +55,13 @@ class Learner:
             raise UserError(f"{flag} must be one of {', '.join(choices)}, or file.py:factory; not {name!r}.")
         return cls(built_in, _canonical(f"{flag}-params", stated, choices[built_in]), None, choices)
 
+    def starting_from(self, weights: str | None) -> Self:
+        if weights and not self.file:
+            raise UserError("--initial-weights are for your own module. Give --model FILE.py:factory too.")
+        if weights and not Path(weights).is_file():
+            raise UserError(f"--initial-weights: the file {weights} does not exist. Check the path.")
+        return dataclasses.replace(self, start=Path(weights) if weights else None)
+
     @property
     def kind(self) -> LearnerKind:
         return OWN_FILE if self.file else self.choices[self.name]
@@ -68,6 +77,7 @@ class Learner:
     def to_json(self, role: str) -> dict[str, Any]:
         """For keys and releases: a file goes by its content, never by its path."""
         source = {f"{role}_source": digest_file(self.file)} if self.file else {}
+        source |= {"initial_weights": digest_file(self.start)} if self.start else {}
         return {role: self.name, **source, **({f"{role}_params": self.params} if self.params else {})}
 
     def load(self) -> Any:

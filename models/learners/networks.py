@@ -114,7 +114,7 @@ def _hazard(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tens
     scores, times = output.reshape(len(output)), y.abs() - 1
     hazards = scores.clamp(max=2).exp() * (1 + (scores - 2).clamp(min=0))
     losses = hazards * times.clamp(1 / 32, 1) - scores * ((y > 0) & (times <= 1))
-    return losses.sum() if reduction == "sum" else losses.mean()
+    return losses if reduction == "none" else getattr(losses, reduction)()
 
 
 LOSSES = {"cross-entropy": _cross_entropy, "huber": _huber, "hazard": _hazard}

@@ -20,7 +20,7 @@ TERMS = {
     "dpsgd": (*GRADIENT, "steps", "optimizer"),
     "federated": (
         *(*GRADIENT, "rounds", "clip_quantile", "learning_rate", "expected_clients"),
-        *("local_epochs", "local_batch", "server_learning_rate", "row_cap"),
+        *("local_epochs", "local_batch", "local_rows", "server_optimizer", "server_learning_rate", "row_cap"),
     ),
 }
 

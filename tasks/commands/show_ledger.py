@@ -83,7 +83,9 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
             entry=ledger.entries()[flags.entry - 1],
             announce=say,
             stated_outcome=stated_outcome(listed(flags.classes), listed(flags.label_range), "--classes"),
-            own_model=Learner.parse("--model", flags.model) if ".py:" in flags.model else None,
+            own_model=Learner.parse("--model", flags.model).starting_from(flags.initial_weights)
+            if ".py:" in flags.model
+            else None,
         )
         release_files(out)
         with temporary_release(paid.write) as folder:

@@ -116,7 +116,11 @@ def weight_by_rows_with_no_cap(patch):
 def clip_each_layer_by_itself(patch):
     def clipped_sum(self, heard, rng):
         sizes = [weights.numel() for weights in self.network.learned]
-        updates = (self._update(self.clients.rows.shard(client), rng).split(sizes) for client in heard)
+        updates = (
+            row.split(sizes)
+            for _, some in self.local.updates(list(map(self.clients.rows.shard, heard)), rng)
+            for row in some
+        )
         return sum(torch.cat([part * min(1, CLIP / part.norm()) for part in parts]) for parts in updates)
 
     patch.setattr(FederatedStepper, "clipped_sum", clipped_sum)

@@ -23,7 +23,7 @@ def test_a_client_passes_over_its_rows_once_for_each_local_epoch(clinic, monkeyp
     assert isinstance(stepper, FederatedStepper)
     loss = Network.loss
     monkeypatch.setattr(Network, "loss", lambda self, x, y: seen.append(len(y)) or loss(self, x, y))
-    stepper.clipped(0, np.random.default_rng(0))
+    stepper.clipped_sum([0], np.random.default_rng(0))
     assert seen == [1] * 2 * epochs  # each patient has two visits
 
 
