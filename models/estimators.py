@@ -23,6 +23,7 @@ from models.fit_arguments import GivenRows, as_rows
 from models.flags.data import ReadFlags
 from models.flags.declaring import declared, listed
 from models.flags.run import RunFlags
+from models.given_objects import as_files
 from models.gradient.flags import DpsgdFlags
 from models.methods import resolve, steps_of
 from models.pate.flags import PateFlags
@@ -98,8 +99,9 @@ class PrivateEstimator(BaseEstimator):
         rows and labels that score the model. `public` and `test` get no protection. A table needs neither, as
         a survey then finds its columns and classes.
         """
-        with _in_python_terms():
-            flags = {name: getattr(self, name) for name in declared(self._kind).keys() - NOT_PARAMETERS}
+        flags = {name: getattr(self, name) for name in declared(self._kind).keys() - NOT_PARAMETERS}
+        with _in_python_terms(), as_files(flags) as files:
+            flags |= files
             if not flags["name"]:
                 raise UserError("Give a name, so that every fit on this data is charged to one ledger.")
             if (is_timed := isinstance(self, PrivateSurvival)) != bool(flags["horizon"]):

@@ -135,7 +135,7 @@ def _anchored(flags: Mapping[str, Any]) -> dict[str, Any]:
     """With paths that work from any folder."""
 
     def is_path(name: str, value: Any) -> bool:
-        is_model_file = name in ("teacher", "student", "model") and ".py:" in value
+        is_model_file = name in ("teacher", "student", "model", "aggregator") and ".py:" in value
         is_backbone = (
             name in ("features", "text_model") and value not in (*FEATURES, TFIDF) and Path(value).is_dir()
         )

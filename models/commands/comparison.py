@@ -21,6 +21,7 @@ from models.steps import DataSteps, Steps
 from pipeline.errors import UserError, check_between
 from pipeline.messages import Announce, flag
 from pipeline.outcomes.base import Asked
+from pipeline.pate.aggregators import aggregator_named
 from pipeline.privacy.accounting.costs import cost_from_json
 from pipeline.privacy.accounting.extras import release_epsilon
 from pipeline.privacy.accounting.target import EPSILON_RANGE
@@ -32,7 +33,8 @@ from pipeline.storage.digests import digest_json
 
 MAX_EPSILONS, MAX_RUNS = 20, 500
 USUAL_TARGETS = (0.25, 0.5, 1.0, 3.0)
-SWEPT = ("nb_teachers", "threshold", "sigma1", "sigma2", "lap_scale", "queries", "noise_multiplier")
+NOISE = ("threshold", "sigma1", "sigma2", "lap_scale", "queries")
+SWEPT = ("nb_teachers", *NOISE, "noise_multiplier", "aggregator")
 BENCHMARK = (
     "Benchmark: the noise is seeded and your ledgers are not charged, so these models and figures have NO "
     "guarantee. It is for public data only."
@@ -48,6 +50,7 @@ class SweepFlags(ArtifactFlags):
 
 
 class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, ClientFlags):
+    aggregator = several(AggregatorFlag.aggregator)
     nb_teachers = several(PateModelFlags.nb_teachers)
     threshold = several(NoiseFlags.threshold)
     sigma1 = several(NoiseFlags.sigma1)
@@ -87,13 +90,24 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
 
     def _grid(self) -> Iterator[Plan]:
         for kind in self.kinds():
-            names = [name for name in self.varied() if name in declared(kind)]
-            for values in itertools.product(*(getattr(self, name) for name in names)):
-                point = dict(zip(names, values, strict=True)) | self._benchmark_flags()
+            for point in self._points([name for name in self.varied() if name in declared(kind)]):
                 is_stated = not self.targets() and resolve(self.applied_to(kind, **point)).target is None
                 targets: Sequence[float | None] = [None] if is_stated else self.targets() or USUAL_TARGETS
                 for target, repeat in itertools.product(targets, range(self.repeats)):
                     yield resolve(self.applied_to(kind, **point, epsilon=target, draw=self.draw + repeat))
+
+    def _points(self, names: list[str]) -> Iterator[dict[str, Any]]:
+        """Each of several aggregators runs every combination of the parameters that it takes."""
+        if "aggregator" not in names:
+            combinations = itertools.product(*(getattr(self, name) for name in names))
+            yield from (
+                dict(zip(names, each, strict=True)) | self._benchmark_flags() for each in combinations
+            )
+            return
+        for aggregator in self.aggregator:
+            unused = dict.fromkeys(set(NOISE) - set(aggregator_named(aggregator).parameters()))
+            for point in self._points([name for name in names if name not in (*unused, "aggregator")]):
+                yield point | unused | {"aggregator": aggregator}
 
     def _benchmark_flags(self) -> dict[str, Any]:
         """Its ledgers go with the artifacts. A ledger has one unit, so each unit gets a folder of them."""

@@ -22,6 +22,7 @@ import scipy
 from threadpoolctl import ThreadpoolController
 
 from models.features import Featurizer
+from models.features.column_prior import ColumnPrior
 from models.features.directions import Directions
 from models.features.rows import Rows
 from models.gradient.projected_rows import ProjectedRows
@@ -36,12 +37,10 @@ COUNTS_SHARE, SYNTHETIC_SHARE = 0.03, 0.2
 EMBEDDED_CLIP = 0.2  # an embedding soon gets most of many classes right, and their gradients are then short
 MAX_DIRECTIONS, MAX_WEIGHTS, MIN_DIRECTIONS = 600, 3000, 30
 MAX_TYPICAL_ROWS = 10_000
-KIND_SCALES = {"line": 0.73, "bend": 0.4, "flag": 1.0}  # a bend must earn its place against the straight line
 WHITENING = 0.4  # short of a half, so that weak directions take less of the clipped length
 INTERCEPT_LENGTH, INTERCEPT_VARIANCE = 0.3, 100.0
 FORGETTING = 0.7  # a round counts for less once the weights have moved on
 EMBEDDED_CAUTION = 1.7  # overstates the curvature, as classes that are stepped apart can overshoot together
-PRIOR_ROUNDS, PRIOR_WEIGHT = 3, 3.0
 FLOOR_ROWS = 30  # with n public rows, no direction is whitened as if under 30/n of the mean variance
 OVERSHOOT = 3.0  # deviations of noise by which a gradient must point back along the last step
 MAX_EXTRA_STEPS, EXTRA_SHARE = 12, 0.15  # each takes this much of what was left for the last step
@@ -133,11 +132,8 @@ class _Space:
     """The inputs (centred, scaled by the prior, then 1), and the coordinates in which they are clipped."""
 
     def __init__(self, featurizer: Featurizer, public: np.ndarray, nb_classes: int, floor: float) -> None:
-        meanings = featurizer.meanings()
-        kinds = np.array([list(KIND_SCALES).index(each.kind) for each in meanings] or [0] * public.shape[1])
-        columns = np.array([each.column for each in meanings] or [0] * public.shape[1])
-        self.kinds, self.groups = kinds, columns * len(KIND_SCALES) + kinds
-        self._scales = np.array(list(KIND_SCALES.values()))[kinds]
+        self.columns = ColumnPrior.of(featurizer, public.shape[1])
+        self._scales = self.columns.scales
         most = int(np.clip(MAX_WEIGHTS // max(1, nb_classes - 1), MIN_DIRECTIONS, MAX_DIRECTIONS))
         directions = Directions.of(public * self._scales, most)
         variances, self._centre = directions.spreads**2, directions.centre
@@ -170,7 +166,9 @@ class _Evidence:
     prior: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        self.prior = np.append(np.full(len(self.space.kinds), self.space.usual_variance), INTERCEPT_VARIANCE)
+        self.prior = np.append(
+            np.full(len(self.space.columns.kinds), self.space.usual_variance), INTERCEPT_VARIANCE
+        )
 
     def add(
         self, gradient: np.ndarray, curvature: np.ndarray, at: np.ndarray, deviation: float, share: float
@@ -218,16 +216,5 @@ class _Evidence:
 
     def posterior_mean(self) -> np.ndarray:
         space, (slopes, errors) = self.space, self._averaged()
-        for _ in range(PRIOR_ROUNDS):
-            solved = scipy.linalg.cho_solve(
-                scipy.linalg.cho_factor((slopes * self.prior) @ slopes.T + errors), slopes
-            )
-            mean = self.prior * (self.observed / self.weight @ solved)
-            # MacKay's update, with each column leaning on the others of its kind.
-            determined, squares = (self.prior * (slopes * solved).sum(axis=0))[:-1], mean[:-1] ** 2
-            variance = np.full(len(squares), space.usual_variance)
-            for sets in (space.kinds, space.groups):
-                size, count = (np.bincount(sets, values)[sets] for values in (squares, determined))
-                variance = (size + PRIOR_WEIGHT * variance) / (count + PRIOR_WEIGHT)
-            self.prior[:-1] = variance
-        return mean
+        observed = np.asarray(self.observed) / self.weight
+        return space.columns.posterior_mean(observed, slopes, errors, self.prior, space.usual_variance)

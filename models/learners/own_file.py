@@ -5,9 +5,7 @@ import inspect
 import pickle
 import random
 import sys
-import traceback
 import types
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +13,7 @@ import numpy as np
 from models.features.rows import Rows
 from models.learners import NETWORK_TRAINING, Context, Exported, Predictor, Trained
 from models.learners.snapshot import USER_MODULE, unchanged
+from pipeline import user_code
 from pipeline.errors import UserError
 from pipeline.outcomes.base import Outcome
 
@@ -182,17 +181,5 @@ def _guarded(predict: Predictor, model: Any, factory: str) -> Predictor:
     return guarded
 
 
-@contextlib.contextmanager
-def explained(factory: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == SOURCE_FILE]
-        where = f" at line {lines[-1]} of its file" if lines else ""
-        cause = " ".join(str(error).split())[:400]
-        raise UserError(
-            f"Your model {factory}() failed{where}: {type(error).__name__}: {cause}\nFix it and run again."
-        ) from error
+def explained(factory: str) -> contextlib.AbstractContextManager[None]:
+    return user_code.explained(f"model {factory}", SOURCE_FILE)

@@ -1,6 +1,9 @@
 """The flags of PATE. `plan.py` fills in their defaults."""
 
+from pathlib import Path
+
 from models.flags.declaring import (
+    Flag,
     Flags,
     choice,
     hyperparameters,
@@ -19,10 +22,11 @@ from models.pate.teachers.settings import (
     MAX_TEACHERS,
     VOTES,
 )
-from pipeline.errors import check_choice
-from pipeline.pate.aggregators import AGGREGATORS
-from pipeline.pate.aggregators.request import MAX_DIRECTIONS, NOISE_RANGE, MechanismRequest
+from pipeline.errors import UserError
+from pipeline.pate.aggregators import AGGREGATORS, aggregator_named
+from pipeline.pate.aggregators.request import MAX_DIRECTIONS, NOISE_RANGE, MechanismRequest, is_own
 from pipeline.privacy.accounting.target import EPSILON_RANGE
+from pipeline.storage.digests import digest_file
 
 MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
 
@@ -40,7 +44,11 @@ class NoiseFlags(DeltaFlag):
 
 
 class AggregatorFlag(Flags):
-    aggregator = choice("confident-gnmax", f"One of {', '.join(AGGREGATORS)}")
+    aggregator = Flag[str](
+        lambda name: str(name).strip() if is_own(str(name)) else choice(None, "").convert(name),
+        "confident-gnmax",
+        f"One of {', '.join(AGGREGATORS)}, or file.py:name for your own",
+    )
 
 
 class MechanismFlags(NoiseFlags, AggregatorFlag):
@@ -59,11 +67,14 @@ class MechanismFlags(NoiseFlags, AggregatorFlag):
     ).within(0, 1)
 
     def request(self) -> MechanismRequest:
-        return self.filled(MechanismRequest)
+        file = Path(self.aggregator.rpartition(":")[0])
+        if is_own(self.aggregator) and not file.is_file():
+            raise UserError(f"--aggregator: the file {file} does not exist. Check the path.")
+        return self.filled(MechanismRequest, source=digest_file(file) if is_own(self.aggregator) else None)
 
     def check_flags(self) -> None:
         super().check_flags()
-        check_choice("--aggregator", self.aggregator, AGGREGATORS)
+        aggregator_named(self.aggregator)
 
 
 class PateModelFlags(Flags):

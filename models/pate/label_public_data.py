@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from models.features.column_prior import ColumnPrior
 from models.features.rows import Rows
 from models.learners.recalibrating import raw_scores
 from models.pate.count_votes import Ballots, Tally
@@ -59,7 +60,11 @@ class Labelling:
         assert self.votes.soft_votes is not None
         projection = Projection.of(self.pool.features, mechanism.directions, self.pool.outcome)
         sums = NoisySums(mechanism.cost().mu, noise)
-        return projection.pool_scores(mechanism, self.votes.soft_votes, self._shards, sums)
+        featurizer, width = self.pool.rows.featurizer, self.pool.features.shape[1]
+        columns = (
+            ColumnPrior.of(featurizer, width) if featurizer and featurizer.encoding.is_plain_table else None
+        )
+        return projection.pool_scores(mechanism, self.votes.soft_votes, self._shards, sums, columns)
 
     def _answers(self, mechanism: Aggregator, noise: NoiseSource) -> Answers:
         if isinstance(self.votes, Tally):

@@ -19,6 +19,7 @@ from models.pate.teachers.settings import (
     QUICK_BATCH_SIZES,
     QUICK_TEACHERS,
     RAMPS_TEACHERS,
+    TOPIC_TEACHERS,
     USUAL_BATCHES,
     TeacherSettings,
     teacher_batches,
@@ -30,13 +31,13 @@ from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.datasets.source import Source
 from pipeline.errors import UserError, check_between
 from pipeline.outcomes.base import Outcome
-from pipeline.pate.aggregators import AGGREGATORS
+from pipeline.pate.aggregators import aggregator_named
 from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.lnmax import LNMax
 from pipeline.pate.aggregators.planning import complete_request, plan_mechanism
-from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+from pipeline.pate.aggregators.request import MechanismRequest, Sizes, is_own
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.draw import LabelDraw
 from pipeline.privacy.accounting.costs import Cost
@@ -67,6 +68,7 @@ class PatePlan(Plan):
     request: MechanismRequest
     selection: str
     student: StudentSettings
+    has_topics: bool  # counted votes on texts of three classes or more, which fall into clusters
     sanitizes: bool
     free_threshold: float | None  # in a study, whose coordinator sees the noisy counts anyway
 
@@ -90,7 +92,11 @@ class PatePlan(Plan):
             raise UserError(
                 "--sanitize-epsilon cannot cover held-out units. Leave out one of it and --holdout."
             )
-        student = flags.student, flags.student_params, flags.student_rows
+        is_text = bool(agreed.public.encoding.texts if agreed else flags.text)
+        has_topics = (
+            is_text and len(outcome.classes) > 2 and not (is_stated or request.aggregator == SoftVotes.name)
+        )
+        student = flags.student, flags.student_params, flags.student_rows or ("auto" if has_topics else None)
         target = complete_request(request).epsilon
         is_gaussian = not (
             is_stated or flags.sanitize_epsilon or flags.sigma2 or request.aggregator == LNMax.name
@@ -101,7 +107,8 @@ class PatePlan(Plan):
         return cls(
             **shared,
             survey_cost=survey_cost(flags, source, agreed, target, is_gaussian=is_gaussian),
-            teachers=_teachers(flags, source.kind, shared["features"], outcome, request, count),
+            teachers=_teachers(flags, source.kind, shared["features"], outcome, request, count, has_topics),
+            has_topics=has_topics,
             request=complete_request(request),
             selection=flags.select or ("diverse" if source.kind == "images" else "uncertain"),
             student=StudentSettings.parse(
@@ -127,6 +134,7 @@ class PatePlan(Plan):
             and features_identity(self.features),
             "unit": self.unit,
             "select": not self.is_soft and self.selection,
+            "has_topics": self.has_topics,
             "calibration_share": self.calibration_share,
             "holdout": self.holdout,
         }
@@ -142,7 +150,7 @@ class PatePlan(Plan):
     @property
     def queries_use_features(self) -> bool:
         """If they do, then for images they use the pool's graph too."""
-        consults_student = AGGREGATORS[self.request.aggregator].consults_student
+        consults_student = aggregator_named(self.request.aggregator).consults_student
         return not self.is_soft and (SELECTIONS[self.selection].uses_features or consults_student)
 
     @property
@@ -199,6 +207,11 @@ def _check_pool(flags: PateFlags, agreed: Agreed | None) -> None:
 
 def _request(flags: PateFlags, outcome: Outcome, agreed: Agreed | None) -> MechanismRequest:
     aggregator = flags.changed().get("aggregator", outcome.defaults.aggregator)
+    if is_own(aggregator) and flags.insecure_noise_seed is None:
+        raise UserError(
+            "Your own aggregator's cost cannot be checked, so it is only for data that needs no protection.\n"
+            "Use Compare --benchmark, or give --insecure-noise-seed. AuditPrivacy can attack it."
+        )
     request = dataclasses.replace(flags.request(), aggregator=aggregator)
     if not agreed or aggregator == SoftVotes.name:
         return request
@@ -219,13 +232,20 @@ def _usual_teachers(source: Source | None, holdout: float) -> int:
 
 
 def _teachers(
-    flags: PateFlags, kind: Kind, features: str, outcome: Outcome, request: MechanismRequest, count: int
+    flags: PateFlags,
+    kind: Kind,
+    features: str,
+    outcome: Outcome,
+    request: MechanismRequest,
+    count: int,
+    has_topics: bool,
 ) -> TeacherSettings:
     name = flags.teacher or ("ridge" if kind == "images" else outcome.defaults.linear_model)
     learner = Learner.parse("--teacher", name, flags.teacher_params)
     learner.check_suits("--teacher", kind, outcome)
     if not (flags.teacher_params or learner.file):
         usual = {**(RAMPS_TEACHERS if features == "ramps" else {}), **outcome.defaults.teacher_params}
+        usual |= TOPIC_TEACHERS if has_topics else {}
         learner = dataclasses.replace(learner, params=usual.get(learner.name, {}))
     return flags.filled(
         TeacherSettings,

@@ -135,6 +135,7 @@ class PateSteps(Steps[PatePlan]):
             outcome=self.public.outcome,
             seed=self.plan.seed,
             graph=lambda: self.graph,
+            has_topics=self.plan.has_topics,
             has_hard_queries=self.plan.selection == "uncertain",
         )
 

@@ -42,7 +42,12 @@ def _default_settings(pool: Pool, answers: Answers) -> StudentSettings:
     is_graphed = pool.rows.are_images and answers.scores is None
     features = pool.rows.featurizer.name if pool.rows.featurizer else ""
     return StudentSettings.parse(
-        None, None, None, "images" if is_graphed else "table", pool.outcome, features
+        None,
+        None,
+        "auto" if pool.has_topics else None,
+        "images" if is_graphed else "table",
+        pool.outcome,
+        features,
     )
 
 

@@ -42,7 +42,7 @@ class Number(OneScore):
         linear_model="ridge",
         teacher_params={"ridge": {"alpha": 0.3}},
         aggregator="soft",
-        vote_powers=(0.5, 0.0),
+        vote_powers=(0.75, 0.0),
         soft_vote_prior=UNSCALED_PRIOR,
         pate_recalibration=(0.15, 0.15),  # soft votes give only the shape, and this buys the mean and scale
         gradient_recalibration=(0.2, 0.2),  # clipping pulls a skewed label towards its median

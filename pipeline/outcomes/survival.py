@@ -65,7 +65,7 @@ class Survival(OneScore):
 
     defaults: ClassVar = dataclasses.replace(
         Number.defaults,
-        teacher_params={"ridge": {"alpha": 0.5}},
+        teacher_params={"ridge": {"alpha": 1.0}},
         aggregator="confident-gnmax",
         pate_recalibration=(0.2, 0.2),
         gradient_recalibration=(0.25, 0.25),

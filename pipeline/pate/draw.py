@@ -47,6 +47,9 @@ class LabelDraw(Charge):
 
     def keys_with(self, parts: dict[str, Any]) -> Iterator[str]:
         request = without_none(dataclasses.asdict(complete_request(self.request)))
+        request["aggregator"] = request["aggregator"].rpartition(":")[
+            2
+        ]  # a file goes by its content, not its path
         yield self._key({**parts, "request": request})
         yield self._key({**parts, "mechanism": self.mechanism.to_json()})
 

@@ -84,7 +84,11 @@ class Comparison:
     def across(self) -> str:
         """What the plots' horizontal axis shows."""
         is_level = len({row["target"] or row["nominal_epsilon"] for row in self.rows}) == 1
-        return self.varied[0] if self.varied and is_level else "nominal_epsilon"
+        return (
+            self.varied[0]
+            if self.varied and is_level and self.varied[0] != "aggregator"
+            else "nominal_epsilon"
+        )
 
     @property
     def title(self) -> str:
@@ -124,7 +128,7 @@ class Comparison:
             limits = [min(scores), max(scores)] if len(scores) > 1 else interval
             return [
                 method,
-                *("" if row.get(name) is None else f"{row[name]:g}" for name in self.varied),
+                *("" if row.get(name) is None else _value(row[name]) for name in self.varied),
                 epsilon,
                 _text(first, _median(rows, first)),
                 " to ".join(_text(first, limit) for limit in limits if limit is not None),
@@ -161,10 +165,12 @@ class Comparison:
             named = [name for name in self.varied if name != self.across and row[name] is not None]
             if row["target"] is None and self.across not in self.varied:
                 # A flag of the noise is what moves it along the axis.
-                moving = next((name for name in reversed(named) if name != "nb_teachers"), None)
+                moving = next(
+                    (name for name in reversed(named) if name not in ("nb_teachers", "aggregator")), None
+                )
                 named = [name for name in named if name != moving]
             label = " ".join(
-                [METHOD_NAMES[row["method"]], *(f"{flag(name)} {row[name]:g}" for name in named)]
+                [METHOD_NAMES[row["method"]], *(f"{flag(name)} {_value(row[name])}" for name in named)]
             )
             curves.setdefault(label, {}).setdefault(row[self.across], []).extend(
                 _scores(rows, key) or [math.nan]
@@ -174,6 +180,11 @@ class Comparison:
         return comparison_chart(
             across, MEASURES[key][0], curves, self.baseline[key] if self.baseline else None
         )
+
+
+def _value(value: float | str) -> str:
+    """An own aggregator goes by its name."""
+    return value.rpartition(":")[2] if isinstance(value, str) else f"{value:g}"
 
 
 def _scores(rows: Repeats, key: str) -> list[float]:

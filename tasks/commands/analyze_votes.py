@@ -35,6 +35,7 @@ class AnalyzeVotes(DeltaFlag, Command):
     )
     moments = integer(None, "Use the 2017 analysis of LNMax, with this many moments").within(1, 1000)
     out = path(None, "JSON file to write")
+    plot = path(None, "A .png, .svg or .pdf file to write, of epsilon against the queries answered")
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -44,11 +45,17 @@ class AnalyzeVotes(DeltaFlag, Command):
             file.resolve() for file in (source.path, source.indices) if file
         ]:
             raise UserError(f"--out {self.out} would overwrite the input. Choose another name.")
+        if self.plot and Path(self.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise UserError(f"--plot must name a .png, .svg or .pdf file, not {self.plot}.")
 
     def run(self) -> None:
         analysis = analyse_votes(self._vote_file().read(), self._request(), self.moments)
         if self.out:
             save_whole(Path(self.out), json_bytes(analysis))
+        if self.plot:
+            from pipeline.reports.pages.charts import answers_chart
+
+            save_whole(plot := Path(self.plot), answers_chart(analysis["curve"], plot.suffix[1:].lower()))
         shape = "{queries:,} queries, {nb_classes:,} classes, {nb_teachers:,} teachers".format(**analysis)
         say_fields(
             f"{self._request().aggregator} on {shape}, at delta {self.delta:g}", self._fields(analysis)
@@ -69,7 +76,7 @@ class AnalyzeVotes(DeltaFlag, Command):
             fields.append(
                 ("Note", "The best order is the last one tried, so more --moments may lower epsilon.")
             )
-        return [*fields, ("Saved (private)", self.out)] if self.out else fields
+        return [*fields, *(("Saved (private)", each) for each in (self.out, self.plot) if each)]
 
     def _vote_file(self) -> VoteFile:
         if self.counts_file is None:

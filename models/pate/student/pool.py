@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from models.pate.student.graph import PoolGraph
 
 FIRST_SHARE = 0.2  # of the answers, spent on typical rows
-FIRST_PER_CLASS, FIRST_PER_IMAGE_CLASS = 2, 6  # a class of images has several looks, each needing a label
+FIRST_PER_CLASS, FIRST_PER_CLUSTERED_CLASS = 2, 6  # such a class has several clusters, each needing a label
 ROUNDS = 12
 
 
@@ -24,6 +24,12 @@ class Pool:
     seed: int
     graph: Callable[[], "PoolGraph"]  # called only where something uses it
     has_hard_queries: bool = False
+    has_topics: bool = False  # its rows are texts of several classes
+
+    @property
+    def is_clustered(self) -> bool:
+        """Whether its classes lie in clusters, so that an answer may spread along the graph."""
+        return self.rows.are_images or self.has_topics
 
     @property
     def nb_classes(self) -> int:
@@ -35,7 +41,7 @@ class Pool:
 
 
 def typical_answers(pool: Pool, nb_answers: int) -> int:
-    fewest = (FIRST_PER_IMAGE_CLASS if pool.rows.are_images else FIRST_PER_CLASS) * pool.nb_classes
+    fewest = (FIRST_PER_CLUSTERED_CLASS if pool.is_clustered else FIRST_PER_CLASS) * pool.nb_classes
     return min(nb_answers, max(fewest, round(FIRST_SHARE * nb_answers)))
 
 

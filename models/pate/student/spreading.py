@@ -52,7 +52,7 @@ def spread_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
 
 def interim_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
     """Those of the model that guides a draw between rounds. It is fixed, so that a new --student is free."""
-    return (spread_probabilities if pool.rows.are_images else table_probabilities)(pool, answers)
+    return (spread_probabilities if pool.is_clustered else table_probabilities)(pool, answers)
 
 
 def table_probabilities(pool: Pool, answers: Answers) -> np.ndarray:

@@ -12,6 +12,8 @@ from models.learners.learner import Learner
 MAX_TEACHERS = 100_000
 VOTES = ("class", "risk")
 RAMPS_TEACHERS = {"logistic": {"C": "auto"}}  # their parameters on ramps, which are many for a small shard
+# A few texts say little, so a teacher would mostly vote for whichever class its shard has most of.
+TOPIC_TEACHERS = {"logistic": {"class_weight": "balanced"}}
 # Luigi's scheduling is quadratic in the number of tasks. The batches do not depend on the number
 # of workers, so that a run can resume with another.
 USUAL_BATCHES, MAX_BATCHES = 16, 256

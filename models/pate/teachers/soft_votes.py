@@ -13,6 +13,7 @@ from typing import Self
 
 import numpy as np
 
+from models.features.column_prior import ColumnPrior
 from models.features.directions import Directions
 from pipeline.outcomes.base import Outcome
 from pipeline.pate.aggregators.soft import SoftVotes
@@ -22,6 +23,7 @@ from pipeline.privacy.vectors import Noisy
 SCORE_SPREAD, TWO_SIDED_SPREAD = 3.0, 0.75  # the scores' deviation over the pool, as votes have no scale
 STEP = 0.3  # of the scores so far, in the first further round
 LEAST_KEPT = 0.3  # for the doubt, since a direction that was shrunk away may only have been hidden by noise
+MISFIT = 0.01  # of the sum's energy, which is put down to the teachers' own chance
 Shards = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]  # each teacher's features and labels
 
 
@@ -52,7 +54,12 @@ class Projection:
         return _unit(along / self.strengths[:, None] ** self.outcome.defaults.vote_powers[0])
 
     def pool_scores(
-        self, mechanism: SoftVotes, votes: np.ndarray, shards: Shards, sums: NoisySums
+        self,
+        mechanism: SoftVotes,
+        votes: np.ndarray,
+        shards: Shards,
+        sums: NoisySums,
+        columns: ColumnPrior | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Also gives each direction's deviation in the last score, as far as the first round shows it.
 
@@ -60,7 +67,9 @@ class Projection:
         """
         width, undone = votes.shape[2], self.strengths ** self.outcome.defaults.vote_powers[1]
         first = mechanism.total(votes, sums)
-        weights = self._shrunk(first) * undone[:, None]
+        weights = (
+            self._by_column(first, undone, columns) if columns and width == 2 else self._shrunk(first)
+        ) * undone[:, None]
         length, wanted = (
             np.linalg.norm(weights),
             np.sqrt(width) * (TWO_SIDED_SPREAD if width == 2 else SCORE_SPREAD),
@@ -84,6 +93,15 @@ class Projection:
         coordinates = self.directions.coordinates(features)
         errors = self.outcome.vote_residuals(coordinates @ weights, y)
         return _unit(coordinates.T @ (errors - errors.mean(axis=0)))
+
+    def _by_column(self, noisy: Noisy, undone: np.ndarray, columns: ColumnPrior) -> np.ndarray:
+        """A table's signal lies in a few columns, which its directions mix with all the rest."""
+        slopes = (self.directions.axes * self.directions.spreads / undone).T * columns.scales
+        observed, noise = np.diff(noisy.total)[:, 0] / 2, noisy.deviation**2 / 2
+        usual = max(observed @ observed - len(observed) * noise, noise) / (slopes**2).sum()
+        errors = (noise + MISFIT * np.mean(observed**2)) * np.eye(len(observed))
+        weights = columns.posterior_mean(observed, slopes, errors, np.full(slopes.shape[1], usual), usual)
+        return np.outer(slopes @ weights, [-1, 1])
 
     def _shrunk(self, noisy: Noisy) -> np.ndarray:
         return (noisy.total - noisy.total.mean(axis=1, keepdims=True)) * self._kept(noisy)[:, None]

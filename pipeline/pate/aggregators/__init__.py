@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pipeline.errors import check_choice
 from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.interactive import InteractiveGNMax
 from pipeline.pate.aggregators.lnmax import LNMax
+from pipeline.pate.aggregators.own import OwnAggregator
+from pipeline.pate.aggregators.request import is_own
 from pipeline.pate.aggregators.soft import SoftVotes
 
 AGGREGATORS: dict[str, type[Aggregator]] = {
@@ -17,4 +20,12 @@ AGGREGATORS: dict[str, type[Aggregator]] = {
 
 def mechanism_from_json(stored: Mapping[str, Any]) -> Aggregator:
     parameters = {name: value for name, value in stored.items() if name != "aggregator"}
-    return AGGREGATORS[stored["aggregator"]](**parameters)
+    return (AGGREGATORS | {OwnAggregator.name: OwnAggregator})[stored["aggregator"]](**parameters)
+
+
+def aggregator_named(name: str) -> type[Aggregator]:
+    """A built-in one, or `file.py:name`."""
+    if is_own(name):
+        return OwnAggregator
+    check_choice("--aggregator", name, [*AGGREGATORS, "file.py:name"])
+    return AGGREGATORS[name]

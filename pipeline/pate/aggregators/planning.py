@@ -4,10 +4,10 @@ import dataclasses
 import functools
 import math
 
-from pipeline.errors import UserError, check_choice
+from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.outcomes.base import Outcome
-from pipeline.pate.aggregators import AGGREGATORS
+from pipeline.pate.aggregators import aggregator_named
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.aggregators.sanitizer import Sanitizer
@@ -28,8 +28,7 @@ MIN_SHARD_UNITS = 3
 
 def complete_request(request: MechanismRequest) -> MechanismRequest:
     """Check the request against its aggregator, and fill in the default epsilon where one is needed."""
-    check_choice("--aggregator", request.aggregator, AGGREGATORS)
-    aggregator = AGGREGATORS[request.aggregator]
+    aggregator = aggregator_named(request.aggregator)
     for name in request.given():
         if name not in aggregator.parameters():
             usable = ", ".join(map(flag, aggregator.parameters()))
@@ -49,7 +48,7 @@ def plan_mechanism(
 ) -> Aggregator:
     """The target also covers the extras and, with `sanitize`, publishing a sanitized epsilon."""
     request = complete_request(request)
-    aggregator = AGGREGATORS[request.aggregator]
+    aggregator = aggregator_named(request.aggregator)
     aggregator.check_sizes(request, sizes)
     if request.epsilon is None:
         return aggregator.as_stated(request)

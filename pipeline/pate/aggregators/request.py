@@ -13,11 +13,16 @@ MAX_DEFAULT_ANSWERS = 1000
 MAX_DIRECTIONS = 1000
 
 
+def is_own(aggregator: str) -> bool:
+    return ".py:" in aggregator
+
+
 @dataclass(frozen=True, kw_only=True)
 class MechanismRequest:
     """A parameter left as None is derived to meet `epsilon`."""
 
     aggregator: str = "confident-gnmax"
+    source: str | None = None  # the digest of an own aggregator's file
     epsilon: float | None = None
     delta: float = DEFAULT_DELTA
     threshold: float | None = None
@@ -44,7 +49,7 @@ class MechanismRequest:
     def given(self) -> dict[str, Any]:
         """The mechanism's parameters that the user stated."""
         fields = dataclasses.asdict(self)
-        general = ("aggregator", "epsilon", "delta")
+        general = ("aggregator", "source", "epsilon", "delta")
         return {name: value for name, value in fields.items() if name not in general and value is not None}
 
 

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.errors import UserError
+from pipeline.errors import UserError, check_choice
 from pipeline.messages import flag
 from pipeline.pate.aggregators import AGGREGATORS
 from pipeline.pate.aggregators.base import Mechanism
 from pipeline.pate.aggregators.lnmax import LNMax
 from pipeline.pate.aggregators.planning import complete_request
 from pipeline.pate.aggregators.request import MechanismRequest
-from pipeline.pate.analysis import expected_fields, run_costs
+from pipeline.pate.analysis import RunCosts, expected_fields, run_costs
 from pipeline.pate.data_dependent import laplace_worst_case_rdp
 from pipeline.pate.votes import VoteCounts
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.renyi import ORDERS, classic_epsilon
+
+CURVE_POINTS = 100
 
 
 def implied_aggregator(*, lap_scale: float | None, threshold: float | None, sigma1: float | None) -> str:
@@ -26,6 +28,7 @@ def implied_aggregator(*, lap_scale: float | None, threshold: float | None, sigm
 
 
 def check_analysable(request: MechanismRequest, moments: int | None) -> None:
+    check_choice("--aggregator", request.aggregator, AGGREGATORS)
     complete_request(request)
     aggregator = AGGREGATORS[request.aggregator]
     if not issubclass(aggregator, Mechanism):
@@ -49,7 +52,15 @@ def analyse_votes(votes: VoteCounts, request: MechanismRequest, moments: int | N
     assert isinstance(mechanism, Mechanism)
     # Moment k of the 2017 analysis is Renyi order k + 1.
     orders = np.arange(2.0, moments + 2) if moments else ORDERS
-    costs = run_costs(mechanism, votes, np.ones(len(votes), dtype=bool), orders)
+    costs, curve = RunCosts(0 * orders, 0 * orders, 0.0), []
+    for rows in np.array_split(np.arange(len(votes)), min(len(votes), CURVE_POINTS)):
+        more = run_costs(mechanism, votes[rows], np.ones(len(rows), dtype=bool), orders)
+        costs = RunCosts(*(getattr(costs, name) + value for name, value in vars(more).items()))
+        found = expected_fields(costs, request.delta, orders)
+        curve.append(
+            {"queries": int(rows[-1]) + 1}
+            | {key: found[key] for key in ("expected_answered", "expected_epsilon")}
+        )
     analysis = {
         **expected_fields(costs, request.delta, orders),
         "worst_case_epsilon": worst_case_epsilon([mechanism.cost()], request.delta),
@@ -57,6 +68,7 @@ def analyse_votes(votes: VoteCounts, request: MechanismRequest, moments: int | N
         "nb_classes": votes.nb_classes,
         "nb_teachers": votes.nb_teachers,
         "mechanism": mechanism.to_json(),
+        "curve": curve,
     }
     if moments and isinstance(mechanism, LNMax):
         independent = len(votes) * laplace_worst_case_rdp(mechanism.lap_scale, orders)

@@ -45,6 +45,19 @@ def cost_chart(queries: Sequence[int], worst_case: Sequence[float], data_depende
     return _svg(axes)
 
 
+def answers_chart(curve: Sequence[Mapping[str, float]], file_type: str) -> bytes:
+    axes, content = (
+        _axes("Queries answered, on average", "Data-dependent epsilon (private)", height=3.2),
+        io.BytesIO(),
+    )
+    axes.plot(
+        *([each[key] for each in curve] for key in ("expected_answered", "expected_epsilon")), color=BLUE
+    )
+    axes.set(xlim=(0, None), ylim=(0, None))
+    axes.figure.figure.savefig(content, format=file_type, dpi=200)
+    return content.getvalue()
+
+
 def comparison_chart(
     across: str, measure: str, curves: Mapping[str, Mapping[Any, Sequence[float]]], baseline: float | None
 ) -> str:

@@ -50,8 +50,8 @@ class ClusterSelector:
 
 
 def positions(pool: Pool, nb_answers: int) -> np.ndarray:
-    """Where rows lie, for clustering. Smoothing along the graph draws the images of a class together."""
-    if not pool.rows.are_images:
+    """Where rows lie, for clustering. Smoothing along the graph draws the rows of a class together."""
+    if not pool.is_clustered:
         return pool.features
     graph = pool.graph()
     return unit_rows(graph.diffused(graph.embedding, nb_answers))

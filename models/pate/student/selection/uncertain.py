@@ -10,16 +10,15 @@ from models.pate.student.spreading import interim_probabilities
 from pipeline.pate.answers import Answers
 
 SHORTLIST = 5  # times a round's size, from which unlike rows are picked
-# An answer spreads to the images around it, so it must be typical of a ambiguous region, not its oddest row.
-IMAGE_SHORTLIST_SHARE = 0.15
+# An answer spreads to the rows around it, so it must be typical of an ambiguous region, not its oddest row.
+CLUSTERED_SHORTLIST_SHARE = 0.15
 
 
 def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
-    are_images = pool.rows.are_images
     first, size = typical_answers(pool, nb_answers), later_round(nb_answers)
     points = diverse.positions(pool, first)
     typical = diverse.ClusterSelector.of(points, pool.features, first, pool.seed)
-    listed = max(SHORTLIST * size, round(are_images * IMAGE_SHORTLIST_SHARE * len(points)))
+    listed = max(SHORTLIST * size, round(pool.is_clustered * CLUSTERED_SHORTLIST_SHARE * len(points)))
 
     def next_rows(answers: Answers) -> np.ndarray:
         labelled, labels = answers.labelled()
