@@ -6,6 +6,8 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 from commands import fresh_folder, luigi, print_header, print_row
 
 BACKBONE = "--features facebook/dinov2-small --image-size 112"
@@ -13,8 +15,28 @@ JOBS = (
     ("azpro", "--label los --label-range 0,40", "r2"),
     ("banking77", "--label category --text text", "accuracy"),
     ("banking77", "--label category --text text --text-model tfidf", "accuracy"),
+    ("banking77", "--label topic --text text --ignore category", "accuracy"),
     ("photos", BACKBONE, "accuracy"),
 )
+
+
+TOPICS = {
+    "top-ups": "top_up|topping",
+    "transfers": "transfer|beneficiary",
+    "payments": "payment|refund|cash|atm|charge",
+}
+RUNS = {"RunDPSGD": "dpsgd", "RunPATE": "confident-gnmax", "RunPATE --aggregator soft": "soft"}
+
+
+def with_topics(data: Path, scratch: Path) -> Path:
+    """Four coarse groups of the classes: three by their names, and the rest."""
+    for side in ("private", "public", "test"):
+        table = pd.read_csv(data / f"{side}.csv")
+        if "category" in table:
+            found = [table.category.str.lower().str.contains(words) for words in TOPICS.values()]
+            table["topic"] = np.select(found, list(TOPICS), "cards and accounts")
+        table.to_csv(scratch / f"{side}.csv", index=False)
+    return scratch
 
 
 def files(data: Path, scratch: Path) -> list[str]:
@@ -28,7 +50,7 @@ def files(data: Path, scratch: Path) -> list[str]:
 
 def scores_of(folder: Path, method: str, key: str) -> list[float]:
     reports = (json.loads(path.read_text()) for path in folder.glob("artifacts/release/*/report.json"))
-    return [report[key] for report in reports if report["method"] == method]
+    return [report[key] for report in reports if report.get("aggregator", report["method"]) == method]
 
 
 def main(data_dir: Path, draws: int) -> None:
@@ -38,8 +60,13 @@ def main(data_dir: Path, draws: int) -> None:
             print(f"Skipped: there is no {data_dir / name}.", file=sys.stderr)
             continue
         with fresh_folder() as folder:
-            words = files(data_dir / name, folder)
-            for task, method in (("RunDPSGD", "dpsgd"), ("RunPATE", "pate")):
+            words = files(
+                with_topics(data_dir / name, folder) if "topic" in flags else data_dir / name, folder
+            )
+            for task, method in RUNS.items():
+                # A number's PATE is by soft votes, and they cannot tell 77 classes apart.
+                if method == ("confident-gnmax" if key == "r2" else None if "topic" in flags else "soft"):
+                    continue
                 times = [
                     luigi(f"{task} {flags} --draw {each} --anyway", folder, *words).seconds
                     for each in range(draws)
