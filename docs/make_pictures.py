@@ -13,8 +13,7 @@ from pathlib import Path
 LUIGI = str(Path(sys.executable).with_name("luigi"))
 DOCS = Path(__file__).absolute().parent
 COMMANDS = {
-    "report": "RunPATE --aggregator soft --private patients.csv --public unlabelled.csv --test test.csv "
-    "--label readmitted --unit patient_id",
+    "report": "RunDPSGD --private patients.csv --label readmitted --unit patient_id",
     "votes": "InspectVotes --dataset glyphs",
 }
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]

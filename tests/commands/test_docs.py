@@ -55,6 +55,8 @@ def test_the_tutorial_and_its_export(tmp_path):
     assert ",".join(predictions[0]) == "row,patient_id,ward,prediction,flagged,probability_no,probability_yes"
     risks = [float(line["probability_yes"]) for line in predictions]
     run(tmp_path, "export.md", "sh")
+    run(tmp_path, "evaluate.md", "sh")
+    assert read_json(tmp_path / "checked/report.json")["auroc"] == pytest.approx(report["auroc"], abs=0.1)
     for page in ("tutorial.md", "export.md"):
         assert json.loads(run(tmp_path, page, "python")) == pytest.approx(risks, abs=2e-6)
 
@@ -71,6 +73,7 @@ def test_the_example_of_three_sites(tmp_path):
     done = subprocess.run(words, env=fixed_noise.environment(), text=True, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "What leaves a site" in done.stdout
+    assert "risks are too low" in done.stdout.split("The model at east")[1]
     (release,) = tmp_path.glob("hub/artifacts/release/*")
     assert read_json(release / "report.json")["settings"]["sites"] == ["east", "north", "south"]
 

@@ -14,8 +14,9 @@ import pytest
 from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, get_epsilon_gaussian
 from dp_accounting.pld import PLDAccountant
 from scipy.special import log_softmax
-from workspace import Clinic, Rules, files_in, patients, wrap
+from workspace import Clinic, Rules, build, files_in, patients, wrap
 
+import tasks
 from models.features.rows import Rows
 from models.gradient import newton, projected_rows
 from models.gradient.steppers import Setup
@@ -162,6 +163,23 @@ def with_no_pool_the_curvature_is_paid_for_too(clinic):
 @rule({recalibration_for_free: "not the stated cost"})
 def a_time_to_an_event_costs_what_it_states(clinic):
     check_whole_run(clinic, NEWTON | {"label": "smoker", "time": "age", "horizon": 70, "ignore": "diagnosis"})
+
+
+@rule({no_clipping: "past its bound"})
+def an_evaluation_costs_what_it_states(clinic):
+    del clinic.defaults["nb_teachers"]
+    flags = {"release": clinic.run("RunDPSGD"), "recalibrate": True, "subgroups": "ward", "anyway": True}
+
+    def run(own, task, **more):
+        out = own.folder / "evaluation"
+        given = {"data": own.folder / "patients.csv", "ledger_dir": own.folder / "other-ledgers", "out": out}
+        assert build(tasks.Evaluate(**flags, **given, **more))
+        return out
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Clinic, "run", run)
+        sums, _, report = moves(clinic, {"task": "Evaluate"})
+    assert epsilon_of(sums) == pytest.approx(report["epsilon"], rel=0.01) == 3, "not the stated cost"
 
 
 def a_vote_moves_the_sum_by_one(patch):
