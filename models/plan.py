@@ -65,7 +65,8 @@ class Agreed(NamedTuple):
 
     public: PublicData
     features: str
-    is_surveyed: bool  # its first rounds make up a pool
+    is_surveyed: bool = False  # its first rounds make up a pool
+    shrinks_by_column: bool = True  # its soft votes, on whose scores the later rounds' sums depend
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -99,7 +99,7 @@ class Evaluation:
         self.columns = PublicData.without_rows(
             outcome, encoding.with_missing(flags.read_options().missing_codes)
         )
-        agreed = Agreed(self.columns, release.featurizer.name, is_surveyed=False)
+        agreed = Agreed(self.columns, release.featurizer.name)
         self.source: Files = open_data(flags, agreed)  # type: ignore[assignment]
         fields = run_fields(
             flags, self.source, outcome, agreed, is_stated=True, recalibration=(0, 0), needs_pool=False

@@ -60,11 +60,15 @@ class Labelling:
         assert self.votes.soft_votes is not None
         projection = Projection.of(self.pool.features, mechanism.directions, self.pool.outcome)
         sums = NoisySums(mechanism.cost().mu, noise)
-        featurizer, width = self.pool.rows.featurizer, self.pool.features.shape[1]
-        columns = (
-            ColumnPrior.of(featurizer, width) if featurizer and featurizer.encoding.is_plain_table else None
+        return projection.pool_scores(
+            mechanism, self.votes.soft_votes, self._shards, sums, self._column_prior()
         )
-        return projection.pool_scores(mechanism, self.votes.soft_votes, self._shards, sums, columns)
+
+    def _column_prior(self) -> ColumnPrior | None:
+        featurizer, agreed = self.pool.rows.featurizer, self.plan.agreed
+        if featurizer and featurizer.encoding.is_plain_table and (agreed is None or agreed.shrinks_by_column):
+            return ColumnPrior.of(featurizer, self.pool.features.shape[1])
+        return None
 
     def _answers(self, mechanism: Aggregator, noise: NoiseSource) -> Answers:
         if isinstance(self.votes, Tally):

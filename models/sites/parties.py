@@ -87,7 +87,7 @@ class Participant:
             study.method,
             study.flags | own | declined,
             inputs,
-            may_survey=study.format > 1,
+            study_format=study.format,
             announce=announce,
             progress=self.progress,
             **options,

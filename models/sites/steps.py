@@ -35,6 +35,7 @@ from pipeline.privacy.ledger.people import row_marks
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Partition
+from pipeline.sites.study import STUDY_FORMAT
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.digests import digest_array
 from pipeline.storage.files import read_json
@@ -204,7 +205,7 @@ AnySteps = StudyGradientSteps | StudyPateSteps
 
 
 def study_steps(
-    method: str, flags: dict[str, Any], inputs: Path, *, may_survey: bool = True, **options: Any
+    method: str, flags: dict[str, Any], inputs: Path, *, study_format: int = STUDY_FORMAT, **options: Any
 ) -> AnySteps:
     """`inputs` is the folder of the study's public rows and features."""
     try:
@@ -216,7 +217,13 @@ def study_steps(
         raise UserError(
             "The study's public inputs do not fit together. Ask the coordinator to propose it again."
         ) from None
-    plan = study_plan(method, flags, Agreed(public, features, may_survey and can_be_surveyed(public)))
+    agreed = Agreed(
+        public,
+        features,
+        is_surveyed=study_format > 1 and can_be_surveyed(public),
+        shrinks_by_column=study_format > 1,
+    )
+    plan = study_plan(method, flags, agreed)
     if method == "pate" and plan.teachers.nb_teachers < options.get("place", (0, 1))[1]:
         raise UserError("--nb-teachers counts all the sites' teachers, and each site needs one. Raise it.")
     kind = StudyPateSteps if method == "pate" else StudyGradientSteps

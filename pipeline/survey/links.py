@@ -42,7 +42,8 @@ def measured_links(
     )
 
     # The lowest weights make the tree, so the scores are turned round.
-    weights = scipy.sparse.csr_array((scores.max() + 1 - scores, (first, second)), (len(linked),) * 2)
+    weights = np.zeros((len(linked),) * 2)
+    weights[first, second] = scores.max() + 1 - scores
     tree = scipy.sparse.csgraph.minimum_spanning_tree(weights).tocoo()
     is_seen = scores.max() + 1 - tree.data >= min(SEEN * deviation, scores.max() - 1e-6)
     pairs = sorted(zip(tree.row[is_seen].tolist(), tree.col[is_seen].tolist(), strict=True))
