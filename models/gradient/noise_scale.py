@@ -89,6 +89,7 @@ def _least_noise(request: StepsRequest, target: Target) -> Cost:
     # The central limit theorem's estimate, which is close when there are many steps.
     spread = gdp_mu(target.epsilon, target.delta) / (request.rate * math.sqrt(request.steps))
     multiplier, unsafe, safe = math.log1p(spread**2) ** -0.5, 0.0, math.inf
+    last: tuple[float, float] | None = None
     for _ in range(MAX_TRIES):
         multiplier = round_up(min(max(multiplier, MULTIPLIER_RANGE[0]), MULTIPLIER_RANGE[1]), digits=4)
         if multiplier in (safe, unsafe):
@@ -101,7 +102,11 @@ def _least_noise(request: StepsRequest, target: Target) -> Cost:
         else:
             unsafe = multiplier
         # With little noise, epsilon falls much faster than the noise rises.
-        multiplier *= min(max(used / (0.5 + CLOSE_ENOUGH / 2), 0.25), 4) ** (1 / (1 + 2 / multiplier**2))
+        steepness = 1 + 2 / multiplier**2
+        if last and 0 < last[1] * used < math.inf:  # the secant, in logarithms
+            steepness = max(0.5, math.log(last[1] / used) / math.log(multiplier / last[0]))
+        last = multiplier, used
+        multiplier *= min(max(used / (0.5 + CLOSE_ENOUGH / 2), 0.25), 4) ** (1 / steepness)
         if not unsafe < multiplier < safe:
             multiplier = math.sqrt(unsafe * safe) if unsafe and safe < math.inf else multiplier
     if safe == math.inf:
