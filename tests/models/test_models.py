@@ -19,8 +19,9 @@ from models.learners.learner import Learner
 from models.learners.logistic import suited_c
 from models.pate.student import graph, neighbours, spreading
 from models.pate.student.pool import Pool
-from models.pate.student.selection import SELECTIONS
+from models.pate.student.selection import SELECTIONS, informative
 from models.pate.student.settings import StudentSettings
+from models.pate.student.spreading import table_probabilities
 from models.pate.teachers.settings import TeacherSettings, teacher_batches
 from models.pate.train_student import train_student
 from models.pate.train_teachers import Ensemble
@@ -324,3 +325,19 @@ def test_an_automatic_c_is_twice_the_variance_of_the_true_weights(variance, expe
     x = rng.standard_normal((40_000, 200)) / 40
     y = rng.random(len(x)) < 1 / (1 + np.exp(1 - x @ rng.choice([-1, 1], 200) * variance**0.5))
     assert suited_c(x, y.astype(int)) == pytest.approx(expected, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_few_noisy_answers_on_a_table_never_rank_it_by_chance(seed):
+    """Answers near the centre are coin tosses, so rows there teach nothing however unsure the model is."""
+    rng = np.random.default_rng(seed)
+    features = (rng.standard_normal((3000, 8)) / 8**0.5).astype(np.float32)
+    scores = features[:, 0] + features[:, 1]
+    votes = (scores + 0.6 * rng.standard_normal(3000) > 0).astype(int)
+    pool = Pool(rows=rows_of(features), outcome=numbered(2), seed=0, graph=None)
+    selector, answers = informative.selector(pool, 30), Answers()
+    while answers.nb_asked < 30:
+        rows = selector(answers)
+        answers = answers.followed_by(Answers(rows, votes[rows]))
+    assert len(set(answers.rows)) == answers.nb_asked
+    assert np.corrcoef(table_probabilities(pool, answers)[:, 1], scores)[0, 1] > 0.6

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from models.pate.student.pool import Pool, later_round, typical_answers
-from models.pate.student.selection import diverse
+from models.pate.student.selection import diverse, informative
 from models.pate.student.spreading import interim_probabilities
 from pipeline.pate.answers import Answers
 
@@ -15,6 +15,8 @@ CLUSTERED_SHORTLIST_SHARE = 0.15
 
 
 def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
+    if pool.nb_classes == 2 and pool.rows.featurizer and pool.rows.featurizer.encoding.is_plain_table:
+        return informative.selector(pool, nb_answers)
     first, size = typical_answers(pool, nb_answers), later_round(nb_answers)
     points = diverse.positions(pool, first)
     typical = diverse.ClusterSelector.of(points, pool.features, first, pool.seed)
