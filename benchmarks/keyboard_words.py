@@ -20,15 +20,13 @@ import next_word as example
 
 USERS_A_ROUND, PAPERS_USERS, ROUNDS, TARGET = 100, 5000, 3000, 0.13
 PLAIN = {"no_privacy": True, "learning_rate": 1, "local_batch": 0}
-AVERAGING, SGD = (
-    {"local_batch": 16, "learning_rate": 1.5},
-    {"server_optimizer": "sgd", "server_learning_rate": 2},
-)
+SGD, AVERAGING = {"server_optimizer": "sgd", "server_learning_rate": 1}, {"local_batch": 16}
+# The learning rates were chosen on the public authors.
 RACE = {
-    "FedSGD": SGD | {"learning_rate": 1.5},
-    "Federated averaging": SGD | AVERAGING,
+    "FedSGD": SGD | {"learning_rate": 3},
+    "Federated averaging": SGD | AVERAGING | {"learning_rate": 0.8},
     "FedSGD, with Adam at the server": {},
-    "Federated averaging, with Adam at the server": AVERAGING,
+    "Federated averaging, with Adam at the server": AVERAGING | {"learning_rate": 0.3},
 }
 MOST_ROUNDS = 1000
 
