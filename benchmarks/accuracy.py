@@ -31,7 +31,7 @@ SETTINGS = [
 def baseline(data_dir: Path, dataset: str, split: str) -> float:
     """The default student's model, fitted to all the private rows and their true labels."""
     run = PatePlan.of(dataset=dataset, split=split, data_dir=data_dir)
-    return non_private_scores(run.student_settings().learner, DataSteps(run))["accuracy"]
+    return non_private_scores(run.student.learner, DataSteps(run))["accuracy"]
 
 
 def main(data_dir: Path, draws: int) -> None:
