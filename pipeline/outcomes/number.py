@@ -14,7 +14,7 @@ from pipeline.outcomes.number_sums import REACH, NoisyMeans, held_out_means, rec
 from pipeline.outcomes.one_score import OneScore
 from pipeline.outcomes.recalibration import UNSCALED_PRIOR, Prior, Recalibration
 from pipeline.outcomes.scores import numbers
-from pipeline.outcomes.scores.intervals import Grouping, described
+from pipeline.outcomes.scores.intervals import Grouping, Z, described
 from pipeline.privacy.class_counts import ClassCounts
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
@@ -223,21 +223,27 @@ class Number(OneScore):
     def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         if (figures := numbers.noisy_keys(counts, self.step)) is None:
             return self._assessment({}, [], asked.noun).with_finding(TOO_FEW)
-        return self._assessment(figures, self.values(np.array(counts["points"])).tolist(), asked.noun)
+        points = self.values(np.array(counts["points"])).tolist()
+        margins = Z * self.step * np.array(counts.get("point_errors", []))
+        bars = [(x, (y - margin, y + margin)) for (x, y), margin in zip(points, margins, strict=False)]
+        return self._assessment(figures, points, asked.noun, bars)
 
-    def _assessment(self, figures: dict[str, Any], points: list[list[float]], noun: str) -> Assessment:
-        """`points` pair a prediction with what was observed."""
+    def _assessment(
+        self, figures: dict[str, Any], points: list[list[float]], noun: str, bars: Sequence[Any] = ()
+    ) -> Assessment:
+        """`points` pair a prediction with what was observed, and `bars` with that one's interval."""
         beats = figures["r2_interval"][0] > 0 if figures else None
-        failing = "The {}'s predictions (R² {:.3f}) are, allowing for chance, no better than their mean."
         keys = {
             **numbers.NO_FIGURES,
             "label_range": self.identity(),
             **figures,
             "judged_by": "r2" if figures else None,
             "beats_baseline": beats,
-            "findings": [failing.format(noun, figures["r2"])] if beats is False else [],
+            "findings": [numbers.failing(figures, noun)] if beats is False else [],
         }
-        return Assessment(keys, {"template": "number.html.jinja", "reach": np.inf, "points": points})
+        return Assessment(
+            keys, {"template": "number.html.jinja", "reach": np.inf, "points": points, "bars": bars}
+        )
 
     def measures(self, reports: Sequence[Mapping[str, Any]]) -> list[str]:
         return ["r2", "mae"]

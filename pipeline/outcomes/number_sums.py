@@ -21,6 +21,7 @@ REACH = 4.0  # a number's scores run from minus this to plus this, as log-odds m
 HALVINGS = 4  # of the search for the spread, over 9 doublings
 VARIANCE_SHARE, VARIANCE_REACH, EXPLAINED_REACH = 0.38, 1.2, 1.1
 PLOT_EDGES = np.array([-1, -0.33, 0.33, 1])  # deviations of the predictions
+PLOTTED = 8  # deviations of noise that a group's share must exceed
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,10 +139,12 @@ def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[
     ]
     table, deviation = means.of(np.hstack(parts), np.sqrt(3), sums, 1 - sums.spent)
     shares, *totals = table.reshape(3, -1)
-    is_seen = shares > 4 * deviation
+    is_seen = shares > PLOTTED * deviation
     points = centre + 2 * spread * np.array(totals)[:, is_seen] / shares[is_seen]
+    point_noise = np.hypot(2, (points[1] - centre) / spread) * deviation / shares[is_seen]
     return {
         "rows": means.rows,
         "points": points.T.tolist(),
+        "point_errors": (spread * np.hypot(point_noise, (means.rows * shares[is_seen]) ** -0.5)).tolist(),
         **{name: [float(value[0]), noise] for name, (value, noise) in found.items()},
     }

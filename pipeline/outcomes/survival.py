@@ -32,7 +32,7 @@ from pipeline.outcomes.recalibration import Prior, Recalibration
 from pipeline.outcomes.scores import survival as exact
 from pipeline.outcomes.scores.intervals import Grouping, Z, described, is_too_few, keyed
 from pipeline.outcomes.scores.numbers import NO_FIGURES
-from pipeline.outcomes.scores.verdict import drift
+from pipeline.outcomes.scores.verdict import USEFUL_AUROC, drift
 from pipeline.outcomes.survival_counts import counted_keys, survival_counts
 from pipeline.privacy.class_counts import ClassCounts
 from pipeline.privacy.noise import NoiseSource
@@ -259,7 +259,8 @@ class Survival(OneScore):
         keys = {**NO_FIGURES, **keyed(c_index=None), "scored_curve": None, **figures}
         beats, findings = keys["c_index_interval"][0] > 0.5 if figures else None, drift(keys, noun)
         if beats is False:
-            is_unsure = is_too_few("c_index", keys["c_index_interval"])
+            interval = keys["c_index_interval"]
+            is_unsure = interval[1] >= USEFUL_AUROC or is_too_few("c_index", interval)
             failing = (
                 "Too few events were scored to judge the {}."
                 if is_unsure

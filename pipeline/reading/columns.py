@@ -26,7 +26,7 @@ WRITE_LABELS = "Export its value labels in place of its codes."
 WANTED = {
     "number": "a number",
     "date": "a date with a four-digit year",
-    "category": "one of the public categories",
+    "category": "one of the known categories",
 }
 
 
@@ -161,7 +161,9 @@ class ColumnReader:
             self.column.name,
             f"{text!r} in {self._sheet.place(line)} is not {WANTED[self.column.type]}. "
             f"Such cells ({self._unreadable:,} in all) count as {'unknown' if is_category else 'missing'}",
-            "Spell it as the public rows do" if is_category else "Correct them, or give --categorical",
+            "Check the spelling, unless they are just rare"
+            if is_category
+            else "Correct them, or give --categorical",
             self._unreadable / self._present,
         )
 

@@ -27,16 +27,42 @@ class Line(NamedTuple):
 
 def baseline_table(findings: Findings) -> list[Line]:
     """Of one row for each unit."""
-    units, deviation = findings.units
+    (units, deviation), label = _pooled_count(findings), findings.label
     lines = [Line("", "people", "", *_people(units, deviation))]
-    label = findings.label
     for name, at in () if findings.is_quantity else findings.classes.items():
-        lines.append(
-            Line(label.name, "people", name, *_people(label.counts[at], np.sqrt(label.variances[at])))
-        )
+        count = _adding_up(label, units)[at]
+        lines.append(Line(label.name, "people", name, *_people(count, np.sqrt(label.variances[at]))))
     for column in (label, *findings.columns):
         lines += _column_lines(column, units, deviation)
     return lines
+
+
+def _pooled_count(findings: Findings) -> tuple[float, float]:
+    """Each column's cells add up to the number of units too, with noise of their own."""
+    columns = findings.label, *findings.columns
+    totals = np.array([findings.units[0], *(each.counts.sum() for each in columns)])
+    weights = 1 / np.array([findings.units[1] ** 2, *(each.variances.sum() for each in columns)])
+    return max(1.0, float(weights @ totals / weights.sum())), float(weights.sum() ** -0.5)
+
+
+def _flag_cells(column: Histogram) -> list[int]:
+    """Those of 0 and 1, if the column has no other value."""
+    is_flag = column.is_whole and column.limits == (0, 1) and {0, 1} <= set(column.edges)
+    return [column.edges.index(value) + 1 for value in (0, 1)] if is_flag else []
+
+
+def _adding_up(column: Histogram, units: float) -> np.ndarray:
+    """The nearest counts that add up to `units` with none below 0, so that printed shares make 100%."""
+    if column.type != "category" and not _flag_cells(column):
+        return column.counts
+    is_free = np.isin(np.arange(column.size), [*_flag_cells(column), column.size - 1])
+    is_free |= column.type == "category"
+    while True:
+        shift = (units - column.counts[is_free].sum()) / column.variances[is_free].sum()
+        counts = np.where(is_free, column.counts + shift * column.variances, 0)
+        if counts.min() >= 0:
+            return counts
+        is_free &= counts > 0
 
 
 def _people(count: float, deviation: float) -> list[str]:
@@ -44,8 +70,10 @@ def _people(count: float, deviation: float) -> list[str]:
 
 
 def _column_lines(column: Histogram, units: float, deviation: float) -> Iterator[Line]:
+    counts = _adding_up(column, units)
+
     def share(name: str, at: int) -> Line:
-        found = column.counts[at] / units
+        found = counts[at] / units
         error = np.sqrt(column.variances[at] + (found * deviation) ** 2) / units
         return Line(
             column.name,
@@ -56,8 +84,8 @@ def _column_lines(column: Histogram, units: float, deviation: float) -> Iterator
 
     if column.type == "category":
         yield from (share(name, at) for at, name in enumerate((*column.categories, "(other)")))
-    elif column.is_whole and column.limits == (0, 1) and {0, 1} <= set(column.edges):
-        yield from (share(f"{value}", column.edges.index(value) + 1) for value in (0, 1))
+    elif cells := _flag_cells(column):
+        yield from (share(f"{value}", at) for value, at in enumerate(cells))
     elif column.cleaned[:-1].any():
         yield from (Line(column.name, name, "", *_quantile(column, each)) for name, each in QUANTILES.items())
     yield share("(missing)", -1)

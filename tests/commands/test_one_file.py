@@ -101,6 +101,9 @@ def test_the_baseline_table_is_close_and_its_schema_and_entry_can_be_used_again(
         estimate, low, high = lines.loc[key].astype(float)
         assert low <= estimate <= high
         assert estimate == pytest.approx(truth, rel=0.15), key
+    for column in ("ward", "smoker", "diagnosis"):
+        shares = lines.sort_index().loc[column, "share"].estimate.astype(float)
+        assert shares.sum() == pytest.approx(1, abs=0.003)
     assert auroc(alone.run("RunDPSGD", schema=release / "schema.csv"), alone.test) > 0.9
     assert build(tasks.ShowLedger(entry=1, out="again"))
     assert (alone.folder / "again/baseline.csv").read_bytes() == (release / "baseline.csv").read_bytes()

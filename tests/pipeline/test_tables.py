@@ -127,7 +127,7 @@ def test_cells(tmp_path, cells, kind, options, expected):
         (["01/02/2024", "13/01/2024", "01/13/2024"], "date", r"line 2 .*--date-order"),
         (["01/02/24", "03/04/24"], "date", r"line 2 .*four-digit year"),
         (["1", "5 kg", "6 kg"], "number", r"'v' in line 3 .*'5 kg'.*not a number"),
-        (["x"] * 20, "category", r"line 2 .*public categories"),
+        (["x"] * 20, "category", r"line 2 .*known categories"),
     ],
 )
 def test_doubt_stops_the_run_and_names_the_column_and_line(tmp_path, cells, kind, message):

@@ -16,6 +16,7 @@ NO_FIGURES = {
     "scored_rows": 0,
 }
 MAX_POINTS = 1000  # that the report plots
+USEFUL_R2 = 0.2
 
 
 def exact_keys(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
@@ -42,6 +43,21 @@ def noisy_keys(means: dict[str, Any], step: float) -> dict[str, Any] | None:
     mae = step * max(0, error), step * np.hypot(error_noise, error / root)
     keys = _keys((r2, r2_error), mae, max(0, mae[0] + step * means["error_saved"][0]))
     return {"scored_on": "holdout", "scored_rows": round(means["rows"]), **keys}
+
+
+def failing(figures: dict[str, Any], noun: str) -> str:
+    """For an R² whose interval reaches down to 0.
+
+    >>> failing({"r2": 0.17, "r2_interval": [-0.01, 0.35]}, "model")
+    'Too few rows were scored to judge the model: its R² may be -0.01 to 0.35.'
+    """
+    low, high = figures["r2_interval"]
+    if high >= USEFUL_R2:
+        return f"Too few rows were scored to judge the {noun}: its R² may be {low:.2f} to {high:.2f}."
+    return (
+        f"The {noun}'s predictions (R² {figures['r2']:.3f}) are, allowing for chance, "
+        "no better than their mean."
+    )
 
 
 def _keys(r2: tuple[Any, Any], mae: tuple[Any, Any], baseline: float) -> dict[str, Any]:
