@@ -13,6 +13,7 @@ from pipeline.datasets.registry import open_source
 from pipeline.datasets.settings import DataSettings
 from pipeline.pate.aggregators.request import Sizes
 from pipeline.pate.forecast import simulate
+from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.storage.files import read_json
 from tasks import CountVotes, LabelPublicData
 
@@ -24,12 +25,12 @@ def compare(dataset: str, teachers: int, epsilon: float, data_dir: Path, folder:
     # With the smallest pool, nearly every row of the usual pool comes with its true label.
     truth = open_source(DataSettings(dataset=dataset, data_dir=data_dir, stdnt_share=2)).load_public().test_y
     flags = {"dataset": dataset, "data_dir": data_dir, "nb_teachers": teachers, "epsilon": epsilon}
-    flags |= {"artifacts_dir": folder, "ledger_dir": f"{folder}/ledgers", "select": "first"}
+    flags |= {"artifacts_dir": folder, "ledger_dir": f"{folder}/ledgers", "select": "first", "anyway": True}
     draws = [LabelPublicData(draw=draw, **flags) for draw in range(DRAWS)]
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         for draw in draws:
             luigi.build([draw], local_scheduler=True)
-    labels = [draw.labels() for draw in draws if draw.complete()]
+    labels = [ReleasedLabels.load(draw.folder()) for draw in draws if draw.complete()]
     rows, given = (
         np.concatenate(parts) for parts in zip(*(each.answers.labelled() for each in labels), strict=True)
     )

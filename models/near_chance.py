@@ -27,6 +27,7 @@ LEAST_SIGNAL = 6.0
 LEAST_AUROCS = {"fair": 0.625, "strong": 0.75}  # a student must be forecast to reach one of them
 MOST_FORECAST_COLUMNS = 100  # an embedding's signal lies in its strongest directions
 MOST_SOFT_NOISE = 4.0  # times the length of the votes' sum
+RAREST_VOTED_CLASS = 0.15  # below it, a fair signal gives about 1 row in 20 or fewer a risk over a half
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,16 @@ def drowned_gradients(data: TrainingRows, epsilon: float, delta: float) -> str |
     return (
         f"The noise would drown {what}{people} (private). It would take at least "
         f"{math.ceil(2 * LEAST_SIGNAL / max(signal, 1e-3)):,} times the data, or a larger --epsilon."
+    )
+
+
+def outvoted_event(data: TrainingRows) -> str | None:
+    """For teachers that vote for the likelier of two classes."""
+    if data.two_commonest[1] >= RAREST_VOTED_CLASS * data.rows:
+        return None
+    return (
+        "One class is rare (private), so teachers who vote for the likelier class would nearly all vote for "
+        "the other. Give --vote risk and --calibration-share 0.1, or leave out the mechanism's parameters."
     )
 
 

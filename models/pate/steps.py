@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from models.features.rows import Rows
-from models.near_chance import TrainingRows, drowned_votes, votes_forecast
+from models.near_chance import TrainingRows, drowned_votes, outvoted_event, votes_forecast
 from models.pate.count_votes import Ballots, Tally
 from models.pate.label_public_data import Labelling
 from models.pate.partition_data import partition_data
@@ -217,7 +217,12 @@ class PateSteps(Steps[PatePlan]):
                 self.announce(f"{kind}. Before anything is spent: {message}")
 
     def _drowned(self, data: TrainingRows) -> str | None:
-        return drowned_votes(data, self.mechanism, self.charge.sizes)
+        return self._outvoted(data) or drowned_votes(data, self.mechanism, self.charge.sizes)
+
+    def _outvoted(self, data: TrainingRows) -> str | None:
+        plan = self.plan
+        is_by_class = plan.outcome.has_event and plan.teachers.vote == "class" and not plan.is_soft
+        return outvoted_event(data) if is_by_class else None
 
     def forecast(self) -> str:
         return votes_forecast(self.training_rows, self.mechanism, self.charge.sizes)
