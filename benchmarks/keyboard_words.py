@@ -46,10 +46,8 @@ def trained(words: Path, users: int, multiplier: float, **flags: Any) -> Iterato
 def print_without_guarantee(chat: Path, folder: Path) -> None:
     messages = example.read_messages(chat)
     vocabulary, words = example.vocabulary_of(messages[1]), folder / "words.npz"
-    private, test = (
-        example.known(example.examples(messages[0], vocabulary), 1000),
-        example.examples(messages[2], vocabulary),
-    )
+    private = example.known(example.examples(messages[0], vocabulary), 1000)
+    test = example.examples(messages[2], vocabulary)
     np.savez(words, **private)
     users = len(np.unique(private["user"]))
     scaled = {"clip": 0.001, "learning_rate": 1, "local_batch": 0, "expected_clients": users}

@@ -1,6 +1,4 @@
-"""Models from one private file at a total epsilon of 1, scored on rows that no run sees, and the survey's
-time.
-"""
+"""Models from one private file at epsilon 1, scored on rows that no run sees, and the survey's time."""
 
 import statistics
 import sys

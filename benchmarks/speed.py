@@ -16,10 +16,8 @@ def main(data_dir: Path) -> None:
     mnist = RunPATE(dataset="mnist", data_dir=data_dir).plan.source
     if not mnist.is_available():
         mnist.fetch()
-    files, data = (
-        mnist.paths(mnist.private_files + mnist.public_files),
-        ["--dataset", "mnist", "--data-dir", data_dir],
-    )
+    files = mnist.paths(mnist.private_files + mnist.public_files)
+    data = ["--dataset", "mnist", "--data-dir", data_dir]
 
     print_header("Measure", "Time", "Compared with", "Time", "Ratio")
     runs = []

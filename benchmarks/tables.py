@@ -1,6 +1,4 @@
-"""Whole cold commands on 10,000 of readmission's rows, and on all of them ten times over, beside plain
-scripts.
-"""
+"""Whole cold commands on 10,000 of readmission's rows and on 766,000, beside plain scripts."""
 
 import statistics
 import sys

@@ -68,11 +68,9 @@ def vocabulary_of(messages: pd.DataFrame) -> list[str]:
 
 def examples(messages: pd.DataFrame, vocabulary: list[str]) -> dict[str, np.ndarray]:
     """Each word, with the three before it and its author."""
-    ids, unknown, start = (
-        {word: rank for rank, word in enumerate(vocabulary)},
-        len(vocabulary),
-        len(vocabulary) + 1,
-    )
+    ids = {word: rank for rank, word in enumerate(vocabulary)}
+    unknown = len(vocabulary)
+    start = len(vocabulary) + 1
     lines = [
         [start] * CONTEXT + [ids.get(word, unknown) for word in WORD.findall(text.lower())]
         for text in messages.text
@@ -102,11 +100,9 @@ def accuracies(predict: Predictor, rows: dict[str, np.ndarray]) -> tuple[float, 
 def public_model(rows: dict[str, np.ndarray], size: int) -> NextWord:
     """Ordinary training, since these authors need no protection."""
     torch.manual_seed(0)
-    model, (x, y), steps = (
-        NextWord(size),
-        (torch.as_tensor(rows[name]) for name in "xy"),
-        min(2000, len(rows["y"])),
-    )
+    model = NextWord(size)
+    x, y = (torch.as_tensor(rows[name]) for name in "xy")
+    steps = min(2000, len(rows["y"]))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.1)
     for step in range(steps):
         batch, optimizer.param_groups[0]["lr"] = torch.randint(len(y), (256,)), 0.02 * (1 - step / steps)
@@ -122,10 +118,8 @@ def scores_of(model: torch.nn.Module) -> Predictor:
 
 def train(work: Path, size: int, flags: str) -> Path:
     """`--expected-clients` is published, so it is a round figure and never the true count."""
-    model, luigi = (
-        Path(__file__).absolute().with_name("next_word_model.py"),
-        Path(sys.executable).with_name("luigi"),
-    )
+    model = Path(__file__).absolute().with_name("next_word_model.py")
+    luigi = Path(sys.executable).with_name("luigi")
     words = [word.format(model=model) for word in f"--private words.npz {TRAINING} {flags}".split()]
     command = [
         luigi,

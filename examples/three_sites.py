@@ -1,5 +1,4 @@
-"""Three unequal, made-up hospitals and a coordinator train one model, each in a folder and a process of its
-own.
+"""Three unequal, made-up hospitals and a coordinator train one model, each in its own folder and process.
 
 python examples/three_sites.py [FOLDER]
 """

@@ -139,7 +139,8 @@ def gradients_forecast(data: TrainingRows, width: int, mu: float) -> str:
 
 def votes_forecast(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str:
     if data.outcome.has_event:
-        rate, levels = max(1, data.two_commonest[1]) / data.rows, risk_forecast.BEST_AUROCS.values()
+        rate = max(1, data.two_commonest[1]) / data.rows
+        levels = risk_forecast.BEST_AUROCS.values()
         return _aurocs_text(
             risk_forecast.simulate(mechanism, sizes, data.rows, rate, best).auroc for best in levels
         )

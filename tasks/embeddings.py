@@ -66,10 +66,8 @@ class EmbeddingStage(DataStage):
 
     def key_parts(self, inputs: Inputs) -> Any:
         description, weights = (inputs["encoder"].folder / name for name in FEATURE_FILES)
-        stored, rows = (
-            read_json(description),
-            [digest_file(inputs[self.side].folder / name) for name in self.files],
-        )
+        stored = read_json(description)
+        rows = [digest_file(inputs[self.side].folder / name) for name in self.files]
         return [
             stored["settings"],
             len(stored["encoding"]["columns"]),

@@ -33,7 +33,8 @@ def column_lines(public: PublicData, private: PrivateData) -> list[list[str]]:
     for index, column in enumerate(public.encoding.columns):
         cells, seen = private.x[:, index], known[~np.isnan(known[:, index]), index]
         if column.type == "category":
-            unknown, values = f"{np.mean(cells == len(column.categories)):.1%}", first_few(column.categories)
+            unknown = f"{np.mean(cells == len(column.categories)):.1%}"
+            values = first_few(column.categories)
         else:
             limits = column.limits or ((seen.min(), seen.max()) if len(seen) else ())
             unknown, values = "", " to ".join(map(column.text, limits))

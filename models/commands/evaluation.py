@@ -92,7 +92,8 @@ class Evaluation:
     announce: Announce
 
     def __post_init__(self) -> None:
-        flags, release = self.flags, dataclasses.replace(self.release, fitted=frozen(self.release.fitted))
+        flags = self.flags
+        release = dataclasses.replace(self.release, fitted=frozen(self.release.fitted))
         outcome = release.outcome.with_event(flags.positive) if flags.positive else release.outcome
         self.release = release.with_outcome(outcome)
         encoding = dataclasses.replace(release.featurizer.encoding, columns=tuple(release.columns()))
@@ -105,7 +106,8 @@ class Evaluation:
             flags, self.source, outcome, agreed, is_stated=True, recalibration=(0, 0), needs_pool=False
         )
         # The description also names the event, which changes no output.
-        files, stored = read_json(self.folder / MANIFEST)["files"], read_json(self.folder / DESCRIPTION)
+        files = read_json(self.folder / MANIFEST)["files"]
+        stored = read_json(self.folder / DESCRIPTION)
         model = [
             files[name]
             for name in sorted(files)
@@ -187,7 +189,8 @@ class NoisyEvaluation(Evaluation):
         assert isinstance(cost, GaussianCost)
         sums, cohort = NoisySums(cost.mu, noise), self.plan.split.cohort(self.private)
         if self.flags.recalibrate:
-            scores, own = scores_of(self.release.fitted, self.outputs), sums.part(RECALIBRATION_SHARE)
+            scores = scores_of(self.release.fitted, self.outputs)
+            own = sums.part(RECALIBRATION_SHARE)
             drawn["recalibration"] = outcome.recalibrate(
                 scores, cohort, scores[:0], own, MOVED_PRIOR
             ).to_json()

@@ -94,7 +94,8 @@ class PaidEntry:
     def _write_labels(self, folder: Path) -> None:
         entries = [self.entry, *filter(None, [self.ledger.find(sanitized_key(self.entry))])]
         labels = ReleasedLabels.from_entries(entries, self.entry["delta"])
-        answers, fewest = labels.answers, max(2, 1 + int(labels.answers.labelled()[1].max(initial=0)))
+        answers = labels.answers
+        fewest = max(2, 1 + int(labels.answers.labelled()[1].max(initial=0)))
         size = None if answers.scores is None else answers.scores.shape[1]
         size = len(labels.recalibration["intercepts"]) if labels.recalibration else size
         known = self._known_outcome()
@@ -108,7 +109,8 @@ class PaidEntry:
         if not ledger.outcome(entry, "result"):
             raise UserError("That entry's training is not finished. Run its command again, which is free.")
         stored = checked_run_folder(ledger, entry)
-        state, featurizer = Checkpoint(stored / CHECKPOINT).kept()[1], Featurizer.load(stored, "cpu")
+        state = Checkpoint(stored / CHECKPOINT).kept()[1]
+        featurizer = Featurizer.load(stored, "cpu")
         featurizer = with_first_columns(featurizer) if entry["format"] == 1 else featurizer
         public = PublicData.without_rows(
             self._outcome(self._nb_outputs(featurizer, state["weights"])), featurizer.encoding

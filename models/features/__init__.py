@@ -115,7 +115,8 @@ class Featurizer:
 
     @classmethod
     def load(cls, folder: Path, device: str = "auto") -> Self:
-        stored, tensors = read_json(folder / "features.json"), read_tensors(folder / "features.safetensors")
+        stored = read_json(folder / "features.json")
+        tensors = read_tensors(folder / "features.safetensors")
         return cls(
             stored["name"], Encoding.from_json(stored["encoding"]), stored["settings"], tensors, device
         )

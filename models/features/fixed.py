@@ -39,7 +39,9 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
 
 
 def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
-    formula, edges, device = FORMULAS[featurizer.name], Edges(**featurizer.settings), featurizer.device
+    formula = FORMULAS[featurizer.name]
+    edges = Edges(**featurizer.settings)
+    device = featurizer.device
     pixels = GPU_CHUNK_PIXELS if uses_gpu(device) else CHUNK_PIXELS
     rows = max(1, pixels // math.prod(featurizer.encoding.shape[:2]))
     return lambda images: in_chunks(

@@ -21,10 +21,8 @@ def pretrained(name: str, encoding: Encoding) -> tuple[dict[str, Any], dict[str,
         tokenizer = hub.transformers(named).AutoTokenizer.from_pretrained(
             named.model, trust_remote_code=False
         )
-        stated, by_first = (
-            hub.settings_file(named, "sentence_bert_config.json"),
-            _pools_by_first(named, network["config"]),
-        )
+        stated = hub.settings_file(named, "sentence_bert_config.json")
+        by_first = _pools_by_first(named, network["config"])
         vocabulary = np.frombuffer(tokenizer.backend_tokenizer.to_str().encode(), np.uint8)
     # Room for one padding token, and for models that count positions from 2.
     positions = network["config"].get("max_position_embeddings", 2 * MAX_TOKENS) - 3

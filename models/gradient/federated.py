@@ -35,10 +35,8 @@ class FederatedStepper:
     test: tuple[np.ndarray, np.ndarray]
 
     def __post_init__(self) -> None:
-        self.local, self._history = (
-            LocalTraining(self.settings, self.network, self.x, self.y),
-            np.empty((0, len(HISTORY))),
-        )
+        self.local = LocalTraining(self.settings, self.network, self.x, self.y)
+        self._history = np.empty((0, len(HISTORY)))
         is_adam = self.settings.server_optimizer == "adam"
         self._moments = np.zeros((2, len(self.network.weights)), np.float32) if is_adam else None
         self.clipping = Clipping(self.settings, self.noise_multiplier)
@@ -86,15 +84,12 @@ class FederatedStepper:
 
     def clipped_sum(self, heard: Sequence[int] | np.ndarray, rng: np.random.Generator) -> torch.Tensor:
         """One client moves it by at most the clip."""
-        total, shards = (
-            torch.zeros(len(self.network.weights), dtype=torch.float64),
-            list(map(self.clients.rows.shard, heard)),
-        )
+        total = torch.zeros(len(self.network.weights), dtype=torch.float64)
+        shards = list(map(self.clients.rows.shard, heard))
         for places, updates in self.local.updates(shards, rng):
             lengths = updates.norm(dim=1).cpu().numpy()
-            is_usable = (lengths > 0) & (
-                lengths < math.inf
-            )  # a NaN would pass through the clip, and show in every weight
+            # A NaN would pass through the clip, and show in every weight.
+            is_usable = (lengths > 0) & (lengths < math.inf)
             self.clipping.mark(lengths[is_usable])
             weights = np.minimum([len(shards[at]) / self.settings.row_cap for at in places], 1)
             weights = np.where(
@@ -125,7 +120,8 @@ class FederatedStepper:
         return average * min(1, longest / (float(average.norm()) or 1))
 
     def _plain_average(self, heard: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
-        total, shards = torch.zeros_like(self.network.weights), list(map(self.clients.rows.shard, heard))
+        total = torch.zeros_like(self.network.weights)
+        shards = list(map(self.clients.rows.shard, heard))
         for places, updates in self.local.updates(shards * (len(heard) >= self.settings.min_clients), rng):
             total += torch.tensor([len(shards[at]) for at in places]).to(total) @ updates
         return total / max(1, sum(map(len, shards)))

@@ -25,11 +25,10 @@ class LocalTraining:
     def updates(
         self, clients: Sequence[np.ndarray], rng: np.random.Generator
     ) -> Iterator[tuple[list[int], torch.Tensor]]:
-        """Given each client's rows: some of the clients, by their places, with what they would do to the
-        weights.
-        """
+        """Given each client's rows, yields some of the clients' places and their changes to the weights."""
         self._network.model.train()
-        batches, alike = [self._batches(rows, rng) for rows in clients], dict[tuple[int, ...], list[int]]()
+        batches = [self._batches(rows, rng) for rows in clients]
+        alike = dict[tuple[int, ...], list[int]]()
         for place, own in enumerate(batches):
             if own:
                 sizes = (math.ceil(math.log(size, PADDING)) for size in (len(own), len(own[0])))

@@ -68,10 +68,8 @@ def newton_weights(
     class_counts = outcome.class_counts(cohort, sums.part(COUNTS_SHARE * (2 if cohort.has_groups else 1)))
     counted = row_weights(cohort, class_counts.cap)
     if len(public) < 2:
-        typical, floor = (
-            synthetic_rows(rows.features, cohort, class_counts, sums.part(SYNTHETIC_SHARE)),
-            0.0,
-        )
+        typical = synthetic_rows(rows.features, cohort, class_counts, sums.part(SYNTHETIC_SHARE))
+        floor = 0.0
     else:
         typical = padded_rows(featurizer, public[:: -(-len(public) // MAX_TYPICAL_ROWS)])
         floor = FLOOR_ROWS / len(public)

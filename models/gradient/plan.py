@@ -39,7 +39,8 @@ class GradientPlan(Plan):
     def resolve(cls, flags: Any, outcome: Outcome | None = None, agreed: Agreed | None = None) -> Self:
         source = open_data(flags, agreed)
         outcome = outcome or source.expected_outcome
-        is_stated, usual_share = cls._states_mechanism(flags), outcome.defaults.gradient_recalibration
+        is_stated = cls._states_mechanism(flags)
+        usual_share = outcome.defaults.gradient_recalibration
         # Test rows serve as public ones. A survey protects rows, and so cannot serve made-up clients.
         is_exempt = (
             flags.test or (flags.schema and is_stated) or flags.changed().keys() & {"clients", "no_privacy"}
@@ -162,7 +163,9 @@ class FederatedPlan(GradientPlan):
 
     @staticmethod
     def _descent(choices: "_Choices") -> Descent:
-        flags, defaults, made_up = choices.flags, choices.plan.outcome.defaults, _made_up_clients(choices)
+        flags = choices.flags
+        defaults = choices.plan.outcome.defaults
+        made_up = _made_up_clients(choices)
         if flags.no_privacy:
             flags.refuse(PRIVACY_FLAGS, "with --no-privacy")
         linear, other = (min(rate, defaults.highest_client_rate) for rate in (0.5, 0.1))

@@ -52,7 +52,8 @@ class ProjectedRows:
     def gradients(self, errors: np.ndarray) -> Vectors:
         """Each unit's, over all its rows."""
         units = self.units
-        summing, large = units.summing(np.ones(len(errors))), np.flatnonzero(units.sizes > SMALL_UNIT)
+        summing = units.summing(np.ones(len(errors)))
+        large = np.flatnonzero(units.sizes > SMALL_UNIT)
         squares = np.zeros(len(units))
         for owners, rows, products in self._small_units:
             squares[owners] = np.einsum("uic,uij,ujc->u", errors[rows], products, errors[rows]).clip(min=0)

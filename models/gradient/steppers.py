@@ -58,7 +58,8 @@ class Setup:
     def whole_run(self, private: PrivateData, features: np.ndarray | None, cost: RunCost) -> Stepper:
         """The steps on the units that are not held out, with recalibration as part of the last."""
         kept = self.split.training_rows(private)
-        private, features = private.only(kept), features if features is None or kept.all() else features[kept]
+        private = private.only(kept)
+        features = features if features is None or kept.all() else features[kept]
         rows, settings = Rows(private.x, self.featurizer, features), self.settings
         steps: Stepper
         if isinstance(settings, Newton):
@@ -69,7 +70,8 @@ class Setup:
             steps, last = self.stepper(private, features, multiplier), settings.steps - 1
         else:
             assert isinstance(cost.main, SampledGaussianCost)
-            steps, last = self.stepper(private, features, cost.main.noise_multiplier), settings.steps - 1
+            steps = self.stepper(private, features, cost.main.noise_multiplier)
+            last = settings.steps - 1
         if not cost.calibration_mu:
             return steps
 
@@ -168,7 +170,9 @@ class NewtonStepper:
         from models.gradient.newton import newton_weights
 
         setup = self.setup
-        public, settings, sums = setup.public_rows.features, setup.settings, NoisySums(self.mu, noise)
+        public = setup.public_rows.features
+        settings = setup.settings
+        sums = NoisySums(self.mu, noise)
         data = setup.public.outcome, setup.featurizer, self.rows, self.cohort, public
         weights, self.class_counts, doubt = newton_weights(*data, settings.steps, float(settings.clip), sums)
         self._state = {"weights": np.ascontiguousarray(weights)}

@@ -35,7 +35,8 @@ def synthetic_rows(
     """For embeddings and vectors, which no survey covers: rows with a noisy mean and covariance."""
     counted = row_weights(cohort, class_counts.cap)
     width, summing = features.shape[1], cohort.units.summing(counted)
-    rows, reach = np.nan_to_num(features, posinf=0, neginf=0).astype(np.float64), class_counts.rows_per_unit
+    rows = np.nan_to_num(features, posinf=0, neginf=0).astype(np.float64)
+    reach = class_counts.rows_per_unit
     length = _usual_length(rows, cohort, sums.part(0.1))
     total, _ = sums.take(Vectors.of(summing @ rows), bound=length * reach, share=0.15)
     centre = total / class_counts.rows

@@ -40,10 +40,8 @@ def suited_c(features: np.ndarray, y: np.ndarray) -> float:
     """
     x, labels = features - features.mean(axis=0), np.eye(y.max() + 1, dtype=np.float32)[y]
     errors = (labels - labels.mean(axis=0))[:, int(labels.shape[1] == 2) :]
-    spread, squares = (
-        (errors.T @ errors / len(y)).astype(np.float64),
-        np.einsum("ij,ij->i", x, x, dtype=np.float64),
-    )
+    spread = (errors.T @ errors / len(y)).astype(np.float64)
+    squares = np.einsum("ij,ij->i", x, x, dtype=np.float64)
     # The sum of all pairs' squared products, from those of the first rows. A shard's order is that of hashes.
     some = min(len(x), MAX_PAIRED_ROWS)
     pairs = np.square(x[:some] @ x[:some].T, dtype=np.float64).sum() - np.square(squares[:some]).sum()

@@ -72,7 +72,8 @@ class Untrained:
     export: Callable[[], Exported]  # with whatever weights it has by then
 
     def train(self, x: np.ndarray, y: np.ndarray, context: Context) -> nn.Module:
-        device, plan = resolve_device(context.device), BatchPlan.drawn(len(x), self.training, context.rng)
+        device = resolve_device(context.device)
+        plan = BatchPlan.drawn(len(x), self.training, context.rng)
         model = self.model.to(device).train()
         rows, labels, picks = (torch.tensor(values, device=device) for values in (x, y, plan.picks))
         optimiser = torch.optim.Adam(model.parameters(), fused=device.type != "mps")

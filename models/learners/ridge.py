@@ -12,7 +12,8 @@ from pipeline.datasets.image_geometry import library
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     features = rows.features_on(context.device)
     xp, (labels, scale) = library(features), context.outcome.least_squares_targets(y)
-    targets, has_intercept = beside(labels, features), context.outcome.defaults.has_intercept_on_images
+    targets = beside(labels, features)
+    has_intercept = context.outcome.defaults.has_intercept_on_images
     centre, shares = (
         each.mean(axis=0) * (has_intercept or not rows.are_images) for each in (features, targets)
     )

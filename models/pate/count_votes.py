@@ -38,7 +38,8 @@ class Tally:
 
     @classmethod
     def of(cls, batches: Sequence[Ballots], public: PublicData) -> Self:
-        ballots, pool_rows = [ballot for batch in batches for ballot in batch.classes], len(public.pool)
+        ballots = [ballot for batch in batches for ballot in batch.classes]
+        pool_rows = len(public.pool)
         soft = [batch.soft_votes for batch in batches if batch.soft_votes is not None]
         return cls(
             tally((ballot[:pool_rows] for ballot in ballots), pool_rows, len(public.outcome.vote_names)),

@@ -77,14 +77,18 @@ class Labelling:
         assert isinstance(mechanism, GNMax)
         is_in_rounds = self.plan.selection == "uncertain"
         sizes = round_sizes(self.pool, mechanism.queries) if is_in_rounds else [mechanism.queries]
-        ballots, sums = self.votes.classes[:, : len(self.pool.rows)], NoisySums(mechanism.cost().mu, noise)
+        ballots = self.votes.classes[:, : len(self.pool.rows)]
+        sums = NoisySums(mechanism.cost().mu, noise)
         return ask_sites(ballots, self.pool.nb_classes, sizes, self.asker, self.plan.free_threshold, sums)
 
     def _recalibration(self, answers: Answers, sums: NoisySums) -> Recalibration:
         """It is of the default student, whatever --student is, so that a new student needs no new draw."""
-        student, outcome, split = default_student(self.pool, answers), self.pool.outcome, self.plan.split
+        student = default_student(self.pool, answers)
+        outcome = self.pool.outcome
+        split = self.plan.split
         cohort = split.cohort(self.private, split.training_rows(self.private))
-        scores, public_scores = raw_scores(student, self._rows), raw_scores(student, self.pool.rows)
+        scores = raw_scores(student, self._rows)
+        public_scores = raw_scores(student, self.pool.rows)
         if self.plan.survey_cost and cohort.has_groups:
             # A made-up pool has one row for each unit, and so lacks the rows of those who come often.
             public_scores = public_scores[:0]

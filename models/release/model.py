@@ -51,10 +51,8 @@ class ReleasedModel:
 
     def read(self, data: Any, options: ReadOptions) -> Loaded:
         """Its warnings include the columns that are blank, or unlike the public data's."""
-        source, encoding = (
-            self._open(data, options),
-            self.featurizer.encoding.with_missing(options.missing_codes),
-        )
+        source = self._open(data, options)
+        encoding = self.featurizer.encoding.with_missing(options.missing_codes)
         loaded = source.read(encoding, Roles(unit=self.unit), labelled=False)
         unlike = unlike_columns(self.columns(), loaded.x, source.name) if encoding.columns else ()
         return dataclasses.replace(loaded, warnings=[*loaded.warnings, *unlike])

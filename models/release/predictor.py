@@ -78,9 +78,7 @@ class Release:
     def predict_survival_function(
         self, data: Any, return_array: bool = False, **read_options: Any
     ) -> np.ndarray:
-        """For a time to an event: a function of time for each row or, as an array, its values at
-        `unique_times_`.
-        """
+        """For each row, a function of time or, as an array, its values at `unique_times_`."""
         outputs = self._model.predict(self._read(data, read_options))
         curves = 1 - self._outcome.risks_at(outputs, self.unique_times_.tolist())
         if return_array:

@@ -38,10 +38,8 @@ class Scoring(Asked):
 def publish_model(
     folder: Path, release: ReleasedModel, public: PublicData, pool: Rows, test: Rows, scoring: Scoring
 ) -> Evidence:
-    counts, typical = (
-        scoring.holdout and scoring.holdout["counts"],
-        (pool if len(pool) else test)[:TYPICAL_ROWS],
-    )
+    counts = scoring.holdout and scoring.holdout["counts"]
+    typical = (pool if len(pool) else test)[:TYPICAL_ROWS]
     outcome = release.outcome.with_event(scoring.positive) if scoring.positive else release.outcome
     outcome = outcome.with_usual_event(counts, public.test_y, lambda: _typical_outputs(release, typical))
     release = dataclasses.replace(release.with_outcome(outcome), label=scoring.label)

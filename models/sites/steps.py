@@ -69,7 +69,8 @@ class StudySteps(DataSteps[Any]):
     @functools.cached_property
     def features(self) -> PublicFeatures:
         loaded = PublicFeatures.load(self.stored["features"], self.plan.device)
-        featurizer, embeddings = dataclasses.replace(loaded.featurizer, is_trusted=not self.is_site), None
+        featurizer = dataclasses.replace(loaded.featurizer, is_trusted=not self.is_site)
+        embeddings = None
         if is_pretrained(featurizer.name):
             embeddings = Embeddings()
             if self.cache:
@@ -209,10 +210,8 @@ def study_steps(
 ) -> AnySteps:
     """`inputs` is the folder of the study's public rows and features."""
     try:
-        public, features = (
-            PublicData.load(inputs / "public"),
-            read_json(inputs / "features/features.json")["name"],
-        )
+        public = PublicData.load(inputs / "public")
+        features = read_json(inputs / "features/features.json")["name"]
     except (OSError, ValueError, TypeError, LookupError):
         raise UserError(
             "The study's public inputs do not fit together. Ask the coordinator to propose it again."

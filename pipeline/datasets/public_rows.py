@@ -59,6 +59,7 @@ class PublicData:
     def load(cls, folder: Path) -> Self:
         pool, test_x, test_y = (read_array(folder / f"{name}.npy") for name in ("pool", "test_x", "test_y"))
         description = read_json(folder / "public.json")
-        outcome, encoding = outcome_from_json(description), Encoding.from_json(description["encoding"])
+        outcome = outcome_from_json(description)
+        encoding = Encoding.from_json(description["encoding"])
         survey = Survey.from_json(description["survey"]) if "survey" in description else None
         return cls(pool, test_x, test_y, outcome, encoding, survey, description["pool_digest"])

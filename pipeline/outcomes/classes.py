@@ -58,7 +58,10 @@ class Classes(Outcome):
         client_rate=18.0,
         has_intercept_on_images=False,  # it would mostly fit the chance shares of classes in a small shard
     )
-    estimator_type, loss, onnx_name, constant_output = "classifier", "cross-entropy", "probabilities", 1.0
+    estimator_type = "classifier"
+    loss = "cross-entropy"
+    onnx_name = "probabilities"
+    constant_output = 1.0
 
     @classmethod
     def from_json(cls, described: Mapping[str, Any]) -> Self | None:
@@ -217,7 +220,8 @@ class Classes(Outcome):
 
     def made_up_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Normal scores, as Bayes' rule would weigh them. With two classes the AUROC is 0.8."""
-        gap, shares = 0.84 * math.log2(self.nb_outputs), np.bincount(y, minlength=self.nb_outputs) + 0.5
+        gap = 0.84 * math.log2(self.nb_outputs)
+        shares = np.bincount(y, minlength=self.nb_outputs) + 0.5
         signals = rng.standard_normal((len(y), self.nb_outputs)) + gap * np.eye(self.nb_outputs)[y]
         return softmax(gap * signals + np.log(shares))
 

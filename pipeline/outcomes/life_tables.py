@@ -62,7 +62,8 @@ def life_table(
     ends = (marks[last] * (1 - seen)[:, None] + marks[last + 1] * seen[:, None])[:, 1:]
     ends = ends * np.reshape(EXPOSURE_WEIGHT * np.minimum(risks, 1), (-1, 1))
     found, noise = means.of(np.hstack([events, ends]), math.hypot(1, EXPOSURE_WEIGHT), sums, share)
-    counted, at_risk = found[:size], (found[size:][::-1].cumsum()[::-1] / EXPOSURE_WEIGHT).clip(min=noise)
+    counted = found[:size]
+    at_risk = (found[size:][::-1].cumsum()[::-1] / EXPOSURE_WEIGHT).clip(min=noise)
     event_share = float(np.clip(counted.sum(), max(noise, 1e-6), 1))
     variances = noise**2 + counted.clip(min=0) / means.rows
     variances += (counted.clip(min=0) / at_risk * noise / EXPOSURE_WEIGHT) ** 2 * np.arange(size, 0, -1)
@@ -104,21 +105,21 @@ def recalibrate_hazards(
     doubt: float,
     steps: int = 2,
 ) -> Recalibration:
-    """The hazard is baseline(t) exp(gain z), for the standardised score z. `doubt` is that of the scores'
-    scale.
+    """The hazard is baseline(t) exp(gain z), for the standardised score z.
 
     A plain life table comes first. Newton steps on the martingale residuals then find the gain, with their
-    curvature from public rows, and a second life table finds the baseline.
+    curvature from public rows, and a second life table finds the baseline. `doubt` is how far the
+    scores' scale may be from 1.
     """
     if len(public_scores) > 1:
         own = Scale(float(public_scores.mean()), max(float(public_scores.std()), 1e-9))
         typical = (public_scores[:: -(-len(public_scores) // 5000)] - own.mean) / own.spread
     else:
-        own, typical = (
-            means.scale(scores, sums.part(0.1)),
-            scipy.special.ndtri(np.linspace(0.001, 0.999, 500)),
-        )
-    z, follow_up, left = (scores - own.mean) / own.spread, FollowUp.of(means.cohort.y), 1 - sums.spent
+        own = means.scale(scores, sums.part(0.1))
+        typical = scipy.special.ndtri(np.linspace(0.001, 0.999, 500))
+    z = (scores - own.mean) / own.spread
+    follow_up = FollowUp.of(means.cohort.y)
+    left = 1 - sums.spent
     top, plain = np.quantile(typical, TOP_QUANTILE), life_table(means, sums, FIRST_SHARE * left)
     gain = min(own.spread, 3.0) if np.isfinite(doubt) else USUAL_GAIN
 
@@ -129,10 +130,11 @@ def recalibrate_hazards(
     def covariates(values: np.ndarray) -> np.ndarray:
         return np.column_stack([0 * values + 0.7, ((values - top / 2) / STANDARD_REACH).clip(-1, 1)])
 
-    levels, level, precision = np.geomspace(1e-7, 1e3, 120), 0.0, 1 / (min(doubt, 1.0) * max(gain, 0.3)) ** 2
+    levels = np.geomspace(1e-7, 1e3, 120)
+    level = 0.0
+    precision = 1 / (min(doubt, 1.0) * max(gain, 0.3)) ** 2
     for step in range(steps):
-        # The riskiest leave first, so the baseline is the one under which such rows would give the plain
-        # table.
+        # The riskiest leave first, so the baseline is the one at which such rows give the plain table.
         seen = -np.log([np.exp(-each * relative(typical)).mean() + 1e-300 for each in levels])
         hazards = np.exp(level) * np.interp(plain.hazards, seen, levels)
         # A row that could expect more than one event is weighted down, whatever its label.

@@ -74,7 +74,8 @@ def recalibrate_number(
     is shrunk by its noise, against `slope_deviation`: how far the slope may be from 1. That is infinite for
     scores that have no scale.
     """
-    means, y = NoisyMeans(cohort, class_counts or ClassCounts.taken(cohort, sums.part(0.06))), cohort.y
+    means = NoisyMeans(cohort, class_counts or ClassCounts.taken(cohort, sums.part(0.06)))
+    y = cohort.y
     own = (
         Scale(float(public_scores.mean()), float(public_scores.std()))
         if len(public_scores) > 1
@@ -108,7 +109,8 @@ def recalibrate_number(
 
 def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[str, Any]:
     """The means behind R² and the absolute error, in scores. Each comes with its noise's deviation."""
-    means, scores = NoisyMeans(cohort, ClassCounts.taken(cohort, sums.part(0.03))), scores.clip(-REACH, REACH)
+    means = NoisyMeans(cohort, ClassCounts.taken(cohort, sums.part(0.03)))
+    scores = scores.clip(-REACH, REACH)
     centre, spread, _ = means.scale(cohort.y, sums.part(0.1))
     (shift,), _ = means.of((cohort.y - centre)[:, None], 3 * spread, sums, 0.04)
     centre += float(np.clip(shift, -spread, spread))
@@ -116,8 +118,7 @@ def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[
     for _ in range(3):
         (below,), _ = means.of((cohort.y <= median)[:, None] - 0.5, 0.5, sums, 0.01)
         median, step = median - float(np.clip(2.5 * spread * below, -step, step)), 0.7 * step
-    # A long tail holds much of the variance, so that gets most of the cost, and as far a reach as it can
-    # afford.
+    # A long tail holds much of the variance, so that gets most of the cost, and the reach it can afford.
     noise = means.class_counts.cap**0.75 / (means.rows * sums.mu * VARIANCE_SHARE**0.5)
     limit = spread * float(np.clip(VARIANCE_REACH * noise**-0.25, 2.5, 50))
     y, guesses, errors = cohort.y - centre, scores - centre, np.abs(cohort.y - scores)

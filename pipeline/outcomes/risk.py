@@ -86,7 +86,8 @@ class Risk(Classes):
 
     def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         assert self.positive is not None
-        bins, sizes = Bins.of(counts, self.positive), _held_out_rows(counts).round().astype(np.int64)
+        bins = Bins.of(counts, self.positive)
+        sizes = _held_out_rows(counts).round().astype(np.int64)
         figures: dict[str, Any] = {"positive": self.classes[self.positive]}
         if not bins.is_visible:
             return self._assessment(figures, "holdout", sizes, asked.noun, {})
@@ -151,11 +152,9 @@ class Risk(Classes):
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.positive is None:
             return {}, {}
-        named, risks, events = (
-            {"positive": self.classes[self.positive]},
-            outputs[:, self.positive],
-            y == self.positive,
-        )
+        named = {"positive": self.classes[self.positive]}
+        risks = outputs[:, self.positive]
+        events = y == self.positive
         return named | (risk_keys(risks, events, asked.groupings, asked.cutoffs) if len(y) else {}), {
             "roc": roc_curve(risks, events)
         }

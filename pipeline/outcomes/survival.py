@@ -1,5 +1,4 @@
-"""A time to an event, which may be censored. The model is one of proportional hazards, up to a public
-horizon.
+"""A time to an event, which may be censored, modelled by proportional hazards up to a public horizon.
 
 A score is a row's log hazard against the baseline. `FollowUp` says how one label holds a time and a status.
 """
@@ -210,10 +209,8 @@ class Survival(OneScore):
 
     def refitted(self, scores: np.ndarray, y: np.ndarray) -> Recalibration:
         cohort = Cohort(Partition(np.arange(len(y)), np.arange(len(y) + 1)), y, has_groups=False)
-        means, sums = (
-            NoisyMeans(cohort, ClassCounts(1, np.array([len(y)]), 1)),
-            NoisySums(1e6, NoiseSource.none()),
-        )
+        means = NoisyMeans(cohort, ClassCounts(1, np.array([len(y)]), 1))
+        sums = NoisySums(1e6, NoiseSource.none())
         return recalibrate_hazards(scores[:, 0], means, scores[:, 0], sums, 1.0, steps=8)
 
     def vote_residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -46,10 +46,8 @@ def survival_counts(
     died = np.append(0, table[:-1, 1].cumsum()) / rows
     sizes = np.repeat(bins.cleaned.sum(axis=1), bins.risks.shape[2]) + 1e-9
     ranks = np.interp(risks, bins.risks[0].ravel(), (sizes.cumsum() - sizes / 2) / sizes.sum())
-    compared, guess = (
-        events * (1 - np.interp(times, KNOTS, ended)),
-        float(np.nan_to_num(bins.auroc()[0], nan=0.5).clip(0.4, 0.9)) - 0.03,
-    )
+    compared = events * (1 - np.interp(times, KNOTS, ended))
+    guess = float(np.nan_to_num(bins.auroc()[0], nan=0.5).clip(0.4, 0.9)) - 0.03
     terms = (ranks - 0.5) * (compared - np.interp(times, KNOTS, died)) - (guess - 0.5) * compared
     total, noise = counter.total(terms, LONGEST_TERM, sums.rest())
     pairs = max(noise, float(table[:-1, 1] @ (1 - (ended[1:] + ended[:-1]) / 2)))
@@ -68,11 +66,9 @@ def counted_keys(counts: Counts) -> tuple[dict[str, Any], np.ndarray] | None:
     """The figures, and the survival at each knot with its limits. None if the noise hides the rows."""
     if not (bins := Bins.of(counts)).is_visible:
         return None
-    found, exits, (index, error) = (
-        two_class_keys(bins, counts, ("", "event"), 1, ()),
-        counts["exits"],
-        counts["c_index"],
-    )
+    found = two_class_keys(bins, counts, ("", "event"), 1, ())
+    exits = counts["exits"]
+    index, error = counts["c_index"]
     tables = resampled(np.array(exits["table"])[:, :2], exits["deviation"][:2], exits["rows_per_unit"])
     kept = [*keyed(**dict.fromkeys(GROUP_FIGURES)), "calibration", "subgroups"]
     for group in found["subgroups"]:

@@ -83,7 +83,9 @@ def laplace_worst_case_rdp(scale: float, orders: ArrayLike) -> np.ndarray:
 
 def laplace_rdp(logq: ArrayLike, scale: float, orders: ArrayLike) -> np.ndarray:
     """Cost of an LNMax answer. The bound needs q <= 1 / (1 + e^pure); the 2017 code's q < 1/2 is unsound."""
-    logq, orders, pure = np.asarray(logq, dtype=np.float64)[..., None], as_orders(orders), 2 / scale
+    logq = np.asarray(logq, dtype=np.float64)[..., None]
+    orders = as_orders(orders)
+    pure = 2 / scale
     with np.errstate(all="ignore"):
         log_likely = log1mexp(logq)
         likely = log_likely + (orders - 1) * (log_likely - log1mexp(logq + pure))

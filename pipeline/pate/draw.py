@@ -95,10 +95,8 @@ class LabelDraw(Charge):
         answers, sanitizer = Answers.from_json(entry["answers"]), self._sanitizer(entry)
         noise, charged = self.noise(SANITIZER_STREAM), RunCost.of(cost_from_json(entry["cost"]))
         survey = [cost for cost in Extras.of(entry["settings"]).survey if isinstance(cost, SurveyCost)]
-        delta, other_mu = (
-            entry["delta"] - threshold_delta(survey),
-            math.hypot(charged.calibration_mu, *(cost.mu for cost in survey)),
-        )
+        delta = entry["delta"] - threshold_delta(survey)
+        other_mu = math.hypot(charged.calibration_mu, *(cost.mu for cost in survey))
         epsilon = sanitizer.draw(votes.asked(answers), answers.answered, delta, noise, other_mu)
         order = sanitizer.curve.order
         figure = {"order": order, "sanitized_epsilon": epsilon}

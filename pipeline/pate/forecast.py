@@ -49,7 +49,9 @@ class Forecast:
 
     @property
     def verdict(self) -> Verdict:
-        fair, strong, classes = self.outcomes["fair"], self.outcomes["strong"], self.sizes.nb_classes
+        fair = self.outcomes["fair"]
+        strong = self.outcomes["strong"]
+        classes = self.sizes.nb_classes
         if self.row_supply >= 1 and fair.kept >= 0.9 and fair.answers >= max(20, 3 * classes):
             return "yes"
         if self.row_supply >= 0.25 and strong.kept >= 0.85 and strong.answers >= max(10, 1.4 * classes):
@@ -78,7 +80,8 @@ def simulate(
     mechanism: Mechanism, sizes: Sizes, teacher_accuracy: float, queries: int | None = None
 ) -> LabelQuality:
     """For typical rows. Class 0 is the true one, and each further class draws half the wrong votes left."""
-    rng, count = np.random.default_rng(0), queries or max(2000, SIMULATED_CELLS // sizes.nb_classes)
+    rng = np.random.default_rng(0)
+    count = queries or max(2000, SIMULATED_CELLS // sizes.nb_classes)
     right = rng.beta(CONCENTRATION * teacher_accuracy, CONCENTRATION * (1 - teacher_accuracy), (count, 1))
     rivals = 0.5 ** np.arange(sizes.nb_classes - 1)
     counts = rng.multinomial(sizes.nb_teachers, np.hstack([right, (1 - right) * rivals / rivals.sum()]))

@@ -78,11 +78,9 @@ def risk_forecast(
 def simulate(
     mechanism: Aggregator, sizes: Sizes, rows: int, prevalence: float, best_auroc: float
 ) -> RiskOutcome:
-    rng, noise, shift = (
-        np.random.default_rng(0),
-        NoiseSource.insecure(0),
-        np.sqrt(2) * scipy.special.ndtri(best_auroc),
-    )
+    rng = np.random.default_rng(0)
+    noise = NoiseSource.insecure(0)
+    shift = np.sqrt(2) * scipy.special.ndtri(best_auroc)
     alignments = []
     for _ in range(RUNS):
         shards = rng.poisson(rows / sizes.nb_teachers, sizes.nb_teachers)

@@ -104,7 +104,10 @@ def gnmax_sensitivities(
         if not walking.any():
             totals[distance:] = on_plateau
             break
-        rows, weights, direction, logq = rows[walking], weights[walking], direction[walking], logq[walking]
+        rows = rows[walking]
+        weights = weights[walking]
+        direction = direction[walking]
+        logq = logq[walking]
         totals[distance] = on_plateau + weights @ curve.local_sensitivity(logq)
         rows[np.arange(len(rows)), 1 + rows[:, 1:].argmax(axis=1)] -= direction
         rows[:, 0] += direction

@@ -110,7 +110,9 @@ def cost_curves(
 
 
 def _by_class(run: Inspection, chances: np.ndarray) -> list[dict[str, Any]]:
-    top, answers, size = run.votes.counts.argmax(axis=1), run.answers or Answers(), run.votes.nb_classes
+    top = run.votes.counts.argmax(axis=1)
+    answers = run.answers or Answers()
+    size = run.votes.nb_classes
     rows, expected = np.bincount(top, minlength=size), np.bincount(top, chances, minlength=size)
     asked, answered = (
         np.bincount(top[each], minlength=size) for each in (answers.rows, answers.rows[answers.answered])

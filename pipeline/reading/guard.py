@@ -33,7 +33,8 @@ class Guarded:
 
 def guarded(path: Path, read: Callable[[], T]) -> T:
     scale = max(1, sum(file.stat().st_size for file in (path, *path.rglob("*"))) / PER_BYTES)
-    limit, (ours, theirs) = psutil.Process().memory_info().rss + scale * MAX_MEMORY, multiprocessing.Pipe()
+    limit = psutil.Process().memory_info().rss + scale * MAX_MEMORY
+    ours, theirs = multiprocessing.Pipe()
     if (pid := os.fork()) == 0:
         try:
             theirs.send(read())

@@ -22,7 +22,8 @@ def infer_column(
 ) -> Column:
     """`counts` says how often each text occurs, and `codes` which of them are missing."""
     counts = {text: count for text, count in counts.items() if not codes or fold_value(text) not in codes}
-    clean, weights = cells.cleaned(pa.array(list(counts), pa.string())), np.array(list(counts.values()))
+    clean = cells.cleaned(pa.array(list(counts), pa.string()))
+    weights = np.array(list(counts.values()))
     is_present = ~cells.has_no_value(clean)
     present, weights = clean.filter(pa.array(is_present)), weights[is_present]
     if len(present) and not as_category:

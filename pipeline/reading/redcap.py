@@ -12,11 +12,9 @@ from pipeline.reading.cells import per_cell, texts
 from pipeline.reading.options import Roles, tidy_value
 from pipeline.reading.sheets import Chunk, Sheet, only
 
-INSTANCE, INSTRUMENT, EVENT = (
-    ("redcap_repeat_instance", "repeat_instance"),
-    ("redcap_repeat_instrument", "repeat_instrument"),
-    ("redcap_event_name", "event_name"),
-)
+INSTANCE = ("redcap_repeat_instance", "repeat_instance")
+INSTRUMENT = ("redcap_repeat_instrument", "repeat_instrument")
+EVENT = ("redcap_event_name", "event_name")
 MAX_CELLS = 250_000_000
 
 

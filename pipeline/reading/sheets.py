@@ -140,7 +140,8 @@ def _trimmed(header: list[str]) -> list[str]:
 
 def _first_full_row(sample: list[Row]) -> int:
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in sample]
-    usual, width = statistics.median_high(filled), statistics.median_low(len(cells) for _, cells in sample)
+    usual = statistics.median_high(filled)
+    width = statistics.median_low(len(cells) for _, cells in sample)
     # A header may leave one name blank, above the row numbers.
     fits = (
         count >= usual - 1 and count > usual / 2 and len(cells) >= width - 1

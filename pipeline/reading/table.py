@@ -160,10 +160,8 @@ class TableInput(Input):
             (roled["labels"],) = _positions(sheet, [roles.label], "Check --label.")
         if roles.unit in sheet.header:
             (roled["units"],) = _positions(sheet, [roles.unit], "")
-        positions, readers = (
-            _feature_positions(sheet, encoding),
-            column_readers(encoding, sheet, self._options),
-        )
+        positions = _feature_positions(sheet, encoding)
+        readers = column_readers(encoding, sheet, self._options)
         codes = [at for at, each in zip(positions, encoding.columns, strict=True) if each.type == "category"]
         codes += roled.values()
         if labelled and roles.time:
@@ -224,10 +222,8 @@ class TableInput(Input):
         self, sheet: Sheet, encoding: Encoding, others: Sequence[int], labelled: bool, notes: list[str]
     ) -> Iterator[tuple[np.ndarray, dict[int, pa.DictionaryArray]]]:
         """The features and `others`, by position. Among labelled rows, where one stands changes nothing."""
-        positions, readers = (
-            _feature_positions(sheet, encoding),
-            column_readers(encoding, sheet, self._options),
-        )
+        positions = _feature_positions(sheet, encoding)
+        readers = column_readers(encoding, sheet, self._options)
         wanted, skipped = sorted({*positions, *others}), []
         for number, chunk in enumerate(_read_ahead(sheet.chunks(wanted))):
             if readers and (labelled or number == 0):

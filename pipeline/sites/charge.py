@@ -89,10 +89,8 @@ class StudyCharge(Charge):
         }
         self.memory.kept(RECEIPT, lambda: json_bytes(receipt))
         self.check()
-        record, path = (
-            entry if kind in entry else self.record_outcome(kind, stored, announce),
-            self._path(number),
-        )
+        record = entry if kind in entry else self.record_outcome(kind, stored, announce)
+        path = self._path(number)
         if not path.is_file() or digest_file(path) != record[kind]:
             raise DamagedLedger(path, "is missing or has been altered")
         return path.read_bytes()

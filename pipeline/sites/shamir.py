@@ -11,10 +11,8 @@ _PRIME = np.uint64(PRIME)
 
 def split(secret: np.ndarray, count: int, threshold: int, random_bytes: Callable[[int], bytes]) -> np.ndarray:
     """Shares x values. Share i is at the point i + 1."""
-    points, shares = (
-        np.arange(1, count + 1, dtype=np.uint64)[:, None],
-        np.zeros((count, len(secret)), np.uint64),
-    )
+    points = np.arange(1, count + 1, dtype=np.uint64)[:, None]
+    shares = np.zeros((count, len(secret)), np.uint64)
     for _ in range(threshold - 1):
         shares += _uniform(len(secret), random_bytes)
         shares %= _PRIME

@@ -155,7 +155,8 @@ def _type_of(name: str, kinds: Noisy, is_coded: bool) -> Histogram:
     if counts[Kind.DATE] > present / 2 and not is_coded:
         return Histogram(name=name, type="date", is_whole=True, edges=tuple(DECADES.tolist()))
     if numbers > 0.6 * present and not (is_coded or is_named_code or counts[Kind.CODE]):
-        is_whole, is_percentage = counts[Kind.WHOLE] == numbers, counts[Kind.PERCENTAGE] > numbers / 2
+        is_whole = counts[Kind.WHOLE] == numbers
+        is_percentage = counts[Kind.PERCENTAGE] > numbers / 2
         return Histogram(
             name=name,
             type="number",
@@ -171,7 +172,8 @@ def _as_stated(column: Column, kinds: Noisy) -> Histogram:
         return Histogram(
             name=column.name, type="category", categories=column.categories, has_levels=column.has_levels
         )
-    (low, high), fractions = column.limits, kinds.total[Kind.FRACTION] + kinds.total[Kind.PERCENTAGE]
+    low, high = column.limits
+    fractions = kinds.total[Kind.FRACTION] + kinds.total[Kind.PERCENTAGE]
     is_seen_whole = fractions < SEEN * kinds.deviation < kinds.total[Kind.WHOLE] and low % 1 == high % 1 == 0
     is_whole = bool(column.is_yes_no or column.type == "date" or is_seen_whole)
     inner = (edge for edge in (DECADES if column.type == "date" else _powers(is_whole)) if low < edge <= high)

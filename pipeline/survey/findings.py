@@ -152,10 +152,8 @@ class Survey:
 
 
 def left_out_lines(survey: Survey) -> list[str]:
-    reasons, verb = (
-        survey.findings.left_out,
-        "Likely to be left out (private)" if survey.is_preview else "Left out",
-    )
+    reasons = survey.findings.left_out
+    verb = "Likely to be left out (private)" if survey.is_preview else "Left out"
     return [
         f"{verb}, since {reason}: {first_few([name for name in reasons if reasons[name] == reason], 30)}"
         for reason in dict.fromkeys(reasons.values())

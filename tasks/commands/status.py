@@ -87,7 +87,8 @@ class Status(PartyFlags, ExchangeFlag, AnyRunChooser):
         for run in runs[:LISTED_RUNS]:
             has_release = run.release is not None and (artifacts / "release" / run.release).is_dir()
             used = datetime.datetime.fromtimestamp(run.time).strftime("%Y-%m-%d %H:%M")
-            release, flags = str(run.release) if has_release else "none", flags_text(run.method, run.flags)
+            release = str(run.release) if has_release else "none"
+            flags = flags_text(run.method, run.flags)
             rows.append([used, release, METHODS[run.method].command, flags or "(defaults)"])
         if rows:
             say_columns(

@@ -63,7 +63,8 @@ class TrainedRelease(Spender, ReleaseStage):
     def show(self) -> None:
         plan, folder, trainer = self.plan, self.folder(), self.trainer()
         report = read_json(folder / "report.json")
-        is_newton, fields = report["settings"].get("optimizer") == "newton", [guarantee_field(report)]
+        is_newton = report["settings"].get("optimizer") == "newton"
+        fields = [guarantee_field(report)]
         if report["epsilon"] is not None:
             older = epsilon_text(report["moments_accountant_epsilon"])
             fields += [] if is_newton else [("Moments accountant", f"{older} (the older, looser figure)")]

@@ -80,8 +80,7 @@ class PrepareDraw(PateTask):
         return 200 if is_central() else 0
 
     def requires(self) -> list[Stage]:
-        # Built-in features are quick, so they are computed beside the private rows even for a run that is
-        # refused.
+        # Built-in features are quick, so they are computed beside the private rows, even for a refused run.
         features = [] if is_pretrained(self.plan.features) else [self.clone(ExtractFeatures)]
         return [*row_stages(self).values(), *features]
 

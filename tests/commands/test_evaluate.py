@@ -119,10 +119,8 @@ def test_a_recalibrated_release_fits_these_rows_under_the_same_rule(
     assert evaluate(release, epsilon=epsilon, recalibrate=True) and evaluate(
         tmp_path / "out/release", "after"
     )
-    after, claimed = (
-        read_json(tmp_path / "after/report.json"),
-        read_json(tmp_path / "out/release/report.json"),
-    )
+    after = read_json(tmp_path / "after/report.json")
+    claimed = read_json(tmp_path / "out/release/report.json")
     assert (after["calibration_slope"], after["calibration_intercept"]) == pytest.approx(
         (1, 0), abs=tolerance
     )

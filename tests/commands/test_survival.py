@@ -21,14 +21,10 @@ def log_hazards(table):
 
 def cohort(first, people):
     """Whole days, so that times tie. The hazard falls, and about half are censored."""
-    table, rng = (
-        patients(first, people).drop(columns=["diagnosis", "seen", "crp"]),
-        np.random.default_rng(first),
-    )
-    event, lost = (
-        1500 * (rng.exponential(size=people) / np.exp(log_hazards(table))) ** 1.3,
-        rng.uniform(0, 2500, people),
-    )
+    table = patients(first, people).drop(columns=["diagnosis", "seen", "crp"])
+    rng = np.random.default_rng(first)
+    event = 1500 * (rng.exponential(size=people) / np.exp(log_hazards(table))) ** 1.3
+    lost = rng.uniform(0, 2500, people)
     return table.assign(time=np.minimum(event, lost).round(), event=(event < lost).astype(int))
 
 
@@ -71,10 +67,8 @@ def test_noisy_scores_are_close_and_their_intervals_cover():
     outputs, y = log_hazards(table).to_numpy()[:, None] - 0.3, encoded(table)
     truth = outcome.assess(outputs, np.where(np.abs(y) > 2, -2, y), Asked()).keys
     for seed, rows in enumerate(np.arange(60_000).reshape(30, -1)):
-        units, sums = (
-            Partition(np.arange(2000), np.arange(2001)),
-            NoisySums(0.268, NoiseSource.insecure(seed)),
-        )
+        units = Partition(np.arange(2000), np.arange(2001))
+        sums = NoisySums(0.268, NoiseSource.insecure(seed))
         found.append(
             outcome.assess_counts(
                 outcome.noisy_counts(outputs[rows], Cohort(units, y[rows], False), (), sums), Asked()

@@ -115,11 +115,9 @@ def test_any_edit_of_the_source_is_another_version(tmp_path, monkeypatch):
 )
 def test_a_stored_entrys_model_predicts_as_its_release_did(project, entry, kind, flags):
     project("format-3")
-    then, now, rows = (
-        STORED / f"format-3/{kind}-release",
-        written_out(entry, **flags),
-        STORED / "format-3/unlabelled.csv",
-    )
+    then = STORED / f"format-3/{kind}-release"
+    now = written_out(entry, **flags)
+    rows = STORED / "format-3/unlabelled.csv"
     assert (then / "student.safetensors").read_bytes() == (now / "student.safetensors").read_bytes()
     np.testing.assert_array_equal(load_release(now).predict(rows), load_release(then).predict(rows))
     for key in ("epsilon", "unit", "scored_on", "settings"):

@@ -236,12 +236,10 @@ def test_only_the_semi_supervised_student_follows_a_class_far_from_its_label():
 def test_uncertain_queries_close_in_on_the_boundary_and_find_a_rare_class():
     features = np.random.default_rng(0).standard_normal((3000, 3), dtype=np.float32)
     truth = (features[:, 0] > 2).astype(int)
-    selector, answers = (
-        SELECTIONS["uncertain"].selector(
-            Pool(rows=rows_of(features), outcome=numbered(2), seed=0, graph=None), 60
-        ),
-        Answers(),
+    selector = SELECTIONS["uncertain"].selector(
+        Pool(rows=rows_of(features), outcome=numbered(2), seed=0, graph=None), 60
     )
+    answers = Answers()
     while answers.nb_asked < 60:
         rows = selector(answers)
         answers = answers.followed_by(Answers(rows, truth[rows]))

@@ -57,11 +57,9 @@ def test_extra_steps_cost_nothing_extra(unsettled):
 
 
 def test_a_schemas_unused_codes_do_not_drown_the_signal(tmp_path):
-    codes, (rows, labels), (test, truth) = (
-        "|".join(map(str, range(1, 1000))),
-        cohort(4000, 0),
-        cohort(3000, 1),
-    )
+    codes = "|".join(map(str, range(1, 1000)))
+    rows, labels = cohort(4000, 0)
+    test, truth = cohort(3000, 1)
     lines = [("age", "number", 50, 100, ""), ("marker_a", "number", 0, 6, "")]
     lines += [(name, "category", "", "", codes) for name in ("job", "ward")]
     pd.DataFrame(lines, columns=["column", "type", "min", "max", "categories"]).to_csv(

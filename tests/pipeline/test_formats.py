@@ -53,10 +53,8 @@ def test_each_format_gives_the_right_values(tmp_path, name, monkeypatch):
 
 
 def test_codes_stand_where_the_public_file_has_codes(tmp_path):
-    plain, stata = (
-        saved(tmp_path, as_csv(CODED.drop(columns="smoker"))),
-        saved(tmp_path, FILES["t.dta"], "t.dta"),
-    )
+    plain = saved(tmp_path, as_csv(CODED.drop(columns="smoker")))
+    stata = saved(tmp_path, FILES["t.dta"], "t.dta")
     encoding = plain.infer(Roles(label="diagnosis", categorical=("ward",)))
     first, second = (source.read(encoding, ROLES, labelled=True) for source in (plain, stata))
     np.testing.assert_array_equal(first.x, second.x)

@@ -34,10 +34,8 @@ class StudentSettings:
             kind == "images" and outcome.classes
         ):  # classes of images fall into clusters, which a graph can follow
             # On a good backbone, a linear model smooths out wrong labels.
-            usual_name, usual_rows = (
-                "ridge" if features and is_pretrained(features) else "semi-supervised",
-                "auto",
-            )
+            usual_name = "ridge" if features and is_pretrained(features) else "semi-supervised"
+            usual_rows = "auto"
         name = name or usual_name
         name, usual_rows = STUDENT_RECIPES.get(name.strip().lower().replace("_", "-"), (name, usual_rows))
         learner = Learner.parse("--student", name, params)

@@ -18,7 +18,8 @@ TOPIC_TEACHERS = {"logistic": {"class_weight": "balanced"}}
 # of workers, so that a run can resume with another.
 USUAL_BATCHES, MAX_BATCHES = 16, 256
 # A linear teacher takes milliseconds, and starting a task takes as long as fitting several.
-QUICK_TEACHERS, QUICK_BATCH_SIZES = ("logistic", "ridge"), {"images": 16, "table": 32, "vectors": 16}
+QUICK_TEACHERS = ("logistic", "ridge")
+QUICK_BATCH_SIZES = {"images": 16, "table": 32, "vectors": 16}
 GPU_BATCHES = 2  # each takes seconds to start CUDA, and memory of its own
 
 

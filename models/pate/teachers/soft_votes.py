@@ -70,10 +70,8 @@ class Projection:
         weights = (
             self._by_column(first, undone, columns) if columns and width == 2 else self._shrunk(first)
         ) * undone[:, None]
-        length, wanted = (
-            np.linalg.norm(weights),
-            np.sqrt(width) * (TWO_SIDED_SPREAD if width == 2 else SCORE_SPREAD),
-        )
+        length = np.linalg.norm(weights)
+        wanted = np.sqrt(width) * (TWO_SIDED_SPREAD if width == 2 else SCORE_SPREAD)
         weights = _unit(weights) * wanted
         kept = np.maximum(self._kept(first), LEAST_KEPT)
         doubt = first.deviation * np.sqrt(kept * (1 - 1 / width)) * undone * wanted / max(length, 1e-9)

@@ -36,7 +36,8 @@ def _spelling(value: str) -> str:
 def _letter(letter: str) -> str:
     if letter == " ":
         return f"{SPACE}+"
-    whole, marks = _one_of(letter + _unfolded().get(letter, "")), unicodedata.normalize("NFD", letter)
+    whole = _one_of(letter + _unfolded().get(letter, ""))
+    marks = unicodedata.normalize("NFD", letter)
     return whole if marks == letter else f"(?:{whole}|{''.join(map(_letter, marks))})"
 
 

@@ -99,7 +99,8 @@ class Official(Source):
 
     def fetch(self) -> None:
         """An interrupted download leaves no file half written."""
-        folder, names = self.settings.data_dir / super().name, self.private_files + self.public_files
+        folder = self.settings.data_dir / super().name
+        names = self.private_files + self.public_files
         earlier_timeout = socket.getdefaulttimeout()
         # torchvision sets no timeout, and would hang behind a firewall that drops packets.
         socket.setdefaulttimeout(TIMEOUT_SECONDS)

@@ -39,7 +39,8 @@ class Svhn(OfficialImages):
 
 
 class Cifar10(OfficialImages):
-    private_files, public_files = tuple(f"data_batch_{number}" for number in range(1, 6)), ("test_batch",)
+    private_files = tuple(f"data_batch_{number}" for number in range(1, 6))
+    public_files = ("test_batch",)
     classes = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
     default_pool_rows = 9000
     other_folders = ("cifar-10-batches-py", "cifar10/cifar-10-batches-py")

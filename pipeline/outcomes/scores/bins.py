@@ -31,7 +31,9 @@ def with_limits(samples: np.ndarray) -> np.ndarray:
 
 def resampled(counts: np.ndarray, deviation: Any, rows_per_unit: float = 1.0) -> np.ndarray:
     """These counts, then others. A unit's rows vary together, so they are worth fewer."""
-    rng, shape, expected = np.random.default_rng(0), (RESAMPLES, *counts.shape), counts.clip(min=0) + 0.25
+    rng = np.random.default_rng(0)
+    shape = (RESAMPLES, *counts.shape)
+    expected = counts.clip(min=0) + 0.25
     chance = (rng.poisson(expected, shape) - expected) * rows_per_unit**0.75
     return np.concatenate([counts[None], counts + chance + rng.normal(0, deviation, shape)])
 

@@ -59,7 +59,8 @@ def proportion(hits: int, size: int) -> Estimate:
     """With Wilson's limits."""
     centre = (hits + Z**2 / 2) / (size + Z**2)
     half = Z * math.sqrt(hits * (size - hits) / size + Z**2 / 4) / (size + Z**2)
-    low, high = max(0.0, centre - half) if hits else 0.0, min(1.0, centre + half) if hits < size else 1.0
+    low = max(0.0, centre - half) if hits else 0.0
+    high = min(1.0, centre + half) if hits < size else 1.0
     return hits / size, low, high
 
 

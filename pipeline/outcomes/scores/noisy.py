@@ -116,14 +116,13 @@ def _if_visible(rows: np.ndarray, bins: Bins) -> np.ndarray:
 
 
 def many_class_keys(counts: Mapping[str, Any], classes: Sequence[str]) -> dict[str, Any]:
-    table, deviation = np.array(counts["by_class"]["table"]), np.max(counts["by_class"]["deviation"])
+    table = np.array(counts["by_class"]["table"])
+    deviation = np.max(counts["by_class"]["deviation"])
     seen = np.flatnonzero(table[:, :2].sum(axis=1) > VISIBLE * deviation)
     if len(seen) == 0:
         return dict(UNSCORED)
-    cells, rows = (
-        resampled(table[:, :2], deviation, counts["by_class"].get("rows_per_unit", 1.0)),
-        table[seen, :2].sum(),
-    )
+    cells = resampled(table[:, :2], deviation, counts["by_class"].get("rows_per_unit", 1.0))
+    rows = table[seen, :2].sum()
     recalls = ratio(cells[:, seen, 1], cells[:, seen].sum(axis=2)).clip(0, 1)
     brier = np.clip(1 + 2 * table[seen, 2].sum() / rows, 0, 2)
     # A row's score runs from 0 to 2, which bounds its spread.

@@ -26,7 +26,9 @@ def exact_keys(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     >>> found["r2"], round(found["mae"], 3)
     (0.5, 0.333)
     """
-    errors, deviations, root = np.abs(truth - predicted), (truth - truth.mean()) ** 2, np.sqrt(len(truth))
+    errors = np.abs(truth - predicted)
+    deviations = (truth - truth.mean()) ** 2
+    root = np.sqrt(len(truth))
     left = (errors**2).mean() / deviations.mean()
     r2 = 1 - left, (errors**2 - left * deviations).std() / deviations.mean() / root
     keys = _keys(r2, (errors.mean(), errors.std() / root), np.abs(truth - np.median(truth)).mean())
@@ -35,10 +37,13 @@ def exact_keys(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
 
 def noisy_keys(means: dict[str, Any], step: float) -> dict[str, Any] | None:
     """From `held_out_means`, which are in scores of `step` labels each. None if noise hides the variance."""
-    (variance, variance_noise), (explained, explained_noise) = means["variance"], means["explained"]
+    variance, variance_noise = means["variance"]
+    explained, explained_noise = means["explained"]
     if variance < 2.5 * variance_noise:
         return None
-    (error, error_noise), r2, root = means["error"], min(1, explained / variance), np.sqrt(means["rows"])
+    error, error_noise = means["error"]
+    r2 = min(1, explained / variance)
+    root = np.sqrt(means["rows"])
     r2_error = np.linalg.norm([explained_noise / variance, r2 * variance_noise / variance, 1.2 / root])
     mae = step * max(0, error), step * np.hypot(error_noise, error / root)
     keys = _keys((r2, r2_error), mae, max(0, mae[0] + step * means["error_saved"][0]))

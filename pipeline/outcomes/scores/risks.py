@@ -30,10 +30,8 @@ def risk_keys(
         if (rows := grouping.members == index).any()
     ]
     count = int(np.clip(len(risks) // 30, 2, CALIBRATION_BINS))
-    tenths, bands = (
-        np.searchsorted(np.quantile(risks, np.arange(1, count) / count), risks),
-        _bands(risks, stated),
-    )
+    tenths = np.searchsorted(np.quantile(risks, np.arange(1, count) / count), risks)
+    bands = _bands(risks, stated)
     return {
         **_rates(risks, events, cutoffs),
         **_calibration_line(risks, events),
@@ -95,7 +93,8 @@ def _rates(risks: np.ndarray, events: np.ndarray, cutoffs: Sequence[float]) -> d
 
 
 def _bands(risks: np.ndarray, cutoffs: Sequence[float]) -> list[tuple[dict[str, float], np.ndarray]]:
-    members, ends = np.searchsorted(cutoffs, risks, "right"), itertools.pairwise([0.0, *cutoffs, 1.0])
+    members = np.searchsorted(cutoffs, risks, "right")
+    ends = itertools.pairwise([0.0, *cutoffs, 1.0])
     return [({"from": low, "to": high}, members == at) for at, (low, high) in enumerate(ends) if cutoffs]
 
 

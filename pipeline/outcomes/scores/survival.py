@@ -46,10 +46,8 @@ def _later_and_lower(
     ranks, own_ranks, lower = ranks[order] - lowest, own_ranks - lowest, np.zeros(len(later))
     width = 1 + max(ranks.max(), own_ranks.max())
     for level in range(len(exits).bit_length()):
-        keys, asked = (
-            np.sort((np.arange(len(exits)) >> level) * width + ranks),
-            np.flatnonzero(later >> level & 1),
-        )
+        keys = np.sort((np.arange(len(exits)) >> level) * width + ranks)
+        asked = np.flatnonzero(later >> level & 1)
         blocks = (later[asked] >> level) - 1
         sought = blocks * width + own_ranks[asked]
         lower[asked] += (np.searchsorted(keys, sought) + np.searchsorted(keys, sought, "right")) / 2 - (
@@ -61,7 +59,8 @@ def _later_and_lower(
 def _risk_sets(times: np.ndarray, events: np.ndarray) -> tuple[np.ndarray, ...]:
     """The distinct times, and at each the events, the censored and those at risk."""
     distinct, rows = np.unique(times, return_inverse=True)
-    died, left = np.bincount(rows, events, len(distinct)), np.bincount(rows, minlength=len(distinct))
+    died = np.bincount(rows, events, len(distinct))
+    left = np.bincount(rows, minlength=len(distinct))
     return distinct, died, left - died, left[::-1].cumsum()[::-1]
 
 

@@ -89,7 +89,8 @@ def precision_text(report: Mapping[str, Any], measure: str) -> str:
     if is_too_few(measure, interval := report[f"{measure}_interval"]):
         return "too few rows are scored for any figure to mean much"
     name = {"auroc": "AUROC", "r2": "R²", "c_index": "C"}.get(measure, measure)
-    groups, said = report["subgroups"] or (), [f"{name} to within {(interval[1] - interval[0]) / 2:.2g}"]
+    groups = report["subgroups"] or ()
+    said = [f"{name} to within {(interval[1] - interval[0]) / 2:.2g}"]
     widths = {f"{each['column']} {each['value']}": each["auroc_interval"] for each in groups}
     if shown := [
         high - low for low, high in (each for each in widths.values() if not is_too_few("auroc", each))

@@ -64,7 +64,9 @@ class Sanitizer:
         mechanism, nb_teachers = self.mechanism, votes.nb_teachers
         totals = gnmax_sensitivities(self.curve, votes.counts, answered.astype(np.float64), nb_teachers)
         if isinstance(mechanism, ConfidentGNMax):
-            tested, threshold, order = mechanism.tested_counts(votes), mechanism.threshold, self.curve.order
+            tested = mechanism.tested_counts(votes)
+            threshold = mechanism.threshold
+            order = self.curve.order
             totals += threshold_sensitivities(
                 tested, nb_teachers, threshold=threshold, sigma=mechanism.sigma1, order=order
             )

@@ -156,7 +156,8 @@ class LedgerFolder:
         return bool(data.people and (ledger := self.ledger_for(data)).budget() and not is_indexed(ledger))
 
     def _found(self, data: DataIdentity) -> Ledger:
-        usual, digests = self.named(data.name), (("digest", data.digest), ("file_digest", data.file_digest))
+        usual = self.named(data.name)
+        digests = (("digest", data.digest), ("file_digest", data.file_digest))
         if any(Memory.of(usual).knows(*fact) for fact in digests):
             return usual
         memories = [Memory.of(ledger) for ledger in self.ledgers()]

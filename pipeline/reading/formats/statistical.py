@@ -67,7 +67,9 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
             raise UserError(f"Cannot read {file} as a {title} file: {error}. {remedy}.") from error
 
     about = read(reader, path, metadataonly=True)[1]
-    names, label_sets, displays = about.column_names, about.value_labels, about.original_variable_types
+    names = about.column_names
+    label_sets = about.value_labels
+    displays = about.original_variable_types
     catalogs = (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat"))
     if title.startswith("SAS") and (catalog := next(filter(Path.is_file, catalogs), None)):
         label_sets = read("read_sas7bcat", catalog)[1].value_labels
@@ -77,7 +79,9 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
     }
 
     def chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
-        step, first, chosen = max(1, CHUNK_CELLS // len(names)), 0, [names[index] for index in wanted]
+        step = max(1, CHUNK_CELLS // len(names))
+        first = 0
+        chosen = [names[index] for index in wanted]
         how = {"usecols": chosen, "row_limit": step, "disable_datetime_conversion": True}
         while first % step == 0 and len(frame := read(reader, path, row_offset=first, **how)[0]):
             lines = np.arange(first, first := first + len(frame)) + 1

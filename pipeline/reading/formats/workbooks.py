@@ -32,7 +32,9 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
 
     def rows(start: int, merged: Collection[tuple[tuple[int, int], tuple[int, int]]]) -> Iterator[Row]:
         """A merged cell's value goes into every cell that it covers."""
-        waiting, covering, margin = sorted(merged, reverse=True), [], cells.start[1] if cells.start else 0
+        waiting = sorted(merged, reverse=True)
+        covering = []
+        margin = cells.start[1] if cells.start else 0
         for index, row in itertools.islice(
             enumerate(cells.iter_rows() if cells.height else ()), start - 1, None
         ):

@@ -46,10 +46,8 @@ def cost_chart(queries: Sequence[int], worst_case: Sequence[float], data_depende
 
 
 def answers_chart(curve: Sequence[Mapping[str, float]], file_type: str) -> bytes:
-    axes, content = (
-        _axes("Queries answered, on average", "Data-dependent epsilon (private)", height=3.2),
-        io.BytesIO(),
-    )
+    axes = _axes("Queries answered, on average", "Data-dependent epsilon (private)", height=3.2)
+    content = io.BytesIO()
     axes.plot(
         *([each[key] for each in curve] for key in ("expected_answered", "expected_epsilon")), color=BLUE
     )
