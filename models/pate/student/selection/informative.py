@@ -19,7 +19,7 @@ from models.pate.student.spreading import table_probabilities
 from pipeline.pate.answers import Answers
 
 DIRECTIONS, MOST_CANDIDATES = 64, 5000
-SHARPENING = 2  # of the log-odds, which a model of few answers understates
+SHARPENING = 2.5  # of the log-odds, which a model of few answers understates
 
 
 def selector(pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
