@@ -87,16 +87,6 @@ def drowned_gradients(data: TrainingRows, epsilon: float, delta: float) -> str |
     )
 
 
-def outvoted_event(data: TrainingRows) -> str | None:
-    """For teachers that vote for the likelier of two classes."""
-    if data.two_commonest[1] >= RAREST_VOTED_CLASS * data.rows:
-        return None
-    return (
-        "One class is rare (private), so teachers who vote for the likelier class would nearly all vote for "
-        "the other. Give --vote risk and --calibration-share 0.1, or leave out the mechanism's parameters."
-    )
-
-
 @functools.lru_cache(maxsize=64)
 def drowned_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str | None:
     """PlanPATE's simulations, for teachers that can know only the classes in their shards."""

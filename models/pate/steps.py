@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from models.features.rows import Rows
-from models.near_chance import TrainingRows, drowned_votes, outvoted_event, votes_forecast
+from models.near_chance import RAREST_VOTED_CLASS, TrainingRows, drowned_votes, votes_forecast
 from models.pate.count_votes import Ballots, Tally
 from models.pate.label_public_data import Labelling
 from models.pate.partition_data import partition_data
@@ -198,9 +198,7 @@ class PateSteps(Steps[PatePlan]):
         found: list[str | None] = [*draw.warnings()]
         if plan.flags.nb_teachers or not plan.survey_cost:  # or their number suits the survey's count
             found.append(thin_shards(rows, units, plan.teachers.nb_teachers, plan.outcome))
-        if self._could_rank and plan.teachers.vote == "class":
-            found.append(outvoted_class(float(self.private.y.mean())))
-        return list(filter(None, found))
+        return list(filter(None, [*found, self._outvoted()]))
 
     def hints(self) -> list[str]:
         suits_soft = self._could_rank and self.plan.source.kind != "images" and not self.charge.stored_entry()
@@ -217,12 +215,13 @@ class PateSteps(Steps[PatePlan]):
                 self.announce(f"{kind}. Before anything is spent: {message}")
 
     def _drowned(self, data: TrainingRows) -> str | None:
-        return self._outvoted(data) or drowned_votes(data, self.mechanism, self.charge.sizes)
+        if data.two_commonest[1] < RAREST_VOTED_CLASS * data.rows and (reason := self._outvoted()):
+            return reason
+        return drowned_votes(data, self.mechanism, self.charge.sizes)
 
-    def _outvoted(self, data: TrainingRows) -> str | None:
-        plan = self.plan
-        is_by_class = plan.outcome.has_event and plan.teachers.vote == "class" and not plan.is_soft
-        return outvoted_event(data) if is_by_class else None
+    def _outvoted(self) -> str | None:
+        is_by_class = self._could_rank and self.plan.teachers.vote == "class"
+        return outvoted_class(float(self.private.y.mean())) if is_by_class else None
 
     def forecast(self) -> str:
         return votes_forecast(self.training_rows, self.mechanism, self.charge.sizes)

@@ -102,7 +102,7 @@ def test_every_method_ranks_gives_true_risks_and_can_be_applied_by_hand(ward, me
 
 
 def test_votes_on_the_likelier_class_are_warned_of_and_learn_little(ward, capsys):
-    ward.run(nb_teachers=100, vote="class")
+    ward.run(nb_teachers=100, vote="class", anyway=True)
     output = capsys.readouterr().out
     assert output.index("may never vote for it") < output.index("Drew the labels")
     assert output.index("--aggregator soft usually gives a better") < output.index("Drew the labels")
