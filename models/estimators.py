@@ -134,11 +134,9 @@ class PrivateEstimator(BaseEstimator):
         self.n_features_in_ = len(encoding.names) or encoding.shape[0]
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns"):
-            # Only those that flags or public rows name. A dummy column's name, say, may be a private value.
-            left_out = steps.public.survey.findings.left_out if steps.public.survey else ()
+            # Only those that the model or its flags name. A dummy column's name may be a private value.
             known = {
                 *encoding.names,
-                *left_out,
                 *map(fold_name, [run.unit or "", run.label or "", run.time or "", *listed(run.ignore)]),
             }
             names = [str(name) for name in X.columns if fold_name(str(name)) in known]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pipeline.errors import UserError
+from pipeline.checks.problems import Check, Problem
 from pipeline.outcomes.base import Outcome
 from pipeline.pate import forecast, risk_forecast
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
@@ -57,12 +57,11 @@ class TrainingRows:
         )
 
 
-def refuse_near_chance(reason: str | None) -> None:
-    if reason:
-        raise UserError(
-            f"This run is forecast to be little better than chance. {reason}\n"
-            "Nothing was charged. To pay for it all the same, add --anyway."
-        )
+def near_chance(reason: str | None) -> list[Problem]:
+    """The problem to stop for, if a forecast gave a reason."""
+    if not reason:
+        return []
+    return [Problem(f"This run is forecast to be little better than chance. {reason}", Check.FORECAST)]
 
 
 def too_few_rows(data: TrainingRows) -> str | None:

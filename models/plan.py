@@ -25,6 +25,7 @@ from models.features.names import (
 from models.flags.data import DataFlags, OwnFileFlags
 from models.flags.declaring import declared, listed, numbers_in, share
 from models.flags.run import RunFlags
+from pipeline.checks.problems import Check, overruled_checks
 from pipeline.datasets.own_files import Files
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
@@ -50,10 +51,13 @@ from pipeline.privacy.units.split import Split
 from pipeline.reading.inputs import fingerprint, origin_of
 from pipeline.reading.options import Roles, fold_name, parse_codes
 from pipeline.storage.digests import digest_file, digest_json
+from pipeline.survey.findings import Survey
+from pipeline.survey.label import has_long_tail
 from pipeline.survey.stored import stored_survey
 
 MAX_SUBGROUPS, MAX_CUTOFFS = 20, 20
 SURVEYED_HOLDOUT = 0.2  # so that a release from one file has figures
+LONG_TAIL_RECALIBRATION = 0.55  # of a run's mu squared, since such a label's mean is hard to find
 STUDY_SURVEY_SHARE = 0.15  # of its mu squared
 MOST_FOR_A_SURVEY = 0.85  # of a run's epsilon
 BY_SURVEY = "auto"  # as --classes or --label-range
@@ -110,6 +114,7 @@ class Plan(DataPlan):
     seed: int
     draw: int
     holdout: float
+    is_too_small_to_score: bool  # by a survey's noisy counts, which is why none is held out
     calibration_share: float
     positive: str | None
     subgroups: tuple[str, ...]
@@ -120,7 +125,7 @@ class Plan(DataPlan):
     delta: float
     budget: float | None
     insecure_noise_seed: int | None
-    anyway: bool
+    overruled: frozenset[Check]
 
     def for_outcome(self, outcome: Outcome) -> Self:
         return self if outcome == self.outcome else self.resolve(self.flags, outcome, self.agreed)
@@ -144,6 +149,13 @@ class Plan(DataPlan):
         """Its column's name, if it has one."""
         name = self.files.roles.label if self.files else self.source.label
         return None if name in UNNAMED_LABELS else name
+
+    @property
+    def request_digest(self) -> str:
+        """Of the flags as they were given, and so the same before a survey and after it."""
+        given = self.flags.changed()
+        plain = {name: value for name, value in given.items() if isinstance(value, str | int | float)}
+        return digest_json([self.method, plain | dict.fromkeys(("survey", "device", "private"))])
 
     @property
     def spends(self) -> bool:
@@ -203,7 +215,8 @@ class Plan(DataPlan):
         The key names the release, so it leaves out the reading flags, which private rows may have prompted.
         """
         test = self.subgroups and self.files and self.files.test
-        return [self.label, self.positive, self.subgroups, self.cutoffs, fingerprint(test) if test else None]
+        key = [self.label, self.positive, self.subgroups, self.cutoffs, fingerprint(test) if test else None]
+        return [*key, "too small to score"] if self.is_too_small_to_score else key
 
 
 def open_data(flags: DataFlags, agreed: Agreed | None = None, *, is_study: bool = False) -> Source:
@@ -249,7 +262,9 @@ def run_fields(
     is_unscored = (needs_survey or survey) and not (
         flags.test or agreed or getattr(flags, "sanitize_epsilon", False)
     )
-    if 0 < (holdout := given_or(flags.holdout, SURVEYED_HOLDOUT if is_unscored else 0.0)) < 0.01:
+    is_too_small = bool(is_unscored and survey and _is_too_small_to_score(flags, survey, outcome))
+    holdout = given_or(flags.holdout, SURVEYED_HOLDOUT if is_unscored and not is_too_small else 0.0)
+    if 0 < holdout < 0.01:
         raise UserError(f"--holdout must be 0, or between 0.01 and 0.9, not {holdout}.")
     outcome.check_flags(flags.method, flags.changed())
     bands = dict(map(with_bands, listed(flags.subgroups)))
@@ -257,6 +272,8 @@ def run_fields(
     if len(subgroups) > MAX_SUBGROUPS:
         raise UserError(f"--subgroups takes up to {MAX_SUBGROUPS} columns.")
     usual_share = 0.0 if is_stated else recalibration[source.kind == "images"]
+    if usual_share and survey and not outcome.classes and has_long_tail(survey.findings.label):
+        usual_share = LONG_TAIL_RECALIBRATION
     as_given = (
         "method",
         "seed",
@@ -265,7 +282,6 @@ def run_fields(
         "delta",
         "budget",
         "insecure_noise_seed",
-        "anyway",
     )
     data = {"flags": flags, "source": source, "device": flags.device, "features": agreed and agreed.features}
     return {
@@ -275,13 +291,28 @@ def run_fields(
         "agreed": agreed,
         "unit": fold_name(flags.unit) if flags.unit else None,
         "calibration_share": given_or(flags.calibration_share, usual_share),
+        "overruled": overruled_checks(listed(flags.overrule), anyway=flags.anyway),
         "subgroups": subgroups,
         "cutoffs": _cutoffs(flags),
         "reading": reading_key(flags),
         "ledgers": dataclasses.replace(flags.ledgers(), pinned=survey.ledger if survey else None),
         "needs_survey": needs_survey,
         "holdout": holdout,
+        "is_too_small_to_score": is_too_small,
     }
+
+
+def _is_too_small_to_score(flags: RunFlags, survey: Survey, outcome: Outcome) -> bool:
+    """Whether the usual holdout would cost the model a fifth of its units, and still give no figure."""
+    if flags.changed().keys() & {"holdout", "subgroups", "cutoffs"}:
+        return False
+    whole = gdp_mu(getattr(flags, "epsilon", None) or DEFAULT_EPSILON, flags.delta)
+    mu = math.sqrt(max(whole**2 - survey.cost.mu**2, whole**2 / 4))
+    findings = survey.findings
+    classes = {
+        name: SURVEYED_HOLDOUT * findings.label.counts[cell] for name, cell in findings.classes.items()
+    }
+    return not outcome.would_show_figures(SURVEYED_HOLDOUT * findings.pooled_units[0], classes, mu)
 
 
 def _cutoffs(flags: RunFlags) -> tuple[float, ...]:
@@ -359,6 +390,7 @@ def _own_files(flags: DataFlags, agreed: Agreed | None) -> OwnFiles:
         unit=flags.unit and fold_name(flags.unit),
         ignore=columns(flags.ignore),
         categorical=columns(flags.categorical),
+        numeric=columns(flags.numeric),
         text=columns(flags.text),
         not_missing=parse_codes(listed(flags.not_missing)),
         unit_case=flags.unit_case,

@@ -7,7 +7,7 @@ it. So a task caches a step by saving its result, and an estimator writes no pri
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -18,16 +18,20 @@ from models.features import Featurizer, PublicFeatures
 from models.features.embeddings import Embeddings
 from models.features.names import is_pretrained
 from models.features.rows import Rows
+from models.learners.learner import Fitted
 from models.learners.recalibrating import outputs_apart
-from models.near_chance import TrainingRows, refuse_near_chance, too_few_rows, unlike_public
+from models.near_chance import TrainingRows, near_chance, too_few_rows, unlike_public
 from models.plan import DataPlan, Plan
 from models.release.model import ReleasedModel, restored_copy
 from models.release.publishing import Scoring, publish_model
+from models.trial import FailedTrial, Streams, failed_trial
+from pipeline.checks.features import ColumnScan, giveaways, row_numbers
+from pipeline.checks.problems import Check, Problem, refuse
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.source import Source
 from pipeline.datasets.subgroups import by_feature, grouping
-from pipeline.errors import UserError
+from pipeline.errors import NOTHING_CHARGED, ONLY_SURVEY_CHARGED, UserError
 from pipeline.messages import Announce, silent
 from pipeline.outcomes.base import Counts, Outcome
 from pipeline.outcomes.scores.verdict import precision_text
@@ -38,6 +42,7 @@ from pipeline.privacy.sums import NoisySums
 from pipeline.reading.base import FEW_ROWS
 from pipeline.reports.statement import Evidence, model_noun
 from pipeline.storage.files import read_array, read_json, write_json
+from pipeline.survey.findings import Survey
 
 T = TypeVar("T")
 D = TypeVar("D", bound=DataPlan)
@@ -55,6 +60,10 @@ MODEL_FLAGS = {
     "device",
     *(role + end for role in ("teacher", "student", "model") for end in ("", "_params")),
 }
+NONE_HELD_OUT = (
+    "By the survey's noisy counts, a fifth of the units would be too few to score the model through the "
+    "noise. So all were used for training, and the model has no figures. Evaluate can score it on other rows."
+)
 UNPROTECTED_ROWS = (
     "Note: the --public and --test rows get no protection, so they must not be those of people who need it."
 )
@@ -169,19 +178,72 @@ class Steps(DataSteps[R], ABC):
         self.check_is_worth_paying()
 
     def check_is_worth_paying(self) -> None:
-        """Seeded noise is for experiments, and has no budget to waste."""
-        plan = self.plan
-        if plan.anyway or self.charge.stored_entry():
+        """The checks that are quick. Seeded noise is for experiments, and has no budget to waste."""
+        if self.charge.stored_entry():
             return
-        self.check_is_this_outcome()
-        if plan.insecure_noise_seed is not None:
-            return
-        data = self.training_rows
-        refuse_near_chance(too_few_rows(data) or self.unlike_public() or self._drowned(data))
+        self._refuse(self.data_problems())
+        if self._needs_forecast:
+            data = self.training_rows
+            self._refuse(near_chance(too_few_rows(data) or self.unlike_public() or self._drowned(data)))
 
-    def check_is_this_outcome(self) -> None:
-        if doubt := self.plan.outcome.doubts(self.plan.label or "", self.source.other_columns(self.public)):
-            raise UserError(f"{doubt}\nNothing was charged. If the file is not of that kind, add --anyway.")
+    def check_by_trial(self) -> None:
+        """The last check, for a user's table where the counts leave it open."""
+        if not (self._needs_forecast and self._scan) or self.charge.stored_entry():
+            return
+        rows = Rows(self._scan.x, self.features.featurizer)
+        if self._needs_trial(self._scan) and (failed := failed_trial(self._trial_model, rows, self._scan)):
+            self._refuse(near_chance(self._why_it_failed(failed)))
+
+    def data_problems(self) -> Iterator[Problem]:
+        """Signs that the file is not what the flags say, or has a column that no model should use."""
+        plan, files, scan = self.plan, self.plan.files, self._scan
+        if not files:
+            return
+        header = self.source.other_columns(self.public)
+        numbers, y = (scan.numbers(), scan.y) if scan else ({}, self.private.y)
+        if doubt := plan.outcome.doubts(plan.label or "", header, numbers, y):
+            yield Problem(doubt, Check.FOLLOW_UP)
+        if scan and not files.schema and not plan.agreed:
+            yield from row_numbers(scan.columns, self.private, files.roles.numeric)
+        if scan and not self._was_approved:
+            yield from giveaways(scan)
+
+    @functools.cached_property
+    def _scan(self) -> ColumnScan | None:
+        """None unless the rows are a user's table of plain columns."""
+        if not (self.plan.files and self.public.encoding.is_plain_table):
+            return None
+        return ColumnScan.of(self.public.encoding.columns, self.private, self.plan.outcome)
+
+    @property
+    def _survey(self) -> Survey | None:
+        return self.plan.files.survey if self.plan.files else None
+
+    @property
+    def _was_approved(self) -> bool:
+        """Whether the run was judged before its survey was paid for. It is not judged a second time."""
+        return bool(self._survey and self.plan.request_digest in self._survey.approved_runs)
+
+    @property
+    def _needs_forecast(self) -> bool:
+        plan = self.plan
+        return not (
+            Check.FORECAST in plan.overruled or plan.insecure_noise_seed is not None or self._was_approved
+        )
+
+    def _refuse(self, problems: Iterable[Problem]) -> None:
+        has_paid_survey = self._survey and not self._survey.is_preview
+        refuse(problems, self.plan.overruled, ONLY_SURVEY_CHARGED if has_paid_survey else NOTHING_CHARGED)
+
+    @abstractmethod
+    def _needs_trial(self, scan: ColumnScan) -> bool: ...
+
+    @abstractmethod
+    def _trial_model(self, noise: Streams) -> Fitted | None:
+        """What the real steps would give with this noise. None if they would give no model."""
+
+    @abstractmethod
+    def _why_it_failed(self, trial: FailedTrial) -> str: ...
 
     @property
     def training_rows(self) -> TrainingRows:
@@ -242,6 +304,7 @@ class Steps(DataSteps[R], ABC):
             cutoffs=plan.cutoffs,
             label=plan.label,
             positive=plan.positive,
+            findings=[NONE_HELD_OUT] if plan.is_too_small_to_score else [],
         )
 
     def precision(self) -> str | None:
@@ -271,9 +334,19 @@ class Steps(DataSteps[R], ABC):
         return publish_model(folder, self.model, self.public, pool, test, scoring)
 
     def _drawn_counts(self) -> Counts:
+        self._check_split_is_unchanged()
         self.progress("Scoring on the held-out units")
         paid = RunCost.of(cost_from_json(self.charge.paid_entry()["cost"]))
         return self.held_out_counts(NoisySums(paid.holdout_mu, self.charge.noise(HOLDOUT_STREAM)))
+
+    def _check_split_is_unchanged(self) -> None:
+        """Earlier versions kept equal rows on one side of the holdout, and may have trained on today's."""
+        is_earlier = self.charge.paid_entry().get("version") != self.charge.version
+        if is_earlier and self.plan.unit is None and self.private.has_equal_rows:
+            raise UserError(
+                "An earlier version paid for this run, and held out other rows, so it cannot be scored now.\n"
+                "Write out what was paid for with ShowLedger --entry N --out DIR, or give a new --draw."
+            )
 
     @functools.cached_property
     def _held_out(self) -> PrivateData:

@@ -2,18 +2,20 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from models.methods import resolve, steps_of
 from models.plan import Plan
 from models.steps import Steps
+from pipeline.checks.header import missing_header
+from pipeline.checks.lost_columns import lost_columns
+from pipeline.checks.preview import unsure_columns, unusable_labels
+from pipeline.checks.problems import Problem, refuse
 from pipeline.datasets.own_files import Files
-from pipeline.errors import UserError
+from pipeline.datasets.subgroups import with_bands
 from pipeline.messages import Announce, silent
 from pipeline.privacy.accounting.target import DEFAULT_EPSILON
 from pipeline.privacy.ledger.charge import Purpose
@@ -24,9 +26,6 @@ from pipeline.survey.cells import SurveyedRows
 from pipeline.survey.charge import SurveyCharge
 from pipeline.survey.counting import Questions
 from pipeline.survey.findings import Survey
-from pipeline.survey.histogram import Kind
-
-MOST_LOST_LABELS = 0.02  # of the units, in classes too rare for a survey to name
 
 
 def with_survey(plan: Plan, survey: Survey | Path) -> Any:
@@ -54,6 +53,7 @@ class SurveySteps:
             for name, each in questions.stated.items()
         ]
         given: dict[str, Any] = {"ignore": roles.ignore, "categorical": roles.categorical, "text": roles.text}
+        given |= {"numeric": roles.numeric}
         given |= {"time": roles.time, "schema": stated and digest_json(stated), "unit": fields["data"].unit}
         fields |= {
             "method": "survey",
@@ -78,11 +78,11 @@ class SurveySteps:
         """What the survey would find with no noise. It is private."""
         most = self.charge.most_cost(self.charge.budget)  # as the ledger cannot be found until the people are
         drawn = self.charge.drawn(most, NoiseSource.none())
-        return Survey.from_json(drawn, conventions=drawn["conventions"], is_preview=True)
+        return Survey.from_json(drawn, is_preview=True)
 
     @functools.cached_property
     def previewed_runs(self) -> list[Steps[Plan]]:
-        self._check_labels()
+        self._refuse(self._unreadable())
         runs = [steps_of(with_survey(run, self.preview), purpose=self.purpose) for run in self.runs]
         for steps in runs:
             steps.public, steps.private = runs[0].public, runs[0].private
@@ -95,6 +95,7 @@ class SurveySteps:
             return
         runs = self.previewed_runs
         charge.check()
+        self._refuse(self._lost_columns())
         if for_runs:
             costs = [self.preview.cost, *(cost for steps in runs for cost in steps.charge.owed())]
             charge.ledger.check_room(costs, insecure=charge.is_insecure, wanted=charge.budget)
@@ -104,39 +105,39 @@ class SurveySteps:
                 steps.check_is_worth_paying()
             for steps in {steps.plan.method: steps for steps in runs}.values():
                 steps.rehearse_own_choices()
+            for steps in runs:
+                steps.check_by_trial()
 
     def pay(self, *, for_runs: bool) -> Path:
         charge = self.charge
         charge.ledgers.keep_budget(charge.data, charge.budget, self.announce)
         self.check(for_runs=for_runs)
-        return charge.survey_once(self.announce)
+        approved = [run.request_digest for run in self.runs] if for_runs else []
+        return charge.survey_once(approved, self.announce)
 
     def _people(self) -> People:
         people = self.previewed_runs[0].private.people
         assert people
         return people()
 
-    def _check_labels(self) -> None:
-        """Rows of a class that the survey cannot name are left out, so they must be few."""
-        files, found, (rows, questions) = self.plan.files, self.preview.findings, self._surveyed
-        labels = rows.labels
-        assert files and labels
-        if files.outcome or found.label.name in questions.stated:
+    def _refuse(self, problems: Iterator[Problem]) -> None:
+        refuse(problems, self.plan.overruled)
+
+    def _unreadable(self) -> Iterator[Problem]:
+        """A header or a label that no run could use."""
+        files, findings, (rows, questions) = self.plan.files, self.preview.findings, self._surveyed
+        assert files and rows.labels
+        if not files.schema:
+            yield from missing_header(rows, questions.label)
+        if not (files.outcome or questions.label in questions.stated):
+            yield from unusable_labels(rows.labels, findings, files)
+
+    def _lost_columns(self) -> Iterator[Problem]:
+        files, findings, (rows, questions) = self.plan.files, self.preview.findings, self._surveyed
+        assert files
+        if files.schema:
             return
-        is_number = found.is_quantity if files.is_number is None else files.is_number
-        is_unknown = np.isnan(labels.numbers) if is_number else labels.kinds == Kind.BLANK
-        if not is_number:  # None may be a class
-            is_unknown &= ~np.isin(labels.words, list(found.classes))
-        if (unknown := int(labels.sizes[is_unknown].sum())) and not files.drop_unknown_labels:
-            raise UserError(
-                f"The label is {'not a number' if is_number else 'blank'} in {unknown:,} rows (private). "
-                "Correct them, or leave them out with --drop-unknown-labels."
-            )
-        sure, counts = list(found.sure_classes.values()), found.label.counts[:-1]
-        lost = 1 - counts[sure].sum() / max(1, counts.sum())
-        if not is_number and (len(sure) < 2 or (lost > MOST_LOST_LABELS and not files.drop_unknown_labels)):
-            raise UserError(
-                f"About {lost:.0%} of the labels (private) are of classes too rare for a survey to name. "
-                "Nothing was charged.\nCheck --label. List the classes with --classes a,b, or for a number "
-                "give --label-range."
-            )
+        subgroups = [with_bands(each)[0] for run in self.runs for each in run.subgroups]
+        yield from unsure_columns(findings, files, subgroups)
+        is_number = not self.previewed_runs[0].plan.outcome.classes and not files.roles.time
+        yield from lost_columns(rows, questions, findings, is_number=is_number)

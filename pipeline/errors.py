@@ -5,6 +5,9 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+NOTHING_CHARGED = "Nothing was charged."
+ONLY_SURVEY_CHARGED = "Only the survey has been paid for, and a run with the same reading flags reuses it."
+
 
 class UserError(Exception):
     """Its message names the cause and the remedy, and is shown without a traceback."""

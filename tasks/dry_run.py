@@ -97,6 +97,8 @@ class DryRun:
         check_together(charges)
         for steps in spending:
             steps.check_is_worth_paying()
+            if not survey:  # whose own check has had the trial
+                steps.check_by_trial()
 
     def _surveyed_runs(self) -> "tuple[list[Plan], SurveySteps | None]":
         """With the paid survey, or else with a preview of it.

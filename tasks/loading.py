@@ -48,7 +48,7 @@ class LoadStage(DataStage):
 
 class LoadPublicData(LoadStage):
     kind = "public"
-    format_version = 4
+    format_version = 5
 
     def requires(self) -> list[Any]:
         return [self.clone(FetchData)]
@@ -56,5 +56,5 @@ class LoadPublicData(LoadStage):
 
 class LoadPrivateData(LoadStage):
     kind = "rows"
-    format_version = 5
+    format_version = 6
     needs = {"public": LoadPublicData}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from models.plan import Plan
-from models.steps import Steps
+from models.steps import NONE_HELD_OUT, Steps
 from pipeline.messages import Fields
 from pipeline.outcomes.base import Outcome
 from pipeline.privacy.accounting.rounding import epsilon_text
@@ -49,9 +49,8 @@ def quality_fields(outcome: Outcome, report: dict[str, Any]) -> Fields:
     noun, is_of_a_run = model_noun(report["method"]).capitalize(), "evaluation" not in report
     if report["scored_on"] is None:
         remedy = "Run this again with --test" if "sites" in report["settings"] else "--holdout 0.2 needs none"
-        why = (
-            f"no test rows. {remedy}" if is_of_a_run and "holdout" not in report["settings"] else "see below"
-        )
+        is_explained = "holdout" in report["settings"] or NONE_HELD_OUT in report["findings"]
+        why = f"no test rows. {remedy}" if is_of_a_run and not is_explained else "see below"
         measure = MEASURES[outcome.measures([report])[0]][0].replace("Accuracy", "accuracy")
         return [(f"{noun} {measure}", f"not measured: {why}")]
     rows = f"{report['scored_rows']:,} {'test ' * is_of_a_run}rows"

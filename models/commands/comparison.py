@@ -162,6 +162,7 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
         for steps in runs:
             try:
                 steps.check_is_worth_paying()
+                steps.check_by_trial()
             except UserError as error:
                 target = f" at epsilon {steps.plan.target:g}" if steps.plan.target else ""
                 raise UserError(f"{METHOD_NAMES[steps.plan.method]}{target}: {error}") from None

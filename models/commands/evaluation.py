@@ -17,6 +17,7 @@ from models.learners.recalibrating import outputs_apart, recalibrated, scores_of
 from models.plan import Agreed, Plan, open_data, run_fields
 from models.release.model import DESCRIPTION, ReleasedModel, frozen, restored_copy, save_release
 from models.release.scorecard import write_tables
+from pipeline.checks.problems import Check
 from pipeline.datasets.own_files import Files
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
@@ -207,8 +208,8 @@ class NoisyEvaluation(Evaluation):
         self.charge.check()
         if self.charge.owed():
             measure = self.release.outcome.measures([self.preview])[0]
-            is_hopeless = is_too_few(measure, self.preview[f"{measure}_interval"])
-            if is_hopeless and not (self.plan.anyway or self.charge.is_insecure):
+            is_hopeless = is_too_few(measure, self.preview[f"{measure}_interval"], self.preview["scored_on"])
+            if is_hopeless and not (Check.FORECAST in self.plan.overruled or self.charge.is_insecure):
                 raise UserError(
                     "These rows are too few for their figures to show through the noise. Nothing was "
                     "charged.\n"

@@ -70,6 +70,9 @@ class OwnFileFlags(ReadFlags):
     unit_case = choice(None, "sensitive or insensitive, where some --unit ids differ only by letter case")
     ignore = items(None, "Columns to leave out, such as name,notes")
     categorical = items(None, "Columns of numbers that are really codes")
+    numeric = items(
+        None, "Columns to read as numbers and keep, although they look like codes, ids or constants"
+    )
     private_missing = items(None, "Codes as in --missing, for the private rows alone. No release holds them")
     not_missing = items(None, "Values that look like codes for missing but are real, written as in --missing")
     drop_unknown_labels = switch("Leave out rows whose label is not among the classes")

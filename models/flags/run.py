@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from models.flags.data import DataFlags
 from models.flags.declaring import Flags, integer, items, number, path, share, switch, text
+from pipeline.checks.problems import Check
 from pipeline.errors import UserError
 from pipeline.privacy.accounting.target import DEFAULT_DELTA, EPSILON_RANGE, MAX_DELTA, MIN_DELTA
 from pipeline.privacy.ledger.folder import LedgerFolder
@@ -54,11 +55,12 @@ class RunFlags(DataFlags, LedgerFlags, DeltaFlag):
     )
     holdout = share(
         None,
-        "Share of the units set aside for noisy scores (default: 0.2 with a survey and no --test, else 0)",
+        "Share of the units set aside for noisy scores (default: 0.2 with a survey of enough units, else 0)",
     ).within(0, 0.9)
     seed = integer(0, "Seeds the partition and the models, and never the noise").within(0, 2**32 - 1)
     draw = integer(0, "Another number is a new, charged draw of noise").within(0)
     anyway = switch("Pay for a run that is forecast to be no better than chance")
+    overrule = items(None, f"Checks that are wrong about this file, by name: {', '.join(Check)}")
     calibration_share = number(
         None,
         "Share of the privacy cost spent on true probabilities; 0 for none (default: 0.08, less for images)",

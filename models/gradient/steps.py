@@ -17,10 +17,13 @@ from models.gradient.plan import GradientPlan
 from models.gradient.settings import Descent, Federated, Newton
 from models.gradient.statement import charged_statement, unprotected_statement
 from models.gradient.steppers import RELEASED, Setup, doubt_in
+from models.learners.learner import Fitted
 from models.near_chance import TrainingRows, drowned_gradients, gradients_forecast
 from models.rehearsal import TRAINING_ROWS, check_release, rehearse_publishing
 from models.release.model import ReleasedModel
 from models.steps import UNPROTECTED_ROWS, Steps
+from models.trial import FailedTrial, Streams, signal_to_noise
+from pipeline.checks.features import ColumnScan
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
@@ -35,6 +38,7 @@ from pipeline.storage.csv_files import write_csv
 from pipeline.storage.files import read_json, read_tensors, write_json, write_tensors
 
 STATEMENT_FILE, WEIGHTS_FILE, HISTORY_FILE = "claim.json", "weights.safetensors", "history.csv"
+CLEAR_SIGNAL = 8  # times the noise, above which Newton steps need no trial
 PUBLIC_FILES = (STATEMENT_FILE, WEIGHTS_FILE, *FEATURE_FILES)  # all that a release is made from
 
 
@@ -89,6 +93,24 @@ class GradientSteps(Steps[GradientPlan]):
             data = dataclasses.replace(data, units=min(data.units, descent.made_up.count))
         return drowned_gradients(data, self._own_epsilon, plan.delta)
 
+    def _needs_trial(self, scan: ColumnScan) -> bool:
+        """Sampled steps would take as long again, and have more settings than a trial could advise on."""
+        mu = gdp_mu(self._own_epsilon, self.plan.delta)
+        return (
+            isinstance(self.plan.descent, Newton)
+            and signal_to_noise(scan, self.training_rows, mu) < CLEAR_SIGNAL
+        )
+
+    def _trial_model(self, noise: Streams) -> Fitted:
+        setup, cost = self._setup(self.features.featurizer), RunCost.of(self.charge.cost)
+        # Recalibration hardly changes how a model ranks the rows.
+        stepper = setup.whole_run(self.private, self._inputs(), dataclasses.replace(cost, calibration_mu=0.0))
+        stepper.step(0, noise(0))
+        return setup.model(stepper.state())
+
+    def _why_it_failed(self, trial: FailedTrial) -> str:
+        return trial.reason("It needs more rows, a larger --epsilon, or fewer columns: see --ignore.")
+
     @property
     def _own_epsilon(self) -> float:
         """Without any survey's part."""
@@ -115,6 +137,7 @@ class GradientSteps(Steps[GradientPlan]):
         plan, featurizer = self.plan, self.features.featurizer
         if self.charge.owed():
             self.rehearse(fully=False)
+            self.check_by_trial()
             if plan.files and (plan.files.public or plan.files.test):
                 self.announce(UNPROTECTED_ROWS)
             for warning in self.warnings():

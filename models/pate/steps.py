@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from models.features.rows import Rows
+from models.learners.learner import Fitted
 from models.near_chance import RAREST_VOTED_CLASS, TrainingRows, drowned_votes, votes_forecast
 from models.pate.count_votes import Ballots, Tally
 from models.pate.label_public_data import Labelling
@@ -21,18 +22,22 @@ from models.pate.train_student import calibrated_student, student_doubt
 from models.pate.train_teachers import Ensemble
 from models.rehearsal import rehearse_learner, rehearse_publishing
 from models.release.model import ReleasedModel, frozen, read_release
-from models.steps import UNPROTECTED_ROWS, DataSteps, Steps, step
+from models.steps import MODEL_FLAGS, UNPROTECTED_ROWS, DataSteps, Steps, step
+from models.trial import FailedTrial, Streams, signal_to_noise
+from pipeline.checks.features import ColumnScan
 from pipeline.errors import UserError
 from pipeline.outcomes.recalibration import Recalibration
 from pipeline.pate.aggregators.asking import Asker
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.planning import outvoted_class, thin_shards
 from pipeline.pate.analysis import analyse_run
+from pipeline.pate.answers import Answers
 from pipeline.pate.draw import LabelDraw, drew_from
 from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.pate.statement import write_report
 from pipeline.privacy.accounting.costs import cost_from_json
 from pipeline.privacy.accounting.extras import Extras
+from pipeline.privacy.accounting.gdp import gdp_mu
 from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.units.partition import Partition
 from pipeline.storage.digests import digest_json
@@ -44,6 +49,7 @@ SOFT_HINT = (
     "on a table with one event, --aggregator soft usually gives a better risk score for the same epsilon. "
     "It has no data-dependent epsilon."
 )
+CLEAR_SIGNAL = 60  # times the noise, above which the default teachers need no trial
 REUSED_ANSWERS = "Reusing the answers already in the ledger: no new noise and no new charge."
 
 
@@ -98,6 +104,7 @@ class PateSteps(Steps[PatePlan]):
         labelling = self.labelling(self.votes)
         if not self.charge.stored_entry():
             self.rehearse(fully=False)
+            self.check_by_trial()
             if not self.plan.is_soft:
                 labelling.asker()  # slow and public, so done outside the ledger's lock
         return self.charge.draw_once(self.votes.counts, labelling.draw, self.announce)
@@ -218,6 +225,32 @@ class PateSteps(Steps[PatePlan]):
         if data.two_commonest[1] < RAREST_VOTED_CLASS * data.rows and (reason := self._outvoted()):
             return reason
         return drowned_votes(data, self.mechanism, self.charge.sizes)
+
+    def _needs_trial(self, scan: ColumnScan) -> bool:
+        plan = self.plan
+        if plan.target is None or plan.request.states_mechanism or plan.flags.changed().keys() & MODEL_FLAGS:
+            return True
+        return signal_to_noise(scan, self.training_rows, gdp_mu(plan.target, plan.delta)) < CLEAR_SIGNAL
+
+    def _trial_model(self, noise: Streams) -> Fitted | None:
+        drawn = self.labelling(self.votes).draw(self.mechanism, self.charge.cost, noise)
+        answers = Answers.from_json(drawn["answers"])
+        if answers.nb_answered == 0:
+            return None
+        recalibration = Recalibration.from_json(drawn.get("recalibration"))
+        return calibrated_student(self.plan.student, self.pool, answers, recalibration, self.plan.device)
+
+    def _why_it_failed(self, trial: FailedTrial) -> str:
+        shard = self.training_rows.rows / self.plan.teachers.nb_teachers
+        if self.plan.flags.changed().keys() & {"teacher", "teacher_params"}:
+            return trial.reason(
+                f"This teacher may be unable to learn from {shard:.0f} rows, as a tree that cannot split is. "
+                "Let it learn from fewer, lower --nb-teachers, or use RunDPSGD."
+            )
+        return trial.reason(
+            f"A teacher has {shard:.0f} rows for {len(self.public.encoding.columns):,} columns. Use "
+            "RunDPSGD, which needs fewer rows, or leave out columns with --ignore."
+        )
 
     def _outvoted(self) -> str | None:
         is_by_class = self._could_rank and self.plan.teachers.vote == "class"

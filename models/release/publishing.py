@@ -1,6 +1,7 @@
 """A model's part of the release folder: its files, its scorecard, and how good it is."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ class Scoring(Asked):
     label: str | None = None
     positive: str | None = None
     holdout: dict[str, Any] | None = None  # with --holdout: the counts, or None if another model got them
+    findings: Sequence[str] = ()  # to add to those of the figures
     doubt: np.ndarray | None = None  # see `write_tables`
 
 
@@ -52,6 +54,8 @@ def publish_model(
     else:
         assessment = outcome.assess(release.fitted.predict(test), public.test_y, scoring)
         assessment = assessment.with_finding(SCORED_ANOTHER) if scoring.holdout else assessment
+    for finding in scoring.findings:
+        assessment = assessment.with_finding(finding)
     return Evidence(assessment, write_tables(folder, release, typical, scoring.doubt), scoring.label)
 
 

@@ -12,7 +12,7 @@ from models.features import PublicFeatures
 from models.features.sample_rows import sample_rows
 from models.flags.data import DataFlags, ReadFlags
 from models.flags.declaring import declared
-from models.near_chance import refuse_near_chance
+from models.near_chance import near_chance
 from models.plan import DataPlan
 from models.rehearsal import rehearse_publishing
 from models.sites.flags import ROLES, TERMS
@@ -21,6 +21,7 @@ from models.sites.plan import public_inputs_plan
 from models.sites.steps import AnySteps, StudyPateSteps, study_steps
 from models.sites.survey import roomy_rounds
 from models.steps import DataSteps, backbone_hint
+from pipeline.checks.problems import refuse
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.privacy.accounting.costs import RunCost
@@ -71,7 +72,7 @@ def propose(
         rehearsal = Rehearsal(quorum)
         if isinstance(steps, StudyPateSteps):
             steps.rehearse(fully=True)
-            refuse_near_chance(None if anyway else steps.drowned_on_any_rows())
+            refuse(near_chance(None if anyway else steps.drowned_on_any_rows()), overruled=())
             # A rehearsal has no votes that could pass a threshold.
             steps.plan = dataclasses.replace(steps.plan, free_threshold=None)
         steps.take_survey(NoiseSource.from_os(rehearsal))

@@ -53,6 +53,7 @@ PUBLIC_FLAGS = some_of(
 )
 READING = (*declared(ReadFlags, DeviceFlags), "drop_unknown_labels", "others_censored")
 SITE_FLAGS = some_of(
-    RunFlags, names=[*READING, *PRIVATE_FILE, "not_missing", "ledger_dir", "name", "budget", "anyway"]
+    RunFlags,
+    names=[*READING, *PRIVATE_FILE, "not_missing", "ledger_dir", "name", "budget", "anyway", "overrule"],
 )
 SCORING_FLAGS = some_of(RunFlags, names=[*READING, "test", "positive", "subgroups", "cutoffs"])

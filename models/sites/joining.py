@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from models.near_chance import refuse_near_chance
+from models.near_chance import near_chance
 from models.sites.parties import Participant, terms_of
+from pipeline.checks.problems import refuse
 from pipeline.datasets.subgroups import by_feature
 from pipeline.errors import UserError
 from pipeline.messages import silent
@@ -79,9 +80,9 @@ class Joining:
     def check(self) -> None:
         """A site cannot know how many rows the others have, so it judges only whether its own can be used."""
         self.charge.check()
-        if self.charge.owed() and not self.steps.plan.anyway:
-            self.steps.check_is_this_outcome()
-            refuse_near_chance(self.steps.unlike_public())
+        if self.charge.owed():
+            problems = [*self.steps.data_problems(), *near_chance(self.steps.unlike_public())]
+            refuse(problems, self.steps.plan.overruled)
 
     def take_part(self) -> Path:
         """Until the study is finished, or raises Awaiting. Returns this site's copy of the release."""

@@ -177,6 +177,7 @@ class Files(Source):
         encoding = public.encoding.with_missing(files.private_missing)
         loaded = self._read("--private", encoding, lambda note: announce(f"(private) {note}"), labelled=True)
         y, kept = public.outcome.read(loaded, self._labels("--private", encoding, announce))
+        self._check_few_are_lost(loaded, kept)
         if not (files.roles.unit or files.roles.protect_rows):
             self._open("--private").check_no_repeated_ids(encoding, files.roles)
         units = self._unit_ids(loaded)
@@ -199,7 +200,11 @@ class Files(Source):
                     [*warnings, *self._warnings(public, loaded.x if kept.all() else loaded.x[kept])],
                 )
             )
-        return dataclasses.replace(PrivateData.of(loaded.x, y, units).only(kept), people=lambda: people)
+        x = loaded.x
+        if not kept.all():  # first, so that a row that is left out counts as no other row's copy
+            x, y = x[kept], y[kept]
+            units = list(itertools.compress(units, kept)) if units else None
+        return dataclasses.replace(PrivateData.of(x, y, units), people=lambda: people)
 
     def other_columns(self, public: PublicData) -> set[str]:
         header = self._open("--private").header(public.encoding.names) if self.files.private else ()
@@ -239,6 +244,9 @@ class Files(Source):
             announce=announce,
         )
 
+    def _check_few_are_lost(self, loaded: Loaded, is_known: np.ndarray) -> None:
+        """Here the classes were stated, and rows are left out only with --drop-unknown-labels."""
+
     def _warnings(self, public: PublicData, x: np.ndarray) -> Iterator[ColumnWarning]:
         """A code that fills much of a private column stops the run, like one in the public files."""
         files, encoding = self.files, public.encoding
@@ -276,6 +284,7 @@ class Files(Source):
         questions = Questions(
             label=label,
             categorical=files.roles.categorical,
+            numeric=files.roles.numeric,
             stated={each.name: each for each in stated.columns},
         )
         if not files.private:

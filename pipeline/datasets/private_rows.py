@@ -22,6 +22,23 @@ def _hashes(*columns: Iterable[bytes]) -> np.ndarray:
     return np.frombuffer(bytearray().join([hashlib.sha256(row).digest() for row in rows]), "S32")
 
 
+def _by_copy(hashes: np.ndarray) -> np.ndarray:
+    """Makes the k-th copy of a row a unit of its own.
+
+    Equal rows are interchangeable, so removing any of them removes the last copy, and moves no other.
+    """
+    starts = np.sort(hashes.astype("S8").view(np.uint64))  # far quicker to sort, and usually all different
+    if (starts[1:] != starts[:-1]).all():
+        return hashes
+    order = np.argsort(hashes, kind="stable")
+    ordered = hashes[order]
+    copies = np.arange(len(hashes)) - np.searchsorted(ordered, ordered)
+    is_later = copies > 0
+    own = hashes.copy()
+    own[order[is_later]] = _hashes(ordered[is_later].tolist(), (b" copy %d" % k for k in copies[is_later]))
+    return own
+
+
 @functools.lru_cache(maxsize=8)
 def _people_in(path: Path, _content: str) -> Callable[[], People]:
     """One function for each file, so that what is learned of it can be cached."""
@@ -33,7 +50,9 @@ class PrivateData:
     x: np.ndarray = field(repr=False)
     y: np.ndarray = field(repr=False)  # indices into the public class list, or a number's scores
     row_hashes: np.ndarray = field(repr=False)
-    unit_hashes: np.ndarray = field(repr=False)  # of each row's unit id or, with no ids, of the row
+    unit_hashes: np.ndarray = field(
+        repr=False
+    )  # of each row's unit id or, with no ids, of the row and its copy
     people: Callable[[], People] | None = field(default=None, repr=False)  # of a user's own rows
     known_digest: str | None = field(default=None, repr=False)  # of stored rows, which are then not read
 
@@ -43,9 +62,13 @@ class PrivateData:
         rows, label_bytes = row_bytes(x), row_bytes(labels[:, None])
         if units is None:
             hashes = _hashes(rows, label_bytes)
-            return cls(x, labels, hashes, hashes)
+            return cls(x, labels, hashes, _by_copy(hashes))
         ids = list(map(str.encode, units))
         return cls(x, labels, _hashes(rows, label_bytes, ids), _hashes(ids))
+
+    @property
+    def has_equal_rows(self) -> bool:
+        return len(np.unique(self.row_hashes)) < len(self.row_hashes)
 
     def only(self, kept: np.ndarray) -> "PrivateData":
         if kept.all():

@@ -11,6 +11,11 @@ from pipeline.survey.findings import Survey
 
 MAX_POOL_ROWS = 200_000
 SPLITS = ("paper", "hard", "validation")
+MOST_DROPPED_LABELS = 0.25  # with --drop-unknown-labels, in classes too rare for a survey to name
+LIST_THE_CLASSES = (
+    "You can list the classes with --classes a,b. That list is published, so take it from a codebook, and "
+    "never from the private rows."
+)
 NO_CLASSES = (
     "List the classes with --classes a,b, or give a --test file. They cannot come from the private "
     "labels: a class that one person has would give that person away."
@@ -33,8 +38,9 @@ class OwnFiles:
     options: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
-        if self.schema and self.roles.categorical:
-            raise UserError("The schema states each column's type. Leave out --categorical.")
+        if self.schema and (self.roles.categorical or self.roles.numeric):
+            flag = "--categorical" if self.roles.categorical else "--numeric"
+            raise UserError(f"The schema states each column's type. Leave out {flag}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,22 +7,27 @@ from typing import Any
 import numpy as np
 
 from pipeline.datasets.own_files import Files
+from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.errors import UserError
+from pipeline.datasets.settings import LIST_THE_CLASSES, MOST_DROPPED_LABELS
+from pipeline.errors import NOTHING_CHARGED, ONLY_SURVEY_CHARGED, UserError
 from pipeline.messages import Announce
 from pipeline.outcomes import stated_outcome
 from pipeline.outcomes.base import LabelSource, Outcome
 from pipeline.reading.base import ColumnWarning, Loaded
 from pipeline.reading.column_checks import with_usual_values
+from pipeline.reading.columns import AmbiguousCell
 from pipeline.reading.encodings import Encoding
-from pipeline.reading.options import ReadOptions
+from pipeline.reading.options import MISSING_FEATURE, ReadOptions, fold_value
 from pipeline.reading.packed_text import width_for
 from pipeline.survey.findings import Survey, column_of
 from pipeline.survey.made_up_rows import made_up_rows
 
+MOST_UNLUCKY_LOSS = 0.1  # of the labels
+
 
 class SurveyedFiles(Files):
-    """Whatever would stop a run stops its preview. Once the survey is paid for, no odd cell does."""
+    """Whatever would stop a run stops its preview. Once the survey is paid for, no odd feature does."""
 
     @property
     def survey(self) -> Survey:
@@ -43,17 +48,13 @@ class SurveyedFiles(Files):
         if len(found.classes) < 2:
             raise UserError(
                 "The survey cannot find two classes of the label that are common enough to name. Check "
-                f"--label, or list them with --classes a,b. {self._what_is_paid}"
+                f"--label. {LIST_THE_CLASSES}\n{self._what_is_paid}"
             )
         return stated_outcome(list(found.classes), (), "the survey")
 
     @property
     def _what_is_paid(self) -> str:
-        return (
-            "Nothing was charged."
-            if self.survey.is_preview
-            else "The survey is paid for, and will be reused."
-        )
+        return NOTHING_CHARGED if self.survey.is_preview else ONLY_SURVEY_CHARGED
 
     def public_fingerprint(self) -> Any:
         return [super().public_fingerprint(), self.survey.digest]
@@ -73,16 +74,37 @@ class SurveyedFiles(Files):
         encoding = Encoding(kind="table", shape=(), columns=columns, missing=files.options.missing_codes)
         return encoding.with_texts(tuple((name, width_for(())) for name in files.roles.text))
 
+    def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
+        try:
+            return super().load_private(public, announce)
+        except AmbiguousCell:
+            # A column that the survey left out may show how the file writes its numbers or dates.
+            settled = self.surveyed_rows()[0].options
+            options = dataclasses.replace(
+                self.files.options, decimal=settled.decimal, date_order=settled.date_order
+            )
+            same = SurveyedFiles(self.settings, dataclasses.replace(self.files, options=options))
+            return Files.load_private(same, public, announce)
+
     def _options(self, flag: str) -> ReadOptions:
-        settled: dict[str, Any] = dict(self.survey.conventions) if flag == "--private" else {}
-        return dataclasses.replace(super()._options(flag), **settled, is_lenient=not self.survey.is_preview)
+        return dataclasses.replace(super()._options(flag), is_lenient=not self.survey.is_preview)
 
     def _labels(self, flag: str, encoding: Encoding, announce: Announce) -> LabelSource:
         source = super()._labels(flag, encoding, announce)
         is_found = super()._stated_outcome is None  # and then the preview has checked the labels itself
-        return dataclasses.replace(
-            source, drop_unknown=source.drop_unknown or is_found or not self.survey.is_preview
-        )
+        return dataclasses.replace(source, drop_unknown=source.drop_unknown or is_found)
+
+    def _check_few_are_lost(self, loaded: Loaded, is_known: np.ndarray) -> None:
+        """The preview allowed for the noise, so this stops a run only after a very unlucky survey."""
+        if super()._stated_outcome or is_known.mean() > 1 - MOST_UNLUCKY_LOSS:
+            return
+        is_blank = np.isin([fold_value(label) for label in loaded.labels or ()], list(MISSING_FEATURE))
+        lost = 1 - is_known[~is_blank].mean()
+        if lost > MOST_UNLUCKY_LOSS + (MOST_DROPPED_LABELS if self.files.drop_unknown_labels else 0):
+            raise UserError(
+                f"The survey did not find the classes of {lost:.0%} of the rows (private), which would be "
+                f"left out. {LIST_THE_CLASSES}\n{self._what_is_paid}"
+            )
 
     def _read(self, flag: str, encoding: Encoding, announce: Announce, *, labelled: bool) -> Loaded:
         """Rare categories are expected, and the run says elsewhere which columns are left out."""

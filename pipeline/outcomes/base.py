@@ -92,6 +92,14 @@ class Scale(NamedTuple):
     curve: Any = None  # whatever else an outcome learns of its labels beforehand
 
 
+class LabelView(NamedTuple):
+    """The labels of some rows as numbers, for measuring how much a column or a model says about them."""
+
+    rows: np.ndarray
+    values: np.ndarray  # those rows x 1, or x classes
+    giveaway: float  # the share of their variance that no honest predictor explains by itself
+
+
 def risk_column(time: float) -> str:
     return f"risk_{np.format_float_positional(time, trim='-')}"
 
@@ -134,9 +142,14 @@ class Outcome(ABC):
     def check_flags(self, method: str, stated: Mapping[str, Any]) -> None:
         """Refuse the stated flags that make no sense for it."""
 
-    def doubts(self, label: str, columns: Collection[str]) -> str | None:
-        """Why a file with these other columns seems to hold another kind of outcome than this, if it does."""
-        return missed_follow_up(label, columns)
+    def doubts(
+        self, label: str, header: Collection[str], numbers: Mapping[str, np.ndarray], y: np.ndarray
+    ) -> str | None:
+        """Why the file seems to hold another kind of outcome than this, if it does.
+
+        `header` names its other columns, and `numbers` has the private cells of those that are numbers.
+        """
+        return missed_follow_up(label, header, self.classes)
 
     # Labels.
 
@@ -159,6 +172,10 @@ class Outcome(ABC):
     @abstractmethod
     def two_commonest(self, y: np.ndarray) -> tuple[int, int]:
         """The sizes of the two largest groups of rows that a model must tell apart. They are private."""
+
+    @abstractmethod
+    def label_views(self, y: np.ndarray) -> list[LabelView]:
+        """The first is of all the rows, and is what a model's outputs should rank."""
 
     @abstractmethod
     def scarce_rows(self, rows: int, second_commonest: int) -> str:
@@ -288,6 +305,10 @@ class Outcome(ABC):
     def noisy_counts(
         self, outputs: np.ndarray, cohort: Cohort, groupings: Sequence[Grouping], sums: NoisySums
     ) -> Counts: ...
+
+    @abstractmethod
+    def would_show_figures(self, units: float, classes: Mapping[str, float], mu: float) -> bool:
+        """Whether so many held-out units, with so many of each label, would give a headline figure."""
 
     @abstractmethod
     def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:

@@ -10,10 +10,20 @@ import numpy as np
 from pipeline.errors import UserError
 from pipeline.messages import Fields, first_few
 from pipeline.outcomes import class_recalibration, holdout_counts
-from pipeline.outcomes.base import TOO_FEW, Asked, Assessment, Counts, Defaults, LabelSource, Outcome, Scale
+from pipeline.outcomes.base import (
+    TOO_FEW,
+    Asked,
+    Assessment,
+    Counts,
+    Defaults,
+    LabelSource,
+    LabelView,
+    Outcome,
+    Scale,
+)
 from pipeline.outcomes.recalibration import LOOSE_PRIOR, Prior, Recalibration, softmax
 from pipeline.outcomes.scores.classes import UNSCORED, score
-from pipeline.outcomes.scores.intervals import Grouping, described, is_too_few
+from pipeline.outcomes.scores.intervals import MARGIN, Grouping, described, is_enough, is_too_few
 from pipeline.outcomes.scores.noisy import many_class_keys
 from pipeline.outcomes.scores.risks import NO_RISKS
 from pipeline.outcomes.scores.verdict import verdict
@@ -116,6 +126,9 @@ class Classes(Outcome):
     def two_commonest(self, y: np.ndarray) -> tuple[int, int]:
         *_, second, first = np.sort(np.bincount(y, minlength=2)).tolist()
         return first, second
+
+    def label_views(self, y: np.ndarray) -> list[LabelView]:
+        return [LabelView(np.arange(len(y)), np.eye(self.nb_outputs)[y], giveaway=0.92)]
 
     def scarce_rows(self, rows: int, second_commonest: int) -> str:
         return f"the {second_commonest:,} rows of the second commonest class"
@@ -239,6 +252,9 @@ class Classes(Outcome):
     ) -> Counts:
         return holdout_counts.by_class(self.bounded(outputs), holdout_counts.Counter.of(cohort, sums), sums)
 
+    def would_show_figures(self, units: float, classes: Mapping[str, float], mu: float) -> bool:
+        return is_enough("accuracy", units / MARGIN, 2.2 * math.sqrt(self.nb_outputs) / mu)
+
     def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         sizes = np.array(counts["by_class"]["table"])[:, :2].sum(axis=1).clip(min=0).round().astype(np.int64)
         return self._assessment(many_class_keys(counts, self.classes), "holdout", sizes, asked.noun, {})
@@ -253,7 +269,8 @@ class Classes(Outcome):
             report["balanced_accuracy"] is not None
             and f"balanced accuracy {report['balanced_accuracy']:.1%}",
             f"majority baseline {report['majority_baseline']:.1%}",
-            not is_too_few("auroc", report["auroc_interval"]) and f"AUROC {report['auroc']:.3f}",
+            not is_too_few("auroc", report["auroc_interval"], report["scored_on"])
+            and f"AUROC {report['auroc']:.3f}",
         ]
         return [(f"{noun} accuracy", accuracy), ("", ", ".join(text for text in others if text))]
 
@@ -297,7 +314,7 @@ class Classes(Outcome):
     ) -> Assessment:
         figures, is_scored = (
             {"positive": None, **UNSCORED, **NO_RISKS, **figures},
-            bool(figures.get("recall")),
+            figures.get("accuracy") is not None,
         )
         keys = {
             "scored_on": scored_on if is_scored else None,

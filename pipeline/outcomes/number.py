@@ -9,12 +9,22 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.messages import Fields
-from pipeline.outcomes.base import TOO_FEW, Asked, Assessment, Counts, Defaults, LabelSource, Outcome, Scale
+from pipeline.outcomes.base import (
+    TOO_FEW,
+    Asked,
+    Assessment,
+    Counts,
+    Defaults,
+    LabelSource,
+    LabelView,
+    Outcome,
+    Scale,
+)
 from pipeline.outcomes.number_sums import REACH, NoisyMeans, held_out_means, recalibrate_number
 from pipeline.outcomes.one_score import OneScore
 from pipeline.outcomes.recalibration import UNSCALED_PRIOR, Prior, Recalibration
 from pipeline.outcomes.scores import numbers
-from pipeline.outcomes.scores.intervals import Grouping, Z, described
+from pipeline.outcomes.scores.intervals import MARGIN, Grouping, Z, described, is_enough
 from pipeline.privacy.class_counts import ClassCounts
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
@@ -24,6 +34,7 @@ from pipeline.reading.missing_codes import PRIVATE_ROWS, PRIVATE_SHARE, refuse_l
 
 SCALE_SHARE = 0.06  # of the Newton steps' cost, for the labels' mean and spread
 OUTSIDE_SHARE = 0.05  # of the labels, beyond which those outside the range draw a warning
+FURTHEST = 1e6  # of a label, in scores, so that its square is finite
 MIN_SHARD_ROWS = 5  # a number tells a teacher more than a class does
 
 
@@ -117,20 +128,14 @@ class Number(OneScore):
             raise UserError("--partition label-skew deals out classes, and the label is a number. Use iid.")
 
     def read(self, loaded: Loaded, source: LabelSource) -> tuple[np.ndarray, np.ndarray]:
-        """Private labels are pulled in to the range, which bounds them.
-
-        Test labels are scored as they are.
-        """
+        """Labels outside the range are kept, so that the model's mean and figures are of the real ones."""
         from pipeline.reading.quantities import label_values
 
         how = source.column, self.high, source.options, source.missing
         values = label_values(loaded, *how, drop_unknown=source.drop_unknown)
-        if not source.options.is_lenient:
-            self._check_within_range(values, source)
-        known = np.nan_to_num(values)
-        return self.rescaled(known.clip(self.low, self.high) if source.is_private else known), ~np.isnan(
-            values
-        )
+        self._check_within_range(values, source)
+        scores = self.rescaled(np.nan_to_num(values))
+        return scores.clip(-FURTHEST, FURTHEST), ~np.isnan(values)
 
     def _check_within_range(self, values: np.ndarray, source: LabelSource) -> None:
         alone = Encoding(kind="table", shape=(1,), columns=(Column(source.column, "number"),))
@@ -144,10 +149,7 @@ class Number(OneScore):
         if outside > 0.5:
             raise UserError(f"{words}. Check --label-range, and the label's unit.")
         if outside > OUTSIDE_SHARE:
-            effect = (
-                " (private), and are pulled in to it" if source.is_private else ", where no prediction goes"
-            )
-            source.announce(f"Warning: {words}{effect}.")
+            source.announce(f"Warning: {words}{' (private)' * source.is_private}, where no prediction goes.")
 
     def label_column(self, name: str) -> Column:
         return Column(name, "number", limits=(self.low, self.high), in_points=self.high > LARGEST_FRACTION)
@@ -157,7 +159,7 @@ class Number(OneScore):
 
     def label_summary(self, y: np.ndarray) -> tuple[str, str]:
         return "Label (private)", "{:g} to {:g}, with median {:g}".format(
-            *self.values(np.quantile(y, [0, 1, 0.5]))
+            *self.unscaled(np.quantile(y, [0, 1, 0.5]))
         )
 
     def two_commonest(self, y: np.ndarray) -> tuple[int, int]:
@@ -165,18 +167,22 @@ class Number(OneScore):
         varied = min(len(y) // 2, int(np.count_nonzero(y != np.median(y))))
         return len(y) - varied, varied
 
+    def label_views(self, y: np.ndarray) -> list[LabelView]:
+        """By rank, so that a few extreme labels do not decide."""
+        return [LabelView(np.arange(len(y)), np.searchsorted(np.sort(y), y)[:, None] / len(y), giveaway=0.98)]
+
     def scarce_rows(self, rows: int, second_commonest: int) -> str:
         return f"{rows:,} rows"
 
     def narrowed(self, y: np.ndarray) -> tuple[Outcome, np.ndarray, np.ndarray]:
-        return self, np.arange(1), y
+        return self, np.arange(1), y.clip(-REACH, REACH)
 
     def label_scale(self, cohort: Cohort, counts: ClassCounts, sums: NoisySums) -> Scale:
         return NoisyMeans(cohort, counts).scale(cohort.y, sums.part(SCALE_SHARE))
 
     def residuals(self, scores: np.ndarray, y: np.ndarray, scale: Scale) -> np.ndarray:
         """Those of squared error. Clipping the gradient then makes it a Huber loss."""
-        return ((y - scale.mean) / scale.spread)[:, None] - scores
+        return ((y.clip(-REACH, REACH) - scale.mean) / scale.spread)[:, None] - scores
 
     def curvatures(self, scores: np.ndarray, lengths: np.ndarray, clip: float, scale: Scale) -> np.ndarray:
         return np.full(scores.shape, min(1.0, clip))
@@ -194,7 +200,7 @@ class Number(OneScore):
 
     def vote_residuals(self, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The scores have no scale yet, so the shard's labels are regressed on them first."""
-        line = np.column_stack([scores[:, 1], np.ones(len(y))])
+        line, y = np.column_stack([scores[:, 1], np.ones(len(y))]), y.clip(-REACH, REACH)
         return np.outer(y - line @ np.linalg.lstsq(line, y)[0], [-1, 1])
 
     def student_labels(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -220,8 +226,11 @@ class Number(OneScore):
     ) -> Counts:
         return held_out_means(outputs[:, 0], cohort, sums)
 
+    def would_show_figures(self, units: float, classes: Mapping[str, float], mu: float) -> bool:
+        return is_enough("r2", units / MARGIN, numbers.R2_NOISE / mu)
+
     def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
-        if (figures := numbers.noisy_keys(counts, self.step)) is None:
+        if (figures := numbers.noisy_keys(counts, self.middle, self.step)) is None:
             return self._assessment({}, [], asked.noun).with_finding(TOO_FEW)
         points = self.values(np.array(counts["points"])).tolist()
         margins = Z * self.step * np.array(counts.get("point_errors", []))
@@ -251,7 +260,11 @@ class Number(OneScore):
     def summary(self, report: Mapping[str, Any], noun: str, rows: str) -> Fields:
         fit = described(report, "r2", ".3f", rows)
         error = "{mae:.4g}, where always guessing the median gets {mae_baseline:.4g}".format(**report)
-        return [(f"{noun} R²", fit), ("Mean absolute error", error)]
+        fields = [(f"{noun} R²", fit), ("Mean absolute error", error)]
+        if report.get("observed_mean") is not None:
+            means = "{predicted_mean:.4g}, where {observed_mean:.4g} is observed".format(**report)
+            fields.append(("Mean prediction", means))
+        return fields
 
     def scorecard_points(self, weights: np.ndarray) -> np.ndarray:
         """In the label's own unit."""

@@ -7,21 +7,31 @@ chosen on validation rows, cut from the benchmarks' training data.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.outcomes.base import Scale
 from pipeline.outcomes.recalibration import Recalibration
+from pipeline.outcomes.tails import Tails, tail_cells
 from pipeline.privacy.class_counts import ClassCounts, row_weights, unit_vectors
 from pipeline.privacy.sums import NoisySums
-from pipeline.privacy.units.partition import Cohort
+from pipeline.privacy.units.partition import Cohort, Partition
 
 REACH = 4.0  # a number's scores run from minus this to plus this, as log-odds mostly do
 HALVINGS = 4  # of the search for the spread, over 9 doublings
-VARIANCE_SHARE, VARIANCE_REACH, EXPLAINED_REACH = 0.38, 1.2, 1.1
+LEAST_LIMIT = 2.5  # spreads, under which no value is clipped
+VARIANCE_REACH = 1.1
+LEAST_VARIANCE = 0.4  # in squared spreads, since three rows in ten lie beyond one
+VARIANCE_SHARE = 0.46  # of what a holdout has for R²
+SLOPE_SHARE, TAILS_SHARE = 0.3, 0.15  # of what is left of a recalibration. The mean has the rest
 PLOT_EDGES = np.array([-1, -0.33, 0.33, 1])  # deviations of the predictions
 PLOTTED = 8  # deviations of noise that a group's share must exceed
+
+
+class Estimate(NamedTuple):
+    value: float
+    deviation: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +41,52 @@ class NoisyMeans:
     cohort: Cohort
     class_counts: ClassCounts
 
-    def of(self, values: np.ndarray, limit: float, sums: NoisySums, share: float) -> tuple[np.ndarray, float]:
+    def of(
+        self, values: np.ndarray, limit: float, sums: NoisySums, share: float, unit_limit: float | None = None
+    ) -> tuple[np.ndarray, float]:
         """`values` is rows x figures, and `limit` the longest row. Also gives the noise's deviation."""
         values = np.nan_to_num(values)
         values = values * (limit / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), limit))
         vectors = unit_vectors(self.cohort, values, row_weights(self.cohort, self.class_counts.cap))
         # A unit's rows tend to be alike, so its sum grows faster than the root of their number.
-        total, deviation = sums.take(vectors, bound=limit * self.class_counts.cap**0.75, share=share)
+        bound = unit_limit or limit * self.class_counts.cap**0.75
+        total, deviation = sums.take(vectors, bound=bound, share=share)
         return total / self.rows, deviation / self.rows
+
+    def by_unit(self, values: np.ndarray) -> tuple["NoisyMeans", np.ndarray]:
+        """The same mean as one over the units, of a value for each. Only a unit's total is then clipped."""
+        counts, units = self.class_counts, len(self.cohort.units)
+        totals = self.cohort.units.summing(row_weights(self.cohort, counts.cap)) @ np.nan_to_num(values)
+        alone = Cohort(Partition(np.arange(units), np.arange(units + 1)), totals, has_groups=False)
+        sizes = ClassCounts(1, np.array([self.rows / counts.rows_per_unit]), 1.0)
+        return NoisyMeans(alone, sizes), totals / counts.rows_per_unit
+
+    def tails(self, values: np.ndarray, spread: float, sums: NoisySums, share: float) -> Tails:
+        """Those of values that lie around 0."""
+        # A unit's rows fall in several cells, so its counts are shorter than if they were alike.
+        marks = tail_cells(np.nan_to_num(values) / spread)
+        shares, deviation = self.of(marks, 1, sums, share, unit_limit=self.class_counts.reach)
+        return Tails.fitted(shares, deviation, self.rows)
+
+    def of_rare(
+        self, values: np.ndarray, limit: float, usual: float, sums: NoisySums, share: float
+    ) -> Estimate:
+        """The mean of values that seldom exceed `usual`, and are clipped to `limit`."""
+        # A unit's usual rows add up, but it seldom has many that reach a far limit.
+        unit_limit = max(min(usual, limit) * self.class_counts.cap**0.75, limit * self.class_counts.reach)
+        (mean,), noise = self.of(values[:, None], limit, sums, share, unit_limit)
+        return Estimate(float(mean), noise)
+
+    def with_tails(
+        self, values: np.ndarray, spread: float, tails: Tails, sums: NoisySums, share: float
+    ) -> Estimate:
+        """The mean, with what its clip cuts off added back."""
+        limit = tails.best_limit(self.class_counts.reach / (self.rows * sums.mu * share**0.5), LEAST_LIMIT)
+        clipped = self.of_rare(values / spread, limit, LEAST_LIMIT, sums, share)
+        cut_off, doubt = tails.cut_off(limit)
+        return Estimate(
+            spread * (clipped.value + cut_off), spread * float(np.hypot(clipped.deviation, doubt))
+        )
 
     @property
     def rows(self) -> float:
@@ -84,7 +132,11 @@ def recalibrate_number(
     standardised = (scores - own.mean) / max(own.spread, 1e-9)
     is_scaled = np.isfinite(slope_deviation)
     intercept, gain = (own.mean, own.spread) if is_scaled else (0.0, 0.0)
-    errors = means.scale(y - intercept - gain * standardised, sums.part(0.15), 0.0 if is_scaled else None)
+    errors = means.scale(
+        y - intercept - gain * standardised,
+        sums.part(0.08 if is_scaled else 0.15),
+        0.0 if is_scaled else None,
+    )
     intercept += errors.mean
     # mean(z^2), allowing for z being clipped to 1.5.
     usual = (
@@ -93,7 +145,8 @@ def recalibrate_number(
         else np.linspace(-1.7, 1.7)
     )
     leverage, left = max(0.3, float(np.mean(usual * usual.clip(-1.5, 1.5)))), 1 - sums.spent
-    for share in (left,) if is_scaled else (0.3 * left, 0.7 * left):
+    slope_shares = [SLOPE_SHARE] if is_scaled else [0.15, 0.3]
+    for share in left * np.array(slope_shares):
         limit = (
             means.reach(means.class_counts.cap**0.75 / (means.rows * sums.mu * share**0.5)) * errors.spread
         )
@@ -103,49 +156,92 @@ def recalibrate_number(
         (shift, tilt), deviation = means.of(moments, 1.4 * limit, sums, share)
         trust = 1 / (1 + (deviation / leverage / (slope_deviation * max(gain, 1e-9))) ** 2)
         intercept, gain = intercept + shift, max(0.0, gain + trust * tilt / leverage)
+
+    # The steps clip the residuals, which pulls a skewed label's mean towards its median.
+    residuals = y - (intercept + gain * standardised).clip(-REACH, REACH)
+    by_unit, residuals = means.by_unit(residuals)
+    tails = by_unit.tails(residuals, errors.spread, sums, TAILS_SHARE * left)
+    intercept += by_unit.with_tails(residuals, errors.spread, tails, sums, 1 - sums.spent).value
     slope = gain / max(own.spread, 1e-9)
     return Recalibration(float(slope), (float(intercept - slope * own.mean),))
 
 
 def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[str, Any]:
-    """The means behind R² and the absolute error, in scores. Each comes with its noise's deviation."""
+    """The means behind R² and the absolute error, in scores. Each comes with its deviation."""
     means = NoisyMeans(cohort, ClassCounts.taken(cohort, sums.part(0.03)))
     scores = scores.clip(-REACH, REACH)
-    centre, spread, _ = means.scale(cohort.y, sums.part(0.1))
-    (shift,), _ = means.of((cohort.y - centre)[:, None], 3 * spread, sums, 0.04)
+    centre, spread, _ = means.scale(cohort.y, sums.part(0.08))
+    (shift,), _ = means.of((cohort.y - centre)[:, None], 3 * spread, sums, 0.03)
     centre += float(np.clip(shift, -spread, spread))
     median, step = centre, spread / 2
     for _ in range(3):
         (below,), _ = means.of((cohort.y <= median)[:, None] - 0.5, 0.5, sums, 0.01)
         median, step = median - float(np.clip(2.5 * spread * below, -step, step)), 0.7 * step
-    # A long tail holds much of the variance, so that gets most of the cost, and the reach it can afford.
-    noise = means.class_counts.cap**0.75 / (means.rows * sums.mu * VARIANCE_SHARE**0.5)
-    limit = spread * float(np.clip(VARIANCE_REACH * noise**-0.25, 2.5, 50))
+
     y, guesses, errors = cohort.y - centre, scores - centre, np.abs(cohort.y - scores)
-    figures = {
-        "variance": (y**2, limit**2, VARIANCE_SHARE),
-        "explained": (y**2 - errors**2, EXPLAINED_REACH * limit * spread, 0.25),
-        "error": (errors, limit, 0.06),
-        "error_saved": (np.abs(cohort.y - median) - errors, 2 * spread, 0.03),
-    }
+    tails = means.tails(y, spread, sums, 0.1)
+    observed = means.with_tails(y, spread, tails, sums, 0.06)
+    predicted = means.of_rare(guesses, 6 * spread, LEAST_LIMIT * spread, sums, 0.04)
+    variance, explained = _variance_and_explained(
+        means, (y - predicted.value) / spread, (guesses - predicted.value) / spread, tails, sums.part(0.52)
+    )
+    # Those were about the mean prediction, and R² is about the labels' mean.
+    gap = abs(observed.value - predicted.value) - 2 * np.hypot(observed.deviation, predicted.deviation)
+    offset = max(0.0, gap) ** 2
     found = {
-        name: means.of(values[:, None], bound, sums, share)
-        for name, (values, bound, share) in figures.items()
+        "observed": (centre + observed.value, observed.deviation),
+        "predicted": (centre + predicted.value, predicted.deviation),
+        "variance": (spread**2 * max(variance.value, LEAST_VARIANCE), spread**2 * variance.deviation),
+        "explained": (spread**2 * explained.value - offset, spread**2 * explained.deviation),
+        "error": means.with_tails(errors, spread, tails.of_sizes(), sums, 0.04),
+        "error_saved": means.of_rare(np.abs(cohort.y - median) - errors, 3 * spread, spread, sums, 0.03),
     }
-    bins = np.eye(len(PLOT_EDGES) + 1)[np.searchsorted(PLOT_EDGES * spread * 0.7, guesses)]
-    parts = [
-        bins,
-        bins * (guesses / spread).clip(-2, 2)[:, None] / 2,
-        bins * (y / spread).clip(-2, 2)[:, None] / 2,
-    ]
-    table, deviation = means.of(np.hstack(parts), np.sqrt(3), sums, 1 - sums.spent)
-    shares, *totals = table.reshape(3, -1)
-    is_seen = shares > PLOTTED * deviation
-    points = centre + 2 * spread * np.array(totals)[:, is_seen] / shares[is_seen]
-    point_noise = np.hypot(2, (points[1] - centre) / spread) * deviation / shares[is_seen]
     return {
         "rows": means.rows,
-        "points": points.T.tolist(),
-        "point_errors": (spread * np.hypot(point_noise, (means.rows * shares[is_seen]) ** -0.5)).tolist(),
-        **{name: [float(value[0]), noise] for name, (value, noise) in found.items()},
+        "rows_deviation": means.class_counts.cap**0.75 / sums.mu,
+        **_plotted_points(means, y / spread, guesses / spread, Scale(centre, spread), sums.rest()),
+        **{name: [float(value), float(deviation)] for name, (value, deviation) in found.items()},
+    }
+
+
+def _variance_and_explained(
+    means: NoisyMeans, y: np.ndarray, guesses: np.ndarray, tails: Tails, sums: NoisySums
+) -> tuple[Estimate, Estimate]:
+    """The mean of y², and how much of it the guesses save. Both are in spreads, around 0."""
+    # Their ratio is steadier than either, so the clip is shorter than would suit the variance alone.
+    noise = means.class_counts.cap**0.75 / (means.rows * sums.mu)
+    limit = float(np.clip(VARIANCE_REACH * noise**-0.25, LEAST_LIMIT, 50))
+    y, guesses = y.clip(-limit, limit), guesses.clip(-limit, limit)
+    square = means.of_rare(y**2, limit**2, LEAST_LIMIT**2, sums, VARIANCE_SHARE)
+
+    # A row saves about 2 y guess, so guesses that vary little allow a shorter clip.
+    reach = means.of_rare(np.abs(guesses), LEAST_LIMIT, LEAST_LIMIT, sums, 0.04)
+    longest = min(limit, 7 * (max(reach.value, 0) + reach.deviation))
+    savings = y**2 - (y - guesses) ** 2
+    saved = means.of_rare(savings, limit * longest, LEAST_LIMIT**2, sums, 1 - sums.spent)
+
+    # Beyond the limit, the guesses are taken to be as large as they are on average for labels at it.
+    share = float(np.clip(saved.value / max(square.value, square.deviation), 0, 1))
+    more_square, doubt = tails.cut_off(limit, power=2)
+    more_saved = 2 * share * limit * tails.of_sizes().cut_off(limit)[0]
+    return (
+        Estimate(square.value + more_square, float(np.hypot(square.deviation, doubt))),
+        Estimate(saved.value + more_saved, float(np.hypot(saved.deviation, more_saved / 2))),
+    )
+
+
+def _plotted_points(
+    means: NoisyMeans, y: np.ndarray, guesses: np.ndarray, scale: Scale, sums: NoisySums
+) -> dict[str, Any]:
+    """The mean label of rows with like predictions. `y` and `guesses` are in the scale's spreads."""
+    bins = np.eye(len(PLOT_EDGES) + 1)[np.searchsorted(PLOT_EDGES * 0.7, guesses)]
+    parts = [bins, bins * guesses.clip(-2, 2)[:, None] / 2, bins * y.clip(-2, 2)[:, None] / 2]
+    table, deviation = means.of(np.hstack(parts), np.sqrt(3), sums, 1)
+    shares, *totals = table.reshape(3, -1)
+    is_seen = shares > PLOTTED * deviation
+    points = 2 * np.array(totals)[:, is_seen] / shares[is_seen]
+    noise = np.hypot(2, points[1]) * deviation / shares[is_seen]
+    return {
+        "points": (scale.mean + scale.spread * points).T.tolist(),
+        "point_errors": (scale.spread * np.hypot(noise, (means.rows * shares[is_seen]) ** -0.5)).tolist(),
     }

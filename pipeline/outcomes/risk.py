@@ -14,7 +14,7 @@ from pipeline.outcomes.base import Asked, Assessment, Counts
 from pipeline.outcomes.classes import Classes, confusion_page
 from pipeline.outcomes.holdout_counts import Counter
 from pipeline.outcomes.scores.bins import Bins
-from pipeline.outcomes.scores.intervals import Grouping, described
+from pipeline.outcomes.scores.intervals import MARGIN, Grouping, described, is_enough
 from pipeline.outcomes.scores.noisy import two_class_keys
 from pipeline.outcomes.scores.risks import risk_keys, roc_curve
 from pipeline.privacy.sums import NoisySums
@@ -83,6 +83,13 @@ class Risk(Classes):
     ) -> Counts:
         counter = Counter.of(cohort, sums)
         return counter.by_risk(self.bounded(outputs)[:, 1], cohort.y == 1, groupings, sums.rest())
+
+    def would_show_figures(self, units: float, classes: Mapping[str, float], mu: float) -> bool:
+        sizes = [classes[name] for name in self.identity() if name in classes]
+        if not sizes:  # the survey spells them another way
+            sizes = list(classes.values())
+        rarer = min(sizes) if len(sizes) > 1 else units - sum(sizes)
+        return is_enough("auroc", rarer / MARGIN, 2.2 / mu)  # the noise of about four bins
 
     def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         assert self.positive is not None

@@ -19,6 +19,7 @@ from pipeline.outcomes.base import (
     Assessment,
     Counts,
     LabelSource,
+    LabelView,
     Outcome,
     Scale,
     risk_column,
@@ -29,7 +30,7 @@ from pipeline.outcomes.number_sums import REACH, NoisyMeans
 from pipeline.outcomes.one_score import OneScore
 from pipeline.outcomes.recalibration import Prior, Recalibration
 from pipeline.outcomes.scores import survival as exact
-from pipeline.outcomes.scores.intervals import Grouping, Z, described, is_too_few, keyed
+from pipeline.outcomes.scores.intervals import MARGIN, Grouping, Z, described, is_enough, keyed
 from pipeline.outcomes.scores.numbers import NO_FIGURES
 from pipeline.outcomes.scores.verdict import USEFUL_AUROC, drift
 from pipeline.outcomes.survival_counts import counted_keys, survival_counts
@@ -45,6 +46,7 @@ from pipeline.reading.options import fold_value
 FIRST_TABLE_SHARE = 0.06  # of the Newton steps' cost
 RESIDUAL_UNIT = 0.7  # so Newton steps clip a residual sooner than a risk's, since it has no lower bound
 LONGEST, MAX_SCORE = 1e6, 30
+SECONDS_A_DAY = 86_400
 FEWEST_WITHIN = 0.05  # of the events
 MECHANISM_FLAGS = {"threshold", "sigma1", "sigma2", "lap_scale", "queries", "max_answers"}
 
@@ -101,21 +103,26 @@ class Survival(OneScore):
         for name in (name for name, is_given in refused.items() if is_given):
             raise UserError(f"That --{name} is for classes, not a time to an event. Leave it out.")
 
-    def doubts(self, label: str, columns: Collection[str]) -> str | None:
-        return follow_up.late_entry(columns)
+    def doubts(
+        self, label: str, header: Collection[str], numbers: Mapping[str, np.ndarray], y: np.ndarray
+    ) -> str | None:
+        return follow_up.late_entry(header, numbers, FollowUp.of(y, until=math.inf).times * self.horizon)
 
     def read(self, loaded: Loaded, source: LabelSource) -> tuple[np.ndarray, np.ndarray]:
         from pipeline.reading.quantities import label_values
 
-        is_lenient, name = source.options.is_lenient, self.time or "time"
-        are_censored = source.others_censored or is_lenient
+        name = self.time or "time"
         events = follow_up.statuses(
-            loaded, source.column, self.event, source.missing, others_censored=are_censored
+            loaded, source.column, self.event, source.missing, others_censored=source.others_censored
         )
-        how = name, math.inf, source.options, source.missing_times
-        times = label_values(
-            follow_up.as_labels(loaded, name), *how, drop_unknown=source.drop_unknown, noun="time"
-        )
+        written = follow_up.as_labels(loaded, name)
+        how = written, name, math.inf, source.options, source.missing_times
+        times = label_values(*how, drop_unknown=True, noun="time")
+        follow_up.check_nobody_is_lost(times, events, name, source.column, source.file)
+        follow_up.check_no_code_for_missing(times, name, source.file, source.not_missing, source.is_private)
+        if np.isnan(times).any() and not source.drop_unknown:
+            label_values(*how, drop_unknown=False, noun="time")  # which names the first such cell
+
         is_known = (times >= 0) & ~np.isnan(events)
         if not (is_known.all() or source.drop_unknown):
             fault = "time is negative" if times[row := int(is_known.argmin())] < 0 else "status is blank"
@@ -125,13 +132,18 @@ class Survival(OneScore):
             )
         # A time is read in 32 bits, so the horizon is too, or one that equals it might fall on either side.
         shares = (np.where(is_known, times, 0) / np.float32(self.horizon)).clip(max=LONGEST)
-        if source.is_private and not is_lenient:
+        if source.is_private:
             self._check_horizon(shares[is_known], events[is_known] == 1, source)
         return ((1 + shares) * np.where(events == 1, 1, -1)).astype(np.float32), is_known
 
     def _check_horizon(self, times: np.ndarray, events: np.ndarray, source: LabelSource) -> None:
         unit = f"Give --horizon in the unit of the column {self.time!r}."
         if events.any() and np.mean(times[events] <= 1) < FEWEST_WITHIN:
+            if np.median(times) > SECONDS_A_DAY / 100:
+                unit += (
+                    " A duration, such as '349 days', is read as seconds, so for "
+                    f"{self.horizon:g} days give --horizon {self.horizon * SECONDS_A_DAY:.0f}."
+                )
             raise UserError(
                 f"Nearly no event in {source.file} falls within the horizon of {self.horizon:g}. {unit}"
             )
@@ -163,6 +175,17 @@ class Survival(OneScore):
         """Where most rows have an event, the earlier half is still to be told from the later."""
         events = min(int(FollowUp.of(y).events.sum()), len(y) // 2)
         return len(y) - events, events
+
+    def label_views(self, y: np.ndarray) -> list[LabelView]:
+        """The martingale residuals; whether there is an event at all; and the order of the events."""
+        times, events = FollowUp.of(y, until=math.inf)
+        everyone, cases = np.arange(len(y)), np.flatnonzero(events)
+        order = np.searchsorted(np.sort(times[cases]), times[cases]) / max(1, len(cases))
+        return [
+            LabelView(everyone, exact.martingale_residuals(*FollowUp.of(y))[:, None], giveaway=0.98),
+            LabelView(everyone, events[:, None].astype(np.float64), giveaway=0.92),
+            LabelView(cases, order[:, None], giveaway=0.98),
+        ]
 
     def scarce_rows(self, rows: int, second_commonest: int) -> str:
         return f"the {second_commonest:,} events within the horizon"
@@ -246,6 +269,13 @@ class Survival(OneScore):
     ) -> Counts:
         return survival_counts(self._risks(self.bounded(outputs)), cohort, groupings, sums)
 
+    def would_show_figures(self, units: float, classes: Mapping[str, float], mu: float) -> bool:
+        """A survey cannot tell which events come within the horizon, so two in three are taken to."""
+        events = sum(
+            size for name, size in classes.items() if follow_up.DIGITS.get(name, name) == self.identity()[-1]
+        )
+        return is_enough("c_index", events * 2 / 3 / MARGIN, 5 / mu)
+
     def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
         if (found := counted_keys(counts)) is None:
             return self._assessment({}, asked.noun).with_finding(TOO_FEW)
@@ -254,16 +284,15 @@ class Survival(OneScore):
 
     def _assessment(self, figures: dict[str, Any], noun: str) -> Assessment:
         keys = {**NO_FIGURES, **keyed(c_index=None), "scored_curve": None, **figures}
-        beats, findings = keys["c_index_interval"][0] > 0.5 if figures else None, drift(keys, noun)
-        if beats is False:
-            interval = keys["c_index_interval"]
-            is_unsure = interval[1] >= USEFUL_AUROC or is_too_few("c_index", interval)
-            failing = (
-                "Too few events were scored to judge the {}."
-                if is_unsure
-                else "The {}'s ranking (C {:.3f}) is, allowing for chance, no better than a coin toss."
-            )
-            findings.insert(0, failing.format(noun, keys["c_index"]))
+        beats, findings = None, drift(keys, noun)
+        if figures:
+            low, high = keys["c_index_interval"] or (0, 1)
+            beats = low > 0.5
+            if not beats and high >= USEFUL_AUROC:
+                findings.insert(0, f"Too few events were scored to judge the {noun}.")
+            elif not beats:
+                ranking = f"The {noun}'s ranking (C {keys['c_index']:.3f})"
+                findings.insert(0, f"{ranking} is, allowing for chance, no better than a coin toss.")
         curve = None
         if self.curves:
             _, hazards, deviations = np.array(self.curves)

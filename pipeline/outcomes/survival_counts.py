@@ -15,7 +15,7 @@ from pipeline.outcomes.base import Counts
 from pipeline.outcomes.holdout_counts import Counter
 from pipeline.outcomes.life_tables import KNOTS, FollowUp
 from pipeline.outcomes.scores.bins import Bins, ratio, resampled, with_limits
-from pipeline.outcomes.scores.intervals import Grouping, Z, keyed
+from pipeline.outcomes.scores.intervals import LARGEST_ERRORS, Grouping, Z, keyed
 from pipeline.outcomes.scores.noisy import GROUP_FIGURES, two_class_keys
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
@@ -74,9 +74,11 @@ def counted_keys(counts: Counts) -> tuple[dict[str, Any], np.ndarray] | None:
     for group in found["subgroups"]:
         del group["cutoffs"]
     estimate = np.clip([index, index - Z * error, index + Z * error], 0, 1)
+    # The error comes from the counts and the noise alone. A rank has a deviation of about 0.3.
+    is_shown = error <= 0.3 * LARGEST_ERRORS["c_index"]
     figures = (
         {name: found[name] for name in kept}
-        | keyed(c_index=estimate)
+        | keyed(c_index=estimate if is_shown else None)
         | {"scored_rows": round(bins.sizes.sum())}
     )
     return figures, np.minimum.accumulate(np.nan_to_num(with_limits(survival_of(tables))).clip(0, 1), axis=1)

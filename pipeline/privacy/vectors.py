@@ -59,3 +59,20 @@ def in_cells(cells: np.ndarray, amounts: np.ndarray, width: int) -> Any:
 class Noisy(NamedTuple):
     total: np.ndarray
     deviation: float
+
+
+def nearest_with_total(counts: np.ndarray, variances: np.ndarray, total: float) -> np.ndarray:
+    """The likeliest true counts behind noisy ones, given that they add up to `total` and none is below 0.
+
+    >>> nearest_with_total(np.array([70.0, 40.0, -20.0]), np.ones(3), 100).tolist()
+    [65.0, 35.0, 0.0]
+    """
+    if total <= 0:
+        return np.zeros(len(counts))
+    is_free = np.ones(len(counts), bool)
+    while True:
+        shift = (total - counts[is_free].sum()) / variances[is_free].sum()
+        shifted = np.where(is_free, counts + shift * variances, 0)
+        if shifted.min() >= 0:
+            return shifted
+        is_free &= shifted > 0

@@ -20,6 +20,13 @@ NOT_NUMBERS = {"none", "inf", "+inf", "-inf", "infinity", "-infinity"}
 PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 LONG_FLOAT = r"^-?\d(\.\d+)?e\+(1[5-9]|[2-9]\d)$"
 DECORATION = "^[$€£¥] ?| ?[%$€£¥]$"
+# A number with a unit before or after it, such as "79.9 kg" or "rs. 500".
+WITH_UNIT = (
+    r"^(?P<before>(?:\pL[\pL.]{0,11}\p{Sc}?)?) ?(?P<number>[+-]?\d(?:[\d.,' ]*\d)?|\.\d+) ?"
+    r"(?P<after>(?:[\pL°][^ ]{0,15}(?: \pL{1,12})?)?)$"
+)
+ANY_UNIT = "*"
+TIME_OF_DAY = r"^(2[0-3]|[01]?\d):([0-5]\d)(?::([0-5]\d))? ?(?:([ap])\.?m\.?)?$"
 LIMIT = "^(?:[<>]=?|=[<>]|[≤≥≦≧⩽⩾]) *"  # of a laboratory's range
 DURATION = r"^(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$|^(-?\d+) days?$"
 GROUP_MARKS = " '\u2019"
@@ -54,26 +61,51 @@ def matching(cells: pa.Array, pattern: str) -> np.ndarray:
     return _mask(pc.match_substring_regex(cells, pattern))
 
 
-def read_numbers(cells: pa.Array, *, uses_decimal_point: bool, in_points: bool) -> Readings:
-    """With a decimal point, and with a decimal comma. Yes is 1, no is 0, <10 is 10, and 1:30:00 is 5400."""
+def read_numbers(
+    cells: pa.Array, *, uses_decimal_point: bool, in_points: bool, unit: str = "", is_basic: bool = False
+) -> Readings:
+    """Each cleaned cell's value with a decimal point, and its value with a decimal comma.
+
+    Yes is 1, no is 0, <10 is 10, (5.50) is -5.5, and a duration or a time of day counts seconds. A cell may
+    also have `unit` before or after its number. `is_basic` is `Column.basic_numbers`.
+
+    >>> written = pa.array(["-$1,200.50", "(5.50)", "1,26,538", "8:24 pm", "79.9 kg", "176 lb"])
+    >>> read_numbers(written, uses_decimal_point=True, in_points=True, unit="kg")[0].tolist()
+    [-1200.5, -5.5, 126538.0, 73440.0, 79.9, nan]
+    """
     point = _cast_where(cells, pc.match_substring_regex(cells, PLAIN_NUMBER))
     comma = point.copy()
     rest = np.isnan(point)
     if not uses_decimal_point:
         rest |= _mask(pc.match_substring(cells, "."))
-    if rest.any():
-        text = pc.replace_substring(cells.filter(pa.array(rest)), "\u2212", "-")
-        divisors = np.where(matching(text, "%$") & (not in_points), 100, 1)
-        text = pc.replace_substring_regex(pc.replace_substring_regex(text, LIMIT, ""), DECORATION, "")
-        for words, digit in ((TRUE, "1"), (FALSE, "0")):
-            text = pc.if_else(pc.is_in(text, pa.array(words)), digit, text)
-        point[rest], comma[rest] = (
-            _with_marks(text, ".", ",") / divisors,
-            _with_marks(text, ",", ".") / divisors,
-        )
-        if (timed := rest & matching(cells, DURATION)).any():
-            point[timed] = comma[timed] = list(map(_seconds, cells.filter(pa.array(timed)).to_pylist()))
+    if not rest.any():
+        return point, comma
+
+    written = cells.filter(pa.array(rest))
+    divisors = np.where(matching(written, "%$") & (not in_points), 100, 1)
+    text = _undecorated(written, is_basic)
+    if unit:
+        text = _without_unit(text, unit)
+    point[rest] = _with_marks(text, ".", ",") / divisors
+    comma[rest] = _with_marks(text, ",", ".") / divisors
+
+    clocks = {DURATION: _seconds} if is_basic else {DURATION: _seconds, TIME_OF_DAY: _seconds_since_midnight}
+    for pattern, seconds_in in clocks.items():
+        is_timed = rest.copy()
+        is_timed[rest] = matching(written, pattern)
+        if is_timed.any():
+            seconds = [seconds_in(each) for each in cells.filter(pa.array(is_timed)).to_pylist()]
+            point[is_timed] = comma[is_timed] = seconds
     return point, comma
+
+
+def units_of(cells: pa.Array) -> np.ndarray:
+    """The unit in each cleaned cell, or "" where it is not a number with a unit.
+
+    >>> units_of(pa.array(["79.9 kg", "rs. 500", "<2 years", "1 year", "1e5", "2 days", "north"])).tolist()
+    ['kg', 'rs.', 'year', 'year', '', '', '']
+    """
+    return _number_and_unit(_undecorated(cells, is_basic=False))[1].to_numpy(zero_copy_only=False)
 
 
 def read_dates(cells: pa.Array) -> Readings:
@@ -128,6 +160,47 @@ def where_all(columns: Sequence[pa.DictionaryArray], holds: Callable[[int, pa.Ar
 
 def texts(cells: pa.DictionaryArray) -> list[str]:
     return per_cell(cells, lambda text: text.to_numpy(zero_copy_only=False)).tolist()
+
+
+def _undecorated(text: pa.Array, is_basic: bool) -> pa.Array:
+    """Without a laboratory's < or >, a currency or a percent sign, and with 1 and 0 for yes and no."""
+    text = pc.replace_substring(text, "\u2212", "-")
+    text = pc.replace_substring_regex(text, LIMIT, "")
+    if not is_basic:
+        text = pc.replace_substring_regex(text, r"^\((\p{Sc}? ?[\d.,]+)\)$", r"-\1")  # an accountant's minus
+        text = pc.replace_substring_regex(text, r"^([+-]?) ?\p{Sc} ?| ?\p{Sc}$", r"\1")
+        # India groups the digits above the thousands in twos.
+        indian = r"^([+-]?\d\d?),(\d\d)(?:,(\d\d))?(?:,(\d\d))?,(\d{3}(?:\.\d+)?)$"
+        text = pc.replace_substring_regex(text, indian, r"\1\2\3\4\5")
+    text = pc.replace_substring_regex(text, DECORATION, "")
+    for words, digit in ((TRUE, "1"), (FALSE, "0")):
+        text = pc.if_else(pc.is_in(text, pa.array(words)), digit, text)
+    return text
+
+
+def _number_and_unit(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    parts = pc.extract_regex(text, WITH_UNIT)
+    number, before, after = (pc.struct_field(parts, name) for name in ("number", "before", "after"))
+    unit = pc.binary_join_element_wise(before, after, "").fill_null("")
+    unit = pc.replace_substring_regex(unit, r"^(\pL\pL+)s$", r"\1")  # "1 year" and "2 years" share theirs
+    has_own_rule = matching(text, f"{PLAIN_NUMBER}|{DURATION}")
+    return number, pc.if_else(has_own_rule, "", unit)
+
+
+def _without_unit(text: pa.Array, unit: str) -> pa.Array:
+    """A cell in another unit stays as it is, and so is no number."""
+    number, units = _number_and_unit(text)
+    if unit == ANY_UNIT:
+        return pc.if_else(pc.not_equal(units, ""), number, text)
+    return pc.if_else(pc.equal(units, unit), number, text)
+
+
+def _seconds_since_midnight(text: str) -> float:
+    hour, minute, second, half = re.findall(TIME_OF_DAY, text)[0]
+    hours = int(hour)
+    if half:
+        hours = hours % 12 + 12 * (half == "p")
+    return 3600.0 * hours + 60 * int(minute) + int(second or 0)
 
 
 def _seconds(text: str) -> float:

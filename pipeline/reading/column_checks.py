@@ -12,7 +12,7 @@ from pipeline.reading.base import FEW_ROWS, ColumnWarning
 from pipeline.reading.encodings import Column, Encoding
 
 ID_NAME = re.compile(
-    r"(?:^|.*[_.])(?:id|no|nr|nbr|num|number|mrn|key|index|row|seqn|record)|.*(?:patient|subject|record|row|case)id"
+    r"(?:^|.*[_.])(?:id|no|nr|nbr|num|number|mrn|key|index|row|seqn|record|row_?names?)|.*(?:patient|subject|record|row|case)id"
 )
 TAIL = 0.05
 MINOR_SHARE = 0.01

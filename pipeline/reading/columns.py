@@ -30,6 +30,10 @@ WANTED = {
 }
 
 
+class AmbiguousCell(UserError):
+    """A cell can be read in two ways, and the columns that were read do not show which is meant."""
+
+
 @dataclass
 class Convention:
     """Which of two ways a file writes its numbers, or its dates.
@@ -45,13 +49,16 @@ class Convention:
     shown: set[str] = field(default_factory=set)
     first_ambiguous: str | None = None
 
-    def settle(self) -> str:
+    def settle(self) -> str | None:
+        """The way in which to read the ambiguous cells. None where there are none, and no way was stated."""
         if self.stated or self.first_ambiguous is None:
-            return self.stated or self.ways[0]
+            return self.stated
         candidates = self.shown | ({self.assumed} if self.assumed else set())
         if len(candidates) != 1:
             choices = " or ".join(f"{self.flag} {way}" for way in self.ways)
-            raise UserError(f"{self.first_ambiguous}, which can be read two ways. Say which with {choices}.")
+            raise AmbiguousCell(
+                f"{self.first_ambiguous}, which can be read two ways. Say which with {choices}."
+            )
         return candidates.pop()
 
 
@@ -87,7 +94,11 @@ class ColumnReader:
             first, second = cells.read_dates(clean)
         else:
             first, second = cells.read_numbers(
-                clean, uses_decimal_point=self._sheet.uses_decimal_point, in_points=self.column.in_points
+                clean,
+                uses_decimal_point=self._sheet.uses_decimal_point,
+                in_points=self.column.in_points,
+                unit=self.column.unit,
+                is_basic=self.column.basic_numbers,
             )
         if self.column.is_yes_no:  # 2 is kept for `finish` to refuse
             kept = (0, 1) if self._is_lenient else (0, 1, 2)

@@ -39,6 +39,9 @@ class Column:
     limit_is_missing: bool = False  # <10 has no value, instead of the value 10
     in_ticks: bool = False  # a duration counts its file's own unit of time, instead of seconds
     has_levels: bool = False  # a code that is not listed counts as its finest listed level
+    unit: str = ""  # that a cell may have before or after its number, such as kg
+    # Amounts such as -$5 or (5.50), and times such as 20:24, have no value.
+    basic_numbers: bool = field(default=False, compare=False)
 
     def codes_by_number(self) -> dict[str, int]:
         """The categories that are numbers, without their zeros, where that still tells them apart."""
@@ -121,7 +124,9 @@ class Encoding:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
-        columns = tuple(Column(**_with_tuples(column)) for column in stored["columns"])
+        # A model that was stored before those spellings were read must predict as it did.
+        earlier: dict[str, Any] = {"basic_numbers": True}
+        columns = tuple(Column(**earlier | _with_tuples(column)) for column in stored["columns"])
         pairs = {name: tuple(map(tuple, stored.get(name, ()))) for name in ("missing", "texts")}
         nested: dict[str, Any] = {"columns": columns, **pairs}
         return cls(**_with_tuples(stored) | nested)

@@ -2,15 +2,17 @@
 
 import dataclasses
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.messages import first_few
-from pipeline.reading.base import Loaded
-from pipeline.reading.options import FALSE, MARKERS, TRUE, fold_name, fold_value
+from pipeline.reading.base import FEW_ROWS, Loaded
+from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.missing_codes import PRIVATE_ROWS, PRIVATE_SHARE, refuse_likely, suspects
+from pipeline.reading.options import FALSE, MARKERS, TRUE, Codes, fold_name, fold_value
 
 DIGITS = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
 SPAN = r"(?:_?(?:time|days|weeks|months|years|yrs))"
@@ -25,10 +27,19 @@ REVERSED = re.compile(r"(?:\w+_)?(?:cens\w*|cnsr|alive|living|survived|survivor)
 LATE_ENTRY = re.compile(rf"t_?start|start|entry|time_?0|(?:start|entry){SPAN}|{SPAN}_(?:start|entry)")
 
 
-def missed_follow_up(label: str, columns: Collection[str]) -> str | None:
-    """Only names are looked at, which are public.
+# What the classes of a label named "status" are, where it is the status at the end of follow-up.
+ENDINGS = re.compile(
+    r"\d|yes|no|true|false|[a-z]|.*(?:dea[dt]|died|deceased|live|living|cens|event|relaps|recur|fail).*"
+)
+MOST_LOST = 0.1  # of the rows of one status, or with no status
+
+
+def missed_follow_up(label: str, columns: Collection[str], classes: Collection[str] = ()) -> str | None:
+    """Only names and classes are looked at, which are public.
+
 
     >>> missed_follow_up("readmitted", ["time_in_hospital", "marital_status"])
+    >>> missed_follow_up("status", ["time", "amount"], ["good", "bad"])
     >>> print(missed_follow_up("event", ["age", "time"]).split(":")[0])
     This looks like a time to an event
     """
@@ -36,20 +47,77 @@ def missed_follow_up(label: str, columns: Collection[str]) -> str | None:
     statuses = sorted(name for name in columns if STATUS.fullmatch(name) and "marital" not in name)
     if statuses and (FOLLOW_UP.fullmatch(label) or (TIME.fullmatch(label) and statuses[0].count("_") == 0)):
         return advice.format("as a number, it would count the censored as events", statuses[0], label)
+    is_status = bool(STATUS.fullmatch(label))
+    if label.endswith("status") and classes:
+        is_status = any(ENDINGS.fullmatch(fold_value(name)) for name in classes)
     for name in sorted(columns):
-        if FOLLOW_UP.fullmatch(name) or (TIME.fullmatch(name) and STATUS.fullmatch(label)):
+        if FOLLOW_UP.fullmatch(name) or (TIME.fullmatch(name) and is_status):
             return advice.format(
                 f"{name!r} gives the outcome away, and people are followed for unequal times", label, name
             )
     return None
 
 
-def late_entry(columns: Collection[str]) -> str | None:
-    name = min(filter(LATE_ENTRY.fullmatch, columns), default=None)
-    return name and (
-        f"The column {name!r} looks like late entry, which is not supported: follow-up must start at time 0 "
-        f"for everyone. If it does, give --ignore {name}."
+def late_entry(header: Collection[str], numbers: Mapping[str, np.ndarray], times: np.ndarray) -> str | None:
+    """By a column's name, or by cells that lie just under the times, as an age at entry does."""
+    starts = [*sorted(filter(LATE_ENTRY.fullmatch, header))]
+    starts += [name for name, values in numbers.items() if _precedes(values, times)]
+    if not starts:
+        return None
+    return (
+        f"The column {starts[0]!r} looks like late entry, which is not supported: follow-up must start at "
+        "time 0 for everyone. Give --time the time since entry. If it is that already, give --ignore "
+        f"{starts[0]}."
     )
+
+
+def _precedes(values: np.ndarray, times: np.ndarray) -> bool:
+    is_known = ~np.isnan(values)
+    values, times = values[is_known], times[is_known]
+    if (
+        len(values) < FEW_ROWS
+        or np.mean(values <= times * (1 + 1e-5)) < 0.99
+        or not (np.ptp(values) and np.ptp(times))
+    ):
+        return False
+    return bool(np.median(values) > np.median(times) / 4 and np.corrcoef(values, times)[0, 1] > 0.3)
+
+
+def check_nobody_is_lost(times: np.ndarray, events: np.ndarray, time: str, status: str, file: str) -> None:
+    """Leaving out the rows of mostly one status would change every risk, so no flag allows it."""
+    has_no_time = ~(times >= 0)
+    censored, cases = (
+        float(has_no_time[events == each].mean()) if each in events else 0.0 for each in (0, 1)
+    )
+    if censored > MOST_LOST + 2 * cases:
+        raise UserError(
+            f"In {file}, {censored:.0%} of the rows with no event have no {time!r}. Leaving them out would "
+            "overstate every risk.\nThe censored need their follow-up: the time at which each was last seen."
+        )
+    if cases > MOST_LOST + 2 * censored:
+        raise UserError(
+            f"In {file}, {cases:.0%} of the rows with an event have no {time!r}. Leaving them out would "
+            "understate every risk.\nGive each the time of its event."
+        )
+    is_blank = np.isnan(events)
+    if is_blank.mean() > MOST_LOST and is_blank.sum() > np.count_nonzero(events == 0):
+        raise UserError(
+            f"In {file}, {status!r} is blank in {is_blank.mean():.0%} of the rows. If those are the "
+            "censored, leaving them out would overstate every risk.\nWrite 0 for each, beside its time of "
+            "follow-up."
+        )
+
+
+def check_no_code_for_missing(
+    times: np.ndarray, time: str, file: str, declined: Codes, is_private: bool
+) -> None:
+    """A time of 9999 would pass for a long follow-up, so it need not stand as far apart as other codes."""
+    alone = Encoding(kind="table", shape=(1,), columns=(Column(time, "number"),))
+    fewest = max(PRIVATE_ROWS, PRIVATE_SHARE * len(times)) if is_private else 1
+    found = [each for each in suspects(alone, times[:, None], declined) if each.rows >= fewest]
+    # A negative time has a message of its own.
+    codes = [each._replace(is_likely=True) for each in found if float(each.code) > 0]
+    refuse_likely(codes, file, is_private=is_private)
 
 
 def statuses(

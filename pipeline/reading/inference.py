@@ -15,29 +15,51 @@ FEW_VALUES = 30  # a mixed column with no more than these is a list of codes, su
 ODD_SHARE = 0.05
 LETTERED_CODE = r"^[a-z]{1,2}\d[\d.]*[a-z]{0,2}$"  # V57, among diagnoses such as 250.83
 CODE_NAME = re.compile(r"(?:^|.*[_.])(?:code|cd|icd\d*)|.+[_.]id")
+PLACE_CODE_NAME = re.compile(r"(?:.*[_.])?(?:zip|zip_?code|post(?:al)?_?code|fips|plz)\d?")
+PADDED_CODE = r"^0\d{4,}$"  # no quantity is written with a leading zero
+# Among cells with a unit, those that are amounts. A word before a whole number, as in "ward 12", is a name.
+AMOUNT = r"^\PL|\p{Sc}|^\pL[\pL.]* [\d.,]*\d[.,]\d"
+COMMON_UNIT = 0.9  # of the cells, for a column to be numbers in that unit
 
 
-def infer_column(
-    name: str, counts: Mapping[str, int], codes: Collection[str], *, as_category: bool
-) -> Column:
-    """`counts` says how often each text occurs, and `codes` which of them are missing."""
+def infer_column(name: str, counts: Mapping[str, int], codes: Collection[str], stated: str | None) -> Column:
+    """A public column's type and categories.
+
+    `counts` says how often each text occurs, and `codes` which of them are missing. `stated` is "number" or
+    "category" where the user or the file's format says which it is.
+    """
     counts = {text: count for text, count in counts.items() if not codes or fold_value(text) not in codes}
     clean = cells.cleaned(pa.array(list(counts), pa.string()))
     weights = np.array(list(counts.values()))
     is_present = ~cells.has_no_value(clean)
     present, weights = clean.filter(pa.array(is_present)), weights[is_present]
-    if len(present) and not as_category:
-        readings = cells.read_numbers(present, uses_decimal_point=False, in_points=True)
-        values = np.fmin(*readings)
-        if _are_numbers(present, weights, values) and not _are_codes(name, present, weights, values):
-            plain = np.abs(values[~cells.matching(present, "%$") & ~np.isnan(values)])
-            in_points = bool(len(plain) and np.median(plain) > LARGEST_FRACTION)
-            is_yes_no = bool((cells.is_yes_or_no(present) | np.isnan(values)).all())
-            return Column(name, "number", in_points=in_points, is_yes_no=is_yes_no)
-        dates = [cells.looks_like_a_date(text) for text in present.to_pylist()]
-        if np.average(dates, weights=weights) > 0.5:
-            return Column(name, "date")
+    if len(present) == 0 or stated == "category":
+        return _categories(name, counts)
+
+    unit = ""
+    if stated or len(present) > FEW_VALUES:  # a few values, such as "36 months", do as well as categories
+        unit = _common_unit(present, weights, is_stated=bool(stated))
+    values = np.fmin(*cells.read_numbers(present, uses_decimal_point=False, in_points=True, unit=unit))
+    if stated or (_are_numbers(present, weights, values) and not _are_codes(name, present, weights, values)):
+        plain = np.abs(values[~cells.matching(present, "%$") & ~np.isnan(values)])
+        in_points = bool(len(plain) and np.median(plain) > LARGEST_FRACTION)
+        is_yes_no = bool((cells.is_yes_or_no(present) | np.isnan(values)).all())
+        return Column(name, "number", in_points=in_points, is_yes_no=is_yes_no, unit=unit)
+    dates = [cells.looks_like_a_date(text) for text in present.to_pylist()]
+    if np.average(dates, weights=weights) > 0.5:
+        return Column(name, "date")
     return _categories(name, counts)
+
+
+def _common_unit(present: pa.Array, weights: np.ndarray, *, is_stated: bool) -> str:
+    """The unit of nearly all the cells that have one, if most cells look like amounts."""
+    units = cells.units_of(present)
+    is_amount = (units != "") & (is_stated | cells.matching(present, AMOUNT))
+    if weights[is_amount].sum() < weights.sum() / 2:
+        return ""
+    names, places = np.unique(units[units != ""], return_inverse=True)
+    totals = np.bincount(places, weights[units != ""])
+    return str(names[totals.argmax()]) if totals.max() >= COMMON_UNIT * totals.sum() else ""
 
 
 def _are_numbers(present: pa.Array, weights: np.ndarray, values: np.ndarray) -> bool:
@@ -58,6 +80,8 @@ def _are_codes(name: str, present: pa.Array, weights: np.ndarray, values: np.nda
     if (is_limit | is_odd).all() or (len(both_sides) and len(present) <= FEW_VALUES):  # <50, >=50
         return True
     if np.count_nonzero(is_odd & cells.matching(present, LETTERED_CODE)) > 1:
+        return True
+    if PLACE_CODE_NAME.fullmatch(name) or cells.matching(present, PADDED_CODE).any():
         return True
     is_listed = len(present) <= min(MAX_CATEGORIES, weights.sum() / 10) and not (values[~is_odd] % 1).any()
     return bool(is_listed and CODE_NAME.fullmatch(name))

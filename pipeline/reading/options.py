@@ -67,6 +67,7 @@ class Roles:
     unit: str | None = None
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     not_missing: Codes = ()  # values that only look like codes for missing
     image_size: int = 64  # the longest side that is kept
@@ -80,6 +81,8 @@ class Roles:
                 raise UserError("--unit-case applies to the ids in --unit. Give that too, or leave it out.")
         if self.protect_rows and self.unit:
             raise UserError("--protect-rows makes each row the unit, and --unit names another. Give one.")
+        if twice := set(self.numeric).intersection([*self.outside, *self.categorical, *self.text]):
+            raise UserError(f"--numeric names {min(twice)!r}, which another flag names too. Leave one out.")
         if twice := set(self.text).intersection([*self.outside, *self.categorical]):
             raise UserError(f"--text names {min(twice)!r}, which another flag names too. Leave one out.")
         check_between("--image-size", self.image_size, 8, 512)

@@ -13,13 +13,14 @@ import pyarrow as pa
 from pipeline.errors import UserError
 from pipeline.reading.annotations import MAX_LEADING, annotation_rows, leading
 from pipeline.reading.base import Input, Loaded, Places, check_size, marks_of
-from pipeline.reading.cells import has_lost_digits, per_cell, row_texts, texts
+from pipeline.reading.cells import cleaned, has_lost_digits, per_cell, read_numbers, row_texts, texts
 from pipeline.reading.columns import column_readers
-from pipeline.reading.encodings import Encoding, Kind
+from pipeline.reading.encodings import Column, Encoding, Kind
 from pipeline.reading.inference import infer_column
 from pipeline.reading.options import ReadOptions, Roles, codes_of, fold_value
 from pipeline.reading.packed_text import packed, width_for
 from pipeline.reading.redcap import record_position, with_repeats_filled
+from pipeline.reading.row_numbers import are_row_numbers
 from pipeline.reading.sheets import SAMPLE_ROWS, Chunk, Sheet, Written, looks_like_values, no_chunks, only
 from pipeline.reading.units import has_repeated_id, may_be_id, repeated_id
 
@@ -67,7 +68,7 @@ class TableInput(Input):
                 raise repeated_id(sheet.header[at], self.name)
 
     def written(self, roles: Roles, names: Sequence[str] | None) -> Written:
-        """These columns, or else all the features, beside the label and the unit."""
+        """These columns, or else all the features, beside the label, the time and the unit."""
         sheet = self._open([*(names or ()), *filter(None, [roles.label, roles.unit])])
         sheet = with_repeats_filled(sheet, roles, labelled=True)
         roled = {
@@ -75,12 +76,14 @@ class TableInput(Input):
             "--time": [roles.time],
             "--unit": [roles.unit],
             "--categorical": roles.categorical,
+            "--numeric": roles.numeric,
             "--text": roles.text,
         }
         for flag, named in roled.items():
             _positions(sheet, list(filter(None, named)), f"Check {flag}.")
         features = self._feature_names(sheet, roles) if names is None else names
-        wanted = [name for name in (*features, roles.label, roles.unit) if name and name not in roles.text]
+        beside = filter(None, (roles.label, roles.time, roles.unit))
+        wanted = [name for name in (*features, *beside) if name not in roles.text]
         chunks, shape = [], Encoding(kind="table", shape=(len(wanted),))
         for chunk in _read_ahead(sheet.chunks(_positions(sheet, wanted, "The schema has it: add it here."))):
             chunks.append(chunk)
@@ -107,6 +110,7 @@ class TableInput(Input):
         sheet = self._sheet((), roles, labelled=False)
         names = self._feature_names(sheet, roles)
         _positions(sheet, roles.categorical, "Check --categorical.")
+        _positions(sheet, roles.numeric, "Check --numeric.")
         chunks: list[Chunk] = []
         _positions(sheet, roles.text, "Check --text.")
         for chunk in sheet.chunks(_positions(sheet, names, "")):
@@ -123,7 +127,8 @@ class TableInput(Input):
             readers = column_readers(self._inferred(sheet, names, below, roles), sheet, self._options)
             first = [cells for name, cells in zip(names, first, strict=True) if name not in roles.text]
             chunks[0] = only(chunks[0], ~leading(annotation_rows(readers, first)))
-        return self._inferred(sheet, names, [columns for _, columns in chunks], roles)
+        encoding = self._inferred(sheet, names, [columns for _, columns in chunks], roles)
+        return _without_row_numbers(encoding, names, chunks, roles)
 
     def _inferred(
         self, sheet: Sheet, names: list[str], chunks: list[list[pa.DictionaryArray]], roles: Roles
@@ -143,9 +148,12 @@ class TableInput(Input):
             counts: Counter[str] = Counter()
             for text, count in written.items():
                 counts[labels[text] if is_coded and text and fold_value(text) not in codes else text] += count
-            column = infer_column(
-                name, counts, codes, as_category=name in (*roles.categorical, *sheet.categorical)
-            )
+            stated = None
+            if name in roles.numeric:
+                stated = "number"
+            elif name in (*roles.categorical, *sheet.categorical):
+                stated = "category"
+            column = infer_column(name, counts, codes, stated)
             columns.append(
                 dataclasses.replace(column, value_labels=tuple(labels.items()) if is_coded else ())
             )
@@ -196,8 +204,8 @@ class TableInput(Input):
             unused := sorted(name for name in set(sheet.header) - known if not ROW_NUMBERS.fullmatch(name))
         ):
             notes.append(
-                f"These columns of {self.name} are not in the public file or schema, "
-                f"so are unused: {', '.join(unused)}."
+                f"These columns of {self.name} only number the rows, or are not in the public file or "
+                f"schema, so are unused: {', '.join(unused)}."
             )
         return Loaded(
             x,
@@ -238,6 +246,22 @@ class TableInput(Input):
             notes.append(
                 f"Skipped {sheet.place(skipped[0])}{more}: a row of units or descriptions, with no values."
             )
+
+
+def _without_row_numbers(encoding: Encoding, names: list[str], chunks: list[Chunk], roles: Roles) -> Encoding:
+    """In a file that is sorted by its label, they would predict it perfectly."""
+
+    def is_numbering(column: Column) -> bool:
+        if column.type != "number" or column.name in roles.numeric:
+            return False
+        parts = [columns[names.index(column.name)] for _, columns in chunks]
+        if any(len(part.unique()) < len(part) for part in parts):
+            return False
+        written = cleaned(pa.concat_arrays([part.dictionary_decode() for part in parts]))
+        return are_row_numbers(read_numbers(written, uses_decimal_point=True, in_points=True)[0])
+
+    kept = tuple(column for column in encoding.columns if not is_numbering(column))
+    return dataclasses.replace(encoding, columns=kept).with_texts(encoding.texts)
 
 
 def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:

@@ -29,7 +29,6 @@ def write_survey_files(folder: Path, public: PublicData, *, with_rows: bool) -> 
     has_levels = any(each.has_levels for each in columns)
     return {
         "baseline": lines,
-        "left_out": findings.left_out,
         "label": findings.label.name,
         "has_levels": has_levels,
     }
@@ -48,7 +47,6 @@ def write_survey_release(
         "delta": delta,
         "unit": unit or "row",
         "people": round(survey.findings.units[0]),
-        "left_out": survey.findings.left_out,
         "cost": survey.most.to_json(),
     }
     write_json(folder / "report.json", report)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.outcomes.scores.intervals import Z
+from pipeline.privacy.vectors import nearest_with_total
 from pipeline.reading.encodings import Column
 from pipeline.survey.findings import Findings
 from pipeline.survey.histogram import Histogram
@@ -27,22 +28,15 @@ class Line(NamedTuple):
 
 def baseline_table(findings: Findings) -> list[Line]:
     """Of one row for each unit."""
-    (units, deviation), label = _pooled_count(findings), findings.label
+    (units, deviation), label = findings.pooled_units, findings.label
     lines = [Line("", "people", "", *_people(units, deviation))]
+    flag = _as_categories(label)
     for name, at in () if findings.is_quantity else findings.classes.items():
-        count = _adding_up(label, units)[at]
+        count = _adding_up(flag, units)[at if flag is label else int(name)]
         lines.append(Line(label.name, "people", name, *_people(count, np.sqrt(label.variances[at]))))
     for column in (label, *findings.columns):
         lines += _column_lines(column, units, deviation)
     return lines
-
-
-def _pooled_count(findings: Findings) -> tuple[float, float]:
-    """Each column's cells add up to the number of units too, with noise of their own."""
-    columns = findings.label, *findings.columns
-    totals = np.array([findings.units[0], *(each.counts.sum() for each in columns)])
-    weights = 1 / np.array([findings.units[1] ** 2, *(each.variances.sum() for each in columns)])
-    return max(1.0, float(weights @ totals / weights.sum())), float(weights.sum() ** -0.5)
 
 
 def _flag_cells(column: Histogram) -> list[int]:
@@ -53,16 +47,18 @@ def _flag_cells(column: Histogram) -> list[int]:
 
 def _adding_up(column: Histogram, units: float) -> np.ndarray:
     """The nearest counts that add up to `units` with none below 0, so that printed shares make 100%."""
-    if column.type != "category" and not _flag_cells(column):
+    if column.type != "category":
         return column.counts
-    is_free = np.isin(np.arange(column.size), [*_flag_cells(column), column.size - 1])
-    is_free |= column.type == "category"
-    while True:
-        shift = (units - column.counts[is_free].sum()) / column.variances[is_free].sum()
-        counts = np.where(is_free, column.counts + shift * column.variances, 0)
-        if counts.min() >= 0:
-            return counts
-        is_free &= counts > 0
+    return nearest_with_total(column.counts, column.variances, units)
+
+
+def _as_categories(column: Histogram) -> Histogram:
+    """A flag as the categories 0 and 1, so that people with any other value are shown as such."""
+    if not (cells := _flag_cells(column)):
+        return column
+    homes = np.full(column.size, 2)
+    homes[[*cells, -1]] = 0, 1, 3
+    return column.merged(homes, type="category", edges=(), categories=("0", "1"), assumed=())
 
 
 def _people(count: float, deviation: float) -> list[str]:
@@ -70,6 +66,7 @@ def _people(count: float, deviation: float) -> list[str]:
 
 
 def _column_lines(column: Histogram, units: float, deviation: float) -> Iterator[Line]:
+    column = _as_categories(column)
     counts = _adding_up(column, units)
 
     def share(name: str, at: int) -> Line:
@@ -84,8 +81,6 @@ def _column_lines(column: Histogram, units: float, deviation: float) -> Iterator
 
     if column.type == "category":
         yield from (share(name, at) for at, name in enumerate((*column.categories, "(other)")))
-    elif cells := _flag_cells(column):
-        yield from (share(f"{value}", at) for value, at in enumerate(cells))
     elif column.cleaned[:-1].any():
         yield from (Line(column.name, name, "", *_quantile(column, each)) for name, each in QUANTILES.items())
     yield share("(missing)", -1)

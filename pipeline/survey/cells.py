@@ -1,9 +1,10 @@
 """The private table as a survey reads it: one row of each unit, and each cell by a fixed rule (rule 9)."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import pyarrow as pa
 from pipeline.reading import cells as text_rules
 from pipeline.reading.columns import ColumnReader, column_readers
 from pipeline.reading.encodings import Column, Encoding
+from pipeline.reading.inference import AMOUNT, PADDED_CODE
 from pipeline.reading.options import MARKERS, ReadOptions, Roles, fold_value
 from pipeline.reading.sheets import Written
 from pipeline.reading.units import unit_id
@@ -19,6 +21,7 @@ from pipeline.storage.digests import digest_array
 from pipeline.survey.histogram import Kind
 
 LETTERED_CODE = r"^([a-z]{1,3}\d[a-z\d.]{0,7}|\d{1,4}[a-z])$"  # E11.9, V57, 4a
+STARTS_AS_A_NUMBER = r"^[^<>=≤≥\pL]*\d"
 MAYBE_DATE = r"^.{0,40}\d.{0,40}$"
 
 
@@ -30,6 +33,7 @@ class Cells:
     texts: pa.Array
     kinds: np.ndarray
     numbers: np.ndarray  # NaN where there is none
+    units: np.ndarray  # that each number is written with, or ""
     days: np.ndarray
     missing: set[str]  # declared codes
 
@@ -46,26 +50,38 @@ class Cells:
     @functools.cached_property
     def marks(self) -> np.ndarray:
         """A 64-bit hash of each text's value, which is the same in any format and spelling."""
-        values = np.fmin(self.numbers, self.days).astype(np.float64)
+        values = np.fmin(self.numbers_in(""), self.days).astype(np.float64)
         marks, is_word = pd.util.hash_array(values), np.isnan(values) & (self.kinds != Kind.BLANK)
         words = map(fold_value, self.texts.filter(pa.array(is_word)).to_pylist())
         marks[is_word] = pd.util.hash_array(np.array(list(words), object), categorize=False)
         return marks
 
+    def numbers_in(self, unit: str) -> np.ndarray:
+        """The numbers that have this unit or none. The others are NaN."""
+        return np.where((self.units == "") | (self.units == unit), self.numbers, np.nan)
+
     def only(self, kept: np.ndarray) -> "Cells":
         used, rows = np.unique(self.rows[kept], return_inverse=True)
         return Cells(
-            rows, self.texts.take(used), self.kinds[used], self.numbers[used], self.days[used], self.missing
+            rows=rows,
+            texts=self.texts.take(used),
+            kinds=self.kinds[used],
+            numbers=self.numbers[used],
+            units=self.units[used],
+            days=self.days[used],
+            missing=self.missing,
         )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SurveyedRows:
-    columns: Mapping[str, Cells]
+    """A stored type, such as pandas' category, is no part of it: one more row can change that."""
+
+    columns: Mapping[str, Cells]  # the features and the label
     labels: Cells | None  # of every row
+    times: Cells | None  # of follow-up, where the label has one
     digest: str  # of all the rows, in any order and format
-    conventions: dict[str, str]  # how the file writes its numbers and dates
-    coded: frozenset[str] = frozenset()  # the columns that its format marks as categories
+    options: ReadOptions  # with the way in which the file writes numbers and dates, where cells settled it
 
     @property
     def count(self) -> int:
@@ -77,9 +93,7 @@ class SurveyedRows:
         names = [name for name in table.columns if name != roles.unit]
         known = {column.name: column for column in stated.columns}
         each_way = tuple(
-            known[name] if name in known and known[name].type == kind else Column(name, kind)
-            for name in names
-            for kind in ("number", "date")
+            _as_type(known.get(name), name, kind) for name in names for kind in ("number", "date")
         )
         encoding = Encoding(kind="table", shape=(), columns=each_way, missing=stated.missing)
         readers = column_readers(encoding, table.sheet, options)
@@ -90,6 +104,8 @@ class SurveyedRows:
             name: _cells(table, name, kinds[name], *pair, stated.missing_codes(name))
             for name, pair in pairs.items()
         }
+        times = columns.pop(roles.time or "", None)
+
         hashes = np.zeros(len(table.lines), np.uint64)
         for name, each in columns.items():
             salt = pd.util.hash_array(np.array(["" if name == roles.label else name], object))
@@ -100,19 +116,25 @@ class SurveyedRows:
             hashes = hashes + unit_hashes
         decimal, date_order = (each.convention.settle() for each in readers[:2] if each.convention)
         return cls(
-            {name: each.only(kept) for name, each in columns.items()},
-            columns.get(roles.label or ""),
-            digest_array(np.sort(hashes)),
-            {"decimal": decimal, "date_order": date_order},
-            frozenset(table.sheet.categorical),
+            columns={name: each.only(kept) for name, each in columns.items()},
+            labels=columns.get(roles.label or ""),
+            times=times.only(kept) if times else None,
+            digest=digest_array(np.sort(hashes)),
+            options=dataclasses.replace(options, decimal=decimal, date_order=date_order),
         )
 
     @classmethod
     def empty(cls, names: list[str]) -> Self:
         """Those of a study's coordinator."""
         none = np.empty(0, np.int64)
-        cells = Cells(none, pa.array([], pa.string()), none, np.empty(0), np.empty(0), set())
-        return cls(dict.fromkeys(names, cells), None, "", {})
+        cells = Cells(none, pa.array([], pa.string()), none, np.empty(0), none, np.empty(0), set())
+        return cls(dict.fromkeys(names, cells), None, None, "", ReadOptions())
+
+
+def _as_type(stated: Column | None, name: str, kind: Literal["number", "date"]) -> Column:
+    if stated and stated.type == kind:
+        return stated
+    return Column(name, kind, unit=text_rules.ANY_UNIT)
 
 
 def _start_reading(table: Written, name: str, numbers: ColumnReader, dates: ColumnReader) -> np.ndarray:
@@ -141,8 +163,12 @@ def _cells(
         )
         texts = pa.array(shown, pa.string())
     clean = text_rules.cleaned(texts)
-    # Yes, no, bands such as <50 and value labels can be read as numbers, but they suggest categories.
-    is_quantity = ~np.isnan(numbers) & text_rules.matching(clean, r"^[^<>=≤≥\pL]*\d") & ~np.isinf(numbers)
+    has_number = ~np.isnan(numbers)
+    units = np.full(len(numbers), "", object)
+    has_letters = has_number & text_rules.matching(clean, r"[\pL°]")
+    units[has_letters] = text_rules.units_of(clean.filter(pa.array(has_letters)))
+    # Yes, no and value labels can be read as numbers, but they suggest categories.
+    is_quantity = has_number & (units == "") & text_rules.matching(clean, STARTS_AS_A_NUMBER)
     is_declared = np.isnan(numbers) & np.isnan(days) & bool(missing)
     is_declared &= text_rules.has_no_value(clean, missing) | text_rules.matching(
         clean, text_rules.PLAIN_NUMBER
@@ -150,12 +176,15 @@ def _cells(
     found = {
         Kind.BLANK: is_declared,
         Kind.DATE: ~np.isnan(days),
+        Kind.CODE: (kinds == Kind.CODE) | text_rules.matching(clean, PADDED_CODE),
+        Kind.AMOUNT: (units != "") & text_rules.matching(clean, AMOUNT),
+        Kind.LIMIT: has_number & text_rules.matching(clean, text_rules.LIMIT),
         Kind.PERCENTAGE: is_quantity & text_rules.matching(clean, "%$"),
         Kind.WHOLE: is_quantity & (numbers % 1 == 0),
         Kind.FRACTION: is_quantity,
     }
     kinds = np.select(list(found.values()), list(found), kinds)
-    return Cells(column.indices.to_numpy(), texts, kinds, numbers, days, missing)
+    return Cells(column.indices.to_numpy(), texts, kinds, numbers, units, days, missing)
 
 
 def _one_row_each(ids: pa.DictionaryArray, hashes: np.ndarray, roles: Roles) -> tuple[np.ndarray, np.ndarray]:

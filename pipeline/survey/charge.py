@@ -61,13 +61,12 @@ class SurveyCharge(Charge):
         share = survey_share(float(count.total[0]), whole.mu)
         findings = take_survey(self.rows, self.questions, count, whole.part(share - COUNT_SHARE), most.delta)
         cost = SurveyCost(min(most.mu, whole.mu * math.sqrt(share)), most.delta)
-        return Survey(findings=findings, cost=cost, most=most).to_json() | {
-            "conventions": self.rows.conventions
-        }
+        return Survey(findings=findings, cost=cost, most=most).to_json()
 
-    def survey_once(self, announce: Announce) -> Path:
-        """Returns the file of its entry."""
+    def survey_once(self, approved_runs: list[str], announce: Announce) -> Path:
+        """Returns the file of its entry, which also notes the runs that were checked beforehand."""
         most = self.most_cost(self.ledger.budget() or self.budget)
-        if self.pay(lambda: self.drawn(most, self.noise(SURVEY_STREAM)), announce):
+        approved = {"approved_runs": approved_runs}
+        if self.pay(lambda: self.drawn(most, self.noise(SURVEY_STREAM)) | approved, announce):
             announce(f"Surveyed the columns, and charged the ledger {self.ledger.folder}")
         return self.ledger.journal.path_of(self.paid_entry())

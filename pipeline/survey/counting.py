@@ -2,7 +2,8 @@
 
 In each look, every unit adds a weight w to one cell of each column's histogram, so the look's sensitivity is
 the length of the weights. The cells are fixed beforehand, by public things and earlier looks, with one
-exception: a column's words. Those come from the data, so a word is kept only if its noisy count is above
+exception: a column's words and units of measure. Those come from the data, so a word is kept only if its
+noisy count is above
 
     w + sigma (Phi^-1(1 - delta / columns) + 1/4)
 
@@ -11,8 +12,6 @@ arXiv:1909.01917). The quarter allows for the rounding of a noisy sum.
 """
 
 import dataclasses
-import itertools
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -24,23 +23,22 @@ from pipeline.privacy.vectors import Noisy, Vectors
 from pipeline.reading.classes import MAX_NAME
 from pipeline.reading.column_checks import ID_NAME
 from pipeline.reading.encodings import MAX_CATEGORIES, Column
-from pipeline.reading.inference import CODE_NAME, FEW_VALUES
+from pipeline.reading.inference import COMMON_UNIT, FEW_VALUES
 from pipeline.reading.options import FALSE, MISSING_FEATURE, TRUE, missing_among
-from pipeline.reading.units import may_be_id
+from pipeline.reading.row_numbers import expected_repeats
+from pipeline.reading.units import is_named_for_a_person, may_be_id
+from pipeline.survey import column_types, leaving_out
 from pipeline.survey.cells import Cells, SurveyedRows
-from pipeline.survey.findings import BLANK, CONSTANT, ID, UNIQUE, Findings
-from pipeline.survey.histogram import SEEN, SEEN_CODE, TINY, Histogram, Kind
+from pipeline.survey.findings import Findings
+from pipeline.survey.histogram import SEEN, Histogram, Kind, pooled_count
+from pipeline.survey.leaving_out import Reason
 from pipeline.survey.links import measured_links
 
-# Of the survey's mu squared. The rest goes to the links.
-KINDS_SHARE, DISTINCT_SHARE, FIRST_SHARE, LATER_SHARES = 0.08, 0.02, 0.34, (0.1, 0.1, 0.1)
-LABEL_WEIGHT, WORDS_WEIGHT = 2.0, 1.4  # a lost class ends a run, and a word must clear a high threshold
-SEEN_AMONG_MANY = 4.0  # deviations, for one of the many bins that a first look tries
-POWERS = 2.0 ** np.arange(-40, 51)
-DECADES = np.arange("1800", "2201", 10, dtype="datetime64[Y]").astype("datetime64[D]").astype(np.float64)
-DIAGNOSIS_NAME = re.compile(
-    r"(?:(?:primary|secondary|principal|main|admitting)_?)?(?:diag|diagnosis|dx|icd|drg|cpt|zip)[_.]?\d*"
-)
+# Of the survey's mu squared. The links get the rest, with the shares of any steps that no column needs.
+KINDS_SHARE, UNITS_SHARE, DISTINCT_SHARE, REPEATS_SHARE = 0.08, 0.04, 0.02, 0.05
+FIRST_SHARE, LATER_SHARES = 0.34, (0.1, 0.1, 0.1)
+WORDS_WEIGHT = 1.4  # a word must clear a high threshold
+SEEN_AMONG_MANY, SEEN_RUN = 4.3, 3.5  # deviations: for the many bins of a first look, and for a thin tail
 OPPOSITES = dict(zip(TRUE + FALSE, FALSE + TRUE, strict=True))
 
 
@@ -50,7 +48,17 @@ class Questions:
 
     label: str
     categorical: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
     stated: Mapping[str, Column] = dataclasses.field(default_factory=dict)  # by a schema
+
+    def is_vouched_for(self, name: str) -> bool:
+        """Whether the user has said what the column is, so that no guess may leave it out."""
+        return name == self.label or name in self.stated or name in (*self.categorical, *self.numeric)
+
+    def weights(self, names: Sequence[str]) -> np.ndarray:
+        """A lost class ends a run, so the label gets a quarter of each look, however wide the table is."""
+        label_weight = max(2.0, np.sqrt(len(names) / 3))
+        return np.array([label_weight if name == self.label else 1.0 for name in names])
 
 
 def take_survey(
@@ -61,24 +69,47 @@ def take_survey(
     With a schema there are no thresholds, and the number of noisy sums is always the same.
     """
     units = max(1.0, float(count.total[0]))
-    columns, left_out = _typed(rows, questions, units, sums)
-    columns = _first_look(rows, columns, questions, sums.part(FIRST_SHARE), delta)
-    exempt = {questions.label, *questions.stated}
-    left_out |= {
-        each.name: UNIQUE
-        for each in columns
-        if each.size == 2 and not each.has_levels and each.name not in exempt
+    left_out = {
+        name: Reason.PERSON
+        for name in rows.columns
+        if is_named_for_a_person(name) and not questions.is_vouched_for(name)
     }
+
+    def remaining(columns: list[Histogram]) -> list[Histogram]:
+        """Leaving a column out early leaves less noise for the others."""
+        return [each for each in columns if each.name not in left_out]
+
+    def is_feature(column: Histogram) -> bool:
+        return column.name != questions.label and column.name not in questions.stated
+
+    kinds = _kinds(rows, [name for name in rows.columns if name not in left_out], questions, sums)
+    columns = [_typed(name, found, questions) for name, found in kinds.items()]
+    for name, found in kinds.items():
+        if not (column_types.seen_kinds(found).any() or questions.is_vouched_for(name)):
+            left_out[name] = Reason.BLANK
+    columns = _with_units(rows, remaining(columns), kinds, questions, sums, delta / 2)
+    left_out |= dict.fromkeys(_ids(rows, columns, questions, units, sums), Reason.ID)
+
+    columns = _first_look(rows, remaining(columns), questions, sums.part(FIRST_SHARE), delta / 2)
+    left_out |= {each.name: why for each in filter(is_feature, columns) if (why := leaving_out.unnamed(each))}
     for share in LATER_SHARES:
-        # Leaving a column out early leaves less noise for the others.
-        columns = _later_look(
-            rows, [each for each in columns if each.name not in left_out], questions.label, sums.part(share)
-        )
-        left_out |= {
-            each.name: why for each in columns if each.name not in exempt and (why := _unusable(each))
-        }
-    columns = [each for each in columns if each.name not in left_out]
-    features = [each for each in columns if each.name != questions.label]
+        columns = _later_look(rows, remaining(columns), questions, sums.part(share))
+    columns = [each if each.name in questions.stated else _with_thin_tails_joined(each) for each in columns]
+
+    people, _ = pooled_count((units, count.deviation), columns)
+    guessed = [each for each in columns if not questions.is_vouched_for(each.name)]
+    left_out |= dict.fromkeys(leaving_out.rare_dummies(guessed, list(rows.columns), people), Reason.DUMMY)
+    for each in filter(is_feature, columns):
+        reason = leaving_out.unusable(each, people)
+        if reason in (Reason.UNIQUE, Reason.SPREAD) or (reason and not questions.is_vouched_for(each.name)):
+            left_out[each.name] = reason
+    left_out |= dict.fromkeys(_row_numbers(rows, remaining(guessed), sums), Reason.ID)
+
+    features = [
+        leaving_out.with_a_second_value(each) if is_feature(each) else each
+        for each in remaining(columns)
+        if each.name != questions.label
+    ]
     cells = [cells_of(rows.columns[each.name], each)[rows.columns[each.name].rows] for each in features]
     return Findings(
         units=(units, count.deviation),
@@ -97,7 +128,9 @@ def cells_of(cells: Cells, histogram: Histogram) -> np.ndarray:
     """Each distinct text's cell of the histogram."""
     if histogram.type == "category":
         return histogram.cells_of_words(cells.words)
-    return histogram.cells_of_values(cells.days if histogram.type == "date" else cells.numbers)
+    if histogram.type == "date":
+        return histogram.cells_of_values(cells.days)
+    return histogram.cells_of_values(cells.numbers_in(histogram.unit))
 
 
 def noisy_histograms(exact: Sequence[np.ndarray], weights: Sequence[float], sums: NoisySums) -> list[Noisy]:
@@ -115,92 +148,130 @@ def is_common(noisy: Noisy, delta: float, nb_columns: int) -> np.ndarray:
     return noisy.total > 1 + noisy.deviation * (GRID / 2 - scipy.special.ndtri(delta / nb_columns))
 
 
-def _typed(
-    rows: SurveyedRows, questions: Questions, units: float, sums: NoisySums
-) -> tuple[list[Histogram], dict[str, str]]:
-    """Each column's type, from a count of its cells' kinds, and those that are blank or ids."""
-    exact = [np.bincount(each.kinds, each.sizes, len(Kind)) for each in rows.columns.values()]
-    kinds = noisy_histograms(exact, [1.0] * len(exact), sums.part(KINDS_SHARE))
-    coded = {*questions.categorical, *rows.coded}
-    columns = [
-        _as_stated(questions.stated[name], found)
-        if name in questions.stated
-        else _type_of(name, found, name in coded)
-        for name, found in zip(rows.columns, kinds, strict=True)
+def _kinds(rows: SurveyedRows, names: list[str], questions: Questions, sums: NoisySums) -> dict[str, Noisy]:
+    """For each of these columns, a count of its cells by their `Kind`."""
+    exact = [np.bincount(rows.columns[name].kinds, rows.columns[name].sizes, len(Kind)) for name in names]
+    found = noisy_histograms(exact, questions.weights(names).tolist(), sums.part(KINDS_SHARE))
+    return dict(zip(names, found, strict=True))
+
+
+def _typed(name: str, kinds: Noisy, questions: Questions) -> Histogram:
+    if name in questions.stated:
+        return column_types.as_stated(questions.stated[name], kinds)
+    is_label = name == questions.label
+    counts = column_types.seen_kinds(
+        kinds, column_types.SEEN_LABEL_KIND if is_label else column_types.SEEN_KIND
+    )
+    if name in questions.numeric:
+        return column_types.as_number(name, counts)
+    if name in questions.categorical:
+        column = column_types.as_category(name, counts)
+    else:
+        column = column_types.type_of(name, counts)
+    # A class is a whole value, and never a level of codes.
+    return dataclasses.replace(column, has_levels=False) if is_label else column
+
+
+def _with_units(
+    rows: SurveyedRows,
+    columns: list[Histogram],
+    kinds: Mapping[str, Noisy],
+    questions: Questions,
+    sums: NoisySums,
+    delta: float,
+) -> list[Histogram]:
+    """A column of amounts is a number if nearly all share one unit, and a category if they do not.
+
+    A unit is a word, so it is named only if it clears the threshold.
+    """
+
+    def amounts_in(column: Histogram) -> float:
+        if column.type != "number" or column.name in questions.stated:
+            return 0
+        counts = column_types.seen_kinds(kinds[column.name])
+        if column.name in questions.numeric:
+            return counts[[Kind.AMOUNT, Kind.CODE, Kind.WORD]].sum()
+        return counts[Kind.AMOUNT]
+
+    def written_units(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        names, places = np.unique(cells.units[cells.units != ""], return_inverse=True)
+        return names, np.bincount(places, cells.sizes[cells.units != ""], len(names))
+
+    written = {each.name: written_units(rows.columns[each.name]) for each in columns if amounts_in(each)}
+    if not written:
+        return columns
+    exact = [counts for _, counts in written.values()]
+    noisy = dict(
+        zip(written, noisy_histograms(exact, [1.0] * len(exact), sums.part(UNITS_SHARE)), strict=True)
+    )
+
+    def with_unit(column: Histogram) -> Histogram:
+        found = noisy[column.name]
+        counts = np.where(is_common(found, delta, len(written)), found.total, 0)
+        doubt = SEEN * np.hypot(found.deviation, kinds[column.name].deviation)
+        is_shared = counts.any() and counts.max() > COMMON_UNIT * amounts_in(column) - doubt
+        if is_shared and column.name != questions.label:
+            return dataclasses.replace(column, unit=written[column.name][0][counts.argmax()])
+        return column if column.name in questions.numeric else Histogram(name=column.name, type="category")
+
+    return [with_unit(each) if each.name in written else each for each in columns]
+
+
+def _ids(
+    rows: SurveyedRows, columns: list[Histogram], questions: Questions, units: float, sums: NoisySums
+) -> list[str]:
+    """The columns that have too many distinct values. One unit changes that number by at most 1."""
+
+    def most_distinct(column: Histogram) -> float | None:
+        """As a share of the units. A quantity, such as an income, may be all different, and has no limit."""
+        is_numbered = column.has_levels or (column.is_whole and column.type == "number")
+        if questions.is_vouched_for(column.name) or not is_numbered:
+            return None
+        is_named = ID_NAME.fullmatch(column.name) or may_be_id(column.name)
+        if is_named and not column_types.is_named_code(column.name):
+            return 0.2
+        return 0.8 if column.has_levels else None
+
+    limits = {each.name: limit for each in columns if (limit := most_distinct(each))}
+    if not limits:
+        return []
+    exact = [np.array([len(np.unique(rows.columns[name].marks))]) for name in limits]
+    distinct = noisy_histograms(exact, [1.0] * len(exact), sums.part(DISTINCT_SHARE))
+    return [
+        name
+        for (name, limit), found in zip(limits.items(), distinct, strict=True)
+        if found.total[0] > max(limit * units, SEEN * found.deviation)
     ]
-    certain = {questions.label, *questions.stated, *questions.categorical}
-    is_blank = [(found.total[Kind.WHOLE :] < SEEN * found.deviation).all() for found in kinds]
-    left_out = {name: BLANK for name in itertools.compress(rows.columns, is_blank) if name not in certain}
-    unsure = [
-        each
-        for each in columns
-        if each.name not in certain and (each.has_levels or (each.is_whole and each.type == "number"))
+
+
+def _row_numbers(rows: SurveyedRows, columns: list[Histogram], sums: NoisySums) -> list[str]:
+    """The columns of whole numbers that repeat far less than a quantity with their histogram would.
+
+    One unit changes the number of repeats by at most 1.
+    """
+    least_deviation = 1 / (sums.mu * np.sqrt(REPEATS_SHARE))
+    expected = {}
+    for each in columns:
+        if each.type == "number" and each.is_whole:
+            people, widths = each.cleaned[1:-2], np.diff(each.edges)
+            repeats = expected_repeats(people, widths)
+            # With more repeats than that, the values could not all be different.
+            if 4 * least_deviation < repeats < 0.6 * people.sum():
+                expected[each.name] = repeats
+    if not expected:
+        return []
+
+    def repeats_in(cells: Cells) -> np.ndarray:
+        has_number = ~np.isnan(cells.numbers)
+        return np.array([cells.sizes[has_number].sum() - len(np.unique(cells.numbers[has_number]))])
+
+    exact = [repeats_in(rows.columns[name]) for name in expected]
+    noisy = noisy_histograms(exact, [1.0] * len(exact), sums.part(REPEATS_SHARE))
+    return [
+        name
+        for (name, repeats), found in zip(expected.items(), noisy, strict=True)
+        if found.total[0] < min(repeats / 2, 5 * found.deviation)
     ]
-    if unsure:
-        # One unit changes the number of distinct values by at most 1.
-        exact = [np.array([len(np.unique(rows.columns[each.name].marks))]) for each in unsure]
-        distinct = noisy_histograms(exact, [1.0] * len(exact), sums.part(DISTINCT_SHARE))
-        left_out |= {
-            each.name: ID for each, found in zip(unsure, distinct, strict=True) if _is_id(each, found, units)
-        }
-    return [each for each in columns if each.name not in left_out], left_out
-
-
-def _type_of(name: str, kinds: Noisy, is_coded: bool) -> Histogram:
-    counts = np.where(kinds.total > SEEN * kinds.deviation, kinds.total, 0)
-    present, numbers = counts[Kind.WHOLE :].sum(), counts[Kind.WHOLE : Kind.DATE].sum()
-    is_named_code = DIAGNOSIS_NAME.fullmatch(name) or (
-        CODE_NAME.fullmatch(name) and not counts[Kind.FRACTION]
-    )
-    if counts[Kind.DATE] > present / 2 and not is_coded:
-        return Histogram(name=name, type="date", is_whole=True, edges=tuple(DECADES.tolist()))
-    if numbers > 0.6 * present and not (is_coded or is_named_code or counts[Kind.CODE]):
-        is_whole = counts[Kind.WHOLE] == numbers
-        is_percentage = counts[Kind.PERCENTAGE] > numbers / 2
-        return Histogram(
-            name=name,
-            type="number",
-            is_whole=bool(is_whole),
-            is_percentage=bool(is_percentage),
-            edges=_powers(is_whole),
-        )
-    return Histogram(name=name, type="category", has_levels=bool(numbers + counts[Kind.CODE] > 0.6 * present))
-
-
-def _as_stated(column: Column, kinds: Noisy) -> Histogram:
-    if column.type == "category":
-        return Histogram(
-            name=column.name, type="category", categories=column.categories, has_levels=column.has_levels
-        )
-    low, high = column.limits
-    fractions = kinds.total[Kind.FRACTION] + kinds.total[Kind.PERCENTAGE]
-    is_seen_whole = fractions < SEEN * kinds.deviation < kinds.total[Kind.WHOLE] and low % 1 == high % 1 == 0
-    is_whole = bool(column.is_yes_no or column.type == "date" or is_seen_whole)
-    inner = (edge for edge in (DECADES if column.type == "date" else _powers(is_whole)) if low < edge <= high)
-    return Histogram(
-        name=column.name,
-        type=column.type,
-        is_whole=is_whole,
-        edges=tuple(sorted({low, *inner, high + is_whole})),
-    )
-
-
-def _powers(is_whole: bool) -> tuple[float, ...]:
-    powers = POWERS[(1 if is_whole else TINY) <= POWERS]
-    return (*(-powers[::-1]).tolist(), 0.0, *powers.tolist())
-
-
-def _is_id(column: Histogram, distinct: Noisy, units: float) -> bool:
-    """A quantity, such as an income, may be nearly all different too. So a number also needs an id's name."""
-    is_named = ID_NAME.fullmatch(column.name) or may_be_id(column.name)
-    least = (
-        0.2
-        if is_named and not DIAGNOSIS_NAME.fullmatch(column.name)
-        else 0.8
-        if column.has_levels
-        else np.inf
-    )
-    return bool(distinct.total[0] > max(least * units, SEEN * distinct.deviation))
 
 
 def _first_look(
@@ -213,10 +284,8 @@ def _first_look(
         _word_counts(rows.columns[each.name], words[each.name]) if each.name in words else _counts(rows, each)
         for each in columns
     ]
-    weights = [
-        LABEL_WEIGHT if each.name == questions.label else WORDS_WEIGHT if each.name in words else 1.0
-        for each in columns
-    ]
+    weights = questions.weights([each.name for each in columns])
+    weights = np.maximum(weights, [WORDS_WEIGHT * (each.name in words) for each in columns]).tolist()
     found = []
     for each, noisy in zip(columns, noisy_histograms(exact, weights, sums), strict=True):
         if each.name in words:
@@ -258,22 +327,39 @@ def _with_words(column: Histogram, words: list[str], noisy: Noisy, is_kept: np.n
 
 
 def _narrowed(column: Histogram, is_stated: bool) -> Histogram:
-    """To the bins that were seen, and one more on each side."""
-    seen = np.flatnonzero(column.counts[:-1] > SEEN_AMONG_MANY * np.sqrt(column.variances[:-1]))
-    if len(seen) == 0:
-        return column if is_stated else column.merged(np.arange(column.size) // (column.size - 1), edges=())
-    first, last = max(0, seen[0] - 2), min(len(column.edges) - 1, seen[-1] + 1)
-    homes = np.append((np.arange(column.size - 1) - first).clip(0, last - first + 1), last - first + 2)
-    return column.merged(homes, edges=column.edges[first : last + 1])
+    """To the bins that were seen, and one more on each side. Each stretch between those becomes one bin."""
+    runs = column.seen_runs(SEEN_AMONG_MANY)
+    if is_stated and not runs:
+        return column
+    is_kept = np.zeros(len(column.edges), bool)
+    for run in runs:
+        is_kept[max(0, run.start - 2) : run.stop + 1] = True
+    return column.with_edges(is_kept)
 
 
-def _later_look(rows: SurveyedRows, columns: list[Histogram], label: str, sums: NoisySums) -> list[Histogram]:
-    weights = np.array(
-        [LABEL_WEIGHT if each.name == label else WORDS_WEIGHT if each.has_levels else 1.0 for each in columns]
-    )
+def _with_thin_tails_joined(column: Histogram) -> Histogram:
+    """Wide bins that show only together become one, so that the column's range reaches them."""
+    if column.type == "category":
+        return column
+    is_kept, widths = np.ones(len(column.edges), bool), np.diff(column.edges)
+    for run in column.seen_runs(SEEN_RUN):
+        if not column.is_whole or (widths[run.start - 1 : run.stop - 1] > 1).all():
+            is_kept[run.start : run.stop - 1] = False
+    return column.with_edges(is_kept)
+
+
+def _later_look(
+    rows: SurveyedRows, columns: list[Histogram], questions: Questions, sums: NoisySums
+) -> list[Histogram]:
+    weights = questions.weights([each.name for each in columns])
+    weights = np.maximum(weights, [WORDS_WEIGHT * each.has_levels for each in columns])
     deviations = np.linalg.norm(weights) / weights / sums.mu
     finer = [
-        each.finer(deviation, to_units=each.name == label and each.is_whole)
+        each.finer(
+            deviation,
+            to_units=each.name == questions.label and each.is_whole,
+            may_widen=each.name not in questions.stated,
+        )
         for each, deviation in zip(columns, deviations, strict=True)
     ]
     noisy = noisy_histograms([_counts(rows, each) for each, _ in finer], weights.tolist(), sums)
@@ -286,11 +372,3 @@ def _later_look(rows: SurveyedRows, columns: list[Histogram], label: str, sums: 
 def _counts(rows: SurveyedRows, histogram: Histogram) -> np.ndarray:
     cells = rows.columns[histogram.name]
     return np.bincount(cells_of(cells, histogram), cells.sizes, histogram.size)
-
-
-def _unusable(column: Histogram) -> str | None:
-    if column.type != "category":
-        return CONSTANT if column.limits[0] >= column.limits[1] else None
-    if not column.categories:
-        return UNIQUE
-    return CONSTANT if np.count_nonzero(column.counts > SEEN_CODE * np.sqrt(column.variances)) < 2 else None

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,19 +12,11 @@ import numpy as np
 from pipeline.messages import first_few
 from pipeline.privacy.accounting.costs import SurveyCost
 from pipeline.reading.encodings import LARGEST_FRACTION, Column
-from pipeline.reading.options import FALSE, TRUE
 from pipeline.storage.digests import digest_json
-from pipeline.survey.histogram import SEEN, Histogram
+from pipeline.survey.histogram import Histogram, pooled_count
+from pipeline.survey.label import YES_NO_PAIRS, classes_of, is_quantity, range_of
 
-# Why a column is left out.
-ID = "it looks like an id"
-UNIQUE = "no value is common enough, as with names, ids and free text"
-CONSTANT = "nearly everyone has the same value"
-BLANK = "it is blank for nearly everyone"
 GROUPS = 6  # of a column's cells, for its links. The last is for missing
-MAX_NUMBERED_CLASSES = 10
-YES_NO_PAIRS: tuple[tuple[str, ...], ...] = tuple(zip(FALSE, TRUE, strict=True))
-SURE_WORD, SURE_NUMBER = 12, 5  # deviations. A word has to clear the threshold, in a noisier look
 
 
 class Link(NamedTuple):
@@ -40,49 +32,25 @@ class Findings:
     label: Histogram
     columns: tuple[Histogram, ...]
     links: tuple[Link, ...]
-    left_out: Mapping[str, str]  # with the reasons
+    left_out: Mapping[str, str]  # with the reasons. Only the terminal may show their names
 
     @property
     def classes(self) -> dict[str, int]:
         """The label's values that were seen, each with its cell."""
-        label = self.label
-        is_seen = label.counts[:-1] > SEEN * np.sqrt(label.variances[:-1])
-        if label.type == "category":
-            return {
-                name: at
-                for at, name in enumerate(label.categories)
-                if is_seen[at] or len(label.categories) == 2
-            }
-        lows, highs = label.spans
-        single = {f"{lows[at]:g}": at for at in range(1, len(lows) - 1) if lows[at] == highs[at]}
-        seen = {name: at for name, at in single.items() if is_seen[at]}
-        return seen | {
-            name: at for name, at in single.items() if name in ("0", "1") and seen.keys() <= {"0", "1"}
-        }
+        return classes_of(self.label)
 
     @property
     def label_range(self) -> tuple[float, float] | None:
-        """None unless it is a number. It is widened, as a long tail is too thin to be seen."""
-        low, high = self.label.limits if self.label.type == "number" else (0, 0)
-        if low >= high:
-            return None
-        margin = (high - low) / 2
-        return float(f"{max(low - margin, 0 if low >= 0 else -np.inf):.6g}"), float(f"{high + margin:.6g}")
+        return range_of(self.label)
 
     @property
     def is_quantity(self) -> bool:
-        """A few whole numbers are classes, and any other numbers a quantity."""
-        low, high = self.label.limits if self.label.type == "number" else (0, 0)
-        return low < high and not (self.label.is_whole and high - low < MAX_NUMBERED_CLASSES)
+        return is_quantity(self.label)
 
     @property
-    def sure_classes(self) -> dict[str, int]:
-        """Those that another draw of noise would hardly fail to find."""
-        label, classes = self.label, self.classes
-        if tuple(classes) in (("0", "1"), *YES_NO_PAIRS):
-            return classes
-        margins = (SURE_WORD if label.type == "category" else SURE_NUMBER) * np.sqrt(label.variances)
-        return {name: at for name, at in classes.items() if label.counts[at] > margins[at]}
+    def pooled_units(self) -> tuple[float, float]:
+        """A closer estimate than `units`, and its deviation."""
+        return pooled_count(self.units, (self.label, *self.columns))
 
     def to_json(self) -> dict[str, Any]:
         histograms = {"label": self.label.to_json(), "columns": [each.to_json() for each in self.columns]}
@@ -104,7 +72,7 @@ def column_of(found: Histogram) -> Column:
     if found.type != "category":
         low, high = np.array(found.limits, np.float32).tolist()
         in_points = high > LARGEST_FRACTION and not found.is_percentage
-        return Column(found.name, found.type, limits=(low, high), in_points=in_points)
+        return Column(found.name, found.type, limits=(low, high), in_points=in_points, unit=found.unit)
     other = found.cleaned[-2] / max(1, found.cleaned[:-1].sum())
     if not other and found.categories in YES_NO_PAIRS:
         return Column(found.name, "number", categories=("no", "yes"), limits=(0.0, 1.0), is_yes_no=True)
@@ -135,12 +103,14 @@ class Survey:
     cost: SurveyCost
     most: SurveyCost  # that it could have cost, had its first count come out lower
     ledger: Path | None = None
-    conventions: Mapping[str, str] = dataclasses.field(default_factory=dict)  # of the private file
+    approved_runs: Sequence[str] = ()  # that passed every check before it was paid for, by their digests
     is_preview: bool = False  # made with no noise, to check a run before anything is paid
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest_json(self.to_json())
+        """A release's name comes from it, so it leaves out the names that the release does."""
+        stored = self.to_json()
+        return digest_json(stored | {"findings": stored["findings"] | {"left_out": None}})
 
     def to_json(self) -> dict[str, Any]:
         return {"findings": self.findings.to_json(), "cost": self.cost.to_json(), "most": self.most.to_json()}
@@ -152,9 +122,15 @@ class Survey:
 
 
 def left_out_lines(survey: Survey) -> list[str]:
+    """For the terminal: the columns that the model does not use, and how to keep one."""
     reasons = survey.findings.left_out
     verb = "Likely to be left out (private)" if survey.is_preview else "Left out"
-    return [
+    lines = [
         f"{verb}, since {reason}: {first_few([name for name in reasons if reasons[name] == reason], 30)}"
         for reason in dict.fromkeys(reasons.values())
     ]
+    if lines:
+        lines.append(
+            "To keep such a column, name it in --numeric, --categorical or --text, or give a --schema."
+        )
+    return lines

@@ -3,7 +3,9 @@
 import dataclasses
 import enum
 import functools
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -16,13 +18,16 @@ from pipeline.reading.options import MISSING_FEATURE
 SEEN = 3.0  # deviations of noise above which a count is taken to be real
 SEEN_CODE, SEEN_LEVEL = 2.5, 3.5  # for a whole code, and for one of the many levels that are tried
 BINS, MAX_SPLIT = 20, 16  # that a look aims for in all, and that it makes of one bin
-TINY = 2.0**-40  # the bin from 0 to this holds the zeros
+TINY = 2.0**-70  # the bin from 0 to this holds the zeros
+FIRST_TINY = 2.0**-40  # in a stored survey that does not state its own
+OUTER_EDGES = 8.0 ** np.arange(1, 7)  # of the bins that are added where people lie beyond the last, in spans
+RUN_LENGTHS = (1, 2, 3, 4, 6, 8)
 
 
 class Kind(enum.IntEnum):
-    """What a cell looks like."""
+    """What a cell looks like. A LIMIT is such as <10, and an AMOUNT is a number with a unit."""
 
-    BLANK, WHOLE, FRACTION, PERCENTAGE, DATE, CODE, WORD = range(7)
+    BLANK, WHOLE, FRACTION, PERCENTAGE, LIMIT, AMOUNT, DATE, CODE, WORD = range(9)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,12 +44,19 @@ class Histogram:
     is_whole: bool = False
     is_percentage: bool = False
     has_levels: bool = False
+    unit: str = ""  # that its numbers are written with
+    tiny: float = TINY
+    assumed: tuple[int, ...] = ()  # cells that are taken to hold people, though the noise hides them
     counts: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
     variances: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
 
     @property
     def size(self) -> int:
         return len(self.edges) + len(self.categories) + 2
+
+    @property
+    def deviations(self) -> np.ndarray:
+        return np.sqrt(self.variances)
 
     def cells_of_values(self, values: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(values), self.size - 1, np.searchsorted(self.edges, values, "right"))
@@ -56,21 +68,41 @@ class Histogram:
             [self.size - 1 if each in blanks else column.category_of(each) for each in words], int
         )
 
-    def finer(self, deviation: float, *, to_units: bool = False) -> tuple[Self, np.ndarray]:
-        """The cells for a look with this much noise, and the present cell that each lies in."""
+    def finer(self, deviation: float, *, to_units: bool, may_widen: bool) -> tuple[Self, np.ndarray]:
+        """The cells for a look with this much noise, and the present cell that each lies in.
+
+        `to_units` gives each of a few whole numbers a cell. `may_widen` is False for a stated range.
+        """
         if self.type == "category":
             return self._with_finer_levels(deviation)
         each = max(self.counts[:-1].clip(min=0).sum() / BINS, 4 * deviation)
         edges = [np.array(self.edges)]
         for low, high, count in zip(self.edges, self.edges[1:], self.counts[1:], strict=False):
             parts = MAX_SPLIT if to_units and high - low <= MAX_SPLIT else int(min(count // each, MAX_SPLIT))
-            if parts > 1 and high != TINY:
+            if parts > 1 and high != self.tiny:
                 inner = np.linspace(low, high, parts + 1)[1:-1]
                 digits = 0 if self.is_whole else 1 - math.floor(math.log10((high - low) / parts))
-                edges.append(inner.round(digits).astype(np.float32))  # as the cells are
+                # In 32 bits, as the cells are. Adding 0 turns -0.0 into 0.0.
+                edges.append(inner.round(digits).astype(np.float32) + 0.0)
+        if may_widen:
+            edges += self._outer_edges()
         finer = np.unique(np.concatenate(edges))
         parents = np.concatenate([[0], self.cells_of_values(finer), [self.size - 1]])
         return dataclasses.replace(self, edges=tuple(finer.tolist())), parents
+
+    def _outer_edges(self) -> list[np.ndarray]:
+        """For people who were seen beyond the edges, but are spread too thinly to show in any narrow bin."""
+        if not self.edges:
+            return []
+        low, high = self.edges[0], self.edges[-1]
+        span = high - low if high - low > 8 * self.tiny else 1.0  # only the zeros were seen
+        below, above = self.counts[[0, -2]] > SEEN_CODE * self.deviations[[0, -2]]
+        outer = []
+        if below:
+            outer.append(low - span * OUTER_EDGES)
+        if above:
+            outer.append(high + span * OUTER_EDGES)
+        return [edges.astype(np.float32) for edges in outer]
 
     def _with_finer_levels(self, deviation: float) -> tuple[Self, np.ndarray]:
         listed, cells = set(self.categories), {name: at for at, name in enumerate(self.categories)}
@@ -105,6 +137,25 @@ class Histogram:
         ]
         return self.merged(np.array([*homes, len(cells), len(cells) + 1]), categories=tuple(cells))
 
+    def seen_runs(self, least: float) -> list[range]:
+        """The shortest runs of a number's bins whose counts add up to `least` deviations of their noise."""
+        counts, variances = self.counts[1:-2], self.variances[1:-2]
+        is_free, runs = np.ones(len(counts), bool), []
+        for length in (length for length in RUN_LENGTHS if length <= len(counts)):
+            window = np.ones(length)
+            strengths = np.convolve(counts, window, "valid") / np.convolve(variances, window, "valid") ** 0.5
+            starts = np.flatnonzero(strengths > least)
+            for start in starts[np.argsort(-strengths[starts], kind="stable")]:
+                if is_free[start : start + length].all():
+                    is_free[start : start + length] = False
+                    runs.append(range(start + 1, start + 1 + length))
+        return runs
+
+    def with_edges(self, is_kept: np.ndarray) -> Self:
+        """With only the edges that are marked. The bins on either side of any other become one."""
+        homes = np.concatenate([[0], np.cumsum(is_kept), [np.count_nonzero(is_kept) + 1]])
+        return self.merged(homes, edges=tuple(itertools.compress(self.edges, is_kept)))
+
     def merged(self, homes: np.ndarray, **cells: Any) -> Self:
         counts, variances = (np.bincount(homes, values) for values in (self.counts, self.variances))
         return dataclasses.replace(self, counts=counts, variances=variances, **cells)
@@ -115,7 +166,7 @@ class Histogram:
 
         A tail is too thin to be seen by itself, so a number's bins also stay if they lie beside a seen one.
         """
-        deviations = np.sqrt(self.variances)
+        deviations = self.deviations
         is_kept = self.counts > SEEN * deviations
         if self.type == "category":
             is_kept[:-2] = True
@@ -126,13 +177,16 @@ class Histogram:
             is_near &= (lows >= 0) | (lows[is_kept[:-1]] < 0).any()
             is_near &= (highs <= 1) | (not self.is_whole) | (highs[is_kept[:-1]] > 1).any()
             is_kept[:-1] |= is_near & (self.counts > deviations)[:-1]
-        return np.where(is_kept, self.counts.clip(min=0), 0)
+        counts = np.where(is_kept, self.counts.clip(min=0), 0)
+        for cell in self.assumed:
+            counts[cell] = max(self.counts[cell], deviations[cell] / 2)
+        return counts
 
     @property
     def spans(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest value of each of a number's cells, but for the missing one."""
         edges = np.array(self.edges)
-        tops = np.where(edges == TINY, 0, edges - self.is_whole)
+        tops = np.where(edges == self.tiny, 0, edges - self.is_whole)
         return np.concatenate([edges[:1], edges[:-1], tops[-1:]]), np.concatenate(
             [edges[:1], tops[1:], tops[-1:]]
         )
@@ -150,5 +204,16 @@ class Histogram:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         arrays: dict[str, Any] = {name: np.array(stored[name]) for name in ("counts", "variances")}
-        arrays |= {name: tuple(stored[name]) for name in ("edges", "categories")}
+        arrays |= {name: tuple(stored.get(name, ())) for name in ("edges", "categories", "assumed")}
+        arrays["tiny"] = stored.get("tiny", FIRST_TINY)
         return cls(**stored | arrays)
+
+
+def pooled_count(units: tuple[float, float], columns: Sequence[Histogram]) -> tuple[float, float]:
+    """The number of units and its deviation, given a noisy count of them with its own.
+
+    Each column's cells add up to that number too, with noise of their own.
+    """
+    totals = np.array([units[0], *(each.counts.sum() for each in columns)])
+    weights = 1 / np.array([units[1] ** 2, *(each.variances.sum() for each in columns)])
+    return max(1.0, float(weights @ totals / weights.sum())), float(weights.sum() ** -0.5)

@@ -15,4 +15,4 @@ def stored_survey(path: Path) -> Survey:
 @functools.lru_cache(maxsize=8)
 def _survey_in(path: Path, _checksum: str) -> Survey:
     entry = Journal.record_in(path)
-    return Survey.from_json(entry, ledger=path.parent, conventions=entry["conventions"])
+    return Survey.from_json(entry, ledger=path.parent, approved_runs=entry.get("approved_runs", ()))

@@ -70,6 +70,11 @@ class Bins:
         return self.table[:, :2].sum(axis=0).clip(min=0)
 
     @property
+    def noise(self) -> float:
+        """The deviation of the noise in a class's size."""
+        return float(self.deviations[:2].max() * np.sqrt(len(self.table)))
+
+    @property
     def is_visible(self) -> bool:
         return self.sizes.sum() > VISIBLE * np.hypot(*self.deviations[:2]) * np.sqrt(len(self.table))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 Z = 1.959964
 Estimate = tuple[float, float, float]  # the value, then its limits
-# A figure whose interval is wider than this says too little to be shown. Shares may be 0.4 wide.
+# An exact figure whose interval is wider than this says too little to be shown. Shares may be 0.4 wide.
 WIDEST = {
     "auroc": 0.3,
     "c_index": 0.3,
@@ -18,22 +18,49 @@ WIDEST = {
     "calibration_slope": 1.5,
     "calibration_intercept": 1.5,
 }
+# The same for a noisy figure, as the relative error of the count that it is divided by. A share's is 0.2.
+LARGEST_ERRORS = {
+    "auroc": 0.35,
+    "c_index": 0.35,
+    "r2": 0.2,
+    "calibration_slope": 0.25,
+    "calibration_intercept": 0.3,
+}
+MARGIN = 2.0  # times enough, for a holdout to be worth its units. The real count varies, too
 SIGNED = ("calibration_slope", "calibration_intercept", "net_benefit")
 FEW_ROWS = 10
 
 
-def is_too_few(name: str, interval: Sequence[float] | None) -> bool:
+def is_enough(name: str, rows: float, noise: float, rows_per_unit: float = 1.0) -> bool:
+    """Whether a noisy figure is shown, given the rows that it is a mean over, and their noise's deviation.
+
+    It never depends on the figure that was drawn. An interval that is cut off at 1 is narrow, so going by
+    widths would show the lucky draws, and hide the others.
+
+    >>> is_enough("auroc", 200, noise=10), is_enough("auroc", 30, noise=10), is_enough("auroc", 9, noise=0)
+    (True, False, False)
     """
-    >>> is_too_few("auroc", (0.7, 0.9)), is_too_few("auroc", (0.3, 0.9)), is_too_few("ppv", None)
-    (False, True, True)
+    if rows <= 0:
+        return False
+    relative_error = math.hypot(noise / rows, math.sqrt(rows_per_unit / rows))
+    return relative_error <= LARGEST_ERRORS.get(name, 0.2)
+
+
+def is_too_few(name: str, interval: Sequence[float] | None, scored_on: str | None) -> bool:
+    """Whether a report's figure is hidden. A noisy one that `is_enough` turned down has no interval.
+
+    >>> is_too_few("auroc", (0.3, 0.9), "test"), is_too_few("auroc", (0.3, 0.9), "holdout")
+    (True, False)
     """
-    return interval is None or not interval[1] - interval[0] <= WIDEST.get(name, 0.4)
+    if interval is None:
+        return True
+    return scored_on != "holdout" and not interval[1] - interval[0] <= WIDEST.get(name, 0.4)
 
 
 def described(report: Mapping[str, Any], name: str, form: str, rows: str = "") -> str:
     """A figure with its interval, for the terminal."""
     on, interval = f" on {rows}" * bool(rows), report[f"{name}_interval"]
-    if is_too_few(name, interval):
+    if is_too_few(name, interval, report["scored_on"]):
         return f"too few to tell{on}"
     return f"{report[name]:{form}}{on} ({interval[0]:{form}} to {interval[1]:{form}})"
 

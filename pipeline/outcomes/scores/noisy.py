@@ -1,5 +1,6 @@
 """The report's keys from noisy counts. A figure that is mostly noise is None, unless it is a headline one."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,25 +9,26 @@ import numpy as np
 
 from pipeline.outcomes.scores.bins import VISIBLE, Bins, ratio, resampled, with_limits
 from pipeline.outcomes.scores.classes import UNSCORED, class_keys
-from pipeline.outcomes.scores.intervals import SIGNED, Z, is_too_few, keyed
+from pipeline.outcomes.scores.intervals import SIGNED, Z, is_enough, keyed
 from pipeline.outcomes.scores.risks import CUTOFFS, thresholds, treat_all, usual_cutoffs
+from pipeline.privacy.vectors import nearest_with_total
 
 GROUP_FIGURES = ("auroc", "brier", "predicted_rate", "observed_rate")
 CUTOFF_FIGURES = ("sensitivity", "specificity", "ppv", "npv", "flagged")
 
 
-def shown(**samples: np.ndarray) -> dict[str, Any]:
-    """Each is a figure of the real table, then of the resampled ones."""
-    found = {}
+def shown(bins: Bins, rows: float, **samples: np.ndarray) -> dict[str, Any]:
+    """Figures that are means over so many rows. Each is of the real table, then of the resampled ones."""
+    found: dict[str, np.ndarray | None] = dict.fromkeys(samples)
     for name, values in samples.items():
-        estimate = with_limits(values)
-        is_hidden = is_too_few(name, estimate[1:].tolist()) or (name in GROUP_FIGURES and estimate[1] <= 0)
-        found[name] = None if is_hidden else estimate if name in SIGNED else estimate.clip(0, 1)
+        if is_enough(name, rows, bins.noise, bins.rows_per_unit):
+            estimate = with_limits(values)
+            found[name] = estimate if name in SIGNED else estimate.clip(0, 1)
     return keyed(**found)
 
 
 def headline(**samples: np.ndarray) -> dict[str, Any]:
-    """Kept however wide their intervals are, since the verdict goes by those."""
+    """Means over all the rows, which are kept wherever those show through the noise."""
     return keyed(**{name: with_limits(values).clip(0, 1) for name, values in samples.items()})
 
 
@@ -37,17 +39,24 @@ def two_class_keys(
     totals, rate = bins.counts.sum(axis=1), bins.sizes[1] / bins.sizes.sum()
     cutoffs = stated or usual_cutoffs(bins.flagged(CUTOFFS)[0].sum(axis=1) / bins.sizes.sum())
     right = np.abs([1, 0] - ratio(bins.flagged([0.5])[:, 0], totals).clip(0, 1))
-    recalls = dict(zip((1 - positive, positive), with_limits(right).clip(0, 1).T, strict=True))
+    by_class = zip((1 - positive, positive), bins.sizes, with_limits(right).clip(0, 1).T, strict=True)
+    recalls = {
+        index: recall
+        for index, size, recall in by_class
+        if is_enough("recall", size, bins.noise, bins.rows_per_unit)
+    }
+    rows, rarer = bins.sizes.sum(), bins.sizes.min()
     levels = np.array(thresholds(rate))
     alarms = bins.flagged(levels.tolist())
     benefits = ratio(alarms[..., 1] - alarms[..., 0] * levels / (1 - levels), totals.sum(axis=1)[:, None])
     figures = _group_figures(bins)
     accuracy = ratio((np.nan_to_num(right) * totals).sum(axis=1), totals.sum(axis=1))
     return {
-        **headline(accuracy=accuracy, balanced_accuracy=right.mean(axis=1), **figures),
+        **shown(bins, rarer, auroc=figures.pop("auroc"), balanced_accuracy=right.mean(axis=1)),
+        **headline(accuracy=accuracy, **figures),
         **class_keys(classes, recalls, bins.sizes),
-        **shown(calibration_slope=bins.line[:, 1], calibration_intercept=bins.intercepts()),
-        "cutoffs": _cutoff_lines(bins, cutoffs),
+        **shown(bins, rarer, calibration_slope=bins.line[:, 1], calibration_intercept=bins.intercepts()),
+        "cutoffs": _cutoff_lines(bins, cutoffs, bins.sizes),
         "calibration": [
             {name: value for name, value in line.items() if name not in ("from", "to")}
             for line in _bands(bins, bins.edges[1:-1].tolist())
@@ -55,13 +64,13 @@ def two_class_keys(
         ],
         "risk_bands": _bands(bins, stated) if stated else [],
         "decision_curve": [
-            {"threshold": level, **shown(net_benefit=values), "treat_all": treat_all(rate, level)}
+            {"threshold": level, **shown(bins, rows, net_benefit=values), "treat_all": treat_all(rate, level)}
             for level, values in zip(levels.tolist(), benefits.T, strict=True)
         ],
         "subgroups": [
-            {"column": each["column"], "value": name, **_group_keys(each, at, positive, cutoffs)}
+            {"column": each["column"], "value": name, **_group_keys(group, rate, cutoffs)}
             for each in counts["groups"]
-            for at, name in enumerate(each["names"])
+            for name, group in zip(each["names"], _groups(each, positive, bins), strict=True)
         ],
     }
 
@@ -72,30 +81,61 @@ def _group_figures(bins: Bins) -> dict[str, np.ndarray]:
     return dict(zip(GROUP_FIGURES, found, strict=True))
 
 
-def _group_keys(
-    counts: Mapping[str, Any], at: int, positive: int, cutoffs: Sequence[float]
-) -> dict[str, Any]:
+def _groups(counts: Mapping[str, Any], positive: int, whole: Bins) -> list[Bins]:
+    """One column's groups, with their counts moved as little as makes them add up to the whole's."""
     size = len(counts["edges"]) - 1
-    bins = Bins.of(counts, positive, slice(at * size, (at + 1) * size))
-    if bins.is_visible:
-        figures = shown(**_group_figures(bins))
-        return {"rows": round(bins.sizes.sum()), **figures, "cutoffs": _cutoff_lines(bins, cutoffs)}
-    lines = [{"cutoff": each, **keyed(**dict.fromkeys(CUTOFF_FIGURES))} for each in cutoffs]
-    return {"rows": None, **keyed(**dict.fromkeys(GROUP_FIGURES)), "cutoffs": lines}
+    groups = [
+        Bins.of(counts, positive, slice(start, start + size))
+        for start in range(0, len(counts["table"]), size)
+    ]
+    sizes = np.array([each.table[:, :2].sum(axis=0) for each in groups])
+    # A group whose rows do not show is most likely empty, as (other) and (missing) usually are.
+    shown_groups = np.flatnonzero([each.is_visible for each in groups])
+    rest = np.delete(sizes, shown_groups, axis=0).sum(axis=0)
+    hidden = len(groups) - len(shown_groups)
+    rest_rows = rest.sum() if rest.sum() > VISIBLE * groups[0].noise * np.sqrt(2 * hidden) else 0
+    wanted = whole.sizes * max(0, 1 - rest_rows / whole.sizes.sum())
+    for side in (0, 1) if len(shown_groups) else ():
+        own = sizes[shown_groups, side]
+        shifts = nearest_with_total(own, np.ones(len(own)), wanted[side]) - own
+        for at, shift in zip(shown_groups, shifts, strict=True):
+            table = groups[at].table.copy()
+            table[:, side] += shift / size
+            groups[at] = dataclasses.replace(groups[at], table=table)
+    return groups
 
 
-def _cutoff_lines(bins: Bins, cutoffs: Sequence[float]) -> list[dict[str, Any]]:
+def _group_keys(bins: Bins, rate: float, cutoffs: Sequence[float]) -> dict[str, Any]:
+    """What is shown goes by the group's size and everyone's `rate`, so that it favours no high rate."""
+    if not bins.is_visible:
+        lines = [{"cutoff": each, **keyed(**dict.fromkeys(CUTOFF_FIGURES))} for each in cutoffs]
+        return {"rows": None, **keyed(**dict.fromkeys(GROUP_FIGURES)), "cutoffs": lines}
+    rows, figures = bins.sizes.sum(), _group_figures(bins)
+    expected = rows * np.array([1 - rate, rate])
+    return {
+        "rows": round(rows),
+        **shown(bins, expected.min(), auroc=figures.pop("auroc")),
+        **shown(bins, rows, **figures),
+        "cutoffs": _cutoff_lines(bins, cutoffs, expected),
+    }
+
+
+def _cutoff_lines(bins: Bins, cutoffs: Sequence[float], sizes: np.ndarray) -> list[dict[str, Any]]:
+    """`sizes` are those of the two classes, by which to judge what may be shown."""
     totals, lines = bins.counts.sum(axis=1), []
     for cutoff, above in zip(cutoffs, bins.flagged(cutoffs).swapaxes(0, 1), strict=True):
         below = totals - above
-        figures = shown(
-            sensitivity=ratio(above[:, 1], totals[:, 1]),
-            specificity=ratio(below[:, 0], totals[:, 0]),
-            ppv=ratio(above[:, 1], _if_visible(above.sum(axis=1), bins)),
-            npv=ratio(below[:, 0], _if_visible(below.sum(axis=1), bins)),
-            flagged=ratio(above.sum(axis=1), totals.sum(axis=1)),
+        flagged, cleared = above.sum(axis=1), below.sum(axis=1)
+        lines.append(
+            {
+                "cutoff": cutoff,
+                **shown(bins, sizes[1], sensitivity=ratio(above[:, 1], totals[:, 1])),
+                **shown(bins, sizes[0], specificity=ratio(below[:, 0], totals[:, 0])),
+                **shown(bins, flagged[0], ppv=ratio(above[:, 1], flagged)),
+                **shown(bins, cleared[0], npv=ratio(below[:, 0], cleared)),
+                **shown(bins, sizes.sum(), flagged=ratio(flagged, totals.sum(axis=1))),
+            }
         )
-        lines.append({"cutoff": cutoff, **figures})
     return lines
 
 
@@ -104,15 +144,15 @@ def _bands(bins: Bins, cutoffs: Sequence[float]) -> list[dict[str, Any]]:
     within = -np.diff(bins.above(ends), axis=1)
     for (low, high), parts in zip(itertools.pairwise(ends), within.swapaxes(0, 1), strict=True):
         counts = parts[..., None] * bins.sliced
-        rows = _if_visible(counts.sum(axis=(1, 2)), bins)
+        rows = counts.sum(axis=(1, 2))
+        rows = rows * (rows[0] > VISIBLE * np.hypot(*bins.deviations[:2]))
         risks = (counts.sum(axis=2) * bins.risks.reshape(len(rows), -1)).sum(axis=1)
-        figures = shown(predicted=ratio(risks, rows), observed=ratio(counts[..., 1].sum(axis=1), rows))
+        events = counts[..., 1].sum(axis=1)
+        # A band is about one bin, and so has one bin's noise.
+        one_bin = dataclasses.replace(bins, table=bins.table[:1])
+        figures = shown(one_bin, rows[0], predicted=ratio(risks, rows), observed=ratio(events, rows))
         lines.append({"from": low, "to": high, "rows": round(rows[0]) or None, **figures})
     return lines
-
-
-def _if_visible(rows: np.ndarray, bins: Bins) -> np.ndarray:
-    return rows * (rows[0] > VISIBLE * np.hypot(*bins.deviations[:2]))
 
 
 def many_class_keys(counts: Mapping[str, Any], classes: Sequence[str]) -> dict[str, Any]:
@@ -127,12 +167,19 @@ def many_class_keys(counts: Mapping[str, Any], classes: Sequence[str]) -> dict[s
     brier = np.clip(1 + 2 * table[seen, 2].sum() / rows, 0, 2)
     # A row's score runs from 0 to 2, which bounds its spread.
     half = Z * np.sqrt(brier * (2 - brier) / rows + 6 * len(seen) * (deviation / rows) ** 2)
-    ranked = counts["against_the_rest"]
-    areas = np.array([with_limits(Bins.of(ranked[at]).auroc()).clip(0, 1) for at in seen if ranked]).reshape(
-        -1, 3
+    ranked = [Bins.of(counts["against_the_rest"][at]) for at in seen if counts["against_the_rest"]]
+    areas = np.array([with_limits(each.auroc()).clip(0, 1) for each in ranked]).reshape(-1, 3)
+    # The classes' errors average out, so it is their mean size that counts.
+    is_ranked = ranked and is_enough(
+        "auroc", np.mean([each.sizes.min() for each in ranked]), ranked[0].noise / np.sqrt(len(ranked))
     )
-    areas = areas[np.isfinite(areas).all(axis=1)]
-    by_class = dict(zip(seen.tolist(), with_limits(recalls).clip(0, 1).T, strict=True))
+    areas = areas[np.isfinite(areas).all(axis=1) & bool(is_ranked)]
+    sizes, rows_per_unit = table[:, :2].sum(axis=1), counts["by_class"].get("rows_per_unit", 1.0)
+    by_class = {
+        index: recall
+        for index, recall in zip(seen.tolist(), with_limits(recalls).clip(0, 1).T, strict=True)
+        if is_enough("recall", sizes[index], deviation, rows_per_unit)
+    }
     return {
         **headline(
             accuracy=ratio(cells[..., 1].sum(axis=1), cells.sum(axis=(1, 2))),

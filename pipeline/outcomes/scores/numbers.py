@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.outcomes.scores.classes import UNSCORED
-from pipeline.outcomes.scores.intervals import Z
+from pipeline.outcomes.scores.intervals import Z, is_enough
 from pipeline.outcomes.scores.risks import NO_RISKS
 
 # Every report has the keys of classes and risks too, so that a program can read any report alike.
@@ -13,10 +13,12 @@ NO_FIGURES = {
     **UNSCORED,
     **NO_RISKS,
     **dict.fromkeys(("positive", "scored_on", "r2", "r2_interval", "mae", "mae_interval", "mae_baseline")),
+    **dict.fromkeys(("predicted_mean", "predicted_mean_interval", "observed_mean", "observed_mean_interval")),
     "scored_rows": 0,
 }
 MAX_POINTS = 1000  # that the report plots
 USEFUL_R2 = 0.2
+R2_NOISE = 9  # the noise of R², against that of a count which took the whole cost
 
 
 def exact_keys(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
@@ -32,21 +34,32 @@ def exact_keys(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     left = (errors**2).mean() / deviations.mean()
     r2 = 1 - left, (errors**2 - left * deviations).std() / deviations.mean() / root
     keys = _keys(r2, (errors.mean(), errors.std() / root), np.abs(truth - np.median(truth)).mean())
+    for name, values in (("predicted_mean", predicted), ("observed_mean", truth)):
+        keys |= _mean_keys(name, values.mean(), values.std() / root)
     return {"scored_on": "test", "scored_rows": len(truth), **keys}
 
 
-def noisy_keys(means: dict[str, Any], step: float) -> dict[str, Any] | None:
-    """From `held_out_means`, which are in scores of `step` labels each. None if noise hides the variance."""
+def noisy_keys(means: dict[str, Any], middle: float, step: float) -> dict[str, Any] | None:
+    """From `held_out_means`, whose scores start at `middle` and count `step` labels each.
+
+    None if the rows are too few for their noise.
+    """
     variance, variance_noise = means["variance"]
     explained, explained_noise = means["explained"]
-    if variance < 2.5 * variance_noise:
+    if variance <= 0 or not is_enough("r2", means["rows"], R2_NOISE * means.get("rows_deviation", 0)):
         return None
     error, error_noise = means["error"]
     r2 = min(1, explained / variance)
     root = np.sqrt(means["rows"])
-    r2_error = np.linalg.norm([explained_noise / variance, r2 * variance_noise / variance, 1.2 / root])
+    # A long tail leaves the variance in doubt by a factor, so that part of the error is in logarithms.
+    variance_error = r2 * np.log1p(variance_noise / variance)
+    r2_error = np.linalg.norm([explained_noise / variance, variance_error, 1.2 / root])
     mae = step * max(0, error), step * np.hypot(error_noise, error / root)
     keys = _keys((r2, r2_error), mae, max(0, mae[0] + step * means["error_saved"][0]))
+    for name in {"predicted", "observed"} & means.keys():  # which stored counts may lack
+        mean, noise = means[name]
+        chance = np.sqrt(max(0, explained if name == "predicted" else variance)) / root
+        keys |= _mean_keys(f"{name}_mean", middle + step * mean, step * np.hypot(noise, chance))
     return {"scored_on": "holdout", "scored_rows": round(means["rows"]), **keys}
 
 
@@ -74,3 +87,7 @@ def _keys(r2: tuple[Any, Any], mae: tuple[Any, Any], baseline: float) -> dict[st
         "mae_interval": [float(max(0, mae[0] - Z * mae[1])), float(mae[0] + Z * mae[1])],
         "mae_baseline": float(baseline),
     }
+
+
+def _mean_keys(name: str, mean: float, error: float) -> dict[str, Any]:
+    return {name: float(mean), f"{name}_interval": [float(mean - Z * error), float(mean + Z * error)]}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipeline.messages import first_few
-from pipeline.outcomes.scores.intervals import is_too_few
+from pipeline.outcomes.scores.intervals import WIDEST, is_too_few
 
 LOW_RECALL = 0.2
 RARE = 0.35  # below this rate, always answering "no" is accurate enough to mislead
@@ -14,7 +14,7 @@ USEFUL_AUROC = 0.7
 
 def is_risk_score(scores: dict[str, Any]) -> bool:
     rate = scores["observed_rate"]
-    return rate is not None and scores["auroc"] is not None and min(rate, 1 - rate) < RARE
+    return rate is not None and 0 < min(rate, 1 - rate) < RARE
 
 
 def verdict(scores: dict[str, Any], commonest: str, noun: str) -> dict[str, Any]:
@@ -31,8 +31,10 @@ def verdict(scores: dict[str, Any], commonest: str, noun: str) -> dict[str, Any]
 
 
 def _risk_failings(scores: dict[str, Any], noun: str) -> list[str]:
+    if scores["auroc"] is None:
+        return [f"Too few events were scored to judge the {noun}."]
     failings, (low, high) = [], scores["auroc_interval"]
-    if low <= 0.5 and (high >= USEFUL_AUROC or is_too_few("auroc", (low, high))):
+    if low <= 0.5 and (high >= USEFUL_AUROC or high - low > WIDEST["auroc"]):
         return [f"Too few events were scored to judge the {noun}: its AUROC may be {low:.2f} to {high:.2f}."]
     if low <= 0.5:
         failings.append(
@@ -86,18 +88,22 @@ def _missed_classes(scores: dict[str, Any], noun: str) -> list[str]:
 
 def precision_text(report: Mapping[str, Any], measure: str) -> str:
     """What the intervals of a report like this one will let a reader tell."""
-    if is_too_few(measure, interval := report[f"{measure}_interval"]):
+    scored_on, interval = report["scored_on"], report[f"{measure}_interval"]
+    if is_too_few(measure, interval, scored_on):
         return "too few rows are scored for any figure to mean much"
     name = {"auroc": "AUROC", "r2": "R²", "c_index": "C"}.get(measure, measure)
     groups = report["subgroups"] or ()
     said = [f"{name} to within {(interval[1] - interval[0]) / 2:.2g}"]
     widths = {f"{each['column']} {each['value']}": each["auroc_interval"] for each in groups}
     if shown := [
-        high - low for low, high in (each for each in widths.values() if not is_too_few("auroc", each))
+        high - low
+        for low, high in (each for each in widths.values() if not is_too_few("auroc", each, scored_on))
     ]:
         said.append(f"groups to within {max(shown) / 2:.2g}")
     if few := [
-        group for group, each in widths.items() if is_too_few("auroc", each) and not group.endswith(")")
+        group
+        for group, each in widths.items()
+        if is_too_few("auroc", each, scored_on) and not group.endswith(")")
     ]:
         said.append(f"too few in {first_few([f'({each})' for each in few])}")
     return "; ".join(said)

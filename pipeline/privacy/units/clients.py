@@ -32,7 +32,7 @@ class MadeUpClients:
 
     def rows(self, private: HashedRows) -> Partition:
         if self.partition == "iid":
-            return partition(private.row_hashes, private.row_hashes, self.count, self.seed)
+            return partition(private.unit_hashes, private.row_hashes, self.count, self.seed)
         places, nb_classes = CLASSES_PER_CLIENT * self.count, self.nb_classes
         if places < nb_classes:
             raise UserError(
@@ -41,7 +41,7 @@ class MadeUpClients:
         # Place p is for class p mod nb_classes, and each client has two places.
         holders = np.random.default_rng(self.seed).permutation(places) // CLASSES_PER_CLIENT
         per_class = (places - 1 - private.y) // nb_classes + 1
-        turns = seeded_numbers(private.row_hashes, self.seed) % per_class.astype(np.uint64)
+        turns = seeded_numbers(private.unit_hashes, self.seed) % per_class.astype(np.uint64)
         return grouped(
             holders[private.y + nb_classes * turns.astype(np.int64)], private.row_hashes, self.count
         )

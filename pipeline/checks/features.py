@@ -1,0 +1,95 @@
+"""Checks of a private table's columns as the model will see them."""
+
+import functools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.checks.association import explained_by_groups, gini, group_means, quantile_groups, sample_of
+from pipeline.checks.problems import Check, Problem
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.outcomes.base import LabelView, Outcome
+from pipeline.reading.encodings import Column
+from pipeline.reading.row_numbers import are_row_numbers
+
+ROWS_A_GROUP, MOST_GROUPS = 40, 100
+FEWEST_JUDGED_ROWS = 100
+FIRST_ROWS = 500
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ColumnScan:
+    """What each column says about the label by itself, on a sample of the private rows."""
+
+    columns: tuple[Column, ...]
+    x: np.ndarray
+    y: np.ndarray
+    views: list[LabelView]
+
+    @classmethod
+    def of(cls, columns: tuple[Column, ...], private: PrivateData, outcome: Outcome) -> "ColumnScan":
+        rows = sample_of(len(private.y))
+        return cls(columns, private.x[rows], private.y[rows], outcome.label_views(private.y[rows]))
+
+    def numbers(self) -> dict[str, np.ndarray]:
+        """The cells of each column of numbers."""
+        return {each.name: self.x[:, at] for at, each in enumerate(self.columns) if each.type == "number"}
+
+    @functools.cached_property
+    def explained(self) -> np.ndarray:
+        """Views x columns: the share of each view's variance that each column explains."""
+        shares = np.zeros((len(self.views), len(self.columns)))
+        for own, view in zip(shares, self.views, strict=True):
+            if len(view.rows) >= FEWEST_JUDGED_ROWS:
+                own[:] = [explained_by_groups(self._groups(at, view), view.values) for at in range(len(own))]
+        return shares
+
+    def best_gini(self) -> float:
+        """That of the column which says most."""
+        view = self.views[0]
+        groups = self._groups(int(self.explained[0].argmax()), view, most=10)
+        return gini(group_means(groups, view.values), view.values)
+
+    def _groups(self, index: int, view: LabelView, most: int = MOST_GROUPS) -> np.ndarray:
+        cells = self.x[view.rows, index]
+        if self.columns[index].type == "category":
+            return np.nan_to_num(cells + 1).astype(np.int64)
+        return quantile_groups(cells, int(np.clip(len(cells) // ROWS_A_GROUP, 2, most)))
+
+
+def giveaways(scan: ColumnScan) -> Iterator[Problem]:
+    """A column such as the date of death makes a model look perfect, but is not known in time."""
+    for view, shares in zip(scan.views, scan.explained, strict=True):
+        names = [
+            column.name for column, share in zip(scan.columns, shares, strict=True) if share >= view.giveaway
+        ]
+        if names:
+            yield Problem(
+                f"The column {names[0]!r} all but gives the label away (private), so it was probably "
+                "recorded with the outcome. If it will not be known when the model is used, give --ignore "
+                f"{','.join(names)}.",
+                Check.GIVEAWAY,
+            )
+
+
+def row_numbers(
+    columns: tuple[Column, ...], private: PrivateData, vouched: Collection[str]
+) -> Iterator[Problem]:
+    """Those that a survey's noise, or a small public file, did not show to be row numbers."""
+    first_rows = np.sort(np.unique(private.unit_hashes[:FIRST_ROWS], return_index=True)[1])
+    for index, column in enumerate(columns):
+        if column.type != "number" or column.name in vouched:
+            continue
+        values = private.x[:, index]
+        if len(np.unique(values[first_rows])) < len(first_rows):  # which rules out most columns quickly
+            continue
+        if are_row_numbers(values) or are_row_numbers(values[_first_row_of_each_unit(private)]):
+            yield Problem(
+                f"The column {column.name!r} has whole numbers that never repeat (private), as row numbers "
+                f"and ids do. Give --ignore {column.name} or, if it is a quantity, --numeric {column.name}."
+            )
+
+
+def _first_row_of_each_unit(private: PrivateData) -> np.ndarray:
+    return np.sort(np.unique(private.unit_hashes.astype("S8").view(np.uint64), return_index=True)[1])

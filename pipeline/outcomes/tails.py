@@ -1,0 +1,88 @@
+"""The long tail of a number, such as a cost, from a noisy histogram of its size.
+
+A noisy mean must clip its values, and the few rows that it clips may hold a third of the total. Counting rows
+takes far less noise than adding them up. So log-normal and Weibull curves are weighed by how well they fit
+the counts on each side of 0. They say where to clip, and how much the clip cuts off, which is then added
+back. The method is ours.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy
+
+EDGES = 2.0 ** np.arange(14)  # in spreads
+SIZES = 2.0 ** np.arange(0, 13.1, 0.25)  # at which the curves are evaluated. Every fourth is an edge
+CURVES_DRAWN = 101
+USUAL_WIDTH, WEIBULL_ODDS = 1.0, 0.3
+MISFIT = 0.12  # how far a real cell's share may be from any curve's, as a share of it
+WRONG_FAMILY = 0.3  # the same for the part that is added back
+
+
+def tail_cells(values: np.ndarray) -> np.ndarray:
+    """Rows x (2 x edges) of 0 and 1. A value of over one spread marks the cell of its sign and size."""
+    cells = np.searchsorted(EDGES, np.abs(values), "right") - 1
+    marks = np.zeros((len(values), 2 * len(EDGES)), np.float32)
+    rows = np.flatnonzero(cells >= 0)
+    marks[rows, cells[rows] + len(EDGES) * (values[rows] < 0)] = 1
+    return marks
+
+
+@dataclass(frozen=True, eq=False)
+class Tails:
+    """Sizes are in spreads."""
+
+    # (above 0, below 0) x curves that fit the counts x SIZES: the share of the rows that lie further out.
+    beyond: np.ndarray
+
+    @classmethod
+    def fitted(cls, shares: np.ndarray, deviation: float, rows: float) -> Self:
+        """`shares` is the noisy mean of `tail_cells`, and `deviation` is its noise's."""
+        return cls(np.array([_likely_curves(side, deviation, rows) for side in shares.reshape(2, -1)]))
+
+    def of_sizes(self) -> "Tails":
+        """Those of the same values without their signs."""
+        return Tails(np.array([self.beyond.sum(axis=0), np.zeros(self.beyond.shape[1:])]))
+
+    def cut_off(self, limit: float, power: int = 1) -> tuple[float, float]:
+        """What a clip at `limit` takes off the mean of value ** power, and that estimate's deviation."""
+        widths = np.diff(np.maximum(SIZES, limit) ** power)
+        by_curve = np.sqrt(self.beyond[..., 1:] * self.beyond[..., :-1]) @ widths
+        low, middle, high = np.quantile(by_curve, [0.16, 0.5, 0.84], axis=1)
+        deviation = np.linalg.norm([(high - low) / 2, WRONG_FAMILY * middle])
+        return float(middle[0] + (-1) ** power * middle[1]), float(deviation)
+
+    def best_limit(self, noise: float, least: float) -> float:
+        """The clip with the smallest error, where `noise` is the mean's deviation for values of size 1."""
+        limits = SIZES[min(np.searchsorted(SIZES, least), len(SIZES) - 1) :: 2]
+        errors = [np.hypot(noise * limit, self.cut_off(limit)[1]) for limit in limits]
+        return float(limits[np.argmin(errors)])
+
+
+def _likely_curves(shares: np.ndarray, deviation: float, rows: float) -> np.ndarray:
+    """Curves x SIZES: a sample of the posterior, given one side's noisy cells."""
+    curves, log_prior = _candidate_curves()
+    expected = -np.diff(curves[:, ::4], append=0)
+    variances = deviation**2 + expected / rows + (MISFIT * expected) ** 2
+    logs = log_prior - ((expected - shares) ** 2 / variances + np.log(variances)).sum(axis=1) / 2
+    running = np.exp(logs - logs.max()).cumsum()
+    drawn = np.searchsorted(running, (np.arange(CURVES_DRAWN) + 0.5) / CURVES_DRAWN * running[-1])
+    return (curves[drawn] - 0.5 / rows).clip(min=0)  # a curve ends where it expects no row
+
+
+@functools.cache
+def _candidate_curves() -> tuple[np.ndarray, np.ndarray]:
+    """Curves x SIZES, and the logarithm of each one's weight beforehand."""
+    medians, widths, parts = np.meshgrid(
+        np.arange(-3, 7, 0.2), np.geomspace(0.3, 2.6, 14), [1, 0.7, 0.5, 0.3, 0.15, 0.07, 0.03]
+    )
+    medians, widths, parts = (each.reshape(-1, 1) for each in (medians, widths, parts))
+    distances = (np.log(SIZES) - medians) / widths
+    log_normal, weibull = scipy.special.ndtr(-distances), 0.5 ** np.exp(distances.clip(max=5))
+    # Unless the counts say otherwise, a curve has a usual width, covers its side and starts near the centre.
+    log_prior = 1.5 * np.log(parts) - np.log(widths / USUAL_WIDTH) ** 2 / 0.5 - 2 * medians.clip(min=0)
+    log_prior = log_prior.ravel()
+    curves = np.vstack([parts * log_normal, parts * weibull])
+    return curves, np.concatenate([log_prior, log_prior + np.log(WEIBULL_ODDS)])
