@@ -26,10 +26,11 @@ NEW_ROWS = {"image": "images.npz", "text": "notes.csv", "labs": "labs.parquet"}
     "folder", sorted(TESTS.glob("stored/*/*-release")), ids=lambda path: f"{path.parent.name}/{path.name}"
 )
 def test_a_stored_release_predicts_as_it_did(folder):
-    kind, model = folder.name.removesuffix("-release"), load_release(folder)
+    kind = folder.name.removesuffix("-release")
+    model = load_release(folder, trust_code=kind.startswith("own-"))
     data = folder.with_name(NEW_ROWS.get(kind, "unlabelled.csv"))
     expected = pd.read_csv(folder.with_name(f"{kind}-predictions.csv"))
-    if kind == "number":
+    if kind in ("number", "survival"):
         np.testing.assert_allclose(model.predict(data), expected.prediction, atol=1e-4)
     else:
         np.testing.assert_allclose(model.predict_proba(data), expected.filter(like="probability_"), atol=1e-4)
