@@ -27,6 +27,17 @@ settings.load_profile("seeded")
 def repeatable_noise(monkeypatch):
     fixed_noise.install(monkeypatch.setattr, 0)
     monkeypatch.setattr(fixed_noise, "seeds", itertools.count(1))
+    fixed_noise.seed_global_generators()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef):
+    """A fixture that tests share is set up before `repeatable_noise`, so it needs seeded noise of its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        if fixturedef.scope != "function":
+            fixed_noise.install(patch.setattr, 0)
+            fixed_noise.seed_global_generators()
+        return (yield)
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fixed_noise
 import numpy as np
 import pytest
 from workspace import LUIGI, TESTS, build, read_csv, short, wrap
@@ -50,7 +51,7 @@ def test_a_full_disk_leaves_the_previous_output_whole_and_is_named(release, comm
     done = subprocess.run(
         [LUIGI, "--module", "tasks", *command.split(), "--out", "kept.out"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
-        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+        env=fixed_noise.environment() | {"PYTHONDONTWRITEBYTECODE": "1"},
         capture_output=True,
         text=True,
     )

@@ -116,10 +116,11 @@ def test_a_text_release_is_not_exported(ward):
 
 @pytest.fixture
 def album(clinic):
-    """Colour images of two digits."""
+    """Colour images of two digits, each in an ink that even a backbone of random weights tells apart."""
     x, y = digits(4000, 0)
     x, y = np.repeat(x[y < 2][:600, ..., None], 3, axis=3), y[y < 2][:600]
-    x[..., 0] //= 2
+    x[y == 0, ..., 0] //= 2
+    x[y == 1, ..., 2] //= 2
     clinic.defaults = {"epsilon": 20}
     for side, rows in (("private", slice(400)), ("public", slice(400, 520)), ("test", slice(520, None))):
         clinic.defaults[side] = clinic.folder / f"{side}.npz"
@@ -153,7 +154,7 @@ def test_images_are_embedded_once_for_all_methods_even_after_a_crash(album, monk
     assert sum(embedded) == 600
 
     report = read_json(release / "report.json")
-    assert report["accuracy"] > 0.8
+    assert report["accuracy"] > 0.9
     assert report["settings"]["optimizer"] == "newton"
     shutil.rmtree(album.folder / "backbone")
     with np.load(album.defaults["test"]) as test:

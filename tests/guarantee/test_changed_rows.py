@@ -4,6 +4,7 @@ import copy
 import pickle
 import shutil
 
+import fixed_noise
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,7 +141,9 @@ def test_a_command_publishes_the_draft_that_it_shares(clinic):
         other.save("other")
 
 
-def test_folds_run_after_a_release_and_come_back_from_other_processes(clinic):
+def test_folds_run_after_a_release_and_come_back_from_other_processes(clinic, monkeypatch):
+    for name, value in fixed_noise.variables().items():  # which the workers inherit
+        monkeypatch.setenv(name, value)
     model = fitted(estimator(clinic, ledger_dir=clinic.folder / "data/ledgers"), clinic.table)
     model.save("release")
     rows, labels = clinic.table.drop(columns="diagnosis"), clinic.table.diagnosis

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 
+import fixed_noise
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,7 +101,10 @@ print(json.dumps(["luigi" in sys.modules, sorted(written), sorted(model.release_
 
 def test_a_notebook_imports_no_luigi_and_writes_only_the_ledger_and_the_release(study):
     (study.folder / "notebook").mkdir()
-    done = subprocess.run([sys.executable, "-Bc", NOTEBOOK], cwd="notebook", capture_output=True, text=True)
+    words = [sys.executable, "-Bc", NOTEBOOK]
+    done = subprocess.run(
+        words, cwd="notebook", env=fixed_noise.environment(), capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     has_luigi, written, released = json.loads(done.stdout.splitlines()[-1])
     assert not has_luigi

@@ -68,4 +68,4 @@ def _start_afresh(words, environment):
         logger.handlers, logger.filters = [], []
     for name in [name for name in sys.modules if name.split(".")[0] in AFRESH]:
         del sys.modules[name]
-    fixed_noise.install(setattr, int(environment["TEST_NOISE_SEED"]))
+    fixed_noise.install_for_a_command(int(environment["TEST_NOISE_SEED"]))

@@ -3,6 +3,6 @@
 import os
 
 if "TEST_NOISE_SEED" in os.environ:
-    from fixed_noise import install
+    from fixed_noise import install_for_a_command
 
-    install(setattr, int(os.environ["TEST_NOISE_SEED"]))
+    install_for_a_command(int(os.environ["TEST_NOISE_SEED"]))
