@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -89,6 +89,7 @@ class Evaluation:
     flags: EvaluationFlags
     folder: Path
     release: ReleasedModel
+    report: dict[str, Any]  # the release's own
     announce: Announce
 
     def __post_init__(self) -> None:
@@ -97,13 +98,12 @@ class Evaluation:
         outcome = release.outcome.with_event(flags.positive) if flags.positive else release.outcome
         self.release = release.with_outcome(outcome)
         encoding = dataclasses.replace(release.featurizer.encoding, columns=tuple(release.columns()))
-        self.columns = PublicData.without_rows(
-            outcome, encoding.with_missing(flags.read_options().missing_codes)
-        )
-        agreed = Agreed(self.columns, release.featurizer.name)
-        self.source: Files = open_data(flags, agreed)  # type: ignore[assignment]
+        encoding = encoding.with_missing(flags.read_options().missing_codes)
+        self.columns = PublicData.without_rows(outcome, encoding)
+        self.agreed = Agreed(self.columns, release.featurizer.name)
+        self.source = self._opened(flags)
         fields = run_fields(
-            flags, self.source, outcome, agreed, is_stated=True, recalibration=(0, 0), needs_pool=False
+            flags, self.source, outcome, self.agreed, is_stated=True, recalibration=(0, 0), needs_pool=False
         )
         # The description also names the event, which changes no output.
         files = read_json(self.folder / MANIFEST)["files"]
@@ -115,11 +115,53 @@ class Evaluation:
         ]
         digest = digest_json([model, stored.get("recalibration"), stored.get("survival")])[:32]
         self.plan = EvaluationPlan(**fields, survey_cost=None, model_digest=digest)
-        self.report = read_json(self.folder / "report.json") | {"label": self.plan.label}
+        self.report = self.report | {"label": self.plan.label}
+
+    def _opened(self, flags: EvaluationFlags) -> Files:
+        source = open_data(flags, self.agreed)
+        assert isinstance(source, Files)
+        return source
+
+    def check(self) -> None:
+        """Give the stops and warnings that training would give on this table."""
+        if self.source.kind != "table":
+            return
+        # Those checks run as private rows are read. Nothing is drawn here, so no unit need be named.
+        flags = self.flags
+        as_private = flags.applied_to(
+            EvaluationFlags, private=flags.test, test=None, protect_rows=True, ignore=None
+        )
+        table = self._opened(as_private)
+        table.load_private(self.columns, self._pass_on_warning)
+        if mismatch := self._outcome_mismatch(table.other_columns(self.columns)):
+            self.announce(f"Warning: {mismatch}")
+
+    def _pass_on_warning(self, message: str) -> None:
+        """`rows` gives the other notes, and a true warning of labels outside a number's range."""
+        if message.startswith("Warning") and "pulled in" not in message:
+            self.announce(message)
+
+    def _outcome_mismatch(self, other_columns: Collection[str]) -> str | None:
+        """Why --label or --time names something other than what the model predicts, if one does.
+
+        Another file may have another name for the same thing, so a new name alone is no mismatch.
+        """
+        roles = self.source.files.roles
+        pairs = {
+            "--label": (roles.label, self.release.label),
+            "--time": (roles.time, getattr(self.release.outcome, "time", None)),
+        }
+        for flag, (given, own) in pairs.items():
+            if given in self.columns.encoding.names:
+                return f"{flag} {given} is one of the model's inputs, and not what it predicts."
+            if own in other_columns:
+                return f"{flag} is {given}, but the model predicts {own}, which these rows also have."
+        return None
 
     @functools.cached_property
     def rows(self) -> PublicData:
-        return self.source.with_test(self.columns, self.announce)
+        encoding = self.columns.encoding.with_missing(self.source.files.private_missing)
+        return self.source.with_test(dataclasses.replace(self.columns, encoding=encoding), self.announce)
 
     @functools.cached_property
     def asked(self) -> Asked:
@@ -204,16 +246,23 @@ class NoisyEvaluation(Evaluation):
         return paid_assessment(self.release.outcome, self._drawn(NoiseSource.none())["counts"], asked).keys
 
     def check(self) -> None:
+        """Refuse what the ledger would, and what would waste the charge."""
         self.charge.check()
-        if self.charge.owed():
-            measure = self.release.outcome.measures([self.preview])[0]
-            is_hopeless = is_too_few(measure, self.preview[f"{measure}_interval"])
-            if is_hopeless and not (self.plan.anyway or self.charge.is_insecure):
-                raise UserError(
-                    "These rows are too few for their figures to show through the noise. Nothing was "
-                    "charged.\n"
-                    "Raise --epsilon, leave it out for exact and private figures, or pay with --anyway."
-                )
+        if not self.charge.owed():
+            return
+        preview = self.preview  # which also meets any fault that the real draw would
+        if self.plan.anyway or self.charge.is_insecure:
+            return
+        if mismatch := self._outcome_mismatch(self.source.other_columns(self.columns)):
+            raise UserError(
+                f"{mismatch} Nothing was charged.\nLeave that flag out, or pay for it with --anyway."
+            )
+        measure = self.release.outcome.measures([preview])[0]
+        if is_too_few(measure, preview[f"{measure}_interval"]):
+            raise UserError(
+                "These rows are too few for their figures to show through the noise. Nothing was charged.\n"
+                "Raise --epsilon, leave it out for exact and private figures, or pay with --anyway."
+            )
 
     def pay(self) -> None:
         charge = self.charge

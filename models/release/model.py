@@ -31,6 +31,7 @@ from pipeline.storage.files import read_json, read_tensors, write_json, write_te
 STUDENT_FORMAT = 4
 DESCRIPTION, WEIGHTS = "student.json", "student.safetensors"
 STATEMENTS = ("report.json", "PRIVACY.md")
+REPORT_KEYS = frozenset({"method", "epsilon", "delta", "settings"})  # every format of report.json has them
 CHUNK_ROWS, THREADS = 20_000, 4
 
 
@@ -113,6 +114,19 @@ def edited_files_warning(path: Path) -> str | None:
         f"{', '.join(map(repr, edited))} in {path} changed after the release was made, so the epsilon and "
         "scores that it states may be false. Get a fresh copy."
     )
+
+
+def read_report(path: Path) -> dict[str, Any]:
+    """The report.json of the release in `path`, which states its guarantee."""
+    try:
+        report = read_json(path / "report.json")
+    except (OSError, ValueError):
+        report = None
+    if not (isinstance(report, dict) and report.keys() >= REPORT_KEYS):
+        raise UserError(
+            f"{path / 'report.json'} is missing or damaged. Get a fresh copy of the whole folder."
+        )
+    return report
 
 
 def read_release(path: Path, *, trust_code: bool, device: str, if_own: str = "") -> ReleasedModel:

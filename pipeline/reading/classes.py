@@ -8,11 +8,20 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.reading.base import Loaded
-from pipeline.reading.options import MARKERS, fold_value, numeric_codes, tidy_value, without_signs
+from pipeline.reading.options import (
+    FALSE,
+    MARKERS,
+    TRUE,
+    fold_value,
+    numeric_codes,
+    tidy_value,
+    without_signs,
+)
 
 MAX_CLASSES, MAX_NAME = 1000, 200
 UNKNOWN = -1
 MANY_VALUES = 15
+NO, YES = frozenset({"0", *FALSE}), frozenset({"1", *TRUE})
 
 
 def class_list(names: Sequence[str], origin: str) -> tuple[str, ...]:
@@ -53,8 +62,9 @@ def match_labels(
     labels = loaded.labels or ()
     indices = {fold_value(name): index for index, name in enumerate(classes)}
     by_code = {label: indices.get(code, UNKNOWN) for label, code in loaded.label_codes.items()}
+    spellings = _with_other_spellings(indices)
     by_spelling = {
-        label: indices.get(fold_value(label), by_code.get(label, UNKNOWN)) for label in set(labels)
+        label: spellings.get(fold_value(label), by_code.get(label, UNKNOWN)) for label in set(labels)
     }
     y = np.array([by_spelling[label] for label in labels], dtype=np.int64)
     if (y == UNKNOWN).all() or ((y == UNKNOWN).any() and not drop_unknown):
@@ -72,6 +82,14 @@ def match_labels(
             f"{mend} {remedy}"
         )
     return y
+
+
+def _with_other_spellings(indices: dict[str, int]) -> dict[str, int]:
+    """Where the two classes are a no and a yes, such as 0 and 1, any spelling of either will do."""
+    noes, yeses = list(NO.intersection(indices)), list(YES.intersection(indices))
+    if len(indices) == 2 and noes and yeses:
+        return dict.fromkeys(NO, indices[noes[0]]) | dict.fromkeys(YES, indices[yeses[0]])
+    return indices
 
 
 def quantity_advice(labels: Collection[str], *, is_table: bool) -> str | None:

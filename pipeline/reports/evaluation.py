@@ -1,6 +1,5 @@
 """The files of an evaluation: a release's own report, with its figures from other rows."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +15,11 @@ from pipeline.storage.files import write_json
 EXACT_WARNING = "These figures are exact, so they are private: they have no privacy guarantee."
 FITTED_WARNING = "This model was fitted to private rows with no noise, so it has no privacy guarantee."
 UNPROTECTED_MODEL = (
-    "The model itself has no guarantee, so neither have these figures if it was trained on these people."
+    "The model itself has no guarantee, so these figures do not protect anyone that it was trained on or "
+    "adjusted to, even if they are among the rows that were scored."
 )
+# These keys of a release's report restate its own guarantee, and would be false beside another epsilon.
+MODELS_OWN_KEYS = ("moments_accountant_epsilon", "sanitized_epsilon", "sanitizer")
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ def noisy_claim(entry: Mapping[str, Any]) -> Claim:
 
 
 def write_evaluation(folder: Path, model: Mapping[str, Any], found: Assessment, claim: Claim) -> None:
-    """`model` is the release's report."""
-    if claim.epsilon and model.get("epsilon", math.inf) is None:
+    """`model` is the release's report. A ledger's entry keeps only its classes and its label."""
+    if claim.epsilon and _is_unprotected(model):
         found = found.with_finding(UNPROTECTED_MODEL)
     _write(folder, model, found, claim, vars(claim), None)
 
@@ -58,6 +60,10 @@ def write_recalibrated(
     _write(folder, model, found, claim, whole, statement)
 
 
+def _is_unprotected(model: Mapping[str, Any]) -> bool:
+    return "epsilon" in model and model["epsilon"] is None
+
+
 def _write(
     folder: Path,
     model: Mapping[str, Any],
@@ -67,13 +73,15 @@ def _write(
     earlier: str | None,
 ) -> None:
     of_model = {name: model.get(name) for name in ("epsilon", "delta", "unit")}
+    restated = {name: model[name] for name in MODELS_OWN_KEYS if name in model}
     report = {
         **{name: value for name, value in model.items() if name != "warning"},
+        **dict.fromkeys(restated),
         "format": REPORT_FORMAT,
         **found.keys,
         "test_rows": found.keys["scored_rows"] * (found.keys["scored_on"] == "test"),
         **{name: value for name, value in whole.items() if value or name != "warning"},
-        "evaluation": {**vars(claim), "is_recalibrated": earlier is not None, "model": of_model},
+        "evaluation": {**vars(claim), "is_recalibrated": earlier is not None, "model": of_model | restated},
     }
     write_json(folder / "report.json", report)
     # The page leaves out what only the training run can show.
@@ -83,6 +91,7 @@ def _write(
         "scorecard": [],
         "noun": "model",
         "earlier": earlier,
+        "model_is_unprotected": _is_unprotected(model),
     }
     for name, template in {
         "report.html": "evaluation.html.jinja",

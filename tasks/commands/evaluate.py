@@ -1,18 +1,18 @@
 """Evaluate: how good a release is on other labelled rows."""
 
-import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from models.commands import dry_run
 from models.commands.evaluation import Evaluation, EvaluationFlags, NoisyEvaluation
+from models.commands.evaluation_advice import in_evaluate_terms
+from models.commands.evaluation_folder import EvaluationFolder
 from models.flags.data import ReadFlags
 from models.flags.declaring import ArtifactFlags, declared, path, rows, some_of, switch, text
 from models.flags.run import LedgerFlags
-from models.release.folders import release_files, replace_release, temporary_release
-from models.release.model import ReleasedModel, edited_files_warning, read_release
+from models.release.model import ReleasedModel, edited_files_warning, read_release, read_report
 from pipeline.errors import UserError
+from pipeline.messages import Fields
 from pipeline.outcomes.scores.verdict import precision_text
 from pipeline.privacy.ledger.folder import UNNAMED_UNIT
 from pipeline.privacy.ledger.overview import total_fields
@@ -21,7 +21,6 @@ from tasks.runtime.task import Command
 from tasks.summary import guarantee_field, quality_fields
 from tasks.terminal import say, say_fields
 
-ADJUSTED = "release"  # the folder, inside --out, that --recalibrate writes
 OF_A_RUN = some_of(
     EvaluationFlags,
     names=[
@@ -66,18 +65,22 @@ class Evaluate(ArtifactFlags, Command):
                 raise UserError("Without --epsilon, Evaluate spends nothing. Leave out --dry-run.")
 
     def run(self) -> None:
-        folder, out = Path(str(self.release)), Path(self.out)
-        release = read_release(folder, trust_code=self.trust_code, device=self._given.device)
+        folder, given = Path(str(self.release)), self._given
+        release = read_release(folder, trust_code=self.trust_code, device=given.device)
+        report = read_report(folder)
         if warning := edited_files_warning(folder):
-            if self._given.recalibrate:
+            if given.recalibrate:
                 raise UserError(warning)
             say(f"Warning: {warning}")
-        self._check_out(folder, out)
+        out = EvaluationFolder(
+            path=Path(self.out), is_private=not given.epsilon, has_release=given.recalibrate
+        )
+        out.check(evaluated=folder)
+        kind = NoisyEvaluation if given.epsilon else Evaluation
         try:
-            kind = NoisyEvaluation if self._given.epsilon else Evaluation
-            self._evaluate(kind(self._flags(release), folder, release, say), out)
+            self._evaluate(kind(self._flags(release), folder, release, report, _announce), out)
         except UserError as error:
-            raise UserError(re.sub(r"--(private|test)(?![\w-])", "--data", str(error))) from None
+            raise UserError(in_evaluate_terms(str(error))) from None
 
     def _flags(self, release: ReleasedModel) -> EvaluationFlags:
         given = self._given
@@ -88,43 +91,39 @@ class Evaluate(ArtifactFlags, Command):
         time = given.time or getattr(release.outcome, "time", None)
         return given.applied_to(EvaluationFlags, label=self.label or release.label, time=time, **own)
 
-    def _check_out(self, release: Path, out: Path) -> None:
-        """Only an earlier evaluation is replaced."""
-        names = release_files(out, beside=[ADJUSTED] * self._given.recalibrate)
-        is_earlier = names <= {"report.json", "report.html", "PRIVACY.md", "manifest.json"}
-        if not is_earlier or release.resolve().is_relative_to(out.resolve()):
-            raise UserError(f"--out {out} holds a release. Choose an empty folder.")
-        release_files(out / ADJUSTED)
-
-    def _evaluate(self, evaluation: Evaluation, out: Path) -> None:
-        outcome, totals = evaluation.release.outcome, []
-        if isinstance(evaluation, NoisyEvaluation):
-            charge = evaluation.charge
-            if self.dry_run:
-                precision = precision_text(evaluation.preview, outcome.measures([evaluation.preview])[0])
-                fields = [*dry_run.plan_fields(charge), ("Precision (private)", precision)]
-                say_fields("Plan of Evaluate", [*fields, *dry_run.ledger_fields([charge], [])])
-                evaluation.check()
-                say("\nThis was a dry run: nothing was charged, and no budget was set.")
-                return
+    def _evaluate(self, evaluation: Evaluation, out: EvaluationFolder) -> None:
+        if not isinstance(evaluation, NoisyEvaluation):
+            evaluation.check()
+            out.write(evaluation.write, evaluation.write_recalibrated)
+            self._say_summary(evaluation, out, totals=[])
+        elif self.dry_run:
+            self._say_plan(evaluation)
+        else:
             evaluation.pay()
-            charge.note_release(str(out.absolute()))
-            totals = total_fields(charge.ledger, charge.delta)
-        places = [("Report", str(out / "report.html"))]
-        if self._given.recalibrate:
-            self._save(evaluation.write_recalibrated, out / ADJUSTED)
-            places.append(("Recalibrated release", str(out / ADJUSTED)))
-        self._save(evaluation.write, out)
-        report = read_json(out / "report.json")
+            out.write(evaluation.write, evaluation.write_recalibrated)
+            charge = evaluation.charge
+            charge.note_release(out.path.resolve().name)
+            self._say_summary(evaluation, out, total_fields(charge.ledger, charge.delta))
+
+    def _say_plan(self, evaluation: NoisyEvaluation) -> None:
+        charge, preview = evaluation.charge, evaluation.preview
+        precision = precision_text(preview, evaluation.release.outcome.measures([preview])[0])
+        fields = [*dry_run.plan_fields(charge), ("Precision (private)", precision)]
+        say_fields("Plan of Evaluate", [*fields, *dry_run.ledger_fields([charge], [])])
+        evaluation.check()
+        say("\nThis was a dry run: nothing was charged, and no budget was set.")
+
+    def _say_summary(self, evaluation: Evaluation, out: EvaluationFolder, totals: Fields) -> None:
+        report = read_json(out.path / "report.json")
+        places = [("Report", str(out.path / "report.html"))]
+        if out.has_release:
+            places.append(("Recalibrated release", str(out.release)))
         title = f"Evaluation of {self.release}{' (private)' * (report['epsilon'] is None)}"
-        say_fields(title, [*quality_fields(outcome, report), guarantee_field(report), *totals, *places])
+        quality = quality_fields(evaluation.release.outcome, report)
+        say_fields(title, [*quality, guarantee_field(report), *totals, *places])
         for finding in report["findings"]:
             say(finding)
 
-    def _save(self, write: Callable[[Path], None], folder: Path) -> None:
-        with temporary_release(write) as written:
-            for each in (Path(self.out), folder):
-                each.mkdir(mode=0o777 if self._given.epsilon else 0o700, parents=True, exist_ok=True)
-            replace_release(
-                folder, {file.name: file.read_bytes() for file in written.iterdir()}, beside=[ADJUSTED]
-            )
+
+def _announce(message: str) -> None:
+    say(in_evaluate_terms(message))
