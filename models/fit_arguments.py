@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -34,9 +35,12 @@ class GivenRows:
         self, label: str | None, unit: str | None, time: str | None, *, is_timed: bool
     ) -> dict[str, Any]:
         """Where labels and ids come as named Series, the columns of those names are no features."""
+        test_x, test_y = self._test_pair()
+        arguments = {"X": self.x, "y": self.y, "groups": self.groups, "public": self.public, "test": test_x}
+        for name, given in arguments.items():
+            _refuse_torch_data(given, name)
         if self.y is None and label is None and not isinstance(self.x, PATH):
             raise UserError("This estimator requires y to be passed, but the target y is None.")
-        test_x, test_y = self._test_pair()
         _check_aligned({"X": self.x, "y": self.y, "groups": self.groups})
         _check_aligned({"test": test_x, "its labels": test_y})
         y, times, test_times, named = self.y, None, None, _name(self.y)
@@ -112,7 +116,13 @@ def as_rows(given: Any, name: str) -> Any:
         raise UserError(f"{name} is sparse. Give a dense array, such as {name}.toarray().")
     if hasattr(given, "columns"):
         return given.to_pandas()
-    array = np.asarray(given)
+    _refuse_torch_data(given, name)
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise UserError(
+            f"The rows of {name} are not all of one shape. Give an array of rows, and the labels apart."
+        ) from None
     if array.ndim < 2:
         raise UserError(
             f"{name} has no columns. Reshape your data to rows x values, as with .reshape(-1, 1)."
@@ -125,6 +135,17 @@ def as_rows(given: Any, name: str) -> Any:
         return array.astype(np.float64) if array.dtype == object else array
     except ValueError:
         return array  # text, which only a model of a table can read
+
+
+def _refuse_torch_data(given: Any, name: str) -> None:
+    """A Dataset or DataLoader pairs rows with labels, and its transforms may be random or see other rows."""
+    data = sys.modules.get("torch.utils.data")
+    if data and isinstance(given, data.Dataset | data.DataLoader):
+        kind = "DataLoader" if isinstance(given, data.DataLoader) else "Dataset"
+        raise UserError(
+            f"{name} is a torch {kind}. Give its rows and its labels as two arrays, such as "
+            "fit(dataset.data, dataset.targets) or fit(*dataset.tensors)."
+        )
 
 
 def _check_aligned(arguments: dict[str, Any]) -> None:
