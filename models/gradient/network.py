@@ -83,7 +83,7 @@ class Network:
 
     def check_can_read(self, x: np.ndarray) -> None:
         """So that a row which a user's module fails on stops the run before its charge."""
-        with explained(self.learner.name):
+        with explained(self.learner.name, self.learner.source()):
             self.best_classes(x)
 
     @contextlib.contextmanager
@@ -148,7 +148,7 @@ class Network:
 
     def _try_out(self) -> None:
         x, y = self.sample_batch()
-        with explained(self.learner.name):
+        with explained(self.learner.name, self.learner.source()):
             if mixes_rows(self.model, scaled(x)):
                 raise UserError(
                     f"--model {self.learner.name}() mixes the rows of a batch or keeps statistics of them, "

@@ -111,7 +111,13 @@ class GradientPlan(Plan):
             fields["ledgers"], fields["data"] = made_up.own_ledger(*rows)
             fields["dealt_from"] = rows if self.files else None
         digest = digest_json([public.pool_digest(), public.encoding.identity()])
-        return Training(**fields, purpose=purpose, request=self.request, public_digest=digest)
+        code = self.descent.model.code_digest()
+        return Training(**fields, purpose=purpose, code=code, request=self.request, public_digest=digest)
+
+    def report_key(self) -> list[Any]:
+        """A release holds a user's files as they are written, so even a comment gives another."""
+        model = self.descent.model
+        return [*super().report_key(), model.to_json("model")] if model.file else super().report_key()
 
 
 class DpsgdPlan(GradientPlan):

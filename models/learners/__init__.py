@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from models.features.rows import Rows
+from models.learners.model_source import ModelSource
 from pipeline.outcomes.base import Outcome
 
 Predictor = Callable[[Rows], np.ndarray]  # gives the outcome's outputs, such as probabilities
@@ -22,7 +23,7 @@ class Context:
     params: dict[str, Any]
     rng: np.random.Generator  # this model's own stream
     device: str = "auto"
-    source: bytes = b""  # of a user's file
+    source: ModelSource = field(default_factory=ModelSource)  # of a user's own model
     factory: str = ""
 
     def seed(self) -> int:
@@ -57,7 +58,8 @@ class LearnerKind:
     may_be_network: bool = False  # then it has `untrained(rows, context)`, and models every class
 
 
-NETWORK_TRAINING = {"epochs": 15, "learning_rate": 0.01, "batch_size": 32}
+# With no epochs stated, `networks.BatchPlan` chooses the number of steps.
+NETWORK_TRAINING: dict[str, Any] = {"epochs": None, "learning_rate": 0.01, "batch_size": 32}
 LEARNERS = {
     "ridge": LearnerKind("models.learners.ridge", {"alpha": 0.1}, runs_on_gpu=True),
     "kernel-ridge": LearnerKind(

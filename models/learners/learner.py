@@ -15,6 +15,7 @@ import numpy as np
 from models.features.rows import Rows
 from models.learners import LEARNERS, OWN_FILE, Context, LearnerKind, Trained
 from models.learners.dense import export_layers, trained
+from models.learners.model_source import ModelSource
 from pipeline.errors import UserError
 from pipeline.outcomes.base import Outcome
 from pipeline.outcomes.recalibration import Recalibration
@@ -74,11 +75,32 @@ class Learner:
                 f"{flag} {self.name} is for classes. For {outcome.noun}, try {outcome.defaults.linear_model}."
             )
 
+    def source(self) -> ModelSource:
+        """The user's files as they are now. It is empty for a built-in model."""
+        return ModelSource.read(self.file) if self.file else ModelSource()
+
+    def code_digest(self) -> str | None:
+        """A digest of what a user's files do, which comments do not change. None for a built-in model."""
+        return self.source().code_digest() if self.file else None
+
     def to_json(self, role: str) -> dict[str, Any]:
-        """For keys and releases: a file goes by its content, never by its path."""
-        source = {f"{role}_source": digest_file(self.file)} if self.file else {}
-        source |= {"initial_weights": digest_file(self.start)} if self.start else {}
-        return {role: self.name, **source, **({f"{role}_params": self.params} if self.params else {})}
+        """The settings that a release or a ledger lists. A file goes by its exact text, never by its path."""
+        return self._settings(role, self.source().text_digests(role) if self.file else {})
+
+    def key(self, role: str) -> dict[str, Any]:
+        """The settings that decide what the model learns. A file goes by its code, without its comments."""
+        return self._settings(role, {f"{role}_source": self.code_digest()} if self.file else {})
+
+    def _settings(self, role: str, source: dict[str, Any]) -> dict[str, Any]:
+        settings = {role: self.name, **source}
+        if self.start:
+            settings["initial_weights"] = digest_file(self.start)
+        if self.params:
+            settings[f"{role}_params"] = self.params
+        if "epochs" in self.params and self.kind.may_be_network:
+            # Stored votes and students whose settings lack this had at least 100 steps, and must not match.
+            settings[f"{role}_min_steps"] = 0
+        return settings
 
     def load(self) -> Any:
         return importlib.import_module(self.kind.module)
@@ -93,7 +115,7 @@ class Learner:
         """Also those of a user's file, which it runs. So never call it in a process that will fork."""
         module = self.load()
         if self.file:
-            module.run_file(self.file.read_bytes(), self.name)
+            module.run_file(self.source(), self.name)
 
     def fit(
         self, rows: Rows, y: np.ndarray, outcome: Outcome, rng: np.random.Generator, device: str = "auto"
@@ -106,8 +128,7 @@ class Learner:
         return Fitted(self.load().fit(rows, labels, self.context(seen, rng, device)), present, outcome)
 
     def context(self, outcome: Outcome, rng: np.random.Generator, device: str) -> Context:
-        source = self.file.read_bytes() if self.file else b""
-        return Context(outcome, self.kind.defaults | self.params, rng, device, source, self.name)
+        return Context(outcome, self.kind.defaults | self.params, rng, device, self.source(), self.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,6 +197,15 @@ def _parse_value(text: str) -> Any:
         return text
 
 
+def checked_number(where: str, name: str, value: Any, kind: type, *, allows_zero: bool = False) -> Any:
+    """A hyperparameter as a positive int or float, whichever `kind` is."""
+    is_numeric = isinstance(value, int | float) and (kind is float or value == int(value))
+    if not is_numeric or value < 0 or (value == 0 and not allows_zero):
+        wanted = "number" if kind is float else "whole number"
+        raise UserError(f"{where}: {name} must be a positive {wanted}, not {value!r}.")
+    return kind(value)
+
+
 def _canonical(flag: str, stated: dict[str, Any], kind: LearnerKind) -> dict[str, Any]:
     """So that C=5 and C=5.0, or a default spelt out, are the same draw."""
     params = {}
@@ -183,14 +213,10 @@ def _canonical(flag: str, stated: dict[str, Any], kind: LearnerKind) -> dict[str
         default = kind.defaults.get(name)
         if name not in kind.defaults and not kind.takes_any:
             raise UserError(f"{flag} has {name!r}, but this model takes only {', '.join(kind.defaults)}.")
-        if isinstance(default, int | float) and (name, value) != ("C", "auto"):
-            is_numeric = isinstance(value, int | float) and (
-                isinstance(default, float) or value == int(value)
-            )
-            if not is_numeric or value < 0 or (value == 0 and not kind.takes_any):
-                wanted = "number" if isinstance(default, float) else "whole number"
-                raise UserError(f"{flag}: {name} must be a positive {wanted}, not {value!r}.")
-            value = type(default)(value)
+        if name in kind.defaults and name == "epochs":
+            value = checked_number(flag, name, value, int)
+        elif isinstance(default, int | float) and (name, value) != ("C", "auto"):
+            value = checked_number(flag, name, value, type(default), allows_zero=kind.takes_any)
         elif isinstance(default, list):
             value = list(value) if isinstance(value, list | tuple) else [value]
         if name not in kind.defaults or value != default:

@@ -16,7 +16,8 @@ from models.learners import Context, Exported, Predictor
 from models.learners.probing import Scores, output_kind
 from pipeline.outcomes.base import Outcome
 
-MIN_STEPS = 100
+USUAL_EPOCHS = 15
+MIN_STEPS = 100  # where no epochs are stated, since a small shard has only a step or two in an epoch
 MAX_SHIFT = 2
 WARM_UP = 0.3  # of the steps
 PREDICT_ROWS = 250
@@ -31,8 +32,9 @@ class BatchPlan:
 
     @classmethod
     def drawn(cls, nb_rows: int, training: dict[str, Any], rng: np.random.Generator) -> Self:
-        batch = training["batch_size"]
-        steps = max(MIN_STEPS, training["epochs"] * math.ceil(nb_rows / batch))
+        batch, epochs = training["batch_size"], training["epochs"]
+        steps_an_epoch = math.ceil(nb_rows / batch)
+        steps = epochs * steps_an_epoch if epochs else max(MIN_STEPS, USUAL_EPOCHS * steps_an_epoch)
         picks = rng.integers(
             [0, -MAX_SHIFT, -MAX_SHIFT], [nb_rows, MAX_SHIFT + 1, MAX_SHIFT + 1], size=(steps, batch, 3)
         )

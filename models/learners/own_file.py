@@ -5,14 +5,16 @@ import inspect
 import pickle
 import random
 import sys
-import types
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from models.features.rows import Rows
 from models.learners import NETWORK_TRAINING, Context, Exported, Predictor, Trained
-from models.learners.snapshot import USER_MODULE, unchanged
+from models.learners.learner import checked_number
+from models.learners.model_modules import ModelModules
+from models.learners.model_source import SOURCE_FILE, ModelSource
+from models.learners.snapshot import unchanged
 from pipeline import user_code
 from pipeline.errors import UserError
 from pipeline.outcomes.base import Outcome
@@ -20,18 +22,18 @@ from pipeline.outcomes.base import Outcome
 if TYPE_CHECKING:
     from models.learners.networks import Untrained
 
-SOURCE_FILE, PICKLE_FILE = "student_source.py", "student.pickle"
+PICKLE_FILE = "student.pickle"
 
 
 def untrained(rows: Rows, context: Context) -> "Untrained | None":
     """None if the factory makes an estimator."""
-    with explained(context.factory):
+    with explained(context.factory, context.source):
         model, settings, training = _make(rows, context)
         return _checked_network(model, settings, training, rows, context) if _is_network(model) else None
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
-    with explained(context.factory):
+    with explained(context.factory, context.source):
         model, settings, training = _make(rows, context)
         if _is_network(model):
             from models.learners import networks
@@ -40,7 +42,7 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
             predict = networks.predictor(
                 made.train(rows.for_network, y, context), context.outcome, context.device
             )
-            return Trained(_guarded(predict, model, context.factory), made.export)
+            return Trained(_guarded(predict, model, context.factory, context.source), made.export)
         if training:
             raise UserError(
                 f"{context.factory}() has no parameter {next(iter(training))!r}. Check the parameters given."
@@ -50,22 +52,22 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
         _fit_estimator(model, rows.features, renumbered, context)
 
     def export() -> Exported:
-        with explained(context.factory):
-            files = {SOURCE_FILE: context.source, PICKLE_FILE: pickle.dumps(model, protocol=5)}
+        with explained(context.factory, context.source):
+            files = {**context.source.release_files(), PICKLE_FILE: pickle.dumps(model, protocol=5)}
         return Exported("own-file", {"present": present}, settings, files)
 
-    return Trained(
-        _guarded(_estimator_predictor(model, present, context.outcome), model, context.factory), export
-    )
+    predict = _estimator_predictor(model, present, context.outcome)
+    return Trained(_guarded(predict, model, context.factory, context.source), export)
 
 
 def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
     """Runs the release's code. The caller has the user's consent."""
-    settings = exported.settings
-    with explained(settings["factory"]):
-        factory = _load_factory(exported.files[SOURCE_FILE], settings["factory"])
+    settings, source = exported.settings, ModelSource.from_release(exported.files)
+    with explained(settings["factory"], source):
+        modules = ModelModules(source)
+        factory = _factory_in(modules, settings["factory"])
         if PICKLE_FILE in exported.files:
-            model = pickle.loads(exported.files[PICKLE_FILE])
+            model = modules.unpickled(exported.files[PICKLE_FILE])
             predict = _estimator_predictor(model, exported.tensors["present"], outcome)
         else:
             from models.learners import networks
@@ -73,18 +75,20 @@ def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predi
 
             model = networks.load_weights(factory(**settings["arguments"]), exported.tensors)
             predict = networks.predictor(Scores(model, settings.get("output", "scores")), outcome, device)
-    return _guarded(predict, model, settings["factory"])
+    return _guarded(predict, model, settings["factory"], source)
 
 
-def run_file(source: bytes, factory: str) -> None:
-    with explained(factory):
-        _load_factory(source, factory)
+def run_file(source: ModelSource, factory: str) -> None:
+    """Run the user's file, so that the libraries which it imports are loaded."""
+    with explained(factory, source):
+        _factory_in(ModelModules(source), factory)
 
 
 def _make(rows: Rows, context: Context) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """A fresh model, what would make it again, and the parameters left for a training loop."""
     seed_globals(context.seed())
-    factory = _load_factory(context.source, context.factory)
+    # The files run afresh for each model, so nothing at their top level carries over between teachers.
+    factory = _factory_in(ModelModules(context.source), context.factory)
     seed_globals(context.seed())  # again, since the file may have imported torch or set a seed
     arguments, training = _split_arguments(factory, rows, context)
     settings = {"factory": context.factory, "arguments": arguments, "nb_classes": context.outcome.nb_outputs}
@@ -99,22 +103,23 @@ def _checked_network(
     scores = checked_scores(model, rows[:2].for_network, context.outcome)
 
     def export() -> Exported:
-        with explained(context.factory):
+        with explained(context.factory, context.source):
             how = {**settings, "output": scores.output}
-            return Exported("own-file", weights_of(model), how, {SOURCE_FILE: context.source})
+            return Exported("own-file", weights_of(model), how, context.source.release_files())
 
-    return Untrained(scores, {**NETWORK_TRAINING, **training}, export)
+    stated = {
+        name: checked_number(f"{context.factory}()", name, value, float if name == "learning_rate" else int)
+        for name, value in training.items()
+    }
+    return Untrained(scores, NETWORK_TRAINING | stated, export)
 
 
-def _load_factory(source: bytes, name: str) -> Any:
-    """Runs the file afresh for each model, so that nothing at its top level carries over between teachers."""
-    module = sys.modules[USER_MODULE] = types.ModuleType(USER_MODULE)
-    exec(compile(source, SOURCE_FILE, "exec"), vars(module))
-    if not callable(getattr(module, name, None)):
+def _factory_in(modules: ModelModules, name: str) -> Any:
+    if not callable(getattr(modules.main, name, None)):
         raise UserError(
             f"The model file defines no function or class {name!r}. Check the name after the colon."
         )
-    return getattr(module, name)
+    return getattr(modules.main, name)
 
 
 def _split_arguments(factory: Any, rows: Rows, context: Context) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -169,17 +174,18 @@ def seed_globals(seed: int) -> None:
         sys.modules["torch"].manual_seed(seed)
 
 
-def _guarded(predict: Predictor, model: Any, factory: str) -> Predictor:
+def _guarded(predict: Predictor, model: Any, factory: str, source: ModelSource) -> Predictor:
     """The model is left as it was, so that the rows of one call change no other's."""
 
     def guarded(rows: Rows) -> np.ndarray:
         torch = sys.modules["torch"] if _is_network(model) else None
         generators = torch and (torch.default_generator, *torch.cuda.default_generators)
-        with explained(factory), unchanged((model, generators)):
+        with explained(factory, source), unchanged((model, generators)):
             return predict(rows)
 
     return guarded
 
 
-def explained(factory: str) -> contextlib.AbstractContextManager[None]:
-    return user_code.explained(f"model {factory}", SOURCE_FILE)
+def explained(factory: str, source: ModelSource) -> contextlib.AbstractContextManager[None]:
+    """Turns a failure in the user's files into a message that names the line."""
+    return user_code.explained(f"model {factory}", SOURCE_FILE, source.beside)

@@ -15,8 +15,13 @@ import numpy as np
 USER_MODULE = "pate_user_model"
 
 
+def is_users_module(name: object) -> bool:
+    """Whether this is the name of a model's own file, or of a file beside it that it imports."""
+    return isinstance(name, str) and name.partition(".")[0] == USER_MODULE
+
+
 class Snapshot:
-    """Weights, buffers, attributes, random generators, and the variables of the model's own file."""
+    """Weights, buffers, attributes, random generators, and the variables of the model's own files."""
 
     def __init__(self, model: object) -> None:
         self._undo: list[Callable[[], object]] = []
@@ -58,7 +63,9 @@ class Snapshot:
     def _keep_object(self, item: Any) -> Iterable[Any]:
         if isinstance(item, types.MethodType):
             return item.__self__, item.__func__
-        is_users = getattr(item, "__module__", None) == USER_MODULE
+        if isinstance(item, types.ModuleType):
+            return [vars(item)] if is_users_module(vars(item).get("__name__")) else ()
+        is_users = is_users_module(getattr(item, "__module__", None))
         if isinstance(item, types.FunctionType):
             held = item.__globals__, vars(item), item.__closure__, item.__defaults__, item.__kwdefaults__
             return held if is_users else ()

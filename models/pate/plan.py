@@ -140,7 +140,8 @@ class PatePlan(Plan):
         }
         used = {name: value for name, value in optional.items() if value}
         threshold = {} if self.free_threshold is None else {"threshold": self.free_threshold}
-        return {**self.teachers.to_json(), **used, **self.survey_settings, "draw": self.draw, **threshold}
+        teachers = self.teachers.to_json() | self.teachers.learner.to_json("teacher")
+        return {**teachers, **used, **self.survey_settings, "draw": self.draw, **threshold}
 
     @property
     def student_key(self) -> dict[str, Any]:
@@ -188,6 +189,7 @@ class PatePlan(Plan):
         return LabelDraw(
             **self.charge_fields(private),
             purpose=purpose,
+            code=self.teachers.learner.code_digest(),
             request=self.request,
             pool_digest=public.pool_digest(),
             sizes=self.sizes(public),

@@ -167,7 +167,13 @@ class PateSteps(Steps[PatePlan]):
         write_report(folder, self.labels, self.public, evidence, self.plan.student_key)
 
     def _model_name(self) -> str:
-        return digest_json(self.plan.student_key)
+        """A comment in a student's file makes no other model. Stored scores may go by the file's text."""
+        by_text = digest_json(self.plan.student_key)
+        scores = self.charge.outcome("scores")
+        if scores and scores["model"] == by_text:
+            return by_text
+        features = {"features": self.plan.student_key["features"]}
+        return digest_json(self.plan.student.key() | features)
 
     # Afterwards, and in private: what the draw cost on these particular votes.
 

@@ -46,3 +46,7 @@ class StudentSettings:
 
     def to_json(self) -> dict[str, Any]:
         return {**self.learner.to_json("student"), "student_rows": self.rows}
+
+    def key(self) -> dict[str, Any]:
+        """What decides the student, which the comments in a user's file do not."""
+        return {**self.learner.key("student"), "student_rows": self.rows}

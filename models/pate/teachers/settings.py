@@ -45,7 +45,7 @@ class TeacherSettings:
         features = {"features": features_identity(self.features)} if self.uses_features else {}
         return {
             "nb_teachers": self.nb_teachers,
-            **self.learner.to_json("teacher"),
+            **self.learner.key("teacher"),
             **features,
             "seed": self.seed,
             **({} if self.vote == "class" else {"vote": self.vote}),

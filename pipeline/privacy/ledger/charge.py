@@ -1,11 +1,12 @@
 """The one place where anything is paid for: lock the ledger, check the budget, commit, or reuse."""
 
+import dataclasses
 import functools
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from pipeline.errors import UserError
 from pipeline.messages import Announce, silent
@@ -17,11 +18,13 @@ from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.ledger.recognition import DataIdentity
 from pipeline.privacy.ledger.requests import (
     Draft,
+    code_changed,
     mark_published,
     published_among,
     rows_changed,
     sharing_a_key,
     unused_draw,
+    without_sources,
 )
 from pipeline.privacy.noise import NoiseSource
 from pipeline.storage.digests import digest_json
@@ -47,6 +50,7 @@ class Charge(ABC):
     reading: dict[str, Any]  # the flags that can change a private cell's value
     label: dict[str, Any]  # its name, and its classes or its range
     version: str  # of the code
+    code: str | None = None  # a digest of a user's own model, which its comments do not change
     purpose: Purpose = "release"
     delta: float
     budget: Budget | None = None  # one that the user asks the ledger to keep
@@ -64,7 +68,14 @@ class Charge(ABC):
         """The request's, which a budget or a later calibration cannot change, then the noise's it came to."""
 
     def keys(self) -> Iterator[str]:
-        return self.keys_with({"reading": self.reading})
+        return self._keyed_by_code.keys_with({"reading": self.reading})
+
+    @functools.cached_property
+    def _keyed_by_code(self) -> Self:
+        """The settings record the exact text of a user's files. In the keys, their code takes its place."""
+        if self.code is None:
+            return self
+        return dataclasses.replace(self, settings=without_sources(self.settings) | {"code": self.code})
 
     @property
     def ledger(self) -> Ledger:
@@ -161,22 +172,39 @@ class Charge(ABC):
 
     def _heading(self) -> Record:
         stated = {name: getattr(self, name) for name in ("settings", "label", "version")}
+        if self.code:
+            stated["code"] = self.code
         return {**stated, "rows": self.data.digest, "is_draft": self.purpose != "release"}
 
     def _same_request(self) -> list[Record]:
         """The entries of this request, on any rows."""
-        settings = digest_json(without_none(self.settings))
-        entries = [
-            entry
-            for entry in self.ledger.entries()
-            if digest_json(without_none(entry.get("settings", {}))) == settings
-        ]
-        # Up to format 2, the rows' digest was inside the keys. A second key needs calibration, which is slow.
-        pairs = zip(self.keys(), self.keys_with({"data": self.data.digest}), strict=True) if entries else ()
-        for keys in pairs:
+        entries = self._with_these_settings()
+        if not entries:
+            return []
+        # Older keys hold the rows' digest (up to format 2), or the exact text of a user's file.
+        layouts = [self.keys(), self.keys_with({"data": self.data.digest})]
+        if self.code:
+            layouts.append(self.keys_with({"reading": self.reading}))
+        # A second key needs calibration, which is slow.
+        for keys in zip(*layouts, strict=True):
             if found := sharing_a_key(entries, list(keys), self.label):
                 return sharing_a_key(entries, [key for entry in found for key in entry["keys"]], self.label)
         return []
+
+    def _with_these_settings(self) -> list[Record]:
+        """The entries with these settings, whatever a user's files held."""
+
+        def digest(settings: dict[str, Any]) -> str:
+            return digest_json(without_sources(without_none(settings)))
+
+        own = digest(self.settings)
+        return [entry for entry in self.ledger.entries() if digest(entry.get("settings", {})) == own]
+
+    def _was_paid_with_other_code(self) -> bool:
+        if self.code is None or self._same_request():
+            return False
+        codes = {entry["code"] for entry in self._with_these_settings() if "code" in entry}
+        return any(dataclasses.replace(self, code=code)._same_request() for code in codes)
 
     def _is_of_these_rows(self, entry: Record) -> bool:
         return entry.get("rows", self.data.digest) == self.data.digest
@@ -187,11 +215,13 @@ class Charge(ABC):
         )
 
     def _check_is_asked_for(self) -> None:
-        """Neither changed rows (rule 5) nor an upgrade (rule 10) may make the same command pay again."""
+        """Changed rows (rule 5), changed code and an upgrade (rule 10) never make a command pay again."""
         ledger = self.ledger
         published = published_among(ledger, self._same_request())
         if published and not self._is_of_these_rows(published) and self.purpose != "fold":
             raise rows_changed(ledger, self.method, "the run has stopped, and nothing was charged")
+        if self._was_paid_with_other_code():
+            raise code_changed(ledger, self.method)
         for number, entry in enumerate([] if self.stored_entry() else ledger.entries(), 1):
             settings = entry.get("settings", {})
             is_alike = (entry["method"], settings.get("draw")) == (self.method, self.settings["draw"])

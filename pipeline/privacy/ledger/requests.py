@@ -44,6 +44,21 @@ def rows_changed(ledger: Ledger, method: str, consequence: str) -> UserError:
     )
 
 
+def code_changed(ledger: Ledger, method: str) -> UserError:
+    """The stop for a command that was paid for when the user's model had other code."""
+    return UserError(
+        f"Your model's code has changed since the ledger {ledger.folder} paid for these settings, so the run "
+        "has stopped, and nothing was charged.\n"
+        f"To pay for a model of the new code, give --draw {unused_draw(ledger, method)}. To get the paid "
+        "one again, undo the change."
+    )
+
+
+def without_sources(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, apart from the digests of the exact text of a user's files."""
+    return {name: value for name, value in settings.items() if not name.endswith("_source")}
+
+
 def unused_draw(ledger: Ledger, method: str) -> int:
     """Every method of a draw shares its survey."""
     alike = (
