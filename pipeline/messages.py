@@ -1,7 +1,8 @@
 """Messages for the operator: how the library sends them, names a flag, and quotes users' text."""
 
+import difflib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TextIO
 
 Fields = list[tuple[str, str]]  # names and values, for the terminal
@@ -12,6 +13,21 @@ CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def nearest(word: str, names: Iterable[str], likeness: float = 0.7) -> str | None:
+    """The name that `word` most likely misspells, if any is this alike on a scale from 0 to 1.
+
+    >>> nearest("NB-teacher", ["nb_teachers", "seed"]), nearest("colour", ["nb_teachers", "seed"])
+    ('nb_teachers', None)
+    """
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name.casefold())
+
+    by_plain_name = {plain(name): name for name in names}
+    matches = difflib.get_close_matches(plain(word), by_plain_name, n=1, cutoff=likeness)
+    return by_plain_name[matches[0]] if matches else None
 
 
 def silent(*_: object) -> None:

@@ -12,6 +12,7 @@ from tasks.terminal import progress
 
 class FetchData(SettingsTask):
     takes = (DataFlags,)
+    serves_every_method = True
 
     def complete(self) -> bool:
         return self.plan.source.is_available()
@@ -23,6 +24,7 @@ class FetchData(SettingsTask):
 
 class DataStage(Stage):
     takes = (DataFlags,)
+    serves_every_method = True
 
 
 class LoadStage(DataStage):

@@ -21,6 +21,7 @@ from pipeline.reading.memory import InMemory
 T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
 _positions = itertools.count()
+ON, OFF = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
 @dataclass(eq=False)
@@ -31,6 +32,7 @@ class Flag(Generic[T]):
     wanted: str = "text"
     check: Callable[[str, Any], None] = silent
     is_secret: bool = False  # it may hold a password, so nothing may log it
+    is_list: bool = False  # its value is items with commas between them
     name: str = ""
     position: int = field(default_factory=lambda: next(_positions))  # in --help
 
@@ -195,11 +197,17 @@ def several(single: Flag[T]) -> Flag[Any]:
         return tuple(found) if len(found) > 1 else found[0] if found else single.default
 
     description = f"{single.description.partition(' (default')[0]}. A list, such as a,b, runs each"
-    return Flag(convert, single.default, description, single.wanted)
+    return Flag(convert, single.default, description, single.wanted, is_list=True)
 
 
 def switch(description: str) -> Flag[bool]:
-    return Flag(bool, False, description)
+    def convert(value: Any) -> bool:
+        word = str(value).strip().lower()
+        if word not in (*ON, *OFF):
+            raise ValueError(value)
+        return word in ON
+
+    return Flag(convert, False, description, "true or false")
 
 
 def items(default: T, description: str) -> Flag[str | T]:
@@ -213,7 +221,7 @@ def items(default: T, description: str) -> Flag[str | T]:
         csv.writer(line).writerow(sorted(value, key=str) if isinstance(value, set) else value)
         return line.getvalue().removesuffix("\r\n")
 
-    return Flag(convert, default, description)
+    return Flag(convert, default, description, is_list=True)
 
 
 def listed(value: str | None) -> list[str]:
@@ -241,7 +249,7 @@ def hyperparameters(description: str) -> Flag[str | None]:
     def convert(value: Any) -> str:
         return json.dumps(dict(value), default=np.generic.item) if isinstance(value, Mapping) else str(value)
 
-    return Flag(convert, None, description, "names with plain values")
+    return Flag(convert, None, description, "names with plain values", is_list=True)
 
 
 class ArtifactFlags(Flags):

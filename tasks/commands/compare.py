@@ -16,7 +16,7 @@ from tasks.dry_run import Spender
 from tasks.embeddings import embedding_stages
 from tasks.past_runs import task_for
 from tasks.runtime.stage import Inputs, Stage, contents
-from tasks.runtime.task import Task
+from tasks.runtime.task import SettingsTask, Task
 from tasks.terminal import progress, say, say_columns, say_fields
 
 PICKING = "Picking a release by these figures spends the cost of all the runs, not only its own."
@@ -48,6 +48,11 @@ class Compare(Spender, Stage):
     settings: Sweep
     kind = "comparison"
     format_version = 3
+
+    @classmethod
+    def shares_flags_with(cls, other: type[Task]) -> bool:
+        """It runs every method's stages."""
+        return issubclass(other, SettingsTask)
 
     def runs(self) -> list[Plan]:
         return self.settings.runs()

@@ -26,6 +26,7 @@ class SurveyData(PateTask, Spender, ReleaseStage):
     """Survey a private table, and release its baseline table and schema. It takes its share of --epsilon."""
 
     trains = False
+    serves_every_method = True
     needs = {"public": LoadPublicData}
 
     def check_flags(self) -> None:

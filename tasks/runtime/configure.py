@@ -23,6 +23,7 @@ from luigi.setup_logging import InterfaceLogging
 
 from tasks.runtime import failures
 from tasks.runtime.cluster import is_central
+from tasks.runtime.command_line import check_command_lines
 
 UNFINISHED = ("missing_data", "already_running", "not_run")
 DEFAULTS = {
@@ -64,6 +65,7 @@ def if_named_by_the_command(task: str) -> None:
         # From Python 3.12, every task that Luigi forks beside its own keep-alive thread would say so.
         warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
         failures.explain_the_commands_end()
+        check_command_lines()
 
 
 def named_task() -> str:

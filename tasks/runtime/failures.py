@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType, TracebackType
+from typing import NoReturn
 
 import luigi
 from luigi.cmdline_parser import CmdlineParser
@@ -31,8 +32,13 @@ def usage_errors() -> Iterator[None]:
     except UserError as error:
         if CmdlineParser.get_instance() is None:
             raise
-        complain(f"Error: {error}")
-        raise SystemExit(2) from None
+        refuse_command(str(error))
+
+
+def refuse_command(message: str) -> NoReturn:
+    """End the command with this message, and the status for an impossible flag."""
+    complain(f"Error: {message}")
+    raise SystemExit(2) from None
 
 
 @contextlib.contextmanager

@@ -24,7 +24,8 @@ class _Unlisted(argparse.Action):
 class _Parameter(luigi.Parameter[Any]):
     def __init__(self, declared: Flag[Any], **options: Any) -> None:
         super().__init__(default=declared.default, **options)
-        self._declared = declared
+        self.declared = declared
+        self.is_list = declared.is_list
 
     @classmethod
     def _parser_kwargs(cls, param_name: str, task_name: str | None = None) -> dict[str, Any]:
@@ -42,7 +43,22 @@ class _Parameter(luigi.Parameter[Any]):
 
     def normalize(self, x: Any) -> Any:
         with usage_errors():
-            return self._declared.canonical(x)
+            return self.declared.canonical(x)
+
+
+class _Switch(luigi.BoolParameter):
+    """Luigi's own reads any value but true and false as off, so `dry_run=1` would pay."""
+
+    def __init__(self, declared: Flag[Any], **options: Any) -> None:
+        super().__init__(**options)
+        self.declared = declared
+
+    def parse(self, x: Any) -> bool:
+        return self.normalize(x)
+
+    def normalize(self, x: Any) -> bool:
+        with usage_errors():
+            return self.declared.canonical(x)
 
 
 @functools.cache
@@ -55,7 +71,7 @@ def parameter_for(declared: Flag[Any]) -> luigi.Parameter[Any]:
     options: dict[str, Any] = {"description": text.replace("%", "%%"), "positional": False}
     if declared.is_secret:
         options |= {"significant": False, "visibility": ParameterVisibility.PRIVATE}
-    parameter = luigi.BoolParameter(**options) if is_switch else _Parameter(declared, **options)
+    parameter = _Switch(declared, **options) if is_switch else _Parameter(declared, **options)
     parameter.__set_name__(None, declared.name)
     parameter._counter = declared.position
     return parameter

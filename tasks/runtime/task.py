@@ -14,6 +14,7 @@ from models.methods import resolve
 from pipeline.sites.waiting import Awaiting
 from tasks.runtime import configure, failures
 from tasks.runtime.cluster import is_central, join
+from tasks.runtime.config_file import check_config_file, check_none_is_ignored
 from tasks.runtime.parameters import parameter_for
 from tasks.terminal import say
 
@@ -46,6 +47,22 @@ class Task(Flags, luigi.Task):
     def get_params(cls) -> list[tuple[str, Any]]:
         """Luigi would search the whole class again, several times for each task that it makes."""
         return super().get_params()
+
+    @classmethod
+    def get_param_values(cls, params: Any, args: Any, kwargs: Any) -> list[tuple[str, Any]]:
+        """Luigi reads luigi.cfg here, so this is where a setting that it would ignore is refused."""
+        if len(kwargs) == len(params):  # as for most stages, which get every flag from their run
+            return super().get_param_values(params, args, kwargs)
+        with failures.usage_errors():
+            check_config_file()
+            values = super().get_param_values(params, args, kwargs)
+            check_none_is_ignored(cls, dict(values), kwargs.keys())
+        return values
+
+    @classmethod
+    def shares_flags_with(cls, other: type["Task"]) -> bool:
+        """Whether a user may expect that task's settings to hold when this one runs."""
+        return issubclass(cls, other)
 
     @failures.kept_from_scheduler()
     def deps(self) -> list[luigi.Task]:
@@ -137,6 +154,14 @@ class SettingsTask(ArtifactFlags, Task):
 
     settings: Any
     plan: Any
+    serves_every_method: ClassVar[bool] = False  # it is a part of a run of any method
+
+    @classmethod
+    def shares_flags_with(cls, other: type[Task]) -> bool:
+        """All the stages of a run have one set of flags."""
+        if not issubclass(other, SettingsTask):
+            return False
+        return other.serves_every_method or other.takes == cls.takes
 
     def check_flags(self) -> None:
         (kind,) = self.takes

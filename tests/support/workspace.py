@@ -186,8 +186,11 @@ class Workspace:
     def report(self, **flags):
         return json.loads((self.run(**flags) / "report.json").read_text())
 
-    def start(self, task="RunPATE", *, module="tasks", env=None, defaults=None, fresh=False, **flags):
-        words = [LUIGI, "--module", module, task]
+    def start(
+        self, task="RunPATE", *, module="tasks", env=None, defaults=None, fresh=False, words=(), **flags
+    ):
+        """Start the `luigi` command. `words` are passed as they are, before the flags."""
+        words = [LUIGI, "--module", module, task, *words]
         for flag, value in {**(self.defaults if defaults is None else defaults), **flags}.items():
             if value is not None:
                 words += ["--" + flag.replace("_", "-"), *([] if value is True else [str(value)])]

@@ -7,7 +7,7 @@ import math
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.outcomes.base import Outcome
-from pipeline.pate.aggregators import aggregator_named
+from pipeline.pate.aggregators import AGGREGATORS, aggregator_named
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.aggregators.sanitizer import Sanitizer
@@ -31,11 +31,19 @@ def complete_request(request: MechanismRequest) -> MechanismRequest:
     aggregator = aggregator_named(request.aggregator)
     for name in request.given():
         if name not in aggregator.parameters():
-            usable = ", ".join(map(flag, aggregator.parameters()))
-            raise UserError(f"{flag(name)} does not apply to {aggregator.name}, which takes {usable}.")
+            raise UserError(f"{flag(name)} does not apply to {aggregator.name}. {_remedy_for(name, request)}")
     if request.epsilon is None and aggregator.unstated(request):
         return dataclasses.replace(request, epsilon=DEFAULT_EPSILON)
     return request
+
+
+def _remedy_for(stray: str, request: MechanismRequest) -> str:
+    """Names the aggregators that take every parameter given, if there are any."""
+    fitting = [name for name, each in AGGREGATORS.items() if request.given().keys() <= set(each.parameters())]
+    if fitting:
+        return f"Give --aggregator {' or '.join(fitting)}, or leave it out."
+    owners = [name for name, each in AGGREGATORS.items() if stray in each.parameters()]
+    return f"It is for --aggregator {' or '.join(owners)}. Give the parameters of one aggregator only."
 
 
 @functools.lru_cache(maxsize=64)

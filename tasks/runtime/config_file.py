@@ -1,0 +1,192 @@
+"""Refuses the settings in luigi.cfg that Luigi would ignore or could not read.
+
+Luigi gives a task only the settings in the section of its own name, and a run hands its flags down to all
+its stages. Without these checks, `budget = 0.5` under `[LabelPublicData]` would leave `RunPATE` with none.
+"""
+
+import configparser
+import os
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from luigi.cmdline_parser import CmdlineParser
+from luigi.configuration import get_config
+from luigi.task_register import Register
+
+from pipeline.errors import UserError
+from pipeline.messages import flag, nearest
+from tasks.runtime.registry import all_tasks, flag_names, loaded_tasks
+
+LUIGIS_SECTIONS = ("core", "worker", "scheduler", "retcode")
+DEFAULT = configparser.DEFAULTSECT
+# A section of any unknown name is taken for a mistake if it has one of these, which limit the privacy loss.
+LIMITS = ("epsilon", "budget")
+# How alike two names must be for one to count as a misspelling, in a file that other programs may share.
+MISSPELT = 0.8
+
+
+class Setting(NamedTuple):
+    """A value that the user gave to a flag, and where."""
+
+    name: str
+    value: Any
+    place: str
+
+
+def check_config_file() -> None:
+    """Refuse a file that is not read, and any misspelt or unreadable setting of the product's tasks."""
+    _check_file_is_read()
+    for section, keys in _sections().items():
+        if section in (DEFAULT, *LUIGIS_SECTIONS):
+            _check_luigis_section(section, keys)
+        elif task := _task_named(section):
+            _check_task_section(task, keys)
+        elif section not in Register.task_names():
+            _check_unknown_section(section, keys)
+
+
+def check_none_is_ignored(task: Any, values: Mapping[str, Any], given: Collection[str]) -> None:
+    """Refuse a setting that is meant for this task's run, but that the task does not get.
+
+    `values` are what its flags came to. `given` names those from the command line or from Python, which
+    overrule the file.
+    """
+    parameters = dict(task.get_params())
+    parser = CmdlineParser.get_instance()
+    typed = vars(parser.known_args) if parser else {}
+    for setting in _settings_meant_for(task, typed):
+        name = setting.name
+        if name not in parameters or name in given or typed.get(f"{task.task_family}_{name}"):
+            continue
+        if parameters[name].parse(setting.value) != values[name]:
+            raise UserError(
+                f"{setting.place} would be ignored, because {task.task_family} does not take its flags from "
+                f"there.\nPut it under [{task.task_family}], or give {flag(name)}."
+            )
+
+
+def _settings_meant_for(task: Any, typed: Mapping[str, Any]) -> Iterator[Setting]:
+    related = {name: other for name, other in loaded_tasks().items() if task.shares_flags_with(other)}
+    for section, keys in _sections().items():
+        is_related = section in related and section != task.task_family
+        # Luigi reads [DEFAULT] only for a task that has a section of its own.
+        is_unread_default = section == DEFAULT and task.task_family not in _sections()
+        if is_related or is_unread_default:
+            for key in keys:
+                yield Setting(_flag_name(key), _value(section, key), _place(section, key))
+    # A host program's command line can name any of its tasks' flags, as --Task-flag.
+    for family, other in related.items():
+        for name in flag_names(other):
+            if value := typed.get(f"{family}_{name}"):
+                yield Setting(name, value, flag(f"{family}_{name}"))
+
+
+def _check_file_is_read() -> None:
+    named = os.environ.get("LUIGI_CONFIG_PATH")
+    if named and not Path(named).is_file():
+        raise UserError(f"LUIGI_CONFIG_PATH names {named}, which is not a file. Correct it, or unset it.")
+    toml = Path(named if named and named.endswith(".toml") else "luigi.toml")
+    if _reads_toml() or not toml.is_file():
+        return
+    try:
+        sections = tomllib.loads(toml.read_text(encoding="utf-8"))
+    except ValueError:
+        return  # it may be another program's
+    if ours := sorted(sections.keys() & all_tasks().keys()):
+        raise UserError(
+            f"[{ours[0]}] in {toml} would be ignored, because Luigi reads luigi.cfg. "
+            "Move it there, or set LUIGI_CONFIG_PARSER=toml."
+        )
+
+
+def _check_task_section(task: Any, keys: Collection[str]) -> None:
+    section, parameters = task.task_family, dict(task.get_params())
+    for key in keys:
+        name = _flag_name(key)
+        if name in getattr(task, "ignore_unconsumed", ()):  # Luigi's way for a subclass to allow more keys
+            continue
+        if name not in parameters:
+            near = nearest(name, parameters)
+            remedy = f"The nearest is {near}." if near else "Remove it."
+            raise UserError(f"{_place(section, key)} is not a flag of {section}. {remedy}")
+        value = _value(section, key)
+        try:
+            if declared := getattr(parameters[name], "declared", None):
+                declared.canonical(value)
+        except UserError as error:
+            raise UserError(f"{_place(section, key)} cannot be used: {error}") from None
+
+
+def _check_luigis_section(section: str, keys: Collection[str]) -> None:
+    for key in keys:
+        _value(section, key)
+    if section == DEFAULT:
+        # Its other keys may be there for the file's own substitutions.
+        misplaced = [key for key in keys if key not in LIMITS and nearest(key, LIMITS, MISSPELT)]
+        remedy = "Correct its spelling."
+    else:
+        ours = {name for task in loaded_tasks().values() for name in flag_names(task)}
+        luigis = Register._get_reg().get(section)
+        ours -= set(flag_names(luigis) if luigis else ())
+        misplaced = [key for key in keys if _flag_name(key) in ours or nearest(key, LIMITS, MISSPELT)]
+        remedy = "Put it under the name of the task that you run, such as [RunPATE]."
+    if misplaced:
+        raise UserError(f"{_place(section, misplaced[0])} would be ignored. {remedy}")
+
+
+def _check_unknown_section(section: str, keys: Collection[str]) -> None:
+    """Other programs may share the file, so a section is refused only if it seems to be meant for a task."""
+    tasks = all_tasks()
+    names = [_flag_name(key) for key in keys]
+    near = nearest(section, tasks, MISSPELT)
+    if near and any(nearest(name, flag_names(tasks[near]), MISSPELT) for name in names):
+        raise UserError(f"[{section}] in {_file_name()} names no task. The nearest is [{near}].")
+    if any(name in LIMITS for name in names):
+        raise UserError(
+            f"[{section}] in {_file_name()} names no task, so its settings would be ignored. "
+            "Put them under the name of the task that you run, such as [RunPATE]."
+        )
+
+
+def _task_named(section: str) -> Any:
+    return loaded_tasks().get(section) or all_tasks().get(section)
+
+
+def _sections() -> dict[str, list[str]]:
+    """The keys that each section states itself, without those that it inherits from [DEFAULT]."""
+    config: Any = get_config()
+    if _reads_toml():
+        return {name: list(keys) for name, keys in config.data.items() if isinstance(keys, Mapping)}
+    return {DEFAULT: list(config.defaults()), **{name: list(keys) for name, keys in config._sections.items()}}
+
+
+def _value(section: str, key: str) -> Any:
+    try:
+        return get_config().get(section, key)
+    except configparser.InterpolationSyntaxError:
+        raise UserError(f"{_place(section, key)} has a %, which must be written %% in that file.") from None
+    except configparser.InterpolationError:
+        raise UserError(
+            f"{_place(section, key)} refers to a variable that is not set. Set it, or write the value out."
+        ) from None
+
+
+def _reads_toml() -> bool:
+    return hasattr(get_config(), "data")
+
+
+def _flag_name(key: str) -> str:
+    return key.replace("-", "_")
+
+
+def _place(section: str, key: str) -> str:
+    return f"{key} under [{section}] in {_file_name()}"
+
+
+def _file_name() -> str:
+    usual = "luigi.toml" if _reads_toml() else "luigi.cfg"
+    if named := os.environ.get("LUIGI_CONFIG_PATH"):
+        return f"{named} or {usual}" if Path(usual).is_file() else named
+    return usual
