@@ -13,7 +13,8 @@ from models.methods import METHODS, resolve
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.privacy.ledger.charge import Charge
-from pipeline.storage.run_history import past_runs, record_run
+from pipeline.storage.run_history import PastRun, past_runs, record_run
+from pipeline.storage.stored_paths import from_working_folder
 from tasks.runtime.stage import Inputs, Stage
 from tasks.runtime.task import Command, Task
 from tasks.surveying import SurveyFirst, Surveying
@@ -23,7 +24,7 @@ VOTE_FLAGS = {
     *declared(DataFlags),
     *("nb_teachers", "teacher", "teacher_params", "teacher_batches", "vote", "holdout", "seed"),
 } - set(PLACES)
-PATHS = ("data_dir", "ledger_dir", "private", "public", "test", "schema", "initial_weights")
+PATHS = ("data_dir", "ledger_dir", "private", "public", "test", "schema", "survey", "initial_weights")
 
 
 class RunStep(SurveyFirst):
@@ -32,7 +33,8 @@ class RunStep(SurveyFirst):
     def remember(self, release: Path | None = None) -> None:
         run = self.settings
         flags = _anchored(run.changed() | {"data_dir": run.data_dir, "ledger_dir": str(run.ledgers().folder)})
-        record_run(Path(self.artifacts_dir), self.settings.method, flags, release.name if release else None)
+        paths = [name for name, value in flags.items() if _is_path(name, value)]
+        record_run(Path(self.artifacts_dir), run.method, flags, paths, release.name if release else None)
 
     def started(self) -> None:
         self.remember()
@@ -58,11 +60,24 @@ class ReleaseStage(RunStep, Stage):
     def paid_by(self) -> Charge | None:
         return None
 
-    def finished(self) -> None:
-        self.remember(self.folder())
+    def record_release(self) -> None:
+        """Name the finished release in the list of runs and in its ledger.
+
+        A rerun does this too, since a kill may have come just after the release appeared.
+        """
+        folder = self.folder()
+        self.remember(folder)
         if charge := self.paid_by():
-            charge.note_release(self.folder().name)
+            charge.note_release(folder.name)
+            charge.ledger.clear_abandoned_files()
+
+    def finished(self) -> None:
+        self.record_release()
         super().finished()
+
+    def found_finished(self) -> None:
+        self.record_release()
+        super().found_finished()
 
 
 class RunChooser(ArtifactFlags, Command):
@@ -70,11 +85,17 @@ class RunChooser(ArtifactFlags, Command):
 
     takes: ClassVar[tuple[Any, ...]] = tuple(method.flags for method in METHODS.values())
 
+    # Luigi would reuse one task for Status() and Status(seed=0), which may mean different runs.
+    _Register__instance_cache = None
+
+    def __init__(self, **flags: Any) -> None:
+        self._passed = [name for name, value in flags.items() if value is not None]
+        super().__init__(**flags)
+
     def check_flags(self) -> None:
         # Settled here, because a spawned worker cannot see the command line.
-        self._stated = {
-            name: value for name, value in self.stated_flags().items() if name in declared(*self.takes)
-        }
+        stated = self.stated_flags() | {name: getattr(self, name) for name in self._passed}
+        self._stated = {name: value for name, value in stated.items() if name in declared(*self.takes)}
         self._own_run()
 
     def methods(self) -> list[str]:
@@ -87,22 +108,23 @@ class RunChooser(ArtifactFlags, Command):
         return Surveying(task_for(run, self.artifacts_dir)).settled(may_pay=False).settings
 
     def _described_run(self) -> RunFlags:
-        """With no flags, the latest run. With only data and teacher flags, the latest that had those."""
-        which = self._stated.keys() - PLACES
-        compared = VOTE_FLAGS if which <= VOTE_FLAGS else declared(*self.takes).keys() - PLACES
+        """The latest run that the stated flags describe, or else a new run of those flags."""
         places = {name: value for name, value in self._stated.items() if name in PLACES}
         for run in past_runs(Path(self.artifacts_dir)):
-            known = declared(METHODS[run.method].flags) if run.method in self.methods() else {}
-            if known and which <= known.keys():
-                own = {
-                    name: self._stated[name] for name in which if self._stated[name] != known[name].default
-                }
-                own.setdefault("data_dir", known["data_dir"].default)
-                if not which or _anchored(own) == {
-                    name: run.flags[name] for name in run.flags.keys() & compared - {"survey"}
-                }:
-                    return METHODS[run.method].flags(**(run.flags | places))
+            if run.method in self.methods() and self._describes(run):
+                return METHODS[run.method].flags(**(run.flags | places))
         return self._own_run()
+
+    def _describes(self, run: PastRun) -> bool:
+        """Data and teacher flags describe any run that had them. With any other, all its flags must match."""
+        known = declared(METHODS[run.method].flags)
+        stated = {name: value for name, value in self._stated.items() if name not in PLACES}
+        if not stated.keys() <= known.keys():
+            return False
+        defaults = {name: each.default for name, each in known.items()}
+        compared = stated.keys() if stated.keys() <= VOTE_FLAGS else known.keys() - {*PLACES, "survey"}
+        wanted, had = _anchored(defaults | stated), _anchored(defaults | run.flags)
+        return all(wanted[name] == had[name] for name in compared)
 
     def _own_run(self) -> RunFlags:
         """Of the first method that accepts the flags."""
@@ -124,8 +146,8 @@ def flags_text(method: str, flags: Mapping[str, Any]) -> str:
     """As typed from the current folder."""
     words, known = [], declared(METHODS[method].flags)
     for name, value in flags.items():
-        if name in PATHS and Path(value).is_relative_to(Path.cwd()):
-            value = str(Path(value).relative_to(Path.cwd()))
+        if _is_path(name, value):
+            value = from_working_folder(value)
         if name != "survey" and value != (USUAL_LEDGERS if name == "ledger_dir" else known[name].default):
             words += [flag(name)] if value is True else [flag(name), str(value)]
     return shlex.join(words)
@@ -133,15 +155,17 @@ def flags_text(method: str, flags: Mapping[str, Any]) -> str:
 
 def _anchored(flags: Mapping[str, Any]) -> dict[str, Any]:
     """With paths that work from any folder."""
-
-    def is_path(name: str, value: Any) -> bool:
-        is_model_file = name in ("teacher", "student", "model", "aggregator") and ".py:" in value
-        is_backbone = (
-            name in ("features", "text_model") and value not in (*FEATURES, TFIDF) and Path(value).is_dir()
-        )
-        return name in PATHS or is_model_file or is_backbone
-
     return {
-        name: str(Path(value).expanduser().absolute()) if is_path(name, value) else value
+        name: str(Path(value).expanduser().absolute()) if _is_path(name, value) else value
         for name, value in flags.items()
     }
+
+
+def _is_path(name: str, value: Any) -> bool:
+    if value is None:
+        return False
+    if name in ("teacher", "student", "model", "aggregator"):
+        return ".py:" in value
+    if name in ("features", "text_model"):
+        return value not in (*FEATURES, TFIDF) and Path(value).is_dir()
+    return name in PATHS

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from models.plan import Plan
 from pipeline.errors import UserError
+from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone
 from pipeline.storage.digests import digest_json
@@ -70,7 +71,8 @@ class Surveying:
 
     def finished(self) -> None:
         if self.task.is_the_command():
-            self.surveyed().show()
+            # Another command's survey may have changed the pointer's key since this task ran.
+            self.settled(may_pay=False).show()
 
     def found_finished(self) -> None:
         self.surveyed().found_finished()
@@ -79,7 +81,10 @@ class Surveying:
     def surveyed(self) -> Any:
         """The task with its survey, if that is known without reading the private file."""
         artifact = self._artifact()
-        return artifact.content() and self.task.clone(survey=read_json(artifact / "survey.json")["entry"])
+        if not artifact.content():
+            return None
+        entry = self._ledgers.folder.absolute() / read_json(artifact / "survey.json")["entry"]
+        return self.task.clone(survey=str(entry))
 
     def settled(self, *, may_pay: bool) -> Any:
         """The task with its survey."""
@@ -89,21 +94,30 @@ class Surveying:
 
         progress(f"Surveying {self.task.plan.source.name}")
         steps = SurveySteps(self.task.runs(), say)
-        if (entry := steps.pay(for_runs=self.task.trains) if may_pay else steps.paid()) is None:
+        if may_pay:
+            self._ledgers.retry_after_race(lambda: steps.pay(for_runs=self.task.trains))
+        if (entry := steps.paid()) is None:
             raise UserError(UNPAID)
         make_private_folder(private := Path(self.task.artifacts_dir, "private"))
         (private / "work").mkdir(exist_ok=True)
         artifact = self._artifact()
         with building_alone(private / "work", artifact.key) as draft, artifact.building(draft) as folder:
-            write_json(folder / "survey.json", {"entry": str(entry)})
+            write_json(folder / "survey.json", {"entry": f"{entry.parent.name}/{entry.name}"})
         return self.task.clone(survey=str(entry))
+
+    @property
+    def _ledgers(self) -> LedgerFolder:
+        return self.task.runs()[0].ledgers
 
     def _artifact(self) -> Artifact:
         """It only points to the ledger's entry, so its key has all the surveys that the ledgers now hold."""
         plan = self.task.runs()[0]
-        records = (each for ledger in plan.ledgers.ledgers() for each in ledger.journal.salvage())
-        paid = [each["checksum"] for each in records if each.get("method") == "survey"]
+        paid = [
+            [ledger.folder.name, record["checksum"]]
+            for ledger in plan.ledgers.ledgers()
+            for record in ledger.journal.salvage()
+            if record.get("method") == "survey"
+        ]
         flags = [getattr(plan.flags, name) for name in SURVEY_FLAGS]
-        where = str(plan.ledgers.folder.absolute())
-        key = digest_json(["survey", plan.source.private_fingerprint(), flags, where, paid])
+        key = digest_json(["survey", plan.source.private_fingerprint(), flags, paid])
         return Artifact(Path(self.task.artifacts_dir, "private", "survey", key[:16]), key)

@@ -85,7 +85,7 @@ class StudyCharge(Charge):
         receipt = {
             "data": self.data.digest,
             "entry": entry["checksum"],
-            "ledger": str(self.ledger.folder.absolute()),
+            "ledger": str(self.ledger.folder),
         }
         self.memory.kept(RECEIPT, lambda: json_bytes(receipt))
         self.check()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.storage.files import json_bytes, make_private_folder, read_json, save_whole, write_durably
+from pipeline.storage.stored_paths import StoredPaths
 
 NOTES_FILE = "notes.json"
 
@@ -28,11 +29,34 @@ class StudyMemory:
         return (self / name).read_bytes()
 
     def notes(self) -> dict[str, Any]:
-        return read_json(self / NOTES_FILE) if (self / NOTES_FILE).exists() else {}
+        """What `note` has kept, with each path as it now is."""
+        if not (self / NOTES_FILE).exists():
+            return {}
+        notes = read_json(self / NOTES_FILE)
+        stored = StoredPaths(_paths_in(notes), notes.pop("working_folder", None))
+        return _with_paths(notes, stored.found(self.folder))
 
     def note(self, **more: Any) -> None:
         """Flags that later commands may leave out."""
-        save_whole(self / NOTES_FILE, json_bytes(self.notes() | more))
+        notes = self.notes() | more
+        stored = StoredPaths.of(_paths_in(notes), self.folder)
+        notes = _with_paths(notes, stored.paths) | {"working_folder": stored.working_folder}
+        save_whole(self / NOTES_FILE, json_bytes(notes))
+
+
+def _paths_in(notes: dict[str, Any]) -> dict[str, str]:
+    """The exchange, unless it is a URL, and the coordinator's test file."""
+    places = {"exchange": notes.get("exchange"), "test": notes.get("scoring", {}).get("test")}
+    return {name: place for name, place in places.items() if place and "://" not in place}
+
+
+def _with_paths(notes: dict[str, Any], paths: dict[str, str]) -> dict[str, Any]:
+    notes = dict(notes)
+    if "exchange" in paths:
+        notes["exchange"] = paths["exchange"]
+    if "test" in paths:
+        notes["scoring"] = notes["scoring"] | {"test": paths["test"]}
+    return notes
 
 
 def latest_exchange(keys_dir: Path, site: str | None) -> str | None:

@@ -100,38 +100,42 @@ def write_durably(path: Path, content: bytes, *, replace: bool = False, mode: in
 
     Without `replace` it is written once: FileExistsError if the name is taken.
     """
-    _clear_abandoned(path.parent)
-    temporary = path.with_name(f".{path.name[:50]}.{os.urandom(8).hex()}.partial")
-    try:
-        with naming(path), temporary.open("xb") as file:
-            _try_lock(file)
-            if replace and path.exists():
-                shutil.copymode(path, temporary)
-            if mode:
-                temporary.chmod(mode)
-            file.write(content)
-            file.flush()
-            _sync(file.fileno())
-            (os.replace if replace else os.link)(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    clear_abandoned(path.parent)
+    with naming(path), _locked_temporary(path) as (temporary, file):
+        if replace and path.exists():
+            shutil.copymode(path, temporary)
+        if mode:
+            temporary.chmod(mode)
+        file.write(content)
+        file.flush()
+        _sync(file.fileno())
+        (os.replace if replace else os.link)(temporary, path)
     sync_folder(path.parent)
 
 
-def _clear_abandoned(folder: Path) -> None:
-    """A killed writer's file may hold private rows. A live one locks its file before it writes a byte."""
+@contextlib.contextmanager
+def _locked_temporary(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+    """A new file beside `path`, whose lock tells `clear_abandoned` that its writer is alive."""
+    while True:
+        temporary = path.with_name(f".{path.name[:50]}.{os.urandom(8).hex()}.partial")
+        try:
+            with temporary.open("xb") as file:
+                with contextlib.suppress(OSError):  # where locks do not work, nothing is cleared either
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                # Another process may have cleared it in the moment before it was locked.
+                if temporary.exists():
+                    yield temporary, file
+                    return
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def clear_abandoned(folder: Path) -> None:
+    """Delete the temporary files that killed writers left in this folder. They may hold private rows."""
     for path in folder.glob(f".*.{'[0-9a-f]' * 16}.partial"):
         with contextlib.suppress(OSError), path.open("r+b") as file:
-            if path.stat().st_size and _try_lock(file):
-                path.unlink()
-
-
-def _try_lock(file: IO[bytes]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        return False
-    return True
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which fails while its writer lives
+            path.unlink()
 
 
 def _sync(descriptor: int) -> None:

@@ -68,8 +68,10 @@ class Compare(Spender, Stage):
 
     def run(self) -> Iterator[list[Task]]:
         if unfinished := [task for task in (*self._tasks, *self._baseline().values()) if not task.complete()]:
-            self.settings.approve(self._steps(), say)
+            self.settings.ledgers().retry_after_race(lambda: self.settings.approve(self._steps(), say))
             yield unfinished
+        for task in self._tasks:
+            task.release_stage().record_release()
         super().run()
 
     def build(self, inputs: Inputs, folder: Path) -> None:

@@ -52,7 +52,6 @@ class TrainedRelease(Spender, ReleaseStage):
         return [*self.trainer().upstream().values(), *self.trainer().feature_stages().values(), self]
 
     def found_finished(self) -> None:
-        self.remember(self.folder())
         self.trainer().found_finished()
         super().found_finished()
 

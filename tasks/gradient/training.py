@@ -44,7 +44,7 @@ class ChargedStage(TrainingStage):
 
     def run(self) -> None:
         steps = self.steps_on(self.inputs() | self.inputs(self.feature_stages()))
-        steps.approve()
+        self.plan.ledgers.retry_after_race(steps.approve)
         steps.pay()
         super().run()
 

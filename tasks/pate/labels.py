@@ -38,7 +38,7 @@ class LabelPublicData(PateTask, Spender, RunStep, Stage):
 
     def run(self) -> None:
         steps = self.steps_on(self.inputs())
-        steps.approve()
+        self.plan.ledgers.retry_after_race(steps.approve)
         steps = steps if steps.charge.is_settled() else self.steps_on(self.inputs(self.draw_stages()))
         steps.has_warned = self.warned_mark().exists()
         self.warned_mark().unlink(missing_ok=True)
@@ -90,7 +90,7 @@ class PrepareDraw(PateTask):
     def run(self) -> Iterator[list[Stage]]:
         labels = self.clone(LabelPublicData)
         steps = labels.steps_on(labels.inputs())
-        steps.approve()
+        self.plan.ledgers.retry_after_race(steps.approve)
         if unfinished := self._unfinished():
             steps.warn()
             labels.warned_mark().touch()

@@ -35,7 +35,7 @@ class RunPATE(PateTask, Spender, RunStep):
         return [*self.clone(LabelPublicData).draw_stages().values(), *self.requires()]
 
     def found_finished(self) -> None:
-        self.remember(self.clone(TrainStudent).folder())
+        self.clone(TrainStudent).record_release()
         self.clone(LabelPublicData).found_finished()
         super().found_finished()
 

@@ -15,7 +15,7 @@ from tasks.embeddings import embedding_stages
 from tasks.loading import LoadPrivateData, LoadPublicData
 from tasks.past_runs import RunStep
 from tasks.runtime.cluster import is_central
-from tasks.runtime.stage import Built, Inputs, Seen, Stage, contents
+from tasks.runtime.stage import BatchesTarget, Built, Inputs, Seen, Stage, contents
 from tasks.runtime.task import SettingsTask
 from tasks.terminal import progress, say
 
@@ -120,15 +120,15 @@ class TrainTeachers(PateTask, RunStep):
     def complete(self) -> bool:
         return all(batch.complete() for batch in batches_of(self))
 
+    def output(self) -> BatchesTarget:
+        return BatchesTarget(batches_of(self))
+
     def requires(self) -> list[TrainTeacherBatch]:
         self.plan.import_learners()
         return batches_of(self)
 
     def show(self) -> None:
-        say(
-            f"All {self.plan.teachers.nb_teachers:,} teachers are trained: "
-            f"{batches_of(self)[0].folder().parent}"
-        )
+        say(f"All {self.plan.teachers.nb_teachers:,} teachers are trained: {self.output().path}")
 
 
 class CountVotes(PateTask, RunStep, Stage):

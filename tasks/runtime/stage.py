@@ -1,7 +1,7 @@
 """The cached stage: a task that builds one artifact, whose key comes from its inputs' content."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -170,6 +170,29 @@ class StageTarget(luigi.Target):
 
     def __str__(self) -> str:
         return self._stage.kind
+
+
+class BatchesTarget(luigi.Target):
+    """The output of a task whose work is shared among several stages of one kind."""
+
+    def __init__(self, batches: Sequence[Stage]) -> None:
+        self._batches = batches
+
+    def exists(self) -> bool:
+        return all(batch.complete() for batch in self._batches)
+
+    @property
+    def path(self) -> str:
+        """The folder that holds the batches' folders, once they are built. Other runs' are there too."""
+        return str(self._batches[0].folder().parent)
+
+    @property
+    def paths(self) -> list[str]:
+        """The folder of each of this run's batches."""
+        return [str(batch.folder()) for batch in self._batches]
+
+    def __str__(self) -> str:
+        return self._batches[0].kind
 
 
 def contents(inputs: Inputs) -> dict[str, str]:

@@ -52,8 +52,8 @@ def plant(owner, name, applies):
     setattr(owner, name, faulty)
 
 
-def entry_is_written(path):
-    return any(b'"kind": "entry"' in record.read_bytes() for record in path.parent.glob("0*.json"))
+def is_written(path, kind):
+    return any(b'"kind": "%s"' % kind in record.read_bytes() for record in path.parent.glob("0*.json"))
 
 
 def log_request(self, url, data, *args, original=RemoteScheduler._request, **kwargs):
@@ -85,6 +85,12 @@ elif PLACE == "before-result":
 elif PLACE == "before-commit":
     plant(journal, "write_durably", lambda path, content, **_: b'"kind": "entry"' in content)
 elif PLACE == "after-commit":
-    plant(journal, "write_durably", lambda path, content, **_: entry_is_written(path))
+    plant(journal, "write_durably", lambda path, content, **_: is_written(path, b"entry"))
+elif PLACE == "before-release-record":
+    plant(journal, "write_durably", lambda path, content, **_: b'"kind": "release"' in content)
+elif PLACE == "inside-release-record":
+    plant(
+        os, "replace", lambda source, path: Path(path).name == journal.HEAD and is_written(path, b"release")
+    )
 else:
     plant(Artifact, "_publish", lambda self, *_: self.folder.parent.name == PLACE)

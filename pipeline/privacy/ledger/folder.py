@@ -27,7 +27,10 @@ class LedgerFolder:
     is_default: bool = False  # the user did not choose the folder, which then depends on where they work
 
     def __post_init__(self) -> None:
-        if self.name is not None and not re.fullmatch(r"\w[\w .-]{0,99}", self.name):
+        if self.name is None or re.fullmatch(r"\w[\w .-]{0,99}", self.name):
+            return
+        # A ledger that was named after its file may have any of a file name's characters.
+        if self.named(self.name) not in self.ledgers():
             raise UserError(
                 f"--name {self.name!r} cannot name a ledger. Use up to 100 letters, digits, dots or dashes."
             )
@@ -86,7 +89,7 @@ class LedgerFolder:
             elif Memory.of(other).knows("name", data.name.casefold()):
                 warnings.append(
                     f"The ledger {other.folder} is for a file of the same name, but with other rows. "
-                    f"If they are the same people's, use --name {other.folder.name}."
+                    f"If they are the same people's, use --name {shlex.quote(other.folder.name)}."
                 )
         return warnings
 
@@ -96,6 +99,7 @@ class LedgerFolder:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with held_lock(self.folder / ".lock"):
             ledger = self.ledger_for(data)
+            ledger.clear_abandoned_files()
             if not Memory.of(ledger).has_recorded(data):
                 for warning in self.warnings(data):
                     announce(f"Note: {warning}")
@@ -106,6 +110,26 @@ class LedgerFolder:
                     announce(f"Opened a new ledger: {ledger.folder.absolute()}")
                 Memory.of(ledger).record(data)
             yield ledger
+
+    def retry_after_race(self, check: Callable[[], object]) -> None:
+        """Run a check that holds no lock, and repeat it if it refuses just as another command pays.
+
+        A check reads the ledger several times. If an identical command pays in between, the check counts
+        that charge as both spent and still owed, and refuses a run that is now free.
+        """
+        while True:
+            before = self._count_entries()
+            try:
+                check()
+            except UserError:
+                if self._count_entries() == before:
+                    raise
+            else:
+                return
+
+    def _count_entries(self) -> int:
+        records = (record for ledger in self.ledgers() for record in ledger.journal.salvage())
+        return sum(record["kind"] == "entry" for record in records)
 
     def keep_budget(self, data: DataIdentity, budget: Budget | None, announce: Callable[[str], None]) -> None:
         """Set this budget, unless the data's ledger has it already, and let other folders find it."""
@@ -148,6 +172,10 @@ class LedgerFolder:
         return is_budgeted and Memory.of(ledger).has_recorded(data)
 
     def named(self, name: str) -> Ledger:
+        """The ledger of this name, whether or not it has been opened."""
+        for ledger in self.ledgers():
+            if ledger.folder.name == name:
+                return ledger
         # Folded, so that a name means the same ledger on every file system.
         return Ledger(self.folder / (name.strip().casefold().lstrip(". ") or "data"))
 

@@ -11,6 +11,7 @@ from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import Cost, cost_from_json
 from pipeline.privacy.accounting.rounding import allowance_text, epsilon_text
 from pipeline.privacy.ledger.journal import Journal, Record
+from pipeline.storage.files import clear_abandoned
 
 SEEDED_UNDER_BUDGET = "Seeded noise has no guarantee, so it is refused under a budget."
 
@@ -24,6 +25,11 @@ class Ledger:
     @property
     def journal(self) -> Journal:
         return Journal(self.folder)
+
+    def clear_abandoned_files(self) -> None:
+        """Delete the half-written files that killed commands left. It needs no lock."""
+        for folder in (self.folder, *self.folder.glob("*/"), *self.folder.glob("*/*/")):
+            clear_abandoned(folder)
 
     def records(self, kind: str) -> list[Record]:
         return [record for record in self.journal.read() if record["kind"] == kind]
