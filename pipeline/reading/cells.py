@@ -39,6 +39,8 @@ Readings = tuple[np.ndarray, np.ndarray]
 def cleaned(cells: pa.Array) -> pa.Array:
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = pc.utf8_normalize(cells, "NFKC")  # full-width digits, and the many kinds of space
+    if pc.any(pc.starts_with(cells, "'")).as_py():  # as write_csv marks -$5, so that it stays text
+        cells = pc.replace_substring_regex(cells, r"^'([=+@\t\r-])", r"\1")
     return pc.utf8_lower(pc.utf8_trim_whitespace(cells))
 
 

@@ -17,6 +17,7 @@ from pipeline.reading.options import (
     DECIMALS,
     MISSING_FEATURE,
     ReadOptions,
+    fold,
     fold_value,
     numeric_codes,
 )
@@ -172,7 +173,9 @@ class ColumnReader:
         values = [fold_value(each) for each in (self._labels.get(text), text) if each is not None]
         if self._missing.intersection(values):
             return np.nan
-        if known := next((value for value in values if value in self._codes), None):
+        # A release from an earlier version may list a category with its escapes, such as '+ve.
+        spellings = (*values[:-1], fold(text), values[-1])
+        if known := next((value for value in spellings if value in self._codes), None):
             return self._codes[known]
         if MISSING_FEATURE.intersection(values):
             return np.nan

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.errors import UserError, check_between, check_choice
+from pipeline.storage.csv_files import unescaped
 
 TRUE, FALSE = ("true", "yes", "y"), ("false", "no", "n")
 DECIMALS = ("point", "comma")
@@ -107,11 +108,12 @@ def fold_name(header: str) -> str:
     >>> fold_name(" Patient ID") == fold_name("patient_id")
     True
     """
-    return re.sub(r"[ _-]+", "_", fold(header.lstrip("\ufeff")))
+    return re.sub(r"[ _-]+", "_", fold(unescaped(header.lstrip("\ufeff"))))
 
 
 def tidy_value(text: str) -> str:
     """A label or category as it is shown. 1.0 is 1, since one blank cell makes pandas write it so."""
+    text = unescaped(text)
     whole = WHOLE_DECIMAL.fullmatch(text.strip())
     return whole[1] if whole else " ".join(text.split())
 

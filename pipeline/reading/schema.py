@@ -13,10 +13,12 @@ from pipeline.reading.columns import WANTED, column_readers
 from pipeline.reading.encodings import LARGEST_FRACTION, Column, Encoding
 from pipeline.reading.formats import format_of
 from pipeline.reading.inputs import kind_of
+from pipeline.reading.item_lists import split_items
 from pipeline.reading.options import ReadOptions, Roles, fold_name, fold_value, missing_among
 from pipeline.reading.packed_text import width_for
 from pipeline.reading.sheets import Sheet
 from pipeline.reading.table import MAX_COLUMNS
+from pipeline.storage.csv_files import unescaped
 
 HEADINGS = {
     "column": ("column", "name", "column_name", "variable", "field"),
@@ -66,13 +68,15 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
     if not features and not roles.text:
         raise UserError(f"{path} lists no feature columns. {LAYOUT}")
     columns = _with_limits([_column(line, sheet) for line in features], features, sheet, options)
-    missing = tuple((name, fold_value(code)) for name, line in lines.items() for code in _items(line.missing))
+    missing = tuple(
+        (name, fold_value(code)) for name, line in lines.items() for code in split_items(line.missing)
+    )
     encoding = Encoding(kind="table", shape=(len(columns),), columns=tuple(columns))
     encoding = encoding.with_texts(tuple((name, width_for(())) for name in roles.text))
     left_out = ((), (roles.label,), (roles.label, roles.unit))
     return Schema(
         encoding.with_missing((*missing, *options.missing_codes)),
-        tuple(_items(label.categories)) if label else (),
+        tuple(split_items(label.categories)) if label else (),
         _label_range(label, sheet, options),
         tuple(tuple(name for name in lines if name not in absent) for absent in left_out),
     )
@@ -97,7 +101,8 @@ def _lines(sheet: Sheet) -> dict[str, Line]:
     lines: dict[str, Line] = {}
     for numbers, chunk in sheet.chunks(list(positions.values())):
         for number, *cells in zip(numbers.tolist(), *(cells.to_pylist() for cells in chunk), strict=True):
-            line = Line(number, **dict.fromkeys(HEADINGS, "") | dict(zip(positions, cells, strict=True)))
+            stated = dict(zip(positions, map(unescaped, cells), strict=True))
+            line = Line(number, **dict.fromkeys(HEADINGS, "") | stated)
             if not (name := fold_name(line.column)) or name in lines:
                 fault = f"repeats the column {name!r}" if name else "names no column"
                 raise UserError(f"The schema {fault} in {sheet.place(number)}. Fix or remove it.")
@@ -119,7 +124,7 @@ def _column(line: Line, sheet: Sheet) -> Column:
         return Column(line.column, "number", categories=("no", "yes"), limits=(0.0, 1.0), is_yes_no=True)
     if kind in ("number", "date"):
         return Column(line.column, kind)
-    stated = set(map(fold_value, _items(line.categories)))
+    stated = set(map(fold_value, split_items(line.categories)))
     categories = sorted(stated - missing_among(stated))
     if not 1 <= len(categories) <= MAX_STATED_CATEGORIES:
         raise UserError(
@@ -159,8 +164,3 @@ def _with_limits(
             in_points=high > LARGEST_FRACTION and "%" not in lines[index].max,
         )
     return columns
-
-
-def _items(cell: str) -> list[str]:
-    separator = next((mark for mark in "|\n;" if mark in cell), ",")
-    return [item.strip() for item in cell.split(separator) if item.strip()]

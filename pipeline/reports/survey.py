@@ -8,6 +8,7 @@ from pipeline.datasets.public_rows import PublicData
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.reading.encodings import Column
 from pipeline.reports.pages import render
+from pipeline.reports.schema_file import write_schema
 from pipeline.storage.csv_files import write_csv
 from pipeline.storage.files import write_json
 from pipeline.survey.baseline import Line, baseline_table
@@ -21,8 +22,7 @@ def write_survey_files(folder: Path, public: PublicData, *, with_rows: bool) -> 
     findings, columns = public.survey.findings, public.encoding.columns
     lines = baseline_table(findings)
     write_csv(folder / "baseline.csv", dict(zip(Line._fields, zip(*lines, strict=True), strict=True)))
-    schema = [_schema_line(each) for each in (*columns, public.outcome.label_column(findings.label.name))]
-    write_csv(folder / "schema.csv", {name: [each[name] for each in schema] for name in schema[0]})
+    write_schema(folder / "schema.csv", public.encoding, public.outcome.label_column(findings.label.name))
     if with_rows and len(public.pool):
         cells = {each.name: _texts(each, values) for each, values in zip(columns, public.pool.T, strict=True)}
         write_csv(folder / MADE_UP_FILE, cells)
@@ -55,15 +55,6 @@ def write_survey_release(
     values = report | {"survey": write_survey_files(folder, public, with_rows=True)}
     for name, template in (("report.html", "survey.html.jinja"), ("PRIVACY.md", "survey_privacy.md.jinja")):
         (folder / name).write_text(render(template, **values), encoding="utf-8", newline="\n")
-
-
-def _schema_line(column: Column) -> dict[str, str]:
-    is_category = column.type == "category"
-    kind = "boolean" if column.is_yes_no else "code" if column.has_levels else column.type
-    low, high = ("", "") if is_category or column.is_yes_no else map(column.text, column.limits)
-    # A bar ends a list of one, so that its category is never split at its commas.
-    categories = "|".join(column.categories) + "|" * (len(column.categories) == 1) if is_category else ""
-    return {"column": column.name, "type": kind, "min": low, "max": high, "categories": categories}
 
 
 def _texts(column: Column, values: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""Writing CSV files that are safe to open in a spreadsheet."""
+"""Writing CSV files that are safe to open in a spreadsheet, and undoing the escapes that make them so."""
 
 import re
 from collections.abc import Mapping
@@ -10,6 +10,8 @@ from pipeline.messages import visible
 
 FORMULA, HARMLESS = "^[=+@\t\r-]", r"^[+-](\d+\.?\d*|\.\d+)?$"  # a sign or a signed number runs nothing
 CONTROLS = r"[\p{Cc}\p{Cf}]"
+TEXT_MARK = re.compile(r"^[\s']*'(?=[=+@\t\r-])")  # it tells a spreadsheet that no formula follows
+SPELT_CONTROL = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4})", re.IGNORECASE)
 
 
 def write_csv(path: Path, columns: Mapping[str, Any]) -> None:
@@ -27,6 +29,23 @@ def csv_bytes(columns: Mapping[str, Any]) -> bytes:
     rows = pc.binary_join_element_wise(*cells, pa.scalar(",", pa.large_string()))
     body = pc.binary_join(pa.LargeListArray.from_arrays([0, len(rows)], rows), pa.scalar("\n", rows.type))
     return b"".join([header.encode(), b"\n", body[0].as_buffer(), b"\n" * (len(rows) > 0)])
+
+
+def unescaped(cell: str) -> str:
+    r"""A cell as it was before `write_csv` made it safe. Readers treat the two spellings as one value.
+
+    >>> unescaped("'+ve"), unescaped("'tis"), unescaped(r"bell\x07"), unescaped(r"C:\x41")
+    ('+ve', "'tis", 'bell\x07', 'C:\\x41')
+    """
+    if "\\" in cell:
+        cell = SPELT_CONTROL.sub(_control_character, cell)
+    return TEXT_MARK.sub("", cell) if "'" in cell else cell
+
+
+def _control_character(spelt: re.Match[str]) -> str:
+    character = chr(int(spelt[0][2:], 16))
+    is_ever_spelt = visible(character) == spelt[0].lower()
+    return character if is_ever_spelt else spelt[0]
 
 
 def _cells(values: Any) -> Any:

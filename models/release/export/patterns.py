@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from pipeline.reading.options import fold
+from pipeline.storage.csv_files import FORMULA
 
 SPACE = r"[\s\v\x1c-\x1f\x85\p{Z}]"
 LONGEST_LIGATURE = 4
@@ -14,11 +15,16 @@ LONGEST_LIGATURE = 4
 def cell_pattern(values: Iterable[str], numbers: Iterable[str] = ()) -> str:
     """`numbers` also match with any zeros before and after them."""
     spelt = [
-        _spelling(value) + ("(?:[.,]00?)?" if re.fullmatch(r"[+-]?\d+", value) else "")
+        _text_mark(value) + _spelling(value) + ("(?:[.,]00?)?" if re.fullmatch(r"[+-]?\d+", value) else "")
         for value in sorted(values)
     ]
     padded = [f"0*{_spelling(number)}" + ("0*" if "." in number else r"(?:\.0*)?") for number in numbers]
     return f"{SPACE}*(?:{'|'.join([*spelt, *padded])}){SPACE}*"
+
+
+def _text_mark(value: str) -> str:
+    """The apostrophe that keeps a spreadsheet from running a cell, and that the readers ignore."""
+    return "'*" if re.match(FORMULA, value) else ""
 
 
 def _spelling(value: str) -> str:
