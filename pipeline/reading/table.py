@@ -258,7 +258,7 @@ def _feature_positions(sheet: Sheet, encoding: Encoding) -> list[int]:
     names = [column.name for column in encoding.columns]
     if looks_like_values(names) and len(set(names) - set(sheet.header)) > len(names) / 2:
         raise UserError(f"The public file {NO_HEADER}")
-    return _positions(sheet, names, "The public file or schema has it: add it here, or train with --ignore.")
+    return _positions(sheet, names, "The model uses it: add it here, or leave it out with --ignore.")
 
 
 def _positions(sheet: Sheet, names: Collection[str], remedy: str) -> list[int]:

@@ -65,7 +65,7 @@ class Predict(ReadFlags, DeviceFlags, Command):
             at=self._times,
         )
         for note in notes:
-            say(note)
+            self.announce(note)
         save_whole(Path(self.out), csv_bytes(columns))
         say(f"Wrote {len(columns['row']):,} predictions to {self.out}")
         if self.cutoff is not None:

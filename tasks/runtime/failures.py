@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType, TracebackType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import luigi
 from luigi.cmdline_parser import CmdlineParser
@@ -82,9 +82,9 @@ def _end_on_interrupt() -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
 
 
-def on_failure(task: luigi.Task, error: BaseException) -> None:
+def on_failure(task: Any, error: BaseException) -> None:
     if isinstance(error, EXPLAINED):
-        complain(f"Error: {error}")
+        complain(f"Error: {task.advised(str(error))}")
     elif not isinstance(error, SystemExit):  # which comes from usage_errors, and that has said why
         complain(f"{task.task_family} failed. {RESUME}")
     # Other tasks would only repeat the message, and luigid would offer this one again for ever.

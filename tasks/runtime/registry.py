@@ -26,5 +26,5 @@ def all_tasks() -> dict[str, Any]:
 
 
 def flag_names(task: Any) -> list[str]:
-    """The flags that a task class takes, spelt as in Python."""
+    """The flags that a task or its class takes, spelt as in Python."""
     return [name for name, _ in task.get_params()]

@@ -11,11 +11,13 @@ from luigi.cmdline_parser import CmdlineParser
 from models.flags.data import DataFlags
 from models.flags.declaring import ArtifactFlags, Flags, declared
 from models.methods import resolve
+from pipeline.advice import without_lacking_flags
 from pipeline.sites.waiting import Awaiting
 from tasks.runtime import configure, failures
 from tasks.runtime.cluster import is_central, join
 from tasks.runtime.config_file import check_config_file, check_none_is_ignored
 from tasks.runtime.parameters import parameter_for
+from tasks.runtime.registry import flag_names
 from tasks.terminal import say
 
 
@@ -67,6 +69,10 @@ class Task(Flags, luigi.Task):
     @failures.kept_from_scheduler()
     def deps(self) -> list[luigi.Task]:
         return super().deps()
+
+    def advised(self, message: str) -> str:
+        """A message from the library, as this task should show it."""
+        return message
 
     def on_failure(self, exception: BaseException) -> str:
         """Luigi sends this to luigid, and by email."""
@@ -126,6 +132,14 @@ class Command(Task):
 
     def leaves_output(self) -> bool:
         return False
+
+    def advised(self, message: str) -> str:
+        """The library advises the flags of a training run, of which a command may have only some."""
+        return without_lacking_flags(message, flag_names(self))
+
+    def announce(self, message: str) -> None:
+        """Show a note or a warning from the library."""
+        say(self.advised(message))
 
 
 class OtherParties(luigi.ExternalTask):

@@ -26,6 +26,7 @@ from models.sites.coordinating import coordinate, propose
 from models.sites.flags import PUBLIC_FLAGS, SCORING_FLAGS, SITE_FLAGS, TERM_FLAGS
 from models.sites.joining import Joining
 from models.sites.parties import Participant
+from pipeline.advice import lacking_flags, without_lacking_flags
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.privacy.accounting.target import DEFAULT_DELTA, MAX_DELTA, MIN_DELTA
@@ -34,6 +35,7 @@ from pipeline.sites.exchange import Exchange
 from pipeline.sites.keys import Card, Keys, party_name
 from pipeline.sites.waiting import Waiting
 from pipeline.storage.files import read_json, save_whole
+from tasks.runtime.registry import flag_names
 from tasks.runtime.task import AwaitingCommand, Command
 from tasks.summary import guarantee_field, quality_fields, say_summary
 from tasks.terminal import progress, say, say_fields
@@ -87,7 +89,7 @@ class StudyCommand(ExchangeFlag, ArtifactFlags, PartyCommand):
             keys=Keys.load(*self.party),
             exchange=Exchange(str(self.exchange), time.monotonic() + wait if wait else None),
             artifacts=Path(self.artifacts_dir),
-            waiting=Waiting(wait, say),
+            waiting=Waiting(wait, self.announce),
             progress=progress,
         )
 
@@ -134,6 +136,18 @@ class ProposeStudy(StudyCommand):
 
 class RoundsCommand(StudyCommand, AwaitingCommand):
     wait = number(0.0, "Seconds to keep on for, while other parties are awaited").within(0)
+
+    def advised(self, message: str) -> str:
+        """Advice about the study's terms stays, with a word on who can follow it.
+
+        Leaving out "Give --unit" would leave only the advice to protect rows, which protects less.
+        """
+        terms = [flag(name) for name in flag_names(ProposeStudy)]
+        fixed = [each for each in lacking_flags(message, flag_names(self)) if each in terms]
+        message = without_lacking_flags(message, [*flag_names(self), *flag_names(ProposeStudy)])
+        if fixed:
+            return f"{message} In a study, the coordinator gives {' or '.join(fixed)} to ProposeStudy."
+        return message
 
 
 class JoinStudy(RoundsCommand):
