@@ -51,7 +51,10 @@ class Status(PartyFlags, ExchangeFlag, AnyRunChooser):
         if self.site:
             raise UserError(f"{self.site} has taken part in no study from this folder. Give --exchange.")
         try:
-            self._show_stages(self.chosen_task())
+            task = self.chosen_task()
+            # Until a moved ledger's budget is listed again, its paid stages would show as missing.
+            task.plan.ledgers.relist_budgets()
+            self._show_stages(task)
         finally:  # they are worth seeing even if this run's files are gone
             self._show_runs()
 

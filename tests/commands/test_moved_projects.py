@@ -8,6 +8,7 @@ import pytest
 from workspace import Clinic, files_in
 
 import tasks
+from pipeline.privacy.ledger.index import indexed_ledgers
 from pipeline.sites.memory import StudyMemory, latest_exchange
 from pipeline.storage.run_history import past_runs, record_run
 
@@ -17,7 +18,7 @@ ONE_FILE = {"private": "patients.csv", "label": "diagnosis", "unit": "patient_id
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     clinic = Clinic(tmp_path / "first")
-    clinic.defaults = ONE_FILE | {"nb_teachers": 20}
+    clinic.defaults = ONE_FILE | {"nb_teachers": 20, "budget": 30}
     monkeypatch.chdir(clinic.folder)
     return clinic
 
@@ -51,6 +52,7 @@ def test_a_moved_project_is_as_it_was(project, is_old):
     status, output = project.command("Status", defaults={})
     assert (status, "damaged" in output, "missing" in output) == (0, False, False), output
     assert "--private patients.csv" in output
+    assert indexed_ledgers()[-1].folder == project.folder / "data/ledgers/patients"
     status, output = project.command("InspectVotes", defaults={})
     assert (status, "Votes of 20 teachers" in output, "Training" in output) == (0, True, False), output
     status, output = project.command()

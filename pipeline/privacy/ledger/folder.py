@@ -12,7 +12,7 @@ from pipeline.errors import UserError
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.ledger.index import add_to_index, indexed_ledgers, is_indexed
 from pipeline.privacy.ledger.ledger import Ledger
-from pipeline.privacy.ledger.recognition import DataIdentity, Memory
+from pipeline.privacy.ledger.recognition import PEOPLE, DataIdentity, Memory
 from pipeline.storage.files import held_lock
 
 UNNAMED_UNIT = "groups"
@@ -143,6 +143,15 @@ class LedgerFolder:
                         announce(f"Warning: it cannot count the made-up clients' runs in {other.folder}.")
         if self._is_unlisted(data):
             add_to_index(self.ledger_for(data))
+
+    def relist_budgets(self) -> None:
+        """Put these ledgers' budgets back in the user's list, which loses sight of a folder that is moved."""
+        for ledger in self.ledgers():
+            # A damaged ledger or list is reported by the next run that needs it.
+            with contextlib.suppress(UserError):
+                is_of_people = any(PEOPLE in record for record in ledger.records("data"))
+                if is_of_people and ledger.budget() and not is_indexed(ledger):
+                    add_to_index(ledger)
 
     def check_no_budget_elsewhere(self, data: DataIdentity) -> None:
         """Of several budgets for the same people, the oldest counts: a copy of a project gets no new one."""
