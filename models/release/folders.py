@@ -24,8 +24,9 @@ def temporary_release(write: Callable[[Path], object]) -> Iterator[Path]:
 def replace_release(folder: Path, files: Mapping[str, bytes], beside: Collection[str] = ()) -> None:
     for stale in release_files(folder, beside) - files.keys():
         (folder / stale).unlink()
-    for name, content in files.items():
-        save_whole(folder / name, content)
+    # The manifest goes first. After a kill, it shows a rerun that the files there are the release's own.
+    for name in sorted(files, key=lambda name: name != MANIFEST):
+        save_whole(folder / name, files[name])
 
 
 def release_files(folder: Path, beside: Collection[str] = ()) -> set[str]:

@@ -1,11 +1,13 @@
 """A rerun finishes what a killed command left in the ledger, and identical commands share one charge."""
 
 import fcntl
+import json
 import signal
 
 import pytest
 from workspace import finish
 
+from models.release import folders
 from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.storage.files import clear_abandoned, write_durably
@@ -51,6 +53,21 @@ def test_a_rerun_with_nothing_to_write_clears_the_ledgers_partial_files(clinic):
         (folder / f".killed.{'0' * 16}.partial").touch()  # before its first byte
     assert clinic.succeeds("RunDPSGD")
     assert list(ledger.rglob("*.partial")) == []
+
+
+def test_a_release_that_was_half_written_out_does_not_block_its_rerun(tmp_path, monkeypatch):
+    files = {"labels.csv": b"1", "report.json": b"2"}
+    files["manifest.json"] = json.dumps({"files": list(files)}).encode()
+
+    def stopped_after_one(path, content):
+        path.write_bytes(content)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(folders, "save_whole", stopped_after_one)
+        folders.replace_release(tmp_path, files)
+    folders.replace_release(tmp_path, files)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
 
 
 def test_a_writer_whose_file_is_cleared_before_it_is_locked_starts_again(tmp_path, monkeypatch):
