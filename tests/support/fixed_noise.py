@@ -21,5 +21,4 @@ def install(assign, seed):
 
 def environment():
     """For another process, whose noise differs from that of the test's earlier ones."""
-    paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "TEST_NOISE_SEED": str(next(seeds))}
+    return {**os.environ, "PYTHONPATH": str(Path(__file__).parent), "TEST_NOISE_SEED": str(next(seeds))}
