@@ -16,7 +16,7 @@ from tasks.dry_run import Spender
 from tasks.embeddings import embedding_stages
 from tasks.past_runs import task_for
 from tasks.runtime.stage import Inputs, Stage, contents
-from tasks.runtime.task import Task
+from tasks.runtime.task import SettingsTask, Task
 from tasks.terminal import progress, say, say_columns, say_fields
 
 PICKING = "Picking a release by these figures spends the cost of all the runs, not only its own."
@@ -49,6 +49,11 @@ class Compare(Spender, Stage):
     kind = "comparison"
     format_version = 3
 
+    @classmethod
+    def shares_flags_with(cls, other: type[Task]) -> bool:
+        """It runs every method's stages."""
+        return issubclass(other, SettingsTask)
+
     def runs(self) -> list[Plan]:
         return self.settings.runs()
 
@@ -63,8 +68,10 @@ class Compare(Spender, Stage):
 
     def run(self) -> Iterator[list[Task]]:
         if unfinished := [task for task in (*self._tasks, *self._baseline().values()) if not task.complete()]:
-            self.settings.approve(self._steps(), say)
+            self.settings.ledgers().retry_after_race(lambda: self.settings.approve(self._steps(), say))
             yield unfinished
+        for task in self._tasks:
+            task.release_stage().record_release()
         super().run()
 
     def build(self, inputs: Inputs, folder: Path) -> None:

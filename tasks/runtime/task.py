@@ -11,10 +11,13 @@ from luigi.cmdline_parser import CmdlineParser
 from models.flags.data import DataFlags
 from models.flags.declaring import ArtifactFlags, Flags, declared
 from models.methods import resolve
+from pipeline.advice import without_lacking_flags
 from pipeline.sites.waiting import Awaiting
 from tasks.runtime import configure, failures
 from tasks.runtime.cluster import is_central, join
+from tasks.runtime.config_file import check_config_file, check_none_is_ignored
 from tasks.runtime.parameters import parameter_for
+from tasks.runtime.registry import flag_names
 from tasks.terminal import say
 
 
@@ -47,9 +50,29 @@ class Task(Flags, luigi.Task):
         """Luigi would search the whole class again, several times for each task that it makes."""
         return super().get_params()
 
+    @classmethod
+    def get_param_values(cls, params: Any, args: Any, kwargs: Any) -> list[tuple[str, Any]]:
+        """Luigi reads luigi.cfg here, so this is where a setting that it would ignore is refused."""
+        if len(kwargs) == len(params):  # as for most stages, which get every flag from their run
+            return super().get_param_values(params, args, kwargs)
+        with failures.usage_errors():
+            check_config_file()
+            values = super().get_param_values(params, args, kwargs)
+            check_none_is_ignored(cls, dict(values), kwargs.keys())
+        return values
+
+    @classmethod
+    def shares_flags_with(cls, other: type["Task"]) -> bool:
+        """Whether a user may expect that task's settings to hold when this one runs."""
+        return issubclass(cls, other)
+
     @failures.kept_from_scheduler()
     def deps(self) -> list[luigi.Task]:
         return super().deps()
+
+    def advised(self, message: str) -> str:
+        """A message from the library, as this task should show it."""
+        return message
 
     def on_failure(self, exception: BaseException) -> str:
         """Luigi sends this to luigid, and by email."""
@@ -110,6 +133,14 @@ class Command(Task):
     def leaves_output(self) -> bool:
         return False
 
+    def advised(self, message: str) -> str:
+        """The library advises the flags of a training run, of which a command may have only some."""
+        return without_lacking_flags(message, flag_names(self))
+
+    def announce(self, message: str) -> None:
+        """Show a note or a warning from the library."""
+        say(self.advised(message))
+
 
 class OtherParties(luigi.ExternalTask):
     """Luigi ends with the status for missing data when a task waits for this."""
@@ -137,6 +168,14 @@ class SettingsTask(ArtifactFlags, Task):
 
     settings: Any
     plan: Any
+    serves_every_method: ClassVar[bool] = False  # it is a part of a run of any method
+
+    @classmethod
+    def shares_flags_with(cls, other: type[Task]) -> bool:
+        """All the stages of a run have one set of flags."""
+        if not issubclass(other, SettingsTask):
+            return False
+        return other.serves_every_method or other.takes == cls.takes
 
     def check_flags(self) -> None:
         (kind,) = self.takes
