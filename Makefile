@@ -29,6 +29,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 benchmarks: $(INSTALLED)
+	$(BIN)/pip install $(PIP_FLAGS) -e ".[benchmarks]"
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 install: $(INSTALLED)

@@ -14,6 +14,7 @@ from commands import HERE
 
 NAMES = (
     "one_file",
+    "real_tables",
     "risk_scores",
     "honest_figures",
     "survival",

@@ -122,7 +122,7 @@ class PrivateEstimator(BaseEstimator):
                     "A regressor needs --label-range, such as (0, 40), and a classifier takes none."
                 )
             steps = steps_of(plan, announce=_announce, purpose=purpose)
-            steps.approve()
+            plan.ledgers.retry_after_race(steps.approve)
             steps.pay()
             labels = given.labels(steps.public.outcome.classes, flags["classes"])
             with temporary_release(steps.publish) as folder:
@@ -157,7 +157,8 @@ class PrivateEstimator(BaseEstimator):
         elif plan.outcome.estimator_type != kind:
             return plan, None  # which is refused next, at no cost
         survey = SurveySteps([plan], _announce, purpose)
-        return with_survey(plan, survey.pay(for_runs=True)), survey.charge.draft()
+        entry = plan.ledgers.retry_after_race(lambda: survey.pay(for_runs=True))
+        return with_survey(plan, entry), survey.charge.draft()
 
     def _applied(self, method: str, X: Any, **more: Any) -> np.ndarray:
         check_is_fitted(self)

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -146,6 +146,8 @@ def backbone_hint(steps: DataSteps[Any]) -> list[str]:
 class Steps(DataSteps[R], ABC):
     """A whole run is `approve`, `pay` and `publish`."""
 
+    least_trial_share: ClassVar[float]  # see `failed_trial`
+
     @property
     @abstractmethod
     def charge(self) -> Charge: ...
@@ -191,8 +193,9 @@ class Steps(DataSteps[R], ABC):
         if not (self._needs_forecast and self._scan) or self.charge.stored_entry():
             return
         rows = Rows(self._scan.x, self.features.featurizer)
-        if self._needs_trial(self._scan) and (failed := failed_trial(self._trial_model, rows, self._scan)):
-            self._refuse(near_chance(self._why_it_failed(failed)))
+        if self._needs_trial(self._scan):
+            failed = failed_trial(self._trial_model, rows, self._scan, self.least_trial_share)
+            self._refuse(near_chance(self._why_it_failed(failed) if failed else None))
 
     def data_problems(self) -> Iterator[Problem]:
         """Signs that the file is not what the flags say, or has a column that no model should use."""

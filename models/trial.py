@@ -23,7 +23,6 @@ from pipeline.privacy.noise import NoiseSource
 Streams = Callable[[int], NoiseSource]
 
 LEAST_GINI = 0.1  # an AUROC of 0.55
-LEAST_OF_BEST_COLUMN = 0.4  # a model must rank at least this well, against its best column by itself
 COMFORTABLE = 1.5  # times the least, above which one trial settles it
 TRIALS = 3
 CLEAR_SHARE = 0.01  # of the label's variance, under which a column's showing may be chance
@@ -57,11 +56,14 @@ def signal_to_noise(scan: ColumnScan, data: TrainingRows, mu: float) -> float:
 
 
 def failed_trial(
-    train: Callable[[Streams], Fitted | None], rows: Rows, scan: ColumnScan
+    train: Callable[[Streams], Fitted | None], rows: Rows, scan: ColumnScan, least_share: float
 ) -> FailedTrial | None:
-    """`train` takes the real steps with the noise that it is given. `rows` are those of the scan."""
+    """`train` takes the real steps with the noise that it is given. `rows` are those of the scan.
+
+    The model must reach `least_share` of the Gini coefficient that the best column has by itself.
+    """
     view, best = scan.views[0], scan.best_gini()
-    least = max(LEAST_GINI, LEAST_OF_BEST_COLUMN * best)
+    least = max(LEAST_GINI, least_share * best)
     found = []
     for trial in range(TRIALS):
         # The noise is seeded, so that one command always comes to the same decision.

@@ -17,11 +17,11 @@ from models.learners.recalibrating import outputs_apart, recalibrated, scores_of
 from models.plan import Agreed, Plan, open_data, run_fields
 from models.release.model import DESCRIPTION, ReleasedModel, frozen, restored_copy, save_release
 from models.release.scorecard import write_tables
+from pipeline.checks.problems import Check
 from pipeline.datasets.own_files import Files
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.subgroups import by_feature, grouping
-from pipeline.checks.problems import Check
 from pipeline.errors import UserError
 from pipeline.messages import Announce
 from pipeline.outcomes.base import Asked, Assessment, Counts, Outcome
@@ -139,7 +139,7 @@ class Evaluation:
 
     def _pass_on_warning(self, message: str) -> None:
         """`rows` gives the other notes, and a true warning of labels outside a number's range."""
-        if message.startswith("Warning") and "pulled in" not in message:
+        if message.startswith("Warning") and "no prediction goes" not in message:
             self.announce(message)
 
     def _outcome_mismatch(self, other_columns: Collection[str]) -> str | None:
@@ -267,8 +267,8 @@ class NoisyEvaluation(Evaluation):
 
     def pay(self) -> None:
         charge = self.charge
-        self.check()
-        charge.approve(self.announce)
+        charge.ledgers.retry_after_race(self.check)
+        charge.ledgers.retry_after_race(lambda: charge.approve(self.announce))
         is_new = charge.pay(lambda: self._drawn(charge.noise(0)), self.announce)
         self.announce(
             f"Drew the noisy counts, and charged the ledger {charge.ledger.folder}"

@@ -129,9 +129,13 @@ class PaidEntry:
         learner = Learner(settings["model"], settings.get("model_params", {}), choices=NETWORKS)
         if "model_source" in settings:
             given = self.own_model.to_json("model") if self.own_model else {}
-            if not self.own_model or any(
-                given.get(name) != settings.get(name) for name in ("model_source", "initial_weights")
-            ):
+            names = ["initial_weights"]
+            if not self.own_model or self.entry.get("code") != self.own_model.code_digest():
+                names += [
+                    "model_source",
+                    "model_imported_source",
+                ]  # a comment changes these, and not the code
+            if not self.own_model or any(given.get(name) != settings.get(name) for name in names):
                 raise UserError(
                     "That entry trained a module from your own file. Give --model "
                     f"FILE.py:{settings['model']} and any --initial-weights, with the files as they were "

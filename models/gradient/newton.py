@@ -38,6 +38,9 @@ EMBEDDED_CLIP = 0.2  # an embedding soon gets most of many classes right, and th
 MAX_DIRECTIONS, MAX_WEIGHTS, MIN_DIRECTIONS = 600, 3000, 30
 MAX_TYPICAL_ROWS = 10_000
 WHITENING = 0.4  # short of a half, so that weak directions take less of the clipped length
+FAINT, FADING = 0.6, 0.4  # the signal-to-noise ratio under which a direction fades, and how fast
+NOISY_CLIP, AMPLE = 0.6, 40  # the share of the clip at a ratio of 0, and the ratio a column for all of it
+USUAL_CURVATURE = 0.2  # of a row whose label is not a class
 INTERCEPT_LENGTH, INTERCEPT_VARIANCE = 0.3, 100.0
 FORGETTING = 0.7  # a round counts for less once the weights have moved on
 EMBEDDED_CAUTION = 1.7  # overstates the curvature, as classes that are stepped apart can overshoot together
@@ -73,11 +76,14 @@ def newton_weights(
     else:
         typical = padded_rows(featurizer, public[:: -(-len(public) // MAX_TYPICAL_ROWS)])
         floor = FLOOR_ROWS / len(public)
-    space = _Space(featurizer, typical, outcome.nb_outputs, floor)
+    strength = _signal_to_noise(class_counts, sums.mu) if featurizer.encoding.is_plain_table else np.inf
+    space = _Space(featurizer, typical, outcome.nb_outputs, floor, strength)
     projected = ProjectedRows.of(rows, featurizer, space.unscaled(space.metric), cohort)
     fitted = outcome.fitted_outputs
     is_embedded = len(fitted) > 1 and not featurizer.encoding.is_plain_table
     clip, caution = (clip * EMBEDDED_CLIP, EMBEDDED_CAUTION) if is_embedded else (clip, 1)
+    # Where the noise is the larger error, a shorter clip gains more than its bias loses.
+    clip *= np.interp(strength / max(1, len(featurizer.encoding.columns)), (0, AMPLE), (NOISY_CLIP, 1))
     # The power lies between that for rows that err independently, and that for rows that repeat.
     bound = clip * class_counts.rows_per_unit**0.75
 
@@ -114,6 +120,13 @@ def newton_weights(
     return Solution(weights, class_counts, doubt)
 
 
+def _signal_to_noise(class_counts: ClassCounts, mu: float) -> float:
+    """Of the gradients' sum, if one direction had all the variance and log-odds that vary by about 1."""
+    shares = class_counts.class_rows / class_counts.rows
+    curvature = (1 - (shares**2).sum()) / 2 if len(shares) > 1 else USUAL_CURVATURE
+    return float(mu * curvature * class_counts.rows / class_counts.rows_per_unit**0.75)
+
+
 def _shares(rounds: int, whole: float, is_unsettled: Callable[[], bool]) -> Iterator[float]:
     """Later steps matter more, and get more. However many there are, their shares add up to the whole."""
     *first, last = np.arange(rounds).clip(min=1) / np.arange(rounds).clip(min=1).sum() * whole
@@ -129,13 +142,18 @@ def _shares(rounds: int, whole: float, is_unsettled: Callable[[], bool]) -> Iter
 class _Space:
     """The inputs (centred, scaled by the prior, then 1), and the coordinates in which they are clipped."""
 
-    def __init__(self, featurizer: Featurizer, public: np.ndarray, nb_classes: int, floor: float) -> None:
+    def __init__(
+        self, featurizer: Featurizer, public: np.ndarray, nb_classes: int, floor: float, strength: float
+    ) -> None:
         self.columns = ColumnPrior.of(featurizer, public.shape[1])
         self._scales = self.columns.scales
         most = int(np.clip(MAX_WEIGHTS // max(1, nb_classes - 1), MIN_DIRECTIONS, MAX_DIRECTIONS))
         directions = Directions.of(public * self._scales, most)
         variances, self._centre = directions.spreads**2, directions.centre
         stretch = (variances + (0.01 + floor) * variances.mean()) ** -WHITENING
+        # A direction whose gradient would be lost in the noise gives up its part of the clipped length.
+        signals = strength * np.maximum(variances / variances.sum(), 1e-6)
+        stretch *= (1 + (FAINT / signals) ** 2) ** -FADING
         stretch *= np.sqrt((1 - INTERCEPT_LENGTH**2) / (variances @ stretch**2))
         self.metric = scipy.linalg.block_diag(directions.axes * stretch, INTERCEPT_LENGTH)
         self.inverse_metric = scipy.linalg.block_diag(directions.axes / stretch, 1 / INTERCEPT_LENGTH).T

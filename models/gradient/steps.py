@@ -75,6 +75,8 @@ class TrainedWeights:
 
 
 class GradientSteps(Steps[GradientPlan]):
+    least_trial_share = 0.4
+
     @functools.cached_property
     def charge(self) -> Training:
         return self.plan.charge(self.private, self.public, self.purpose)

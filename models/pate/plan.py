@@ -13,7 +13,7 @@ from models.features.names import features_identity
 from models.learners.learner import Learner
 from models.pate.flags import PateFlags
 from models.pate.student.selection import SELECTIONS
-from models.pate.student.settings import StudentSettings
+from models.pate.student.settings import StudentSettings, has_many_classes
 from models.pate.teachers.settings import (
     GPU_BATCHES,
     QUICK_BATCH_SIZES,
@@ -137,6 +137,10 @@ class PatePlan(Plan):
             "has_topics": self.has_topics,
             "calibration_share": self.calibration_share,
             "holdout": self.holdout,
+            # A recalibration is of the default student, and earlier versions had another for these runs.
+            "many_classes": self.features == "ramps"
+            and self.calibration_share > 0
+            and has_many_classes(self.outcome),
         }
         used = {name: value for name, value in optional.items() if value}
         threshold = {} if self.free_threshold is None else {"threshold": self.free_threshold}

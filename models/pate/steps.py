@@ -54,6 +54,7 @@ REUSED_ANSWERS = "Reusing the answers already in the ledger: no new noise and no
 
 
 class PateSteps(Steps[PatePlan]):
+    least_trial_share = 0.6  # higher than for DP-SGD, which is the better choice below it
     has_warned = False  # a command warns earlier, before it trains the teachers
 
     # 1. Split the private data.
@@ -239,6 +240,8 @@ class PateSteps(Steps[PatePlan]):
         return signal_to_noise(scan, self.training_rows, gdp_mu(plan.target, plan.delta)) < CLEAR_SIGNAL
 
     def _trial_model(self, noise: Streams) -> Fitted | None:
+        if not self.votes.counts.shows_agreement():  # a student of coin tosses may still rank well by luck
+            return None
         drawn = self.labelling(self.votes).draw(self.mechanism, self.charge.cost, noise)
         answers = Answers.from_json(drawn["answers"])
         if answers.nb_answered == 0:

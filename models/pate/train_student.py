@@ -8,7 +8,7 @@ from models.features.directions import Directions
 from models.learners.learner import Fitted, Learner
 from models.learners.recalibrating import raw_scores, recalibrated
 from models.pate.student.pool import Pool, typical_answers
-from models.pate.student.settings import RAMPS_STUDENT, StudentSettings
+from models.pate.student.settings import MANY_CLASSES_STUDENT, RAMPS_STUDENT, StudentSettings
 from models.pate.student.spreading import FOLDS, folds, second_opinions, spread, table_probabilities, trust
 from pipeline.outcomes.recalibration import Recalibration
 from pipeline.pate.aggregators.request import MAX_DIRECTIONS
@@ -16,7 +16,7 @@ from pipeline.pate.answers import SCORE_STEP, Answers
 
 MAX_CHECKED_ANSWERS = 500
 MAX_MATCHED_ROWS = 10_000
-LINEAR_MODELS = (Learner("logistic"), RAMPS_STUDENT, Learner("ridge"))
+LINEAR_MODELS = (Learner("logistic"), RAMPS_STUDENT, MANY_CLASSES_STUDENT, Learner("ridge"))
 PLAIN_MODEL = Learner("kernel-ridge", {"landmarks": 500})
 
 

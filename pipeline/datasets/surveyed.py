@@ -69,7 +69,7 @@ class SurveyedFiles(Files):
         if not (columns or files.roles.text):
             raise UserError(
                 "The survey finds no column whose values are common enough to use. It needs more rows, a "
-                f"larger --epsilon, or --text for free text. {self._what_is_paid}"
+                f"larger --epsilon, fewer columns, or --text for free text. {self._what_is_paid}"
             )
         encoding = Encoding(kind="table", shape=(), columns=columns, missing=files.options.missing_codes)
         return encoding.with_texts(tuple((name, width_for(())) for name in files.roles.text))

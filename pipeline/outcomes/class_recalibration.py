@@ -28,6 +28,7 @@ MAX_INTERCEPTS = 20  # with more classes, only the slope is fitted
 CHANCE = 0.001  # of giving many classes intercepts that they do not need
 MAX_TYPICAL_ROWS = 5000
 MISMATCH = 0.2  # how far off the public rows may be, as a share of the change that they forecast
+UNTAUGHT = -4.5  # a log-probability at or under that which smoothing gives to an exact 0
 MAX_LOG_SLOPE, FAR = 10, 1000
 SCORE_EDGES = np.sinh(np.linspace(-4, 4, 25))
 
@@ -53,7 +54,13 @@ def recalibrate(
         typical = _synthetic_scores(scores, cohort, weights / class_counts.cap, sums.part(HISTOGRAM_SHARE))
     width, left = nb_classes if nb_classes <= MAX_INTERCEPTS else 0, 1 - sums.spent
     typical = np.asfortranarray(typical)  # sums across a few classes are far quicker by column
-    model = parameterised(typical)
+    # With no intercepts to mend them, a slope about the typical scores would favour the rarest classes.
+    model = parameterised(typical if width else np.zeros((1, nb_classes)))
+    # A student gives no chance to a class that none of its labels named. Only an intercept can mend that.
+    is_untaught = (np.ptp(typical, axis=0) < 1e-6) & (typical[0] < UNTAUGHT) & (nb_classes > 2)
+    rows = class_counts.rows
+    if not width:  # so those classes' rows would only flatten the slope
+        weights, rows = weights * ~is_untaught[cohort.y], float(class_counts.class_rows[~is_untaught].sum())
     # Among many classes, an intercept that follows noise costs accuracy and gains little.
     spreads = np.array([prior.slope, *[prior.intercept / (np.sqrt(2) if width == 2 else 4)] * width])
 
@@ -63,7 +70,7 @@ def recalibrate(
         means, moments = probabilities.mean(axis=0), np.empty((len(covariates), 1 + width))
         moments[:, 0] = [np.einsum("ij,ij", probabilities, each) / len(typical) for each in covariates]
         moments[:, 1:], logs = means[:width], np.log(means + 1e-12)
-        return logs - logs.mean(), class_counts.rows * moments
+        return logs - logs.mean(), rows * moments
 
     def expected(values: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         return forecast(values, [covariates])[1][0]
@@ -81,7 +88,7 @@ def recalibrate(
 
     def fitted(start: np.ndarray, errors: list[float]) -> np.ndarray:
         free = scipy.optimize.least_squares(misfit, start, args=(errors,), bounds=limits)
-        if width <= 2:
+        if width <= 2 or is_untaught.any():
             return free.x
         # A slope alone barely changes a prediction, so intercepts must beat it by more than noise would.
         tied = scipy.optimize.least_squares(
@@ -94,7 +101,7 @@ def recalibrate(
         )
 
     values, visited, own_log_odds = np.zeros(1 + width), [], log_odds(np.zeros(1 + width))
-    if prior.slope == LOOSE_PRIOR.slope and width == 2:
+    if prior.slope == LOOSE_PRIOR.slope and (width == 2 or (width and is_untaught.any())):
         own_log_odds = np.log(class_counts.class_rows) - np.log(class_counts.class_rows).mean()
         values = scipy.optimize.least_squares(
             lambda at: np.append(log_odds(at) - own_log_odds, at[0]), values

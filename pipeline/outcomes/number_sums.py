@@ -21,7 +21,7 @@ from pipeline.privacy.units.partition import Cohort, Partition
 REACH = 4.0  # a number's scores run from minus this to plus this, as log-odds mostly do
 HALVINGS = 4  # of the search for the spread, over 9 doublings
 LEAST_LIMIT = 2.5  # spreads, under which no value is clipped
-VARIANCE_REACH = 1.1
+VARIANCE_REACH, GUESS_REACH = 1.1, 3.5
 LEAST_VARIANCE = 0.4  # in squared spreads, since three rows in ten lie beyond one
 VARIANCE_SHARE = 0.46  # of what a holdout has for R²
 SLOPE_SHARE, TAILS_SHARE = 0.3, 0.15  # of what is left of a recalibration. The mean has the rest
@@ -180,10 +180,10 @@ def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[
 
     y, guesses, errors = cohort.y - centre, scores - centre, np.abs(cohort.y - scores)
     tails = means.tails(y, spread, sums, 0.1)
-    observed = means.with_tails(y, spread, tails, sums, 0.06)
-    predicted = means.of_rare(guesses, 6 * spread, LEAST_LIMIT * spread, sums, 0.04)
+    observed = means.with_tails(y, spread, tails, sums, 0.04)
+    predicted = means.of_rare(guesses, 5 * spread, LEAST_LIMIT * spread, sums, 0.03)
     variance, explained = _variance_and_explained(
-        means, (y - predicted.value) / spread, (guesses - predicted.value) / spread, tails, sums.part(0.52)
+        means, (y - predicted.value) / spread, (guesses - predicted.value) / spread, tails, sums.part(0.55)
     )
     # Those were about the mean prediction, and R² is about the labels' mean.
     gap = abs(observed.value - predicted.value) - 2 * np.hypot(observed.deviation, predicted.deviation)
@@ -216,17 +216,17 @@ def _variance_and_explained(
 
     # A row saves about 2 y guess, so guesses that vary little allow a shorter clip.
     reach = means.of_rare(np.abs(guesses), LEAST_LIMIT, LEAST_LIMIT, sums, 0.04)
-    longest = min(limit, 7 * (max(reach.value, 0) + reach.deviation))
+    longest = min(limit, GUESS_REACH * max(reach.value, reach.deviation))
     savings = y**2 - (y - guesses) ** 2
     saved = means.of_rare(savings, limit * longest, LEAST_LIMIT**2, sums, 1 - sums.spent)
 
-    # Beyond the limit, the guesses are taken to be as large as they are on average for labels at it.
+    # Beyond the limit, the guesses are taken to be half as large as usual for labels at it.
     share = float(np.clip(saved.value / max(square.value, square.deviation), 0, 1))
     more_square, doubt = tails.cut_off(limit, power=2)
-    more_saved = 2 * share * limit * tails.of_sizes().cut_off(limit)[0]
+    more_saved = share * min(limit * tails.of_sizes().cut_off(limit)[0], more_square)
     return (
         Estimate(square.value + more_square, float(np.hypot(square.deviation, doubt))),
-        Estimate(saved.value + more_saved, float(np.hypot(saved.deviation, more_saved / 2))),
+        Estimate(saved.value + more_saved, float(np.hypot(saved.deviation, more_saved))),
     )
 
 

@@ -16,6 +16,10 @@ import scipy
 EDGES = 2.0 ** np.arange(14)  # in spreads
 SIZES = 2.0 ** np.arange(0, 13.1, 0.25)  # at which the curves are evaluated. Every fourth is an edge
 CURVES_DRAWN = 101
+# Of the curves: a low estimate, the one to use and a high one. A sum of squares is ruled by the few curves
+# with the longest tails, which real labels seldom have, so it takes lower ones.
+QUANTILES = {1: [0.16, 0.42, 0.84], 2: [0.1, 0.42, 0.68]}
+ROWS_BEYOND = 1.5  # deviations of noise. It is over 1, as most of what they lose is added back
 USUAL_WIDTH, WEIBULL_ODDS = 1.0, 0.3
 MISFIT = 0.12  # how far a real cell's share may be from any curve's, as a share of it
 WRONG_FAMILY = 0.3  # the same for the part that is added back
@@ -50,15 +54,17 @@ class Tails:
         """What a clip at `limit` takes off the mean of value ** power, and that estimate's deviation."""
         widths = np.diff(np.maximum(SIZES, limit) ** power)
         by_curve = np.sqrt(self.beyond[..., 1:] * self.beyond[..., :-1]) @ widths
-        low, middle, high = np.quantile(by_curve, [0.16, 0.5, 0.84], axis=1)
+        low, middle, high = np.quantile(by_curve, QUANTILES[power], axis=1)
         deviation = np.linalg.norm([(high - low) / 2, WRONG_FAMILY * middle])
         return float(middle[0] + (-1) ** power * middle[1]), float(deviation)
 
     def best_limit(self, noise: float, least: float) -> float:
-        """The clip with the smallest error, where `noise` is the mean's deviation for values of size 1."""
-        limits = SIZES[min(np.searchsorted(SIZES, least), len(SIZES) - 1) :: 2]
-        errors = [np.hypot(noise * limit, self.cut_off(limit)[1]) for limit in limits]
-        return float(limits[np.argmin(errors)])
+        """Where to clip, if `noise` is the mean's deviation for values of size 1.
+
+        Raising the clip by 1 adds that much noise, and saves the share of the rows that lie beyond it.
+        """
+        beyond = np.median(self.beyond, axis=1).sum(axis=0)
+        return max(least, float(SIZES[np.argmax(beyond <= ROWS_BEYOND * noise)]))
 
 
 def _likely_curves(shares: np.ndarray, deviation: float, rows: float) -> np.ndarray:

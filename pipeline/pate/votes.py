@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.pate.answers import Answers
 
 COUNTS_FILE = "vote_counts.npy"
+FEWEST_JUDGED_TEACHERS, AGREEMENT = 20, 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,14 @@ class VoteCounts:
     @property
     def nb_classes(self) -> int:
         return self.counts.shape[1]
+
+    def shows_agreement(self) -> bool:
+        """Whether the counts differ between queries by more than they would if each teacher tossed a coin."""
+        shares = self.counts.mean(axis=0) / self.nb_teachers
+        by_chance = self.nb_teachers * (shares * (1 - shares)).sum()
+        return (
+            self.nb_teachers < FEWEST_JUDGED_TEACHERS or self.counts.var(axis=0).sum() > AGREEMENT * by_chance
+        )
 
     def save(self, folder: Path) -> None:
         np.save(folder / COUNTS_FILE, self.counts)

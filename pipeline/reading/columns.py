@@ -147,7 +147,7 @@ class ColumnReader:
         if may_stop and self._unreadable > max(tolerated, self._present / 2):
             raise UserError(
                 f"{self._quoted(*self._first_unreadable)}, which is not {WANTED[self.column.type]}, and most "
-                "of the column is like it.\nWrite it as the public file or schema does, "
+                "of the column is like it.\nWrite it as the model expects, "
                 "or name it in --ignore or --categorical."
             )
         if self.convention and self.convention.settle() == self.convention.ways[1]:

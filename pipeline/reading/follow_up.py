@@ -80,7 +80,8 @@ def _precedes(values: np.ndarray, times: np.ndarray) -> bool:
         or not (np.ptp(values) and np.ptp(times))
     ):
         return False
-    return bool(np.median(values) > np.median(times) / 4 and np.corrcoef(values, times)[0, 1] > 0.3)
+    is_just_under = np.median(times) / 4 < np.median(values) < 0.995 * np.median(times)
+    return bool(is_just_under and np.corrcoef(values, times)[0, 1] > 0.3)
 
 
 def check_nobody_is_lost(times: np.ndarray, events: np.ndarray, time: str, status: str, file: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.errors import UserError
+from pipeline.reading.cells import cleaned, units_of
 from pipeline.reading.columns import WANTED, column_readers
 from pipeline.reading.encodings import LARGEST_FRACTION, Column, Encoding
 from pipeline.reading.formats import format_of
@@ -27,6 +28,7 @@ HEADINGS = {
     "max": ("max", "maximum", "high"),
     "categories": ("categories", "values", "levels"),
     "missing": ("missing", "missing_values", "missing_value", "missing_codes", "na", "na_values"),
+    "unit": ("unit",),
 }
 TYPES: dict[str, Any] = {
     **dict.fromkeys(("number", "numeric", "integer", "int", "float", "decimal"), "number"),
@@ -47,6 +49,7 @@ class Line(NamedTuple):
     max: str
     categories: str
     missing: str
+    unit: str
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,8 @@ def _column(line: Line, sheet: Sheet) -> Column:
     if kind == "boolean":
         return Column(line.column, "number", categories=("no", "yes"), limits=(0.0, 1.0), is_yes_no=True)
     if kind in ("number", "date"):
-        return Column(line.column, kind)
+        unit = units_of(cleaned(pa.array([f"1 {line.unit}"])))[0] if kind == "number" else ""
+        return Column(line.column, kind, unit=unit)
     stated = set(map(fold_value, split_items(line.categories)))
     categories = sorted(stated - missing_among(stated))
     if not 1 <= len(categories) <= MAX_STATED_CATEGORIES:

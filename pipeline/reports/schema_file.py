@@ -13,8 +13,9 @@ def write_schema(path: Path, encoding: Encoding, label: Column) -> None:
     """Write a line for each column of the encoding, and then one for the label."""
     lines = [_line(column, encoding.missing_codes(column.name)) for column in (*encoding.columns, label)]
     table = {heading: [line[heading] for line in lines] for heading in lines[0]}
-    if not any(table["missing"]):
-        del table["missing"]
+    for optional in ("missing", "unit"):
+        if not any(table[optional]):
+            del table[optional]
     write_csv(path, table)
 
 
@@ -35,6 +36,7 @@ def _line(column: Column, missing: Collection[str]) -> dict[str, str]:
         "max": high,
         "categories": categories,
         "missing": join_items(sorted(missing)),
+        "unit": column.unit,
     }
 
 

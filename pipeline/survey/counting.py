@@ -39,6 +39,7 @@ KINDS_SHARE, UNITS_SHARE, DISTINCT_SHARE, REPEATS_SHARE = 0.08, 0.04, 0.02, 0.05
 FIRST_SHARE, LATER_SHARES = 0.34, (0.1, 0.1, 0.1)
 WORDS_WEIGHT = 1.4  # a word must clear a high threshold
 SEEN_AMONG_MANY, SEEN_RUN = 4.3, 3.5  # deviations: for the many bins of a first look, and for a thin tail
+LABELS_BEYOND = 0.05  # of the units, for which a label's bins are extended
 OPPOSITES = dict(zip(TRUE + FALSE, FALSE + TRUE, strict=True))
 
 
@@ -279,7 +280,7 @@ def _first_look(
 ) -> list[Histogram]:
     """Numbers by their power of 2, dates by decade, and words one by one."""
     unknown = [each.name for each in columns if each.type == "category" and each.name not in questions.stated]
-    words = {name: sorted(set(filter(_may_be_category, rows.columns[name].words))) for name in unknown}
+    words = {name: words_in(rows.columns[name]) for name in unknown}
     exact = [
         _word_counts(rows.columns[each.name], words[each.name]) if each.name in words else _counts(rows, each)
         for each in columns
@@ -298,6 +299,11 @@ def _first_look(
             counted = _narrowed(counted, each.name in (*questions.stated, questions.label))
         found.append(counted.without_rare() if len(each.categories) > FEW_VALUES else counted)
     return found
+
+
+def words_in(cells: Cells) -> list[str]:
+    """Those that could be a category. They are private until they clear the threshold."""
+    return sorted(set(filter(_may_be_category, cells.words)))
 
 
 def _may_be_category(word: str) -> bool:
@@ -358,7 +364,7 @@ def _later_look(
         each.finer(
             deviation,
             to_units=each.name == questions.label and each.is_whole,
-            may_widen=each.name not in questions.stated,
+            may_widen=_may_widen(each, questions),
         )
         for each, deviation in zip(columns, deviations, strict=True)
     ]
@@ -367,6 +373,14 @@ def _later_look(
         each.updated(earlier, parents, *found)
         for earlier, (each, parents), found in zip(columns, finer, noisy, strict=True)
     ]
+
+
+def _may_widen(column: Histogram, questions: Questions) -> bool:
+    """A label's range need not reach a thin tail, and one that is far too wide makes its scale hard to find."""
+    if column.name != questions.label:
+        return column.name not in questions.stated
+    is_beyond = column.counts[[0, -2]].max() > LABELS_BEYOND * column.counts.sum()
+    return bool(is_beyond) and column.name not in questions.stated
 
 
 def _counts(rows: SurveyedRows, histogram: Histogram) -> np.ndarray:

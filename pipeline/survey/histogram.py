@@ -20,7 +20,7 @@ SEEN_CODE, SEEN_LEVEL = 2.5, 3.5  # for a whole code, and for one of the many le
 BINS, MAX_SPLIT = 20, 16  # that a look aims for in all, and that it makes of one bin
 TINY = 2.0**-70  # the bin from 0 to this holds the zeros
 FIRST_TINY = 2.0**-40  # in a stored survey that does not state its own
-OUTER_EDGES = 8.0 ** np.arange(1, 7)  # of the bins that are added where people lie beyond the last, in spans
+OUTER_EDGES = 24.0 ** np.arange(1, 5)  # of the bins that are added where people lie beyond the last, in spans
 RUN_LENGTHS = (1, 2, 3, 4, 6, 8)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.reading.encodings import Column
 from pipeline.reading.units import FEWEST_PEOPLE, may_be_a_person
-from pipeline.survey.histogram import SEEN, Histogram
+from pipeline.survey.histogram import SEEN, SEEN_LEVEL, Histogram
 
 NEARLY_NOBODY = 0.04  # of the units
 SEEN_DUMMY = 5.7  # deviations of noise, as for a word
@@ -75,6 +75,8 @@ def unusable(column: Histogram, units: float) -> Reason | None:
 def is_surely_usable(column: Histogram, units: float) -> bool:
     """For a column of a survey with no noise: whether nearly any draw of noise would keep it too."""
     least = SURE_WORD if column.type == "category" else 2 * SEEN + SURE_MARGIN
+    if column.has_levels:  # which are a fixed list, and so need no threshold
+        least = SEEN_LEVEL + SURE_MARGIN
     if column.type == "category" and not (column.counts[:-2] > least * column.deviations[:-2]).any():
         return False
     if column.type != "category" and column.counts[:-1].sum() < least * column.deviations.max():

@@ -82,7 +82,7 @@ def test_the_holdout_agrees_with_the_test_rows_on_a_skewed_label(ward):
     report, predicted = read_json(release / "report.json"), load_release(release).predict(test)
     assert report["scored_on"] == "holdout"
     low, high = report["r2_interval"]
-    assert low < r2_score(test.days.clip(0, 40), predicted) < high < low + 0.4
+    assert low < r2_score(test.days, predicted) < high < low + 0.4
 
 
 @pytest.mark.parametrize("flags", [{}, {"classes": "1,2,3"}])
@@ -107,12 +107,13 @@ def test_mistakes_with_a_range_cost_nothing(ward, capsys, task, flags, message):
     assert message in ward.error(capsys, task, **flags)
 
 
-def test_a_label_past_the_range_counts_as_its_end(ward):
-    for days in (40, 1e6):
+def test_one_label_far_past_the_range_hardly_moves_the_model(ward):
+    means = []
+    for draw, days in enumerate((40, 1e6)):
         ward.table.loc[0, "days"] = days
         ward.table.to_csv(ward.defaults["private"], index=False)
-        ward.run("RunDPSGD")
-    assert len(ward.entries()) == 1
+        means.append(load_release(ward.run("RunDPSGD", draw=draw)).predict(ward.test).mean())
+    assert means[1] == pytest.approx(means[0], rel=0.02)
 
 
 def test_a_schemas_number_row_makes_a_regression(ward):

@@ -57,9 +57,10 @@ def test_one_command_is_the_whole_job_and_its_rerun_is_free(alone, task):
     assert auroc(release, alone.test) > 0.9
     for line in (
         "an id: encounter_id, ref",
-        "free text: name, notes",
+        "free text: notes",
+        "a person: name",
         "same value: country",
-        "nearly everyone: spare",
+        "through the noise: spare",
     ):
         assert line in said
     assert "Reusing" not in said
@@ -199,7 +200,8 @@ def test_the_estimators_need_no_public_rows_classes_or_range(alone):
         DPSGDClassifier(name="study", epsilon=8, unit="patient_id"), x, y, cv=2, error_score="raise"
     )
     assert folds.min() > 0.8
-    score = DPSGDRegressor(name="study", epsilon=8, unit="patient_id").fit(x, (x.age // 20).rename("band"))
+    score = DPSGDRegressor(name="study", epsilon=8, unit="patient_id", overrule="giveaway")
+    score.fit(x, (x.age // 20).rename("band"))
     assert score.score(new, new.age // 20) > 0.8
 
 

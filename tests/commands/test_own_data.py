@@ -199,7 +199,7 @@ def test_rare_positives_are_found_or_the_report_says_not(clinic):
         )
         table.to_csv(name, index=False)
     flags = {"unit": None, "nb_teachers": 50, "epsilon": 5, "insecure_noise_seed": 0}
-    assert clinic.report(label="clear", ignore="chance", **flags)["recall"]["True"] > 0.5
+    assert clinic.report(label="clear", ignore="chance", overrule="giveaway", **flags)["recall"]["True"] > 0.5
     hopeless = clinic.report(label="chance", ignore="clear", **flags)
     assert not hopeless["beats_baseline"]
     assert "no better than a coin toss" in hopeless["findings"][0]

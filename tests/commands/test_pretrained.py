@@ -53,7 +53,7 @@ def test_text_is_learned_and_its_release_predicts_alone(ward, encoder, task, fla
 
 
 def test_a_text_column_gets_its_flag_suggested(ward, capsys):
-    assert ward.succeeds("RunDPSGD", dry_run=True)
+    assert ward.succeeds("RunDPSGD", dry_run=True, anyway=True)  # the other columns say nothing
     assert "--text note" in "".join(capsys.readouterr())
 
 

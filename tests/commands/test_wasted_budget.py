@@ -65,6 +65,7 @@ def test_pate_stops_where_each_teacher_would_see_few_of_many_classes(study, caps
 def test_pate_stops_where_votes_for_the_likelier_class_would_all_miss_a_rare_event(study, capsys):
     table = patients(10_000, 4000)
     table.assign(diagnosis=np.where(table.age > 83, "Sick", "Well")).to_csv("patients.csv", index=False)
+    study.defaults["overrule"] = "giveaway"
     assert "--vote risk" in study.error(capsys, max_answers=60)
     assert study.succeeds("RunPATE", max_answers=60, vote="risk", calibration_share=0.1, dry_run=True)
 

@@ -95,7 +95,7 @@ def test_without_the_flags_in_the_key_equal_models_would_show_that_nobody_has_th
 def test_another_outcome_of_the_same_rows_is_another_request(clinic):
     clinic.table.assign(later=np.roll(clinic.table.diagnosis, 2)).to_csv("patients.csv", index=False)
     for label in ("diagnosis", "later"):
-        set_up(clinic, "RunDPSGD").run("RunDPSGD", label=label, test=None, classes="Sick,Well")
+        set_up(clinic, "RunDPSGD").run("RunDPSGD", label=label, test=None, classes="Sick,Well", anyway=True)
     assert len(clinic.entries()) == 2
 
 

@@ -38,7 +38,7 @@ from pipeline.privacy.vectors import Vectors
 from pipeline.storage.files import read_json
 
 rule = Rules()
-NEWTON = {"task": "RunDPSGD", "nb_teachers": None}
+NEWTON = {"task": "RunDPSGD", "nb_teachers": None, "anyway": True}
 SOFT = {"task": "RunPATE", "aggregator": "soft", "rounds": 2, "anyway": True}
 TRAINED, HELD_OUT = 5001, 5014  # patients, with --holdout 0.3
 

@@ -146,7 +146,11 @@ def test_stored_labels_come_with_their_sanitized_epsilon_and_their_budget_stands
     ("task", "flags", "file"),
     [
         ("RunDPSGD", {"model": "mlp", "steps": 3}, "student.safetensors"),
-        ("RunPATE", {"nb_teachers": 20, "label": "age", "label_range": "20,90"}, "labels.csv"),
+        (
+            "RunPATE",
+            {"nb_teachers": 20, "label": "age", "label_range": "20,90", "anyway": True},
+            "labels.csv",
+        ),
     ],
 )
 def test_a_new_entry_knows_its_own_classes_or_range(clinic, task, flags, file):

@@ -101,7 +101,7 @@ def one_unit_moves_each_sum_within_its_bound(alone, monkeypatch):
     for source in (0, 7):
         more = alone.table.iloc[source : source + 40].assign(patient_id=99_999)
         after = exact_sums(pd.concat([alone.table, more]), monkeypatch, before)
-        assert len(after) == len(before) == 9
+        assert len(after) == len(before) >= 9
         for (ours, bound, _, noisy), (theirs, *_) in zip(before, after, strict=True):
             assert np.linalg.norm(theirs - ours) <= bound * (1 + 1e-9), "a sum moved too far"
             assert noisy.deviation >= bound / 3

@@ -295,8 +295,10 @@ def test_the_column_table_is_short_and_puts_doubts_first(clinic, capsys):
             clinic.defaults[flag], index=False
         )
     assert clinic.succeeds("PartitionData")
-    title, age, serial, minor, *types = capsys.readouterr().out.splitlines()
-    assert ("Warning" in title, "unlike" in age, "--ignore serial" in serial, "lab_0" in minor) == (True,) * 4
+    *notes, title, age, minor, categories, dates, numbers = capsys.readouterr().out.splitlines()
+    assert ("Warning" in title, "unlike" in age, "lab_0" in minor) == (True,) * 3
+    assert notes and all("only number the rows" in note and "serial" in note for note in notes)
+    types = [line for line in (categories, dates, numbers) if "Read as" in line and "serial" not in line]
     assert len(types) == 3
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from pipeline.outcomes.base import Asked
 from pipeline.outcomes.number import Number
 from pipeline.outcomes.risk import Risk
-from pipeline.outcomes.scores.intervals import Grouping
+from pipeline.outcomes.scores.intervals import Grouping, is_too_few
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort, Partition
@@ -71,3 +71,24 @@ def test_r2_of_a_skewed_label_is_close():
         keys = assessed(days, days.rescaled(means)[:, None], days.rescaled(truth), seed)
         errors.append(keys["r2"] - r2_score(truth, means))
     assert abs(np.mean(errors)) < 0.02 and np.std(errors) < 0.05
+
+
+def test_whether_an_auroc_is_shown_does_not_depend_on_its_draw():
+    """With about 25 events only some draws are shown, and those must not be the lucky ones."""
+    rng = np.random.default_rng(0)
+    outputs, y = scored(rng, rng.normal(-3.2, 1.5, 200_000))
+    draws = rng.integers(len(y), size=(120, 330))
+    found = [assessed(Risk(("a", "b"), 1), outputs[rows], y[rows], at) for at, rows in enumerate(draws)]
+    shown = [each["auroc"] for each in found if not is_too_few("auroc", each["auroc_interval"], "holdout")]
+    assert 10 < len(shown) < 110
+    assert np.mean(shown) == pytest.approx(roc_auc_score(y, outputs[:, 1]), abs=0.04)
+
+
+def test_subgroups_rates_agree_with_the_whole():
+    rng = np.random.default_rng(0)
+    outputs, y = scored(rng, rng.normal(-3.8, 1.2, 3600))
+    groups = Grouping("band", [*"abcde", "(other)", "(missing)"], np.arange(len(y)) % 5)
+    for seed in range(8):
+        keys = assessed(Risk(("a", "b"), 1), outputs, y, seed, groupings=[groups])
+        rates, rows = ([each[key] for each in keys["subgroups"][:5]] for key in ("observed_rate", "rows"))
+        assert np.average(rates, weights=rows) == pytest.approx(keys["observed_rate"], abs=0.002)

@@ -6,12 +6,20 @@ from typing import Any, Self
 from models.features.names import is_pretrained
 from models.learners.learner import Learner
 from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.class_recalibration import MAX_INTERCEPTS
 from pipeline.reading.encodings import Kind
 
 STUDENT_ROWS = ("auto", "pool", "answered")
 # Names for a learner together with the rows that it learns from.
 STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "auto"), "supervised": ("kernel-ridge", "answered")}
 RAMPS_STUDENT = Learner("logistic", {"C": 1.0})  # held back more, as a few answers face many features
+# Each class has only an answer or two, so one that is held back would predict the commonest labels alone.
+MANY_CLASSES_STUDENT = Learner("logistic", {"C": 300.0})
+
+
+def has_many_classes(outcome: Outcome) -> bool:
+    """Whether they are too many for recalibration to give each an intercept."""
+    return len(outcome.classes) > MAX_INTERCEPTS
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class StudentSettings:
         learner = Learner.parse("--student", name, params)
         learner.check_suits("--student", kind, outcome)
         if features == "ramps" and learner == Learner("logistic") and not params:
-            learner = RAMPS_STUDENT
+            learner = MANY_CLASSES_STUDENT if has_many_classes(outcome) else RAMPS_STUDENT
         return cls(learner, rows or usual_rows)
 
     def to_json(self) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def is_enough(name: str, rows: float, noise: float, rows_per_unit: float = 1.0) 
     It never depends on the figure that was drawn. An interval that is cut off at 1 is narrow, so going by
     widths would show the lucky draws, and hide the others.
 
-    >>> is_enough("auroc", 200, noise=10), is_enough("auroc", 30, noise=10), is_enough("auroc", 9, noise=0)
+    >>> is_enough("auroc", 200, noise=10), is_enough("auroc", 30, noise=10), is_enough("auroc", 5, noise=0)
     (True, False, False)
     """
     if rows <= 0:

@@ -90,11 +90,11 @@ def _groups(counts: Mapping[str, Any], positive: int, whole: Bins) -> list[Bins]
     ]
     sizes = np.array([each.table[:, :2].sum(axis=0) for each in groups])
     # A group whose rows do not show is most likely empty, as (other) and (missing) usually are.
-    shown_groups = np.flatnonzero([each.is_visible for each in groups])
-    rest = np.delete(sizes, shown_groups, axis=0).sum(axis=0)
-    hidden = len(groups) - len(shown_groups)
-    rest_rows = rest.sum() if rest.sum() > VISIBLE * groups[0].noise * np.sqrt(2 * hidden) else 0
-    wanted = whole.sizes * max(0, 1 - rest_rows / whole.sizes.sum())
+    shown_groups = np.flatnonzero([is_enough("rows", each.sizes.sum(), each.noise) for each in groups])
+    hidden_rows = np.delete(sizes, shown_groups, axis=0).sum()
+    hidden_noise = groups[0].noise * np.sqrt(2 * (len(groups) - len(shown_groups)))
+    hidden_share = hidden_rows / whole.sizes.sum() if hidden_rows > VISIBLE * hidden_noise else 0
+    wanted = whole.sizes * max(0, 1 - hidden_share)
     for side in (0, 1) if len(shown_groups) else ():
         own = sizes[shown_groups, side]
         shifts = nearest_with_total(own, np.ones(len(own)), wanted[side]) - own

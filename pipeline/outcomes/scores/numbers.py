@@ -51,11 +51,13 @@ def noisy_keys(means: dict[str, Any], middle: float, step: float) -> dict[str, A
     error, error_noise = means["error"]
     r2 = min(1, explained / variance)
     root = np.sqrt(means["rows"])
-    # A long tail leaves the variance in doubt by a factor, so that part of the error is in logarithms.
-    variance_error = r2 * np.log1p(variance_noise / variance)
-    r2_error = np.linalg.norm([explained_noise / variance, variance_error, 1.2 / root])
+    r2_error = np.hypot(explained_noise / variance, 1.2 / root)
     mae = step * max(0, error), step * np.hypot(error_noise, error / root)
     keys = _keys((r2, r2_error), mae, max(0, mae[0] + step * means["error_saved"][0]))
+    # The variance is in doubt by a factor. A tail that the noise hides would mostly make it larger.
+    factor = 1 + Z * variance_noise / variance
+    below, above = np.hypot(Z * r2_error, abs(r2) * np.array([1 - 1 / factor, np.log(factor) / 2]))
+    keys["r2_interval"] = [float(r2 - below), float(min(1, r2 + above))]
     for name in {"predicted", "observed"} & means.keys():  # which stored counts may lack
         mean, noise = means[name]
         chance = np.sqrt(max(0, explained if name == "predicted" else variance)) / root

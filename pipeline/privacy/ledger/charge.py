@@ -219,7 +219,9 @@ class Charge(ABC):
         ledger = self.ledger
         published = published_among(ledger, self._same_request())
         if published and not self._is_of_these_rows(published) and self.purpose != "fold":
-            raise rows_changed(ledger, self.method, "the run has stopped, and nothing was charged")
+            consequence = "the run has stopped, and nothing was charged"
+            is_upgraded = published.get("version") != self.version
+            raise rows_changed(ledger, self.method, consequence, is_upgraded=is_upgraded)
         if self._was_paid_with_other_code():
             raise code_changed(ledger, self.method)
         for number, entry in enumerate([] if self.stored_entry() else ledger.entries(), 1):

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from pipeline.errors import UserError
 from pipeline.privacy.accounting.budget import Budget
@@ -17,6 +18,7 @@ from pipeline.storage.files import held_lock
 
 UNNAMED_UNIT = "groups"
 CLIENTS = re.compile(r"\d+-clients-.+-seed-\d+$")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +113,7 @@ class LedgerFolder:
                 Memory.of(ledger).record(data)
             yield ledger
 
-    def retry_after_race(self, check: Callable[[], object]) -> None:
+    def retry_after_race(self, check: Callable[[], T]) -> T:
         """Run a check that holds no lock, and repeat it if it refuses just as another command pays.
 
         A check reads the ledger several times. If an identical command pays in between, the check counts
@@ -120,12 +122,10 @@ class LedgerFolder:
         while True:
             before = self._count_entries()
             try:
-                check()
+                return check()
             except UserError:
                 if self._count_entries() == before:
                     raise
-            else:
-                return
 
     def _count_entries(self) -> int:
         records = (record for ledger in self.ledgers() for record in ledger.journal.salvage())

@@ -37,10 +37,12 @@ def mark_published(ledger: Ledger, entry: Record) -> None:
         ledger.journal.append({"kind": "publication", "entry": entry["checksum"]})
 
 
-def rows_changed(ledger: Ledger, method: str, consequence: str) -> UserError:
+def rows_changed(ledger: Ledger, method: str, consequence: str, *, is_upgraded: bool = False) -> UserError:
+    """`is_upgraded` says that an earlier version paid, which may have read some cells in another way."""
+    otherwise = ", or this version reads them differently" if is_upgraded else ""
     return UserError(
-        f"The private rows have changed since the ledger {ledger.folder} paid for these settings, so "
-        f"{consequence}.\nTo pay for a new model of these rows, give --draw {unused_draw(ledger, method)}."
+        f"The private rows have changed since the ledger {ledger.folder} paid for these settings{otherwise}, "
+        f"so {consequence}.\nTo pay for a new model of these rows, give --draw {unused_draw(ledger, method)}."
     )
 
 
