@@ -175,7 +175,10 @@ class Steps(DataSteps[R], ABC):
 
     def approve(self) -> None:
         """Refuse at once whatever can be known to fail."""
-        self.scoring()
+        try:
+            self.scoring()
+        except UserError as error:  # such as a subgroup's column, which a survey's noise left out
+            self._refuse([Problem(str(error))])
         self.charge.approve(self.announce)
         self.check_is_worth_paying()
 

@@ -25,7 +25,7 @@ from pipeline.reading.encodings import MAX_CATEGORIES
 from pipeline.survey.cells import Cells, SurveyedRows
 from pipeline.survey.counting import Questions, cells_of
 from pipeline.survey.findings import Findings
-from pipeline.survey.histogram import Histogram, Kind
+from pipeline.survey.histogram import SEEN, Histogram, Kind
 from pipeline.survey.leaving_out import Reason
 
 # A loss matters if it is this much of the label's variance, and this share of what the best column explains.
@@ -34,6 +34,7 @@ CHANCE = 60  # over the number of rows, it bounds what a reading explains by luc
 MOST_UNREAD = 0.2  # of a column's filled cells
 GROUPS, MOST_TOKENS, MOST_NUMBERS, MOST_CLASSES = 8, 30, 3, 30
 FEWEST_CODES, ROUGHNESS = 10, 2.5
+FEWEST_SPACES = 3  # in a usual cell of free text
 SEPARATOR = re.compile(r"\s*[;,|]\s*")
 
 
@@ -112,7 +113,10 @@ def _other_readings(
     elif reason == Reason.UNIQUE or (histogram and _unread_share(cells, histogram) > MOST_UNREAD):
         yield from _as_answers(name, cells, targets)
         yield from _as_numbers(name, cells, targets)
-        if reason:
+        if (
+            reason
+            and np.average([word.count(" ") for word in cells.words], weights=cells.sizes) >= FEWEST_SPACES
+        ):
             advice = f"If it is free text, give --text {name} to RunDPSGD."
             yield Reading(
                 _explained_by_tokens([word.split() for word in cells.words], cells, targets), advice
@@ -158,11 +162,16 @@ def _as_numbers(name: str, cells: Cells, targets: np.ndarray) -> Iterator[Readin
     for own, word in zip(numbers, cells.words, strict=True):
         found = re.findall(r"\d{1,15}(?:\.\d+)?", word)[:MOST_NUMBERS]
         own[: len(found)] = list(map(float, found))
-    if np.isnan(numbers[cells.rows, 0]).mean() > 0.5:
+    # Codes such as A320 hold numbers too, but what stands around theirs varies.
+    patterns: Counter[str] = Counter()
+    for word, size in zip(cells.words, cells.sizes.tolist(), strict=True):
+        patterns["date" if looks_like_a_date(word) else re.sub(r"[\d.,]*\d", "0", word)] += size
+    common = dict(patterns.most_common(2))
+    if np.isnan(numbers[cells.rows, 0]).mean() > 0.5 or sum(common.values()) < 0.7 * len(cells.rows):
         return
 
     units = set(cells.units.tolist()) - {""}
-    if np.average(list(map(looks_like_a_date, cells.words)), weights=cells.sizes) > 0.5:
+    if "date" in common:
         advice = "Write its years with four digits, as two leave the century unknown."
     elif np.isnan(cells.numbers[cells.rows]).mean() > 0.5:
         advice = "Give each number in it a column of its own."
@@ -175,7 +184,10 @@ def _as_numbers(name: str, cells: Cells, targets: np.ndarray) -> Iterator[Readin
 
 def _as_codes(name: str, cells: Cells, histogram: Histogram, targets: np.ndarray) -> Iterator[Reading]:
     """The label follows a code's every value, and not its size."""
-    if not FEWEST_CODES <= len(cells.kinds) <= MAX_CATEGORIES:
+    usual_count = histogram.counts.sum() / len(cells.kinds)
+    are_common = usual_count > SEEN * np.median(histogram.deviations)  # or no survey could name them
+    is_whole = not (np.nan_to_num(cells.numbers) % 1).any()
+    if not (FEWEST_CODES <= len(cells.kinds) <= MAX_CATEGORIES and are_common and is_whole):
         return
     explained = explained_by_groups(cells.rows, targets)
     if explained > ROUGHNESS * _explained_as_surveyed(cells, histogram, targets):

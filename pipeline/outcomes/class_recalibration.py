@@ -25,6 +25,7 @@ from pipeline.privacy.vectors import Vectors, in_cells
 COUNTS_SHARE, HISTOGRAM_SHARE = 0.15, 0.15
 ROUND_SHARES = (0.15, 0.25, 0.6)
 MAX_INTERCEPTS = 20  # with more classes, only the slope is fitted
+FEW_CLASSES = 6  # that always get intercepts, since a slope alone would shift their shares
 CHANCE = 0.001  # of giving many classes intercepts that they do not need
 MAX_TYPICAL_ROWS = 5000
 MISMATCH = 0.2  # how far off the public rows may be, as a share of the change that they forecast
@@ -88,7 +89,7 @@ def recalibrate(
 
     def fitted(start: np.ndarray, errors: list[float]) -> np.ndarray:
         free = scipy.optimize.least_squares(misfit, start, args=(errors,), bounds=limits)
-        if width <= 2 or is_untaught.any():
+        if width <= FEW_CLASSES or is_untaught.any():
             return free.x
         # A slope alone barely changes a prediction, so intercepts must beat it by more than noise would.
         tied = scipy.optimize.least_squares(

@@ -21,9 +21,10 @@ from pipeline.privacy.units.partition import Cohort, Partition
 REACH = 4.0  # a number's scores run from minus this to plus this, as log-odds mostly do
 HALVINGS = 4  # of the search for the spread, over 9 doublings
 LEAST_LIMIT = 2.5  # spreads, under which no value is clipped
-VARIANCE_REACH, GUESS_REACH = 1.1, 3.5
+VARIANCE_REACH = 1.1
+MOST_CLIPPED, MOST_CLIPPED_SAVINGS = 0.04, 0.005  # of the rows, for R²
 LEAST_VARIANCE = 0.4  # in squared spreads, since three rows in ten lie beyond one
-VARIANCE_SHARE = 0.46  # of what a holdout has for R²
+VARIANCE_SHARE = 0.42  # of what a holdout has for R²
 SLOPE_SHARE, TAILS_SHARE = 0.3, 0.15  # of what is left of a recalibration. The mean has the rest
 PLOT_EDGES = np.array([-1, -0.33, 0.33, 1])  # deviations of the predictions
 PLOTTED = 8  # deviations of noise that a group's share must exceed
@@ -211,22 +212,26 @@ def _variance_and_explained(
     # Their ratio is steadier than either, so the clip is shorter than would suit the variance alone.
     noise = means.class_counts.cap**0.75 / (means.rows * sums.mu)
     limit = float(np.clip(VARIANCE_REACH * noise**-0.25, LEAST_LIMIT, 50))
-    y, guesses = y.clip(-limit, limit), guesses.clip(-limit, limit)
+    # Where most labels are equal, the spread is tiny, and the rest lie many spreads away.
+    unit = max(1.0, tails.size_beyond(MOST_CLIPPED) / limit)
+    y, guesses = ((each / unit).clip(-limit, limit) for each in (y, guesses))
     square = means.of_rare(y**2, limit**2, LEAST_LIMIT**2, sums, VARIANCE_SHARE)
 
-    # A row saves about 2 y guess, so guesses that vary little allow a shorter clip.
-    reach = means.of_rare(np.abs(guesses), LEAST_LIMIT, LEAST_LIMIT, sums, 0.04)
-    longest = min(limit, GUESS_REACH * max(reach.value, reach.deviation))
+    # A poor model saves little on any row, which allows a shorter clip.
     savings = y**2 - (y - guesses) ** 2
-    saved = means.of_rare(savings, limit * longest, LEAST_LIMIT**2, sums, 1 - sums.spent)
+    longest = means.tails(savings, 1, sums, 0.15).size_beyond(MOST_CLIPPED_SAVINGS)
+    saved = means.of_rare(
+        savings, float(np.clip(longest, limit, limit**2)), LEAST_LIMIT**2, sums, 1 - sums.spent
+    )
 
-    # Beyond the limit, the guesses are taken to be half as large as usual for labels at it.
+    # A good model explains the tail too, and a poor one explains even less of it than of the rest.
     share = float(np.clip(saved.value / max(square.value, square.deviation), 0, 1))
-    more_square, doubt = tails.cut_off(limit, power=2)
-    more_saved = share * min(limit * tails.of_sizes().cut_off(limit)[0], more_square)
+    tail, doubt = tails.cut_off(limit * unit, power=2)
+    square_deviation = float(np.hypot(unit**2 * square.deviation, (1 - share) * doubt))
+    saved_deviation = float(np.hypot(unit**2 * saved.deviation, share * (1 - share) * tail / 2))
     return (
-        Estimate(square.value + more_square, float(np.hypot(square.deviation, doubt))),
-        Estimate(saved.value + more_saved, float(np.hypot(saved.deviation, more_saved))),
+        Estimate(unit**2 * square.value + tail, square_deviation),
+        Estimate(unit**2 * saved.value + share**2 * tail, saved_deviation),
     )
 
 

@@ -21,7 +21,7 @@ CURVES_DRAWN = 101
 QUANTILES = {1: [0.16, 0.42, 0.84], 2: [0.1, 0.42, 0.68]}
 ROWS_BEYOND = 1.5  # deviations of noise. It is over 1, as most of what they lose is added back
 USUAL_WIDTH, WEIBULL_ODDS = 1.0, 0.3
-MISFIT = 0.12  # how far a real cell's share may be from any curve's, as a share of it
+MISFIT = 0.2  # how far a real cell's share may be from any curve's, as a share of it
 WRONG_FAMILY = 0.3  # the same for the part that is added back
 
 
@@ -63,16 +63,19 @@ class Tails:
 
         Raising the clip by 1 adds that much noise, and saves the share of the rows that lie beyond it.
         """
-        beyond = np.median(self.beyond, axis=1).sum(axis=0)
-        return max(least, float(SIZES[np.argmax(beyond <= ROWS_BEYOND * noise)]))
+        return max(least, self.size_beyond(ROWS_BEYOND * noise))
+
+    def size_beyond(self, share: float) -> float:
+        """The size that only this share of the rows exceed."""
+        return float(SIZES[np.argmax(np.median(self.beyond, axis=1).sum(axis=0) <= share)])
 
 
 def _likely_curves(shares: np.ndarray, deviation: float, rows: float) -> np.ndarray:
     """Curves x SIZES: a sample of the posterior, given one side's noisy cells."""
     curves, log_prior = _candidate_curves()
     expected = -np.diff(curves[:, ::4], append=0)
-    variances = deviation**2 + expected / rows + (MISFIT * expected) ** 2
-    logs = log_prior - ((expected - shares) ** 2 / variances + np.log(variances)).sum(axis=1) / 2
+    variances = deviation**2 + expected / rows + (MISFIT * shares) ** 2
+    logs = log_prior - ((expected - shares) ** 2 / variances).sum(axis=1) / 2
     running = np.exp(logs - logs.max()).cumsum()
     drawn = np.searchsorted(running, (np.arange(CURVES_DRAWN) + 0.5) / CURVES_DRAWN * running[-1])
     return (curves[drawn] - 0.5 / rows).clip(min=0)  # a curve ends where it expects no row

@@ -31,6 +31,7 @@ from pipeline.survey import column_types, leaving_out
 from pipeline.survey.cells import Cells, SurveyedRows
 from pipeline.survey.findings import Findings
 from pipeline.survey.histogram import SEEN, Histogram, Kind, pooled_count
+from pipeline.survey.label import is_quantity
 from pipeline.survey.leaving_out import Reason
 from pipeline.survey.links import measured_links
 
@@ -95,7 +96,7 @@ def take_survey(
     left_out |= {each.name: why for each in filter(is_feature, columns) if (why := leaving_out.unnamed(each))}
     for share in LATER_SHARES:
         columns = _later_look(rows, remaining(columns), questions, sums.part(share))
-    columns = [each if each.name in questions.stated else _with_thin_tails_joined(each) for each in columns]
+    columns = [_with_thin_tails_joined(each, questions) for each in columns]
 
     people, _ = pooled_count((units, count.deviation), columns)
     guessed = [each for each in columns if not questions.is_vouched_for(each.name)]
@@ -343,14 +344,14 @@ def _narrowed(column: Histogram, is_stated: bool) -> Histogram:
     return column.with_edges(is_kept)
 
 
-def _with_thin_tails_joined(column: Histogram) -> Histogram:
-    """Wide bins that show only together become one, so that the column's range reaches them."""
-    if column.type == "category":
+def _with_thin_tails_joined(column: Histogram, questions: Questions) -> Histogram:
+    """Bins that show only together become one, so that the column's range reaches them."""
+    are_classes = column.name == questions.label and not is_quantity(column)
+    if column.type == "category" or column.name in questions.stated or are_classes:
         return column
-    is_kept, widths = np.ones(len(column.edges), bool), np.diff(column.edges)
+    is_kept = np.ones(len(column.edges), bool)
     for run in column.seen_runs(SEEN_RUN):
-        if not column.is_whole or (widths[run.start - 1 : run.stop - 1] > 1).all():
-            is_kept[run.start : run.stop - 1] = False
+        is_kept[run.start : run.stop - 1] = False
     return column.with_edges(is_kept)
 
 
@@ -376,7 +377,7 @@ def _later_look(
 
 
 def _may_widen(column: Histogram, questions: Questions) -> bool:
-    """A label's range need not reach a thin tail, and one that is far too wide makes its scale hard to find."""
+    """A label's range need not reach a thin tail, and a far too wide one makes its scale hard to find."""
     if column.name != questions.label:
         return column.name not in questions.stated
     is_beyond = column.counts[[0, -2]].max() > LABELS_BEYOND * column.counts.sum()

@@ -78,7 +78,10 @@ class Histogram:
         each = max(self.counts[:-1].clip(min=0).sum() / BINS, 4 * deviation)
         edges = [np.array(self.edges)]
         for low, high, count in zip(self.edges, self.edges[1:], self.counts[1:], strict=False):
-            parts = MAX_SPLIT if to_units and high - low <= MAX_SPLIT else int(min(count // each, MAX_SPLIT))
+            parts = int(min(count // each, MAX_SPLIT))
+            may_hold_classes = high <= MAX_SPLIT or count > self.counts.sum() / 5
+            if to_units and high - low <= MAX_SPLIT and may_hold_classes:
+                parts = MAX_SPLIT
             if parts > 1 and high != self.tiny:
                 inner = np.linspace(low, high, parts + 1)[1:-1]
                 digits = 0 if self.is_whole else 1 - math.floor(math.log10((high - low) / parts))

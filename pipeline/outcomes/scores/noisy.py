@@ -14,6 +14,7 @@ from pipeline.outcomes.scores.risks import CUTOFFS, thresholds, treat_all, usual
 from pipeline.privacy.vectors import nearest_with_total
 
 GROUP_FIGURES = ("auroc", "brier", "predicted_rate", "observed_rate")
+BINNING_ERROR = 0.01  # how far the AUROC of a few bins may be from that of their rows
 CUTOFF_FIGURES = ("sensitivity", "specificity", "ppv", "npv", "flagged")
 
 
@@ -22,7 +23,7 @@ def shown(bins: Bins, rows: float, **samples: np.ndarray) -> dict[str, Any]:
     found: dict[str, np.ndarray | None] = dict.fromkeys(samples)
     for name, values in samples.items():
         if is_enough(name, rows, bins.noise, bins.rows_per_unit):
-            estimate = with_limits(values)
+            estimate = with_limits(values) + (name == "auroc") * BINNING_ERROR * np.array([0, -1, 1])
             found[name] = estimate if name in SIGNED else estimate.clip(0, 1)
     return keyed(**found)
 

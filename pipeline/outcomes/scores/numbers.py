@@ -18,6 +18,7 @@ NO_FIGURES = {
 }
 MAX_POINTS = 1000  # that the report plots
 USEFUL_R2 = 0.2
+CLIPPING_ERROR = 0.02  # how far clipping may move a noisy R², beyond what is added back
 R2_NOISE = 9  # the noise of R², against that of a count which took the whole cost
 
 
@@ -54,10 +55,10 @@ def noisy_keys(means: dict[str, Any], middle: float, step: float) -> dict[str, A
     r2_error = np.hypot(explained_noise / variance, 1.2 / root)
     mae = step * max(0, error), step * np.hypot(error_noise, error / root)
     keys = _keys((r2, r2_error), mae, max(0, mae[0] + step * means["error_saved"][0]))
-    # The variance is in doubt by a factor. A tail that the noise hides would mostly make it larger.
+    # The variance is in doubt by a factor.
     factor = 1 + Z * variance_noise / variance
-    below, above = np.hypot(Z * r2_error, abs(r2) * np.array([1 - 1 / factor, np.log(factor) / 2]))
-    keys["r2_interval"] = [float(r2 - below), float(min(1, r2 + above))]
+    below, above = np.hypot(Z * r2_error, abs(r2) * np.array([1 - 1 / factor, np.log(factor)]))
+    keys["r2_interval"] = [float(r2 - below - CLIPPING_ERROR), float(min(1, r2 + above + CLIPPING_ERROR))]
     for name in {"predicted", "observed"} & means.keys():  # which stored counts may lack
         mean, noise = means[name]
         chance = np.sqrt(max(0, explained if name == "predicted" else variance)) / root
