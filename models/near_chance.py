@@ -24,6 +24,7 @@ from pipeline.privacy.accounting.gdp import gdp_mu
 FEWEST_ROWS = 5  # of the second commonest class, whatever the noise
 # On subsets of flchain, some of DP-SGD's draws were at chance with a signal of 4, and none was with 16.
 LEAST_SIGNAL = 6.0
+LEAST_UNITS, LEAST_EVENTS = 420, 20  # times 1 / mu. With fewer, PATE gets under ten answers, or few events
 LEAST_AUROCS = {"fair": 0.625, "strong": 0.75}  # a student must be forecast to reach one of them
 MOST_FORECAST_COLUMNS = 100  # an embedding's signal lies in its strongest directions
 MOST_SOFT_NOISE = 4.0  # times the length of the votes' sum
@@ -112,6 +113,20 @@ def drowned_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> st
     return (
         f"{finding}, with {shard:.1f} rows a teacher (private). Use RunDPSGD, which needs fewer rows, "
         "or ask PlanPATE what epsilon and teachers would do."
+    )
+
+
+def too_few_for_teachers(data: TrainingRows, mu: float) -> str | None:
+    """For an event, where the number of teachers follows that of the units.
+
+    It is a plain threshold, so that more rows never turn a pass into a stop. A trial judges the rest.
+    """
+    shortfall = max(LEAST_UNITS / (mu * data.units), LEAST_EVENTS / (mu * max(data.pull, 1e-9)))
+    if shortfall <= 1:
+        return None
+    return (
+        f"PATE's teachers would need about {shortfall:.1f} times the rows (private). Use RunDPSGD, which "
+        "needs fewer, or a larger --epsilon."
     )
 
 

@@ -9,7 +9,13 @@ import numpy as np
 
 from models.features.rows import Rows
 from models.learners.learner import Fitted
-from models.near_chance import RAREST_VOTED_CLASS, TrainingRows, drowned_votes, votes_forecast
+from models.near_chance import (
+    RAREST_VOTED_CLASS,
+    TrainingRows,
+    drowned_votes,
+    too_few_for_teachers,
+    votes_forecast,
+)
 from models.pate.count_votes import Ballots, Tally
 from models.pate.label_public_data import Labelling
 from models.pate.partition_data import partition_data
@@ -49,7 +55,8 @@ SOFT_HINT = (
     "on a table with one event, --aggregator soft usually gives a better risk score for the same epsilon. "
     "It has no data-dependent epsilon."
 )
-CLEAR_SIGNAL = 60  # times the noise, above which the default teachers need no trial
+# Times the noise, above which the default teachers need no trial: for one score, and for several classes.
+CLEAR_SIGNAL, CLEAR_SIGNAL_OF_CLASSES = 25, 70
 REUSED_ANSWERS = "Reusing the answers already in the ledger: no new noise and no new charge."
 
 
@@ -231,13 +238,24 @@ class PateSteps(Steps[PatePlan]):
     def _drowned(self, data: TrainingRows) -> str | None:
         if data.two_commonest[1] < RAREST_VOTED_CLASS * data.rows and (reason := self._outvoted()):
             return reason
+        plan = self.plan
+        is_sized_by_survey = plan.survey_cost and not (
+            plan.flags.nb_teachers or plan.request.states_mechanism
+        )
+        if is_sized_by_survey and plan.outcome.has_event and plan.target:
+            # A holdout that the run chose for itself begins at some size, and must not cause a stop there.
+            rows = TrainingRows.of(
+                self.private.y, self.private.counts()[1], plan.flags.holdout or 0, plan.outcome
+            )
+            return too_few_for_teachers(rows, gdp_mu(plan.target, plan.delta))
         return drowned_votes(data, self.mechanism, self.charge.sizes)
 
     def _needs_trial(self, scan: ColumnScan) -> bool:
         plan = self.plan
         if plan.target is None or plan.request.states_mechanism or plan.flags.changed().keys() & MODEL_FLAGS:
             return True
-        return signal_to_noise(scan, self.training_rows, gdp_mu(plan.target, plan.delta)) < CLEAR_SIGNAL
+        clear = CLEAR_SIGNAL_OF_CLASSES if len(plan.outcome.classes) > 2 else CLEAR_SIGNAL
+        return signal_to_noise(scan, self.training_rows, gdp_mu(plan.target, plan.delta)) < clear
 
     def _trial_model(self, noise: Streams) -> Fitted | None:
         if not self.votes.counts.shows_agreement():  # a student of coin tosses may still rank well by luck

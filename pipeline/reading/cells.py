@@ -21,10 +21,12 @@ PLAIN_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 LONG_FLOAT = r"^-?\d(\.\d+)?e\+(1[5-9]|[2-9]\d)$"
 DECORATION = "^[$€£¥] ?| ?[%$€£¥]$"
 # A number with a unit before or after it, such as "79.9 kg" or "rs. 500".
+# These patterns avoid Unicode's classes of letters and symbols, which take milliseconds to compile.
 WITH_UNIT = (
-    r"^(?P<before>(?:\pL[\pL.]{0,11}\p{Sc}?)?) ?(?P<number>[+-]?\d(?:[\d.,' ]*\d)?|\.\d+) ?"
-    r"(?P<after>(?:[\pL°][^ ]{0,15}(?: \pL{1,12})?)?)$"
+    r"^(?P<before>(?:[^\d .,+<>=(-][^\d ]*?)?) ?(?P<number>[+-]?\d(?:[\d.,' ]*\d)?|\.\d+) ?"
+    r"(?P<after>(?:[^\d .,:;'/%)+-][^ ]*(?: [^\d ]+)?)?)$"
 )
+CURRENCY = "[$¢-¥฿\u20a0-\u20c0]"
 ANY_UNIT = "*"
 TIME_OF_DAY = r"^(2[0-3]|[01]?\d):([0-5]\d)(?::([0-5]\d))? ?(?:([ap])\.?m\.?)?$"
 LIMIT = "^(?:[<>]=?|=[<>]|[≤≥≦≧⩽⩾]) *"  # of a laboratory's range
@@ -107,6 +109,8 @@ def units_of(cells: pa.Array) -> np.ndarray:
     >>> units_of(pa.array(["79.9 kg", "rs. 500", "<2 years", "1 year", "1e5", "2 days", "north"])).tolist()
     ['kg', 'rs.', 'year', 'year', '', '', '']
     """
+    if len(cells) == 0:
+        return np.empty(0, object)
     return _number_and_unit(_undecorated(cells, is_basic=False))[1].to_numpy(zero_copy_only=False)
 
 
@@ -169,8 +173,10 @@ def _undecorated(text: pa.Array, is_basic: bool) -> pa.Array:
     text = pc.replace_substring(text, "\u2212", "-")
     text = pc.replace_substring_regex(text, LIMIT, "")
     if not is_basic:
-        text = pc.replace_substring_regex(text, r"^\((\p{Sc}? ?[\d.,]+)\)$", r"-\1")  # an accountant's minus
-        text = pc.replace_substring_regex(text, r"^([+-]?) ?\p{Sc} ?| ?\p{Sc}$", r"\1")
+        text = pc.replace_substring_regex(
+            text, rf"^\(({CURRENCY}? ?[\d.,]+)\)$", r"-\1"
+        )  # an accountant's minus
+        text = pc.replace_substring_regex(text, f"^([+-]?) ?{CURRENCY} ?| ?{CURRENCY}$", r"\1")
         # India groups the digits above the thousands in twos.
         indian = r"^([+-]?\d\d?),(\d\d)(?:,(\d\d))?(?:,(\d\d))?,(\d{3}(?:\.\d+)?)$"
         text = pc.replace_substring_regex(text, indian, r"\1\2\3\4\5")
@@ -184,7 +190,7 @@ def _number_and_unit(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     parts = pc.extract_regex(text, WITH_UNIT)
     number, before, after = (pc.struct_field(parts, name) for name in ("number", "before", "after"))
     unit = pc.binary_join_element_wise(before, after, "").fill_null("")
-    unit = pc.replace_substring_regex(unit, r"^(\pL\pL+)s$", r"\1")  # "1 year" and "2 years" share theirs
+    unit = pc.replace_substring_regex(unit, r"^([a-z][a-z]+)s$", r"\1")  # "1 year" and "2 years" share theirs
     has_own_rule = matching(text, f"{PLAIN_NUMBER}|{DURATION}")
     return number, pc.if_else(has_own_rule, "", unit)
 

@@ -18,7 +18,7 @@ CODE_NAME = re.compile(r"(?:^|.*[_.])(?:code|cd|icd\d*)|.+[_.]id")
 PLACE_CODE_NAME = re.compile(r"(?:.*[_.])?(?:zip|zip_?code|post(?:al)?_?code|fips|plz)\d?")
 PADDED_CODE = r"^0\d{4,}$"  # no quantity is written with a leading zero
 # Among cells with a unit, those that are amounts. A word before a whole number, as in "ward 12", is a name.
-AMOUNT = r"^\PL|\p{Sc}|^\pL[\pL.]* [\d.,]*\d[.,]\d"
+AMOUNT = rf"^[\d.+<>=≤≥-]|{cells.CURRENCY}|^[^\d ]+ [\d.,]*\d[.,]\d"
 COMMON_UNIT = 0.9  # of the cells, for a column to be numbers in that unit
 
 

@@ -21,7 +21,7 @@ from pipeline.storage.digests import digest_array
 from pipeline.survey.histogram import Kind
 
 LETTERED_CODE = r"^([a-z]{1,3}\d[a-z\d.]{0,7}|\d{1,4}[a-z])$"  # E11.9, V57, 4a
-STARTS_AS_A_NUMBER = r"^[^<>=≤≥\pL]*\d"
+STARTS_AS_A_NUMBER = r"^[^<>=≤≥a-z]*\d"
 MAYBE_DATE = r"^.{0,40}\d.{0,40}$"
 
 
@@ -165,8 +165,10 @@ def _cells(
     clean = text_rules.cleaned(texts)
     has_number = ~np.isnan(numbers)
     units = np.full(len(numbers), "", object)
-    has_letters = has_number & text_rules.matching(clean, r"[\pL°]")
-    units[has_letters] = text_rules.units_of(clean.filter(pa.array(has_letters)))
+    may_have_unit = (
+        has_number & text_rules.matching(clean, r"\d") & ~text_rules.matching(clean, r"^[\d.,+-]+$")
+    )
+    units[may_have_unit] = text_rules.units_of(clean.filter(pa.array(may_have_unit)))
     # Yes, no and value labels can be read as numbers, but they suggest categories.
     is_quantity = has_number & (units == "") & text_rules.matching(clean, STARTS_AS_A_NUMBER)
     is_declared = np.isnan(numbers) & np.isnan(days) & bool(missing)

@@ -20,8 +20,11 @@ DIAGNOSIS_NAME = re.compile(
 )
 
 
-def seen_kinds(kinds: Noisy, least: float = SEEN_KIND) -> np.ndarray:
+def seen_kinds(kinds: Noisy, *, is_label: bool = False) -> np.ndarray:
     """The count of each kind of filled cell that shows through the noise, and 0 for the others."""
+    least = np.full(len(Kind), SEEN_LABEL_KIND if is_label else SEEN_KIND)
+    if not is_label:  # to miss a feature's fractions does more harm than to imagine them
+        least[Kind.FRACTION] = SEEN
     counts = np.where(kinds.total > least * kinds.deviation, kinds.total, 0)
     counts[Kind.BLANK] = 0
     commonest = Kind.WHOLE + int(kinds.total[Kind.WHOLE :].argmax())

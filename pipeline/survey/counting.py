@@ -132,7 +132,10 @@ def cells_of(cells: Cells, histogram: Histogram) -> np.ndarray:
         return histogram.cells_of_words(cells.words)
     if histogram.type == "date":
         return histogram.cells_of_values(cells.days)
-    return histogram.cells_of_values(cells.numbers_in(histogram.unit))
+    values = cells.numbers_in(histogram.unit)
+    if histogram.is_whole:  # a few fractions may have been lost in the noise, and must not pass for zeros
+        values = np.where((values > 0) & (values < 1), 1, values)
+    return histogram.cells_of_values(values)
 
 
 def noisy_histograms(exact: Sequence[np.ndarray], weights: Sequence[float], sums: NoisySums) -> list[Noisy]:
@@ -161,9 +164,7 @@ def _typed(name: str, kinds: Noisy, questions: Questions) -> Histogram:
     if name in questions.stated:
         return column_types.as_stated(questions.stated[name], kinds)
     is_label = name == questions.label
-    counts = column_types.seen_kinds(
-        kinds, column_types.SEEN_LABEL_KIND if is_label else column_types.SEEN_KIND
-    )
+    counts = column_types.seen_kinds(kinds, is_label=is_label)
     if name in questions.numeric:
         return column_types.as_number(name, counts)
     if name in questions.categorical:

@@ -212,3 +212,9 @@ def test_sparse_serial_numbers_stop_the_run_and_an_income_is_kept(user):
 def test_a_numbered_day_or_a_fraction_is_no_persons_id(name, cells):
     assert not has_repeated_id(name, [str(cell) for cell in cells] * 5)
     assert has_repeated_id("chart_num", [str(cell) for cell in range(100)] * 5)
+
+
+def test_a_share_that_is_mostly_zero_is_not_taken_for_a_constant(user):
+    rng = np.random.default_rng(0)
+    table = weights(2000).assign(share=((rng.random(2000) < 0.1) * rng.random(2000)).round(2))
+    assert all("share" not in each.left_out for each in user.surveys(table, 10, epsilon=1))

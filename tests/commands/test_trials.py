@@ -68,7 +68,7 @@ def test_a_run_that_passed_before_its_survey_is_not_judged_again(user, monkeypat
 
 
 def test_more_rows_never_turn_a_pass_into_a_stop(user):
-    table, passes = weights(3200).assign(died=lambda table: table.died * (table.index % 4 == 0)), []
+    table, passes = weights(3200).assign(died=lambda table: table.died * (table.index % 3 == 0)), []
     for rows in range(1000, 3201, 200):
         plan = user.plan(table[:rows], "pate", epsilon=1)
         (steps,) = SurveySteps([plan]).previewed_runs
