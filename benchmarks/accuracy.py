@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
 
-from models.commands.comparison import non_private_scores
-from models.pate.plan import PatePlan
-from models.steps import DataSteps
+from pipeline.commands.comparison import non_private_scores
+from pipeline.pate.plan import PatePlan
+from pipeline.steps import DataSteps
 
 SETTINGS = [
     ("mnist", "paper", "--epsilon 1"),

@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.datasets.registry import open_source
 from pipeline.datasets.settings import DataSettings
 from pipeline.pate.aggregators.request import Sizes
-from pipeline.pate.forecast import simulate
+from pipeline.pate.forecasts.labels import simulate
 from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.storage.files import read_json
 from tasks import CountVotes, LabelPublicData

@@ -10,11 +10,11 @@ import pandas as pd
 from commands import fresh_folder, print_header, print_row
 from scipy.special import expit
 
-from models.gradient.flags import DpsgdFlags
-from models.methods import resolve, steps_of
-from models.pate.flags import PateFlags
+from pipeline.gradient.flags import DpsgdFlags
+from pipeline.methods import resolve, steps_of
 from pipeline.outcomes.base import Asked
 from pipeline.outcomes.risk import Risk
+from pipeline.pate.flags import PateFlags
 from pipeline.privacy.accounting.gdp import gdp_mu
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from commands import HERE, fresh_folder, measure, print_header, print_row
 
-from models.gradient.plan import FederatedPlan
-from models.gradient.steps import GradientSteps
+from pipeline.gradient.plan import FederatedPlan
+from pipeline.gradient.steps import GradientSteps
 from pipeline.privacy.noise import NoiseSource
 
 sys.path.insert(0, str(EXAMPLES := HERE.parent / "examples"))

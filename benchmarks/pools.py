@@ -11,10 +11,10 @@ from commands import fresh_folder, print_header, print_row
 from risk_scores import SIDES, adult_as_csv
 
 from models import DPSGDClassifier
-from models.commands.comparison import non_private_scores
-from models.gradient.plan import DpsgdPlan
 from models.learners.learner import Learner
-from models.steps import DataSteps
+from pipeline.commands.comparison import non_private_scores
+from pipeline.gradient.plan import DpsgdPlan
+from pipeline.steps import DataSteps
 
 LABELS = {"flchain": "died", "adult": "income"}
 POOLS = {

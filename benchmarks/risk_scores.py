@@ -10,10 +10,10 @@ from typing import Any
 
 from commands import HERE, fresh_folder, luigi, measure, print_header, print_row
 
-from models.commands.comparison import non_private_scores
 from models.learners.learner import Learner
-from models.pate.plan import PatePlan
-from models.steps import DataSteps
+from pipeline.commands.comparison import non_private_scores
+from pipeline.pate.plan import PatePlan
+from pipeline.steps import DataSteps
 
 CODES = "admission_type_id,discharge_disposition_id,admission_source_id,diag_1,diag_2,diag_3"
 TABLES = {

@@ -7,7 +7,7 @@ import numpy as np
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.sanitizer import Sanitizer
 from pipeline.pate.smooth_sensitivity import gnmax_sensitivities
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.noise import NoiseSource
 
 QUERIES, LOOPED = 9000, 300

@@ -19,22 +19,22 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from models.fit_arguments import GivenRows, as_rows
-from models.flags.data import ReadFlags
-from models.flags.declaring import declared, listed
-from models.flags.run import RunFlags
-from models.given_objects import as_files
-from models.gradient.flags import DpsgdFlags
-from models.methods import resolve, steps_of
-from models.pate.flags import PateFlags
-from models.plan import BY_SURVEY, Plan, given_or
 from models.release.folders import release_files, replace_release, temporary_release
 from models.release.predictor import Release
 from pipeline.errors import UserError
+from pipeline.estimators.fit_arguments import GivenRows, as_rows
+from pipeline.estimators.given_objects import as_files
+from pipeline.gradient.flags import DpsgdFlags
 from pipeline.messages import printable, visible
+from pipeline.methods import resolve, steps_of
+from pipeline.pate.flags import PateFlags
 from pipeline.privacy.ledger.charge import Purpose
 from pipeline.privacy.ledger.requests import Draft
 from pipeline.reading.options import fold_name
+from pipeline.spec.data import ReadFlags
+from pipeline.spec.declaring import declared, listed
+from pipeline.spec.plan import BY_SURVEY, Plan, given_or
+from pipeline.spec.run import RunFlags
 from pipeline.survey.findings import left_out_lines
 
 # `fit` takes the rows, and the built-in data sets are for the commands.
@@ -148,7 +148,7 @@ class PrivateEstimator(BaseEstimator):
         return self
 
     def _surveyed(self, plan: Plan, purpose: Purpose) -> tuple[Plan, Draft | None]:
-        from models.survey import SurveySteps, with_survey
+        from pipeline.survey.steps import SurveySteps, with_survey
 
         kind = get_tags(self).estimator_type
         if not plan.source.states_outcome:

@@ -1,4 +1,4 @@
-"""The library below the models: data, noise, accounting, the ledger and reports. No Luigi, and no torch."""
+"""The private process, from a user's files to a release. It knows nothing of Luigi."""
 
 import sys
 

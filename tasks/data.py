@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from models.features.names import features_identity
-from models.pate.steps import pool_graph
+from pipeline.pate.steps import pool_graph
 from tasks.embeddings import FetchEncoder, embedding_stages
 from tasks.loading import DataStage, LoadPrivateData, LoadPublicData
 from tasks.runtime.stage import Inputs, Stage, contents

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from models.commands import dry_run as preview
-from models.flags.declaring import switch
-from models.methods import METHODS, steps_of
-from models.plan import Plan
-from models.steps import Steps
+from pipeline.commands import dry_run as preview
+from pipeline.methods import METHODS, steps_of
 from pipeline.privacy.ledger.charge import check_together
-from pipeline.reports.pages import compile_templates
+from pipeline.release.pages import compile_templates
+from pipeline.spec.declaring import switch
+from pipeline.spec.plan import Plan
+from pipeline.steps import Steps
 from pipeline.survey.findings import left_out_lines
 from pipeline.survey.stored import stored_survey
 from tasks.loading import FetchData
@@ -19,7 +19,7 @@ from tasks.surveying import SurveyFirst
 from tasks.terminal import say, say_columns, say_fields
 
 if TYPE_CHECKING:
-    from models.survey import SurveySteps
+    from pipeline.survey.steps import SurveySteps
 
 UNCHARGED = "none: the model has no guarantee, and is not released"
 
@@ -107,7 +107,7 @@ class DryRun:
         """
         if not self.task.needs_survey:
             return self.task.runs(), None
-        from models.survey import SurveySteps, with_survey
+        from pipeline.survey.steps import SurveySteps, with_survey
 
         steps = SurveySteps(self.task.runs(), say)
         survey = stored_survey(entry) if (entry := steps.paid()) else steps.preview

@@ -13,8 +13,8 @@ from models.features import FEATURE_FILES
 from models.features.embedding_pieces import Pieces
 from models.features.embeddings import Embeddings
 from models.features.names import ModelName, features_identity, is_pretrained
-from models.flags.data import DataFlags
-from models.flags.declaring import integer, switch
+from pipeline.spec.data import DataFlags
+from pipeline.spec.declaring import integer, switch
 from pipeline.storage.digests import digest_file, digest_json
 from pipeline.storage.files import read_json
 from tasks.loading import DataStage, LoadPrivateData, LoadPublicData

@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from models.flags.data import DataFlags
+from pipeline.spec.data import DataFlags
 from tasks.runtime.stage import Inputs, Stage, contents
 from tasks.runtime.task import SettingsTask
 from tasks.terminal import progress

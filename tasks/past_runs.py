@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from models.features.names import FEATURES, TFIDF
-from models.flags.data import DataFlags
-from models.flags.declaring import ArtifactFlags, declared
-from models.flags.run import USUAL_LEDGERS, RunFlags
-from models.methods import METHODS, resolve
 from pipeline.errors import UserError
 from pipeline.messages import flag
+from pipeline.methods import METHODS, resolve
 from pipeline.privacy.ledger.charge import Charge
+from pipeline.spec.data import DataFlags
+from pipeline.spec.declaring import ArtifactFlags, declared
+from pipeline.spec.run import USUAL_LEDGERS, RunFlags
 from pipeline.storage.run_history import PastRun, past_runs, record_run
 from pipeline.storage.stored_paths import from_working_folder
 from tasks.runtime.stage import Inputs, Stage

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from models.plan import Plan
-from models.steps import NONE_HELD_OUT, Steps
 from pipeline.messages import Fields
 from pipeline.outcomes.base import Outcome
 from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.privacy.ledger.overview import total_fields
-from pipeline.reports.comparison import MEASURES
-from pipeline.reports.statement import METHOD_NAMES, model_noun
+from pipeline.release.comparison import MEASURES
+from pipeline.release.statement import METHOD_NAMES, model_noun
+from pipeline.spec.plan import Plan
+from pipeline.steps import NONE_HELD_OUT, Steps
 from pipeline.storage.files import read_json
 from pipeline.survey.findings import left_out_lines
 from tasks.terminal import say, say_fields

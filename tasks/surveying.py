@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from models.plan import Plan
 from pipeline.errors import UserError
 from pipeline.privacy.ledger.folder import LedgerFolder
+from pipeline.spec.plan import Plan
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone
 from pipeline.storage.digests import digest_json
@@ -90,7 +90,7 @@ class Surveying:
         """The task with its survey."""
         if found := self.surveyed():
             return found
-        from models.survey import SurveySteps
+        from pipeline.survey.steps import SurveySteps
 
         progress(f"Surveying {self.task.plan.source.name}")
         steps = SurveySteps(self.task.runs(), say)

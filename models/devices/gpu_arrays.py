@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.datasets.image_geometry import Array, library
+from models.devices.image_geometry import Array, library
 
 DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # on Linux, and under WSL
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from models.devices.image_geometry import Array, library
 from models.features.embeddings import Embeddings
-from models.features.made_up import how_many, nudged, random_shapes
 from models.features.names import BACKBONE, FEATURES, TEXT, features_identity, features_module, is_pretrained
+from models.features.synthetic_images import how_many, nudged, random_shapes
 from models.features.whitening import EMBEDDING_FLOOR, steadying, whitening
-from pipeline.datasets.image_geometry import Array, library
 from pipeline.reading.encodings import Column, Encoding
 from pipeline.storage.files import (
     json_bytes,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from models.devices.gpu_arrays import beside, fetched, placed, uses_gpu
+from models.devices.image_geometry import Array, library
 from models.features import Featurizer, in_chunks, unit_rows
 from models.features.gradients import deskew, evened, gradient_histograms, pooling
-from pipeline.datasets.image_geometry import Array, library
 from pipeline.reading.encodings import Encoding
 
 CHUNK_PIXELS = 100_000  # to stay in the cache

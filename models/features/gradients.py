@@ -3,7 +3,7 @@
 import numpy as np
 
 from models.devices.gpu_arrays import beside
-from pipeline.datasets.image_geometry import Array, framed, library, sample_bilinear
+from models.devices.image_geometry import Array, framed, library, sample_bilinear
 
 ORIENTATIONS = 12
 FAINT_CELL = 0.3  # of an image's mean, below which a cell's edges are not raised much

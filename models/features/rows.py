@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from models.devices.gpu_arrays import placed
+from models.devices.image_geometry import Array
 from models.features import Featurizer
 from models.features.names import FEATURES
-from pipeline.datasets.image_geometry import Array
 
 
 @dataclass(eq=False)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from models.devices.gpu_arrays import beside, fetched, placed
+from models.devices.image_geometry import Array, library
 from models.features import in_chunks
 from models.features.rows import Rows
 from models.learners import Context, Exported, Predictor, Trained
-from pipeline.datasets.image_geometry import Array, library
 from pipeline.outcomes.base import Outcome
 
 CHUNK_ROWS = 2048

@@ -3,10 +3,10 @@
 import numpy as np
 
 from models.devices.gpu_arrays import beside, fetched
+from models.devices.image_geometry import library
 from models.features.rows import Rows
 from models.learners import Context, Trained
 from models.learners.dense import export_layers, restore
-from pipeline.datasets.image_geometry import library
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:

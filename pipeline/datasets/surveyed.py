@@ -21,7 +21,7 @@ from pipeline.reading.encodings import Encoding
 from pipeline.reading.options import MISSING_FEATURE, ReadOptions, fold_value
 from pipeline.reading.packed_text import width_for
 from pipeline.survey.findings import Survey, column_of
-from pipeline.survey.made_up_rows import made_up_rows
+from pipeline.survey.synthetic_pool import made_up_rows
 
 MOST_UNLUCKY_LOSS = 0.1  # of the labels
 

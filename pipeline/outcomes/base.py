@@ -376,7 +376,7 @@ class Outcome(ABC):
     def estimator_score(self, y: Any, predicted: np.ndarray, weights: Any) -> float:
         """What an estimator's `score` returns."""
 
-    # The same steps inside an ONNX graph, which is a `models.release.export.graph.Graph`.
+    # The same steps inside an ONNX graph, which is a `models.onnx.graph.Graph`.
 
     @abstractmethod
     def onnx_link(self, graph: Any, scores: Any, width: int) -> Any: ...

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.accounting.composition import total_rdp
 from pipeline.privacy.accounting.costs import Cost, RunCost, threshold_delta
 from pipeline.privacy.accounting.renyi import ORDERS, classic_epsilon

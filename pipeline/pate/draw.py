@@ -15,7 +15,7 @@ from pipeline.pate.aggregators.planning import complete_request, plan_mechanism,
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.aggregators.sanitizer import Sanitizer
 from pipeline.pate.answers import Answers
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.costs import Cost, RunCost, SurveyCost, cost_from_json, threshold_delta
 from pipeline.privacy.accounting.extras import Extras

@@ -10,7 +10,7 @@ from pipeline.outcomes.recalibration import Recalibration
 from pipeline.pate.answers import SCORE_STEP
 from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.privacy.accounting.costs import GaussianCost
-from pipeline.reports.statement import INSECURE_WARNING, Evidence, Statement, write_statement
+from pipeline.release.statement import INSECURE_WARNING, Evidence, Statement, write_statement
 from pipeline.storage.csv_files import write_csv
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pipeline.datasets.public_rows import PublicData
 from pipeline.messages import flag
 from pipeline.privacy.accounting.rounding import epsilon_text
-from pipeline.reports.statement import METHOD_NAMES, beyond_the_assumption
+from pipeline.release.statement import METHOD_NAMES, beyond_the_assumption
 from pipeline.sites.messages import Slot
 from pipeline.sites.study import Study
 from pipeline.storage.disk_space import size_text

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from models.flags.data import ReadFlags
-from models.flags.declaring import choice, integer, number, one_of, path
-from models.flags.run import DeltaFlag
 from pipeline.errors import UserError
 from pipeline.pate.aggregators.request import NOISE_RANGE, MechanismRequest
-from pipeline.pate.vote_files.analysis import analyse_votes, check_analysable, implied_aggregator
-from pipeline.pate.vote_files.reading import LAYOUTS, VoteFile
+from pipeline.pate.tools.vote_files.analysis import analyse_votes, check_analysable, implied_aggregator
+from pipeline.pate.tools.vote_files.reading import LAYOUTS, VoteFile
 from pipeline.privacy.accounting.rounding import epsilon_text
+from pipeline.spec.data import ReadFlags
+from pipeline.spec.declaring import choice, integer, number, one_of, path
+from pipeline.spec.run import DeltaFlag
 from pipeline.storage.files import json_bytes, save_whole
 from tasks.runtime.task import Command
 from tasks.terminal import say_fields
@@ -53,7 +53,7 @@ class AnalyzeVotes(DeltaFlag, Command):
         if self.out:
             save_whole(Path(self.out), json_bytes(analysis))
         if self.plot:
-            from pipeline.reports.pages.charts import answers_chart
+            from pipeline.release.pages.charts import answers_chart
 
             save_whole(plot := Path(self.plot), answers_chart(analysis["curve"], plot.suffix[1:].lower()))
         shape = "{queries:,} queries, {nb_classes:,} classes, {nb_teachers:,} teachers".format(**analysis)

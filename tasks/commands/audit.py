@@ -4,19 +4,19 @@ import dataclasses
 import math
 from pathlib import Path
 
-from models.flags.declaring import integer, path
-from models.pate.flags import MechanismFlags
-from models.pate.teachers.settings import MAX_TEACHERS
 from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.errors import UserError
 from pipeline.pate.aggregators.planning import plan_mechanism
 from pipeline.pate.aggregators.request import Sizes
 from pipeline.pate.aggregators.soft import SoftVotes
-from pipeline.pate.audit.audit import audit
+from pipeline.pate.ensemble.settings import MAX_TEACHERS
+from pipeline.pate.flags import MechanismFlags
+from pipeline.pate.tools.audit.audit import audit
 from pipeline.privacy.accounting.gdp import gdp_mu
 from pipeline.privacy.accounting.rounding import allowance_text, epsilon_text
 from pipeline.privacy.accounting.target import DEFAULT_EPSILON
 from pipeline.privacy.noise import NoiseSource
+from pipeline.spec.declaring import integer, path
 from pipeline.storage.files import json_bytes, save_whole
 from pipeline.survey.audit import TRIALS, audit_thresholds
 from pipeline.survey.charge import SHARE_RANGE, THRESHOLD_SHARE

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from models.commands.comparison import BENCHMARK, Sweep, grid_point, non_private_scores
-from models.plan import Plan
-from models.steps import Steps
+from pipeline.commands.comparison import BENCHMARK, Sweep, grid_point, non_private_scores
 from pipeline.privacy.ledger.overview import total_fields
-from pipeline.reports.comparison import Comparison, result_row
+from pipeline.release.comparison import Comparison, result_row
+from pipeline.spec.plan import Plan
+from pipeline.steps import Steps
 from pipeline.storage.files import read_json, write_json
 from tasks.data import ExtractFeatures, row_stages
 from tasks.dry_run import Spender

@@ -3,19 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from models.commands import dry_run
-from models.commands.evaluation import Evaluation, EvaluationFlags, NoisyEvaluation
-from models.commands.evaluation_advice import in_evaluate_terms
-from models.commands.evaluation_folder import EvaluationFolder
-from models.flags.data import ReadFlags
-from models.flags.declaring import ArtifactFlags, declared, path, rows, some_of, switch, text
-from models.flags.run import LedgerFlags
 from models.release.model import ReleasedModel, edited_files_warning, read_release, read_report
+from pipeline.commands import dry_run
+from pipeline.commands.evaluation import Evaluation, EvaluationFlags, NoisyEvaluation
+from pipeline.commands.evaluation_advice import in_evaluate_terms
+from pipeline.commands.evaluation_folder import EvaluationFolder
 from pipeline.errors import UserError
 from pipeline.messages import Fields
 from pipeline.outcomes.scores.verdict import precision_text
 from pipeline.privacy.ledger.folder import UNNAMED_UNIT
 from pipeline.privacy.ledger.overview import total_fields
+from pipeline.spec.data import ReadFlags
+from pipeline.spec.declaring import ArtifactFlags, declared, path, rows, some_of, switch, text
+from pipeline.spec.run import LedgerFlags
 from pipeline.storage.files import read_json
 from tasks.runtime.task import Command
 from tasks.summary import guarantee_field, quality_fields

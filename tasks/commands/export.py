@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from models.flags.declaring import path
-from models.release.export import described_inputs, onnx_model
+from models.onnx import described_inputs, onnx_model
 from models.release.model import edited_files_warning
 from pipeline.errors import UserError
+from pipeline.spec.declaring import path
 from pipeline.storage.files import save_whole
 from tasks.runtime.task import Command
 from tasks.terminal import say, say_columns

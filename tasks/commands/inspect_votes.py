@@ -4,15 +4,15 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from models.flags.declaring import integer, items, switch, text
-from models.pate.flags import PateFlags
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
 from pipeline.pate.aggregators import mechanism_from_json
 from pipeline.pate.answers import Answers
-from pipeline.pate.vote_tables import RowFilter, preview, tidy_columns, wide_columns
-from pipeline.pate.votes import VoteCounts
-from pipeline.pate.votes_page import Inspection, votes_page
+from pipeline.pate.flags import PateFlags
+from pipeline.pate.tools.vote_tables import RowFilter, preview, tidy_columns, wide_columns
+from pipeline.pate.tools.votes_page import Inspection, votes_page
+from pipeline.pate.vote_counts import VoteCounts
+from pipeline.spec.declaring import integer, items, switch, text
 from pipeline.storage.csv_files import write_csv
 from tasks.data import row_stages
 from tasks.past_runs import RunChooser

@@ -3,9 +3,6 @@
 import shlex
 from typing import Any
 
-from models.flags.declaring import integer, items, listed, share
-from models.pate.flags import MechanismFlags
-from models.pate.teachers.settings import MAX_TEACHERS
 from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.errors import UserError, check_between
 from pipeline.messages import flag
@@ -13,12 +10,15 @@ from pipeline.outcomes.classes import rows_needed
 from pipeline.outcomes.risk import Risk
 from pipeline.pate.aggregators.planning import complete_request
 from pipeline.pate.aggregators.soft import SoftVotes
-from pipeline.pate.forecast import Forecast, forecast, rows_for_yes
-from pipeline.pate.risk_forecast import RiskForecast, risk_forecast
+from pipeline.pate.ensemble.settings import MAX_TEACHERS
+from pipeline.pate.flags import MechanismFlags
+from pipeline.pate.forecasts.labels import Forecast, forecast, rows_for_yes
+from pipeline.pate.forecasts.risk_scores import RiskForecast, risk_forecast
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.reading.classes import MAX_CLASSES
+from pipeline.spec.declaring import integer, items, listed, share
 from tasks.runtime.task import Command
 from tasks.terminal import say, say_fields, say_table
 

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
-from models.flags.data import ReadFlags
-from models.flags.declaring import (
+from models.release.model import edited_files_warning, read_release
+from models.release.predicting import prediction_table
+from pipeline.errors import UserError
+from pipeline.spec.data import ReadFlags
+from pipeline.spec.declaring import (
     DeviceFlags,
     items,
     listed,
@@ -15,9 +18,6 @@ from models.flags.declaring import (
     switch,
     text,
 )
-from models.release.model import edited_files_warning, read_release
-from models.release.predicting import prediction_table
-from pipeline.errors import UserError
 from pipeline.storage.csv_files import csv_bytes
 from pipeline.storage.files import save_whole
 from tasks.runtime.task import Command

@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-from models.commands.paid_entry import PaidEntry
-from models.commands.total import total_statement
-from models.flags.declaring import ArtifactFlags, integer, listed, path
-from models.flags.run import DeltaFlag, LedgerFlags
 from models.learners.learner import Learner
 from models.release.folders import release_files, replace_release, temporary_release
+from pipeline.commands.paid_entry import PaidEntry
+from pipeline.commands.total import total_statement
 from pipeline.errors import UserError, check_between
 from pipeline.outcomes import stated_outcome
 from pipeline.privacy.ledger.index import indexed_ledgers
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.ledger.overview import HEADERS, entry_fields, entry_row, total_fields
 from pipeline.privacy.ledger.requests import Draft
+from pipeline.spec.declaring import ArtifactFlags, integer, listed, path
+from pipeline.spec.run import DeltaFlag, LedgerFlags
 from pipeline.storage.files import save_whole
 from tasks.past_runs import RunChooser
 from tasks.runtime.task import Command

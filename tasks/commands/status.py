@@ -6,16 +6,16 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from models.flags.declaring import choice, switch
-from models.methods import METHODS, method_named
 from pipeline.errors import UserError
-from pipeline.reports.statement import METHOD_NAMES
+from pipeline.methods import METHODS, method_named
+from pipeline.release.statement import METHOD_NAMES
 from pipeline.sites.exchange import Exchange
 from pipeline.sites.keys import party_name
 from pipeline.sites.memory import latest_exchange
 from pipeline.sites.messages import Mailbox
 from pipeline.sites.progress import Progress
 from pipeline.sites.study import STUDY_FILE, Study
+from pipeline.spec.declaring import choice, switch
 from pipeline.storage.disk_space import disposable_folders, folder_bytes, size_text
 from pipeline.storage.run_history import past_runs
 from tasks.past_runs import PLACES, RunChooser, flags_text, task_for

@@ -6,8 +6,8 @@ from typing import Any
 from pipeline.errors import UserError
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.ledger.overview import total_fields
-from pipeline.reports.statement import INSECURE_WARNING
-from pipeline.reports.survey import write_survey_release
+from pipeline.release.statement import INSECURE_WARNING
+from pipeline.release.survey import write_survey_release
 from pipeline.storage.files import read_json
 from pipeline.survey.findings import left_out_lines
 from pipeline.survey.stored import stored_survey

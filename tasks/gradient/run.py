@@ -4,12 +4,12 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from models.gradient.flags import DpsgdFlags, FederatedFlags
-from models.gradient.plan import FederatedPlan, GradientPlan
-from models.gradient.steps import HISTORY_FILE, PUBLIC_FILES
-from models.steps import HOLDOUT_FILE
+from pipeline.gradient.flags import DpsgdFlags, FederatedFlags
+from pipeline.gradient.plan import FederatedPlan, GradientPlan
+from pipeline.gradient.steps import HISTORY_FILE, PUBLIC_FILES
 from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.privacy.ledger.charge import Charge
+from pipeline.steps import HOLDOUT_FILE
 from pipeline.storage.digests import digest_file
 from pipeline.storage.files import read_json
 from tasks.dry_run import Spender

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from models.gradient.charge import REUSED_MODEL
-from models.gradient.checkpoints import Checkpoint
-from models.gradient.flags import DpsgdFlags, FederatedFlags
-from models.gradient.plan import FederatedPlan, GradientPlan
+from pipeline.gradient.charge import REUSED_MODEL
+from pipeline.gradient.checkpoints import Checkpoint
+from pipeline.gradient.flags import DpsgdFlags, FederatedFlags
+from pipeline.gradient.plan import FederatedPlan, GradientPlan
 from tasks.data import ExtractFeatures, ExtractPrivateFeatures, row_stages
 from tasks.embeddings import embedding_stages
 from tasks.past_runs import RunStep

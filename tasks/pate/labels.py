@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from models.features.names import is_pretrained
-from models.pate.steps import REUSED_ANSWERS
+from pipeline.pate.steps import REUSED_ANSWERS
 from tasks.data import ExtractFeatures, pool_stages, row_stages
 from tasks.dry_run import Spender
 from tasks.embeddings import embedding_stages

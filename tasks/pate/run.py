@@ -3,7 +3,7 @@
 import math
 
 from pipeline.pate.released_labels import ReleasedLabels
-from pipeline.pate.votes import COUNTS_FILE
+from pipeline.pate.vote_counts import COUNTS_FILE
 from pipeline.storage.files import read_json
 from tasks.dry_run import Spender
 from tasks.past_runs import RunStep

@@ -4,11 +4,11 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from models.flags.declaring import integer
-from models.pate.flags import PateFlags
-from models.pate.plan import PatePlan
 from pipeline.datasets.public_rows import PublicData
 from pipeline.outcomes.base import Outcome
+from pipeline.pate.flags import PateFlags
+from pipeline.pate.plan import PatePlan
+from pipeline.spec.declaring import integer
 from pipeline.storage.files import read_json, write_json
 from tasks.data import ExtractFeatures, row_stages
 from tasks.embeddings import embedding_stages

@@ -13,8 +13,8 @@ import luigi
 from luigi.configuration import get_config
 from luigi.rpc import RemoteScheduler, RPCError
 
-from models.flags.run import USUAL_LEDGERS
 from pipeline.errors import UserError
+from pipeline.spec.run import USUAL_LEDGERS
 from pipeline.storage.digests import digest_json
 from pipeline.storage.shared_folders import SharedFolders
 from tasks.terminal import complain

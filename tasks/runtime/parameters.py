@@ -7,7 +7,7 @@ from typing import Any
 import luigi
 from luigi.parameter import ParameterVisibility
 
-from models.flags.declaring import Flag
+from pipeline.spec.declaring import Flag
 from tasks.runtime.failures import usage_errors
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from luigi.task_register import Register
 
-from models.flags.declaring import Flags
+from pipeline.spec.declaring import Flags
 
 
 def loaded_tasks() -> dict[str, Any]:

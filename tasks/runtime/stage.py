@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import luigi
 
-from models.methods import steps_of
 from pipeline.errors import UserError
+from pipeline.methods import steps_of
 from pipeline.privacy.ledger.journal import DamagedLedger
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import luigi
 from luigi.cmdline_parser import CmdlineParser
 
-from models.flags.data import DataFlags
-from models.flags.declaring import ArtifactFlags, Flags, declared
-from models.methods import resolve
 from pipeline.advice import without_lacking_flags
+from pipeline.methods import resolve
 from pipeline.sites.waiting import Awaiting
+from pipeline.spec.data import DataFlags
+from pipeline.spec.declaring import ArtifactFlags, Flags, declared
 from tasks.runtime import configure, failures
 from tasks.runtime.cluster import is_central, join
 from tasks.runtime.config_file import check_config_file, check_none_is_ignored

@@ -5,8 +5,21 @@ import time
 from pathlib import Path
 from typing import Any
 
-from models.flags.data import DataFlags
-from models.flags.declaring import (
+from pipeline.advice import lacking_flags, without_lacking_flags
+from pipeline.errors import UserError
+from pipeline.messages import flag
+from pipeline.methods import METHODS, method_named
+from pipeline.privacy.accounting.target import DEFAULT_DELTA, MAX_DELTA, MIN_DELTA
+from pipeline.privacy.ledger.overview import total_fields
+from pipeline.sites.coordinating import coordinate, propose
+from pipeline.sites.exchange import Exchange
+from pipeline.sites.flags import PUBLIC_FLAGS, SCORING_FLAGS, SITE_FLAGS, TERM_FLAGS
+from pipeline.sites.joining import Joining
+from pipeline.sites.keys import Card, Keys, party_name
+from pipeline.sites.parties import Participant
+from pipeline.sites.waiting import Waiting
+from pipeline.spec.data import DataFlags
+from pipeline.spec.declaring import (
     ArtifactFlags,
     Flags,
     Group,
@@ -20,20 +33,7 @@ from models.flags.declaring import (
     secret,
     text,
 )
-from models.flags.run import RunFlags
-from models.methods import METHODS, method_named
-from models.sites.coordinating import coordinate, propose
-from models.sites.flags import PUBLIC_FLAGS, SCORING_FLAGS, SITE_FLAGS, TERM_FLAGS
-from models.sites.joining import Joining
-from models.sites.parties import Participant
-from pipeline.advice import lacking_flags, without_lacking_flags
-from pipeline.errors import UserError
-from pipeline.messages import flag
-from pipeline.privacy.accounting.target import DEFAULT_DELTA, MAX_DELTA, MIN_DELTA
-from pipeline.privacy.ledger.overview import total_fields
-from pipeline.sites.exchange import Exchange
-from pipeline.sites.keys import Card, Keys, party_name
-from pipeline.sites.waiting import Waiting
+from pipeline.spec.run import RunFlags
 from pipeline.storage.files import read_json, save_whole
 from tasks.runtime.registry import flag_names
 from tasks.runtime.task import AwaitingCommand, Command

@@ -14,10 +14,10 @@ PRIVATE_ROWS = "from pipeline.datasets.private_rows import PrivateData"
 @pytest.mark.parametrize(
     ("module", "line", "contract"),
     [
-        ("models/pate/train_student.py", PRIVATE_ROWS, "private rows or the ledger BROKEN"),
-        ("models/release/publishing.py", PRIVATE_ROWS, "private rows or the ledger BROKEN"),
+        ("pipeline/pate/student.py", PRIVATE_ROWS, "private rows or the ledger BROKEN"),
+        ("pipeline/release/publishing.py", PRIVATE_ROWS, "private rows or the ledger BROKEN"),
         (
-            "pipeline/reports/statement.py",
+            "pipeline/release/statement.py",
             "import pipeline.privacy.units.split",
             "private rows or the ledger BROKEN",
         ),
@@ -26,9 +26,13 @@ PRIVATE_ROWS = "from pipeline.datasets.private_rows import PrivateData"
             "import pipeline.datasets.registry",
             "private rows or the ledger BROKEN",
         ),
-        ("models/pate/student/pool.py", "import pipeline.pate.votes", "never see votes BROKEN"),
+        (
+            "pipeline/pate/semi_supervised/pool.py",
+            "import pipeline.pate.vote_counts",
+            "never see votes BROKEN",
+        ),
         ("tasks/pate/run.py", "import luigi", "knows Luigi BROKEN"),
-        ("models/plan.py", "import luigi", "knows Luigi BROKEN"),
+        ("pipeline/spec/plan.py", "import luigi", "knows Luigi BROKEN"),
         ("pipeline/privacy/sums.py", "import pipeline.outcomes", "in a circle BROKEN"),
     ],
 )

@@ -12,8 +12,9 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, cross_validate
 from workspace import files_in
 
-from models import DPSGDClassifier, PATEClassifier, plan
+from models import DPSGDClassifier, PATEClassifier
 from pipeline.privacy.ledger.charge import Charge
+from pipeline.spec import plan
 
 TASKS = {
     "RunPATE": {},

@@ -16,14 +16,14 @@ from workspace import Rules, wrap
 
 import tasks
 from models.features import PublicFeatures
-from models.gradient.clipping import Clipping
-from models.gradient.dpsgd import DpsgdStepper
-from models.gradient.federated import FederatedStepper
-from models.gradient.noise_scale import StepsRequest, moments_accountant_epsilon, steps_cost
-from models.gradient.steppers import Setup
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
+from pipeline.gradient.clipping import Clipping
+from pipeline.gradient.dpsgd import DpsgdStepper
+from pipeline.gradient.federated import FederatedStepper
+from pipeline.gradient.noise_scale import StepsRequest, moments_accountant_epsilon, steps_cost
+from pipeline.gradient.steppers import Setup
 from pipeline.outcomes import of_classes
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.costs import SampledGaussianCost

@@ -18,14 +18,14 @@ from workspace import Clinic, Rules, build, files_in, patients, wrap
 
 import tasks
 from models.features.rows import Rows
-from models.gradient import newton, projected_rows
-from models.gradient.steppers import Setup
-from models.pate.teachers.soft_votes import Projection
 from pipeline.datasets.private_rows import PrivateData
+from pipeline.gradient import newton, projected_rows
+from pipeline.gradient.steppers import Setup
 from pipeline.outcomes import of_classes
 from pipeline.outcomes.number_sums import NoisyMeans
 from pipeline.outcomes.recalibration import LOOSE_PRIOR
 from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.pate.ensemble.soft_votes import Projection
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import GaussianCost, RunCost, SampledGaussianCost
 from pipeline.privacy.class_counts import ClassCounts
@@ -230,7 +230,7 @@ def held_out_rows_train_too(patch):
             dataclasses.replace(self, settings=dataclasses.replace(self.settings, holdout=0)), *args
         )
 
-    from models.gradient.steppers import Setup
+    from pipeline.gradient.steppers import Setup
 
     wrap(patch, Setup, "whole_run", whole_run)
 

@@ -10,10 +10,11 @@ import pytest
 from workspace import TESTS, Clinic, assert_same_weights, build, files_in, read_csv
 
 import tasks
-from models import load_release, plan
+from models import load_release
 from pipeline.outcomes.risk import Risk
 from pipeline.privacy.ledger.charge import Charge
 from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.spec import plan
 from pipeline.storage.files import read_json
 
 STORED = TESTS / "stored"
@@ -102,7 +103,7 @@ def test_a_later_change_of_a_default_needs_no_code_of_its_own(clinic, monkeypatc
 
 
 def test_any_edit_of_the_source_is_another_version(tmp_path, monkeypatch):
-    file = shutil.copytree(TESTS.parent / "models", tmp_path / "models") / "plan.py"
+    file = shutil.copytree(TESTS.parent / "pipeline", tmp_path / "pipeline") / "spec/plan.py"
     monkeypatch.setattr(plan, "__file__", str(file))
     before = plan.code_version.__wrapped__()
     file.write_text(file.read_text().replace("224 if", "256 if"))

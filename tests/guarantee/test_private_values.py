@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from workspace import files_in
 
-from models import DPSGDClassifier, PATEClassifier, steps
-from models.pate import steps as pate_steps
+from models import DPSGDClassifier, PATEClassifier
+from pipeline import steps
+from pipeline.pate import steps as pate_steps
 
 
 @pytest.fixture

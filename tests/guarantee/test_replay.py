@@ -15,11 +15,11 @@ import pytest
 from one_table import OneTable
 from workspace import files_in, wrap
 
-from models.pate import label_public_data
 from pipeline.datasets import private_rows
 from pipeline.datasets.own_files import Files
 from pipeline.datasets.surveyed import SurveyedFiles
 from pipeline.errors import UserError
+from pipeline.pate import label as label_public_data
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.reading.options import fold_value

@@ -16,14 +16,15 @@ from workspace import Rules, Workspace, add_to_the_settings, files_in, wrap
 
 import tasks
 from models.features import Featurizer
-from models.pate import label_public_data, partition_data
-from models.pate.plan import PatePlan
-from models.pate.train_teachers import Ensemble
 from pipeline.datasets.built_in import mnist
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.outcomes import of_classes
 from pipeline.pate import draw
+from pipeline.pate import label as label_public_data
+from pipeline.pate import partition as partition_data
+from pipeline.pate.plan import PatePlan
 from pipeline.pate.released_labels import ReleasedLabels
+from pipeline.pate.teachers import Ensemble
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.units import partition

@@ -9,7 +9,7 @@ from dp_accounting import GaussianDpEvent, pld
 from workspace import Rules, build, files_in, independent_accountant, patients, wrap
 
 import tasks
-from models.gradient.plan import DpsgdPlan
+from pipeline.gradient.plan import DpsgdPlan
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.privacy.noise import NoiseSource

@@ -8,12 +8,12 @@ from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
 from dp_accounting.pld import PLDAccountant
 from workspace import Rules, Workspace, add_to_the_settings, files_in, read_csv, short, wrap
 
-from models.gradient import charge as training
-from models.gradient import checkpoints
-from models.gradient.dpsgd import DpsgdStepper
-from models.gradient.plan import GradientPlan
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.errors import UserError
+from pipeline.gradient import charge as training
+from pipeline.gradient import checkpoints
+from pipeline.gradient.dpsgd import DpsgdStepper
+from pipeline.gradient.plan import GradientPlan
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.units import clients

@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import kneighbors_graph
 from workspace import digits
 
+from models.devices.image_geometry import sample_bilinear
 from models.features import PublicFeatures, unit_rows
 from models.features.gradients import deskew
 from models.features.names import IMAGE_FEATURES
@@ -17,20 +18,19 @@ from models.features.whitening import steadying, whitening
 from models.learners import LEARNERS
 from models.learners.learner import Learner
 from models.learners.logistic import suited_c
-from models.pate.student import graph, neighbours, spreading
-from models.pate.student.pool import Pool
-from models.pate.student.selection import SELECTIONS, informative
-from models.pate.student.settings import StudentSettings
-from models.pate.student.spreading import table_probabilities
-from models.pate.teachers.settings import TeacherSettings, teacher_batches
-from models.pate.train_student import train_student
-from models.pate.train_teachers import Ensemble
 from models.release.model import ReleasedModel, read_release, save_release
-from pipeline.datasets.image_geometry import sample_bilinear
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
 from pipeline.outcomes import of_classes
 from pipeline.pate.answers import ABSTAIN, Answers
+from pipeline.pate.ensemble.settings import TeacherSettings, teacher_batches
+from pipeline.pate.selection import SELECTIONS, informative
+from pipeline.pate.semi_supervised import graph, neighbours, spreading
+from pipeline.pate.semi_supervised.pool import Pool
+from pipeline.pate.semi_supervised.spreading import table_probabilities
+from pipeline.pate.student import train_student
+from pipeline.pate.student_settings import StudentSettings
+from pipeline.pate.teachers import Ensemble
 from pipeline.reading.encodings import Encoding
 from pipeline.storage.artifacts import Artifact
 

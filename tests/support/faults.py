@@ -10,8 +10,8 @@ from pathlib import Path
 from luigi.rpc import RemoteScheduler
 
 import tasks  # noqa: F401
-from models.gradient import checkpoints
-from models.pate.train_teachers import Ensemble
+from pipeline.gradient import checkpoints
+from pipeline.pate.teachers import Ensemble
 from pipeline.privacy.ledger import journal
 from pipeline.storage import build_lock
 from pipeline.storage.artifacts import Artifact

@@ -10,15 +10,15 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from models import load_release
-from models.methods import METHODS, resolve, steps_of
 from models.release.folders import temporary_release
-from models.survey import SurveySteps, with_survey
 from pipeline.errors import UserError
+from pipeline.methods import METHODS, resolve, steps_of
 from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.privacy.noise import NoiseSource
 from pipeline.reading.memory import InMemory
 from pipeline.storage.files import read_json
 from pipeline.survey.findings import Survey
+from pipeline.survey.steps import SurveySteps, with_survey
 
 
 def with_predictor(values, log_odds, name="x", rows=4000, seed=0):

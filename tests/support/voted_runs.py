@@ -8,7 +8,7 @@ from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.interactive import InteractiveGNMax
 from pipeline.pate.aggregators.lnmax import LNMax
-from pipeline.pate.votes import VoteCounts, student_votes
+from pipeline.pate.vote_counts import VoteCounts, student_votes
 
 
 def mechanism_for(case, queries, answers):

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.pate.aggregators.base import Mechanism
 from pipeline.pate.answers import ABSTAIN, Answers
-from pipeline.pate.votes import VoteCounts, student_votes
+from pipeline.pate.vote_counts import VoteCounts, student_votes
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.vectors import Vectors

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.accounting.costs import Cost
 from pipeline.privacy.accounting.target import Target
 from pipeline.privacy.noise import NoiseSource

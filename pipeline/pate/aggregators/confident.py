@@ -15,7 +15,7 @@ from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.answers import ABSTAIN
 from pipeline.pate.data_dependent import log_answer_chance, threshold_rdp
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.accounting.costs import GaussianCost
 from pipeline.privacy.accounting.rounding import derived_noise
 from pipeline.privacy.accounting.target import Target, Unaffordable

@@ -13,7 +13,7 @@ import numpy as np
 from pipeline.pate.aggregators.base import AlwaysAnswering, StepCosts
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.data_dependent import gaussian_logq, gaussian_rdp
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.accounting.costs import GaussianCost
 from pipeline.privacy.accounting.rounding import derived_noise
 from pipeline.privacy.accounting.target import Target, Unaffordable

@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.accounting.target import Target
 
 

@@ -15,7 +15,7 @@ from pipeline.errors import UserError
 from pipeline.pate.aggregators.base import Mechanism, StepCosts
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.answers import ABSTAIN
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.accounting.costs import Cost, GaussianCost, LaplaceCost, cost_from_json
 from pipeline.privacy.accounting.target import Target
 from pipeline.privacy.noise import NoiseSource

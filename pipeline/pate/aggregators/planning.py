@@ -12,7 +12,7 @@ from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes
 from pipeline.pate.aggregators.sanitizer import Sanitizer
 from pipeline.pate.aggregators.soft import SoftVotes
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import Cost

@@ -12,7 +12,7 @@ from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.smooth_sensitivity import GNMaxCurve, gnmax_sensitivities, smooth, threshold_sensitivities
-from pipeline.pate.votes import VoteCounts
+from pipeline.pate.vote_counts import VoteCounts
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import SanitizerCost
 from pipeline.privacy.noise import NoiseSource

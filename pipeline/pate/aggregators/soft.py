@@ -1,7 +1,7 @@
 """Soft votes: each teacher's scores as one vector of length 1, added up with N(0, sigma2^2) noise.
 
 One unit can turn its teacher's vector round, so the sum has sensitivity 2, and R rounds are mu-GDP with
-mu = 2 sqrt(R) / sigma2. The method is ours. `models.pate.teachers.soft_votes` makes the vectors.
+mu = 2 sqrt(R) / sigma2. The method is ours. `pipeline.pate.ensemble.soft_votes` makes the vectors.
 """
 
 import math

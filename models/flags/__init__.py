@@ -1,1 +1,0 @@
-"""The flags that every method shares. They hold what the user said, and `models.plan` fills in the rest."""

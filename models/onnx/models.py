@@ -1,0 +1,73 @@
+"""A release's fitted model, inside an ONNX graph. It computes in double precision."""
+
+import numpy as np
+
+from models.learners import Exported
+from models.learners.learner import Fitted
+from models.learners.trees import LEAF
+from models.onnx.graph import Graph, Value
+from pipeline.outcomes.base import Outcome
+
+ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "logistic": "Sigmoid", "identity": "Identity"}
+
+
+def outputs_of(graph: Graph, fitted: Fitted, features: Value) -> Value:
+    """As `Fitted.predict` computes them."""
+    outcome = fitted.outcome
+    if fitted.model:
+        exported = fitted.model.export()
+        modelled = CONVERTERS[exported.kind](graph, exported, features, outcome)
+    else:
+        modelled = graph.Add(graph.blank_rows(), outcome.constant_output)
+    outputs = graph.MatMul(modelled, np.eye(outcome.nb_outputs)[fitted.present])
+    if (recalibration := fitted.recalibration) is None:
+        return outputs
+    scores = graph.Mul(
+        outcome.onnx_unlink(graph, outputs, float(fitted.smoothing)), float(recalibration.slope)
+    )
+    scores = graph.Add(scores, np.array(recalibration.intercepts, np.float64))
+    return outcome.onnx_link(graph, scores, outcome.nb_outputs)
+
+
+def _dense(graph: Graph, exported: Exported, values: Value, outcome: Outcome) -> Value:
+    for layer in range(exported.settings["layers"]):
+        weights, biases = (
+            exported.tensors[f"{name}_{layer}"].astype(float) for name in ("weights", "biases")
+        )
+        values = getattr(graph, ACTIVATIONS[exported.settings["activation"]])(values) if layer else values
+        values = graph.Add(graph.MatMul(values, weights), biases)
+    return outcome.onnx_link(graph, values, biases.size)
+
+
+def _kernel_ridge(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
+    landmarks, weights = (exported.tensors[name].astype(float) for name in ("landmarks", "weights"))
+    centre = landmarks.mean(axis=0)
+    x, landmarks = graph.Sub(features, centre), landmarks - centre
+    lengths = graph.Add(graph.ReduceSum(graph.Mul(x, x), [1]), (landmarks**2).sum(axis=1))
+    distances = graph.Max(graph.Sub(lengths, graph.MatMul(x, 2 * landmarks.T)), 0.0)
+    similarity = graph.Exp(graph.Mul(distances, -float(exported.settings["gamma"])))
+    return outcome.onnx_link(graph, graph.MatMul(similarity, weights), weights.shape[1])
+
+
+def _trees(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
+    """All the trees descend together, and a leaf leads to itself."""
+    tensors = exported.tensors
+    roots, is_leaf = tensors["roots"].astype(np.int64), tensors["children_left"] == LEAF
+    own, offsets = np.arange(len(is_leaf)), np.repeat(roots, np.diff([*roots, len(is_leaf)]))
+    left, right = (
+        np.where(is_leaf, own, offsets + tensors[f"children_{side}"]) for side in ("left", "right")
+    )
+    tables = [
+        graph.Identity(table) for table in (tensors["feature"].clip(min=0), tensors["threshold"], left, right)
+    ]
+    nodes, level = graph.Add(graph.cast(graph.blank_rows(), np.int64), roots), roots
+    while len(level := level[~is_leaf[level]]):
+        feature, threshold, *children = (graph.Gather(table, nodes) for table in tables)
+        goes_left = graph.LessOrEqual(graph.GatherElements(features, feature, axis=1), threshold)
+        nodes, level = graph.Where(goes_left, *children), np.append(left[level], right[level])
+    leaves = graph.ReduceSum(graph.Gather(tensors["values"], nodes), [1], keepdims=0)
+    total = graph.Add(leaves, tensors["start"])
+    return outcome.onnx_link(graph, total, tensors["start"].size) if exported.settings["as_scores"] else total
+
+
+CONVERTERS = {"dense": _dense, "kernel-ridge": _kernel_ridge, "trees": _trees}

@@ -1,1 +1,0 @@
-"""A study across sites: every party takes a method's usual steps, on its own rows."""

@@ -1,0 +1,84 @@
+"""Rule 11: a run that is forecast to be little better than guessing stops before its charge.
+
+The forecasts read private counts, so their words are for the terminal alone. They never change a run, and
+name no figure for the user to copy into one.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.checks.problems import Check, Problem
+from pipeline.outcomes.base import Outcome
+
+FEWEST_ROWS = 5  # of the second commonest class, whatever the noise
+BEST_AUROCS = {"weak": 0.68, "fair": 0.8, "strong": 0.9}  # of a model with no privacy
+COLUMNS = 15  # of the simulated table that a forecast is of
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """How much there is to learn from. It is private."""
+
+    rows: int
+    units: int
+    two_commonest: tuple[int, int]
+    outcome: Outcome
+
+    @classmethod
+    def of(cls, y: np.ndarray, units: int, holdout: float, outcome: Outcome) -> "TrainingRows":
+        counts = len(y), units, *outcome.two_commonest(y)
+        rows, units, first, second = (round(count * (1 - holdout)) for count in counts)
+        return cls(rows, units, (first, second), outcome)
+
+    @property
+    def pull(self) -> float:
+        """Classes of a and b rows pull the gradients' sum apart by about ab / (a + b).
+
+        A unit's r rows are clipped together, which divides that by about the root of r.
+        """
+        first, second = self.two_commonest
+        return min(
+            self.units, first * second / max(1, first + second) * math.sqrt(self.units / max(1, self.rows))
+        )
+
+
+def near_chance(reason: str | None) -> list[Problem]:
+    """The problem to stop for, if a forecast gave a reason."""
+    if not reason:
+        return []
+    return [Problem(f"This run is forecast to be little better than chance. {reason}", Check.FORECAST)]
+
+
+def too_few_rows(data: TrainingRows) -> str | None:
+    second = data.two_commonest[1]
+    if second == 0:
+        return "All the private rows have one label. Check --label, and that the file is the whole export."
+    if second < FEWEST_ROWS:
+        return f"Only {second} of the rows (private) have the second commonest label. It needs far more."
+    return None
+
+
+def unlike_public(private: np.ndarray, public: np.ndarray, numbers: list[int]) -> str | None:
+    """Features are fitted to the public rows, so a column on another scale is all but constant in them."""
+    ours, theirs = (x[:: -(-len(x) // 5000)] for x in (private, public))
+    lost = []
+    for index in numbers:
+        cells, known = (values[~np.isnan(values)] for values in (ours[:, index], theirs[:, index]))
+        if len(np.unique(known)) > 2 and len(np.unique(cells)) > 2:
+            low, high = np.quantile(known, [0.01, 0.99])
+            usual = np.quantile(cells, [0.05, 0.95])
+            lost.append(np.ptp(usual) > 0 and np.ptp(usual.clip(low, high)) < 0.02 * (high - low))
+    if sum(lost) <= len(lost) / 2:
+        return None
+    return (
+        f"In {sum(lost)} of {len(lost)} columns of numbers, the private rows are on another scale than the "
+        "public ones. Give both as they are or, in a Pipeline, use transform_input=['public']."
+    )
+
+
+def aurocs_text(aurocs: Iterable[float]) -> str:
+    best, found = (", ".join(f"{each:.2f}" for each in row) for row in (BEST_AUROCS.values(), aurocs))
+    return f"AUROC {found}, where no privacy would give {best}"

@@ -1,0 +1,76 @@
+"""A trial of a run's real steps with throw-away noise, scored on the private rows.
+
+A forecast from counts cannot know whether the columns say anything, or whether a teacher can learn from its
+shard. A trial can. Its models are never kept, and its result may stop the run but change nothing else.
+"""
+
+import functools
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from models.features.rows import Rows
+from models.learners.learner import Fitted
+from models.learners.recalibrating import outputs_apart
+from pipeline.checks.association import gini
+from pipeline.checks.features import ColumnScan
+from pipeline.checks.near_chance import TrainingRows
+from pipeline.privacy.noise import NoiseSource
+
+Streams = Callable[[int], NoiseSource]
+
+LEAST_GINI = 0.1  # an AUROC of 0.55
+COMFORTABLE = 1.5  # times the least, above which one trial settles it
+TRIALS = 3
+CLEAR_SHARE = 0.01  # of the label's variance, under which a column's showing may be chance
+
+
+@dataclass(frozen=True)
+class FailedTrial:
+    gini: float
+    best_column_gini: float
+
+    @property
+    def has_signal(self) -> bool:
+        return self.best_column_gini > COMFORTABLE * LEAST_GINI
+
+    def reason(self, remedy: str) -> str:
+        """`remedy` says what would work, if the columns have something to learn from."""
+        if not self.has_signal:
+            return "In a trial (private), the columns said almost nothing about the label. Check --label."
+        kept = max(0.0, self.gini / self.best_column_gini)
+        return (
+            f"In a trial (private), it ranked the rows only {kept:.0%} as well as one column does. {remedy}"
+        )
+
+
+def signal_to_noise(scan: ColumnScan, data: TrainingRows, mu: float) -> float:
+    """Roughly, for the best column's part of one noisy sum of gradients, which all the columns share."""
+    share = float(scan.explained[0].max(initial=0))
+    if share < CLEAR_SHARE:
+        return 0.0
+    return mu * math.sqrt(share * data.pull * data.units / len(scan.columns))
+
+
+def failed_trial(
+    train: Callable[[Streams], Fitted | None], rows: Rows, scan: ColumnScan, least_share: float
+) -> FailedTrial | None:
+    """`train` takes the real steps with the noise that it is given. `rows` are those of the scan.
+
+    The model must reach `least_share` of the Gini coefficient that the best column has by itself.
+    """
+    view, best = scan.views[0], scan.best_gini()
+    least = max(LEAST_GINI, least_share * best)
+    found = []
+    for trial in range(TRIALS):
+        # The noise is seeded, so that one command always comes to the same decision.
+        model = train(functools.partial(NoiseSource.insecure, trial))
+        outputs = outputs_apart(model, rows) if model else np.zeros(view.values.shape)
+        found.append(gini(outputs, view.values))
+        if found[0] > COMFORTABLE * least:
+            return None
+    median = statistics.median(found)
+    return FailedTrial(median, best) if median < least else None

@@ -1,0 +1,103 @@
+"""What a dry run shows: the columns, the plan and the ledger. It is for the terminal, and private."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.messages import Fields, first_few
+from pipeline.pate.draw import LabelDraw
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.costs import Cost, RunCost
+from pipeline.privacy.accounting.extras import release_epsilon
+from pipeline.privacy.accounting.rounding import epsilon_text
+from pipeline.privacy.ledger.charge import Charge, owed_by_ledger
+from pipeline.privacy.ledger.overview import pairs, total_fields
+from pipeline.spec.plan import Plan
+from pipeline.steps import Steps
+from pipeline.survey.findings import Survey
+
+
+def column_lines(public: PublicData, private: PrivateData) -> list[list[str]]:
+    lines = [
+        [
+            "Column",
+            "Read as",
+            "Missing (private)",
+            "Unknown (private)",
+            "Surveyed values" if public.survey else "Public values",
+        ]
+    ]
+    known = public.typical_rows
+    for index, column in enumerate(public.encoding.columns):
+        cells, seen = private.x[:, index], known[~np.isnan(known[:, index]), index]
+        if column.type == "category":
+            unknown = f"{np.mean(cells == len(column.categories)):.1%}"
+            values = first_few(column.categories)
+        else:
+            limits = column.limits or ((seen.min(), seen.max()) if len(seen) else ())
+            unknown, values = "", " to ".join(map(column.text, limits))
+        lines.append([column.name, column.type, f"{np.isnan(cells).mean():.1%}", unknown, values or "none"])
+    return lines
+
+
+def row_fields(public: PublicData, private: PrivateData, unit: str | None) -> Fields:
+    rows, units = private.counts()
+    people = f"of {units:,} values of {unit}" if unit else "each its own unit"
+    return [
+        ("Rows (private)", f"{rows:,}, {people}"),
+        public.outcome.label_summary(private.y),
+        (
+            "Unprotected rows",
+            f"{len(public.pool):,} {'made up' if public.survey else 'in the pool'}, and "
+            f"{len(public.test_y):,} to score on",
+        ),
+    ]
+
+
+def plan_fields(charge: Charge) -> Fields:
+    delta, fields = charge.delta, [("Settings", pairs(charge.settings))]
+    if not (owed := charge.owed()):
+        return [*fields, ("Cost", "nothing: the ledger already holds this run")]
+    mechanism = charge.mechanism if isinstance(charge, LabelDraw) else RunCost.of(charge.cost).main
+    cost = f"epsilon {epsilon_text(release_epsilon(owed, charge.settings, delta))} at delta {delta:g}"
+    cost += ", with the survey" * ("survey" in charge.settings)
+    if charge.insecure_noise_seed is not None:
+        cost = "the whole guarantee, since the noise is seeded"
+    return [*fields, ("Mechanism", pairs(mechanism.to_json())), ("Cost", cost)]
+
+
+def survey_fields(survey: Survey, delta: float) -> Fields:
+    cost = (
+        f"about epsilon {worst_case_epsilon([survey.cost], delta):.2f} by itself, as part of the total below"
+    )
+    return [
+        ("Cost", cost if survey.is_preview else "nothing: the ledger already holds it"),
+        ("Published", "The columns' names, with no protection, and what the noisy counts show"),
+        *[("Shown here", "A private preview with no noise. The paid survey will differ")] * survey.is_preview,
+    ]
+
+
+def ledger_fields(charges: Sequence[Charge], surveys: Sequence[Cost]) -> Fields:
+    """Of runs that share one ledger, and any survey that they have yet to pay for."""
+    ledger, wanted, delta = charges[0].ledger, charges[0].budget, charges[0].delta
+    fields = [
+        ("Ledger", f"{ledger.folder.absolute()}{'' if ledger.folder.exists() else ' (would be opened)'}")
+    ]
+    fields += total_fields(ledger, delta) if ledger.folder.exists() else []
+    if wanted and not ledger.budget():
+        fields.append(("Budget", f"{wanted.epsilon:g} would be set, for good"))
+    if (owed := owed_by_ledger(charges).get(ledger)) and not ledger.is_void():
+        after = worst_case_epsilon([*ledger.costs(), *surveys, *owed], delta)
+        fields.append(("Total afterwards", f"{epsilon_text(after)} at delta {delta:g}"))
+    return fields
+
+
+def rehearsed_warnings(steps: Steps[Plan]) -> list[str]:
+    """Tries all that the real run does before its charge."""
+    charge = steps.charge
+    steps.scoring()
+    steps.rehearse(fully=True)
+    warnings = [*steps.warnings(), *steps.hints()] if charge.owed() else []
+    return [*warnings, *charge.ledgers.warnings(charge.data)]

@@ -1,0 +1,292 @@
+"""Scoring a release on other labelled rows, exactly or with noise, and adjusting it to them."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from models.features import FEATURE_FILES
+from models.features.rows import Rows
+from models.learners.recalibrating import outputs_apart, recalibrated, scores_of
+from models.release.model import DESCRIPTION, ReleasedModel, frozen, restored_copy, save_release
+from pipeline.checks.problems import Check
+from pipeline.datasets.own_files import Files
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.subgroups import by_feature, grouping
+from pipeline.errors import UserError
+from pipeline.messages import Announce
+from pipeline.outcomes.base import Asked, Assessment, Counts, Outcome
+from pipeline.outcomes.recalibration import MOVED_PRIOR, Recalibration
+from pipeline.outcomes.scores.intervals import is_too_few
+from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.costs import GaussianCost
+from pipeline.privacy.accounting.target import EPSILON_RANGE, Target
+from pipeline.privacy.ledger.charge import Charge
+from pipeline.privacy.ledger.journal import Record
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.release.evaluation import Claim, noisy_claim, write_evaluation, write_recalibrated
+from pipeline.release.scorecard import write_tables
+from pipeline.spec.declaring import number, switch
+from pipeline.spec.plan import Agreed, Plan, open_data, run_fields
+from pipeline.spec.run import RunFlags
+from pipeline.storage.artifacts import MANIFEST
+from pipeline.storage.digests import digest_json
+from pipeline.storage.files import read_json
+
+RECALIBRATION_SHARE = 0.5  # of mu squared
+SAME_ROWS = (
+    "The model was adjusted to these same rows, so its calibration looks better here than it will on others."
+)
+
+
+class EvaluationFlags(RunFlags):
+    """The rows are `private` with an epsilon, and otherwise `test`, since then nothing hides them."""
+
+    method: ClassVar[str] = "evaluation"
+
+    epsilon = number(None, "Add noise and charge the ledger, so that the report is safe to publish").within(
+        *EPSILON_RANGE
+    )
+    recalibrate = switch("Also write the release with its slope and intercepts fitted to these rows")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EvaluationPlan(Plan):
+    model_digest: str
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        asked = {"subgroups": sorted(self.subgroups), "recalibrate": self.flags.recalibrate}
+        stated = {name: value for name, value in asked.items() if value}
+        return {"model": self.model_digest, "epsilon": self.flags.epsilon, **stated, "draw": self.draw}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationCharge(Charge):
+    def _planned_cost(self, budget: Budget | None) -> GaussianCost:
+        return GaussianCost(Target.under(budget, self.settings["epsilon"], self.delta).largest_mu())
+
+    def keys_with(self, parts: dict[str, Any]) -> Iterator[str]:
+        """Stored ledgers depend on this layout."""
+        public = {"evaluation": self.settings, "delta": self.delta, "noise_seed": self.insecure_noise_seed}
+        yield digest_json(parts | public)
+
+
+def paid_assessment(outcome: Outcome, counts: Counts, asked: Asked) -> Assessment:
+    nothing = np.empty(0)
+    return outcome.with_usual_event(counts, nothing, lambda: nothing).assess_counts(counts, asked)
+
+
+@dataclass(eq=False)
+class Evaluation:
+    """Exact, and so private."""
+
+    flags: EvaluationFlags
+    folder: Path
+    release: ReleasedModel
+    report: dict[str, Any]  # the release's own
+    announce: Announce
+
+    def __post_init__(self) -> None:
+        flags = self.flags
+        release = dataclasses.replace(self.release, fitted=frozen(self.release.fitted))
+        outcome = release.outcome.with_event(flags.positive) if flags.positive else release.outcome
+        self.release = release.with_outcome(outcome)
+        encoding = dataclasses.replace(release.featurizer.encoding, columns=tuple(release.columns()))
+        encoding = encoding.with_missing(flags.read_options().missing_codes)
+        self.columns = PublicData.without_rows(outcome, encoding)
+        self.agreed = Agreed(self.columns, release.featurizer.name)
+        self.source = self._opened(flags)
+        fields = run_fields(
+            flags, self.source, outcome, self.agreed, is_stated=True, recalibration=(0, 0), needs_pool=False
+        )
+        # The description also names the event, which changes no output.
+        files = read_json(self.folder / MANIFEST)["files"]
+        stored = read_json(self.folder / DESCRIPTION)
+        model = [
+            files[name]
+            for name in sorted(files)
+            if name.startswith(("student.s", "student.p", "student_", *FEATURE_FILES))
+        ]
+        digest = digest_json([model, stored.get("recalibration"), stored.get("survival")])[:32]
+        self.plan = EvaluationPlan(**fields, survey_cost=None, model_digest=digest)
+        self.report = self.report | {"label": self.plan.label}
+
+    def _opened(self, flags: EvaluationFlags) -> Files:
+        source = open_data(flags, self.agreed)
+        assert isinstance(source, Files)
+        return source
+
+    def check(self) -> None:
+        """Give the stops and warnings that training would give on this table."""
+        if self.source.kind != "table":
+            return
+        # Those checks run as private rows are read. Nothing is drawn here, so no unit need be named.
+        flags = self.flags
+        as_private = flags.applied_to(
+            EvaluationFlags, private=flags.test, test=None, protect_rows=True, ignore=None
+        )
+        table = self._opened(as_private)
+        table.load_private(self.columns, self._pass_on_warning)
+        if mismatch := self._outcome_mismatch(table.other_columns(self.columns)):
+            self.announce(f"Warning: {mismatch}")
+
+    def _pass_on_warning(self, message: str) -> None:
+        """`rows` gives the other notes, and a true warning of labels outside a number's range."""
+        if message.startswith("Warning") and "no prediction goes" not in message:
+            self.announce(message)
+
+    def _outcome_mismatch(self, other_columns: Collection[str]) -> str | None:
+        """Why --label or --time names something other than what the model predicts, if one does.
+
+        Another file may have another name for the same thing, so a new name alone is no mismatch.
+        """
+        roles = self.source.files.roles
+        pairs = {
+            "--label": (roles.label, self.release.label),
+            "--time": (roles.time, getattr(self.release.outcome, "time", None)),
+        }
+        for flag, (given, own) in pairs.items():
+            if given in self.columns.encoding.names:
+                return f"{flag} {given} is one of the model's inputs, and not what it predicts."
+            if own in other_columns:
+                return f"{flag} is {given}, but the model predicts {own}, which these rows also have."
+        return None
+
+    @functools.cached_property
+    def rows(self) -> PublicData:
+        encoding = self.columns.encoding.with_missing(self.source.files.private_missing)
+        return self.source.with_test(dataclasses.replace(self.columns, encoding=encoding), self.announce)
+
+    @functools.cached_property
+    def asked(self) -> Asked:
+        is_noisy = bool(self.flags.epsilon)
+        rows = self.columns if is_noisy else self.rows
+        groupings = [grouping(each, rows, self.source, is_noisy) for each in self.plan.subgroups]
+        return Asked(groupings=groupings, cutoffs=self.plan.cutoffs)
+
+    @functools.cached_property
+    def outputs(self) -> np.ndarray:
+        return self.release.predict(self.rows.test_x)
+
+    @property
+    def claim(self) -> Claim:
+        return Claim()
+
+    @functools.cached_property
+    def assessment(self) -> Assessment:
+        return self._assessed(self.outputs)
+
+    def _assessed(self, outputs: np.ndarray) -> Assessment:
+        y = self.rows.test_y
+        return self.release.outcome.with_usual_event(None, y, lambda: outputs).assess(outputs, y, self.asked)
+
+    def _recalibration(self) -> Recalibration:
+        if min(self.release.outcome.two_commonest(self.rows.test_y)) < 10:
+            raise UserError(
+                "--recalibrate needs at least 10 rows each of two different labels. Leave it out."
+            )
+        return self.release.outcome.refitted(scores_of(self.release.fitted, self.outputs), self.rows.test_y)
+
+    def _assessed_again(self, adjusted: ReleasedModel) -> Assessment:
+        return self._assessed(adjusted.predict(self.rows.test_x)).with_finding(SAME_ROWS)
+
+    def write(self, folder: Path) -> None:
+        write_evaluation(folder, self.report, self.assessment, self.claim)
+
+    def write_recalibrated(self, folder: Path) -> None:
+        fitted = recalibrated(self.release.fitted, self._recalibration())
+        event = self.assessment.keys["positive"]
+        adjusted = dataclasses.replace(self.release, fitted=fitted, label=self.plan.label)
+        adjusted = adjusted.with_outcome(fitted.outcome.with_event(event)) if event else adjusted
+        save_release(folder, adjusted)
+        write_tables(folder, adjusted, Rows(self.columns.pool, adjusted.featurizer), None)
+        statement = (self.folder / "PRIVACY.md").read_text(encoding="utf-8")
+        write_recalibrated(folder, self.report, statement, self._assessed_again(adjusted), self.claim)
+
+
+class NoisyEvaluation(Evaluation):
+    """The same, from noisy counts that one entry of the rows' ledger pays for and keeps."""
+
+    @functools.cached_property
+    def private(self) -> PrivateData:
+        return self.source.load_private(self.columns, self.announce)
+
+    @functools.cached_property
+    def charge(self) -> EvaluationCharge:
+        return EvaluationCharge(**self.plan.charge_fields(self.private))
+
+    @functools.cached_property
+    def outputs(self) -> np.ndarray:
+        copy = restored_copy(self.release.fitted, self.plan.device)
+        return outputs_apart(copy, Rows(self.private.x, self.release.featurizer))
+
+    def _drawn(self, noise: NoiseSource) -> Record:
+        cost, outcome, drawn = self.charge.cost, self.release.outcome, {}
+        assert isinstance(cost, GaussianCost)
+        sums, cohort = NoisySums(cost.mu, noise), self.plan.split.cohort(self.private)
+        if self.flags.recalibrate:
+            scores = scores_of(self.release.fitted, self.outputs)
+            own = sums.part(RECALIBRATION_SHARE)
+            drawn["recalibration"] = outcome.recalibrate(
+                scores, cohort, scores[:0], own, MOVED_PRIOR
+            ).to_json()
+        groupings = [by_feature(each, self.columns, self.private.x) for each in sorted(self.plan.subgroups)]
+        return {**drawn, "counts": outcome.noisy_counts(self.outputs, cohort, groupings, sums.rest())}
+
+    @functools.cached_property
+    def preview(self) -> dict[str, Any]:
+        """The report with no noise in its figures, but with the intervals that the noise will give."""
+        asked = self.asked
+        return paid_assessment(self.release.outcome, self._drawn(NoiseSource.none())["counts"], asked).keys
+
+    def check(self) -> None:
+        """Refuse what the ledger would, and what would waste the charge."""
+        self.charge.check()
+        if not self.charge.owed():
+            return
+        preview = self.preview  # which also meets any fault that the real draw would
+        if Check.FORECAST in self.plan.overruled or self.charge.is_insecure:
+            return
+        if mismatch := self._outcome_mismatch(self.source.other_columns(self.columns)):
+            raise UserError(
+                f"{mismatch} Nothing was charged.\nLeave that flag out, or pay for it with --anyway."
+            )
+        measure = self.release.outcome.measures([preview])[0]
+        if is_too_few(measure, preview[f"{measure}_interval"], preview["scored_on"]):
+            raise UserError(
+                "These rows are too few for their figures to show through the noise. Nothing was charged.\n"
+                "Raise --epsilon, leave it out for exact and private figures, or pay with --anyway."
+            )
+
+    def pay(self) -> None:
+        charge = self.charge
+        charge.ledgers.retry_after_race(self.check)
+        charge.ledgers.retry_after_race(lambda: charge.approve(self.announce))
+        is_new = charge.pay(lambda: self._drawn(charge.noise(0)), self.announce)
+        self.announce(
+            f"Drew the noisy counts, and charged the ledger {charge.ledger.folder}"
+            if is_new
+            else "Reusing the counts already in the ledger: no new noise and no new charge."
+        )
+
+    @property
+    def claim(self) -> Claim:
+        return noisy_claim(self.charge.paid_entry())
+
+    @functools.cached_property
+    def assessment(self) -> Assessment:
+        return paid_assessment(self.release.outcome, self.charge.paid_entry()["counts"], self.asked)
+
+    def _recalibration(self) -> Recalibration:
+        return Recalibration.from_json(self.charge.paid_entry()["recalibration"])  # type: ignore[return-value]
+
+    def _assessed_again(self, adjusted: ReleasedModel) -> Assessment:
+        """The counts are of the model as it was."""
+        return adjusted.outcome.assess(self.outputs[:0], self.private.y[:0], Asked())

@@ -1,0 +1,172 @@
+"""What a ledger's entry paid for, as a release folder. It needs no rows, private or public."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from models.features import Featurizer
+from models.features.rows import Rows
+from models.learners.learner import Learner
+from models.release.migrations import with_first_columns
+from pipeline.commands.evaluation import paid_assessment
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.surveyed import with_made_up_pool
+from pipeline.errors import UserError
+from pipeline.gradient import NETWORKS
+from pipeline.gradient.charge import CHECKPOINT, checked_run_folder
+from pipeline.gradient.checkpoints import Checkpoint
+from pipeline.gradient.settings import Descent, Newton
+from pipeline.gradient.statement import charged_statement
+from pipeline.gradient.steppers import Setup, doubt_in
+from pipeline.gradient.steps import check_has_guarantee
+from pipeline.messages import Announce
+from pipeline.outcomes import outcome_from_json, outcome_of_size, stated_outcome
+from pipeline.outcomes.base import Asked, Outcome
+from pipeline.pate.draw import sanitized_key
+from pipeline.pate.released_labels import ReleasedLabels
+from pipeline.pate.statement import write_report
+from pipeline.privacy.ledger.journal import Record
+from pipeline.privacy.ledger.ledger import Ledger
+from pipeline.reading.encodings import Encoding
+from pipeline.release.evaluation import noisy_claim, write_evaluation
+from pipeline.release.publishing import Scoring, publish_model
+from pipeline.release.statement import Evidence, write_statement
+from pipeline.release.survey import write_survey_release
+from pipeline.survey.findings import Survey, column_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaidEntry:
+    ledger: Ledger
+    entry: Record
+    announce: Announce
+    # From flags, for what the entry itself does not say.
+    stated_outcome: Outcome | None
+    own_model: Learner | None
+
+    def write(self, folder: Path) -> None:
+        if "study" in self.entry.get("settings", {}):
+            raise UserError(
+                "That entry paid for this site's part in a study. JoinStudy writes its model, free."
+            )
+        if "sanitized_epsilon" in self.entry:
+            raise UserError(
+                "That entry is a sanitized epsilon, which is written out with the entry of its labels."
+            )
+        getattr(self, f"_write_{self.bought}")(folder)
+
+    @property
+    def bought(self) -> str:
+        kinds = {"findings": "survey", "answers": "labels", "counts": "evaluation"}
+        return next((kind for key, kind in kinds.items() if key in self.entry), "model")
+
+    @property
+    def _label(self) -> str | None:
+        return self.entry.get("label", {}).get("name")
+
+    def _write_evaluation(self, folder: Path) -> None:
+        outcome = outcome_from_json(self.entry["label"])
+        found = paid_assessment(outcome, self.entry["counts"], Asked())
+        write_evaluation(
+            folder, {"classes": outcome.classes, "label": self._label}, found, noisy_claim(self.entry)
+        )
+
+    def _write_survey(self, folder: Path) -> None:
+        survey, entry = Survey.from_json(self.entry), self.entry
+        found = survey.findings
+        ends = found.label_range if found.is_quantity else None
+        outcome = self.stated_outcome or stated_outcome(
+            () if ends else list(found.classes), ends or (), "the survey"
+        )
+        if outcome is None:
+            raise UserError("That survey found no classes. Give --classes or --label-range.")
+        columns = tuple(map(column_of, found.columns))
+        public = PublicData.without_rows(
+            outcome, Encoding(kind="table", shape=(len(columns),), columns=columns)
+        )
+        unit = entry["settings"].get("unit")
+        write_survey_release(
+            folder, with_made_up_pool(public, survey), unit, entry["delta"], is_seeded=entry["insecure"]
+        )
+
+    def _write_labels(self, folder: Path) -> None:
+        entries = [self.entry, *filter(None, [self.ledger.find(sanitized_key(self.entry))])]
+        labels = ReleasedLabels.from_entries(entries, self.entry["delta"])
+        answers = labels.answers
+        fewest = max(2, 1 + int(labels.answers.labelled()[1].max(initial=0)))
+        size = None if answers.scores is None else answers.scores.shape[1]
+        size = len(labels.recalibration["intercepts"]) if labels.recalibration else size
+        known = self._known_outcome()
+        outcome = self._outcome(size or max(fewest, known.nb_outputs if known else 0))
+        public = PublicData.without_rows(outcome, Encoding(kind="vectors", shape=(1,)))
+        unscored = outcome.assess(np.empty((0, outcome.nb_outputs)), public.test_y, Asked("student"))
+        write_report(folder, labels, public, Evidence(unscored, label=self._label, knows_pool=False), {})
+
+    def _write_model(self, folder: Path) -> None:
+        ledger, entry = self.ledger, self.entry
+        if not ledger.outcome(entry, "result"):
+            raise UserError("That entry's training is not finished. Run its command again, which is free.")
+        stored = checked_run_folder(ledger, entry)
+        state = Checkpoint(stored / CHECKPOINT).kept()[1]
+        featurizer = Featurizer.load(stored, "cpu")
+        featurizer = with_first_columns(featurizer) if entry["format"] == 1 else featurizer
+        public = PublicData.without_rows(
+            self._outcome(self._nb_outputs(featurizer, state["weights"])), featurizer.encoding
+        )
+        setup = Setup(self._descent(), public, featurizer, entry["settings"].get("unit"))
+        check_has_guarantee(entry, setup)
+        scores, nothing = ledger.outcome(entry, "scores"), Rows(public.pool, featurizer)
+        scoring = Scoring(label=self._label, holdout=scores, doubt=doubt_in(state))
+        evidence = publish_model(folder, setup.release(state), public, nothing, nothing, scoring)
+        statement = charged_statement(entry, entry["delta"])
+        write_statement(folder, statement, public, dataclasses.replace(evidence, knows_pool=False))
+
+    def _descent(self) -> Descent:
+        """As much of it as makes a model of the weights."""
+        settings = self.entry["settings"]
+        learner = Learner(settings["model"], settings.get("model_params", {}), choices=NETWORKS)
+        if "model_source" in settings:
+            given = self.own_model.to_json("model") if self.own_model else {}
+            names = ["initial_weights"]
+            if not self.own_model or self.entry.get("code") != self.own_model.code_digest():
+                names += [
+                    "model_source",
+                    "model_imported_source",
+                ]  # a comment changes these, and not the code
+            if not self.own_model or any(given.get(name) != settings.get(name) for name in names):
+                raise UserError(
+                    "That entry trained a module from your own file. Give --model "
+                    f"FILE.py:{settings['model']} and any --initial-weights, with the files as they were "
+                    "then."
+                )
+            learner = dataclasses.replace(learner, file=self.own_model.file, start=self.own_model.start)
+        kind = Newton if settings.get("optimizer") == "newton" else Descent
+        return kind(model=learner, seed=settings["seed"], steps=1, sample_rate=1, clip=1, learning_rate=1)
+
+    def _nb_outputs(self, featurizer: Featurizer, weights: np.ndarray) -> int:
+        if weights.ndim == 2:
+            return weights.shape[1]
+        if self._descent().model.file:  # whose author may have fixed its shape
+            if not (known := self._known_outcome()):
+                raise UserError("For a module from your own file, give the run's --classes or --label-range.")
+            return known.nb_outputs
+        # A network's weights are one flat vector, which grows by the same amount with each class.
+        publics = (PublicData.without_rows(outcome_of_size(size)[0], featurizer.encoding) for size in (2, 3))
+        two, three = (
+            len(Setup(self._descent(), each, featurizer, None).network().weights) for each in publics
+        )
+        return 2 + (len(weights) - two) // (three - two)
+
+    def _known_outcome(self) -> Outcome | None:
+        """Entries before format 3 do not record theirs."""
+        return outcome_from_json(self.entry["label"]) if "label" in self.entry else self.stated_outcome
+
+    def _outcome(self, nb_outputs: int) -> Outcome:
+        guessed, warning = outcome_of_size(nb_outputs)
+        if (known := self._known_outcome()) is None:
+            self.announce(warning)
+        elif known.nb_outputs != nb_outputs:
+            raise UserError(f"That entry has {guessed.noun}, and the flags give {known.noun}.")
+        return known or guessed

@@ -1,0 +1,37 @@
+"""How much of the signal noisy gradients would keep. It reads private counts, and is for the terminal."""
+
+import math
+
+import numpy as np
+import scipy
+
+from pipeline.checks.near_chance import BEST_AUROCS, COLUMNS, TrainingRows, aurocs_text
+from pipeline.privacy.accounting.gdp import gdp_mu
+
+# On subsets of flchain, some of DP-SGD's draws were at chance with a signal of 4, and none was with 16.
+LEAST_SIGNAL = 6.0
+MOST_FORECAST_COLUMNS = 100  # an embedding's signal lies in its strongest directions
+
+
+def drowned_gradients(data: TrainingRows, epsilon: float, delta: float) -> str | None:
+    """The noise on the gradients' sum is 1 / mu."""
+    second = data.two_commonest[1]
+    if (signal := data.pull * gdp_mu(epsilon, delta)) >= LEAST_SIGNAL:
+        return None
+    what = data.outcome.scarce_rows(data.rows, second)
+    people = f", from {data.units:,} units in all," if data.units < data.rows else ""
+    return (
+        f"The noise would drown {what}{people} (private). It would take at least "
+        f"{math.ceil(2 * LEAST_SIGNAL / max(signal, 1e-3)):,} times the data, or a larger --epsilon."
+    )
+
+
+def gradients_forecast(data: TrainingRows, width: int, mu: float) -> str:
+    """For `width` independent normal columns, each weight has a variance of about 1.5 width / (mu pull)^2."""
+    width = int(np.clip(width, COLUMNS, MOST_FORECAST_COLUMNS))
+    noise = 1.5 * (width / (mu * max(data.pull, 1e-9))) ** 2
+    shifts = math.sqrt(2) * scipy.special.ndtri(list(BEST_AUROCS.values()))
+    kept = shifts / np.sqrt(shifts**2 + noise)
+    if data.outcome.has_event:
+        return aurocs_text(scipy.special.ndtr(kept * shifts / math.sqrt(2)))
+    return f"About {kept[1]:.0%} of a fair signal would survive the noise"

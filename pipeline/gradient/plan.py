@@ -1,0 +1,253 @@
+"""The plan of a DP-SGD or federated run: its model, its steps and its noise, with every default filled in."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+from models.features.names import features_identity, is_pretrained
+from models.learners.learner import Learner
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.errors import UserError
+from pipeline.gradient import NETWORKS
+from pipeline.gradient.charge import Training
+from pipeline.gradient.flags import DpsgdFlags, FederatedFlags
+from pipeline.gradient.noise_scale import FullBatchRequest, StepsRequest, steps_cost
+from pipeline.gradient.settings import AUTO, Descent, Dpsgd, Federated, Newton
+from pipeline.outcomes.base import Outcome
+from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.accounting.extras import Extras
+from pipeline.privacy.accounting.target import DEFAULT_EPSILON
+from pipeline.privacy.ledger.charge import Purpose
+from pipeline.privacy.units.clients import MadeUpClients
+from pipeline.privacy.units.split import Split
+from pipeline.spec.plan import Agreed, Plan, given_or, open_data, run_fields, survey_cost
+from pipeline.storage.digests import digest_json
+
+USUAL_CLIENTS, USUAL_EXPECTED_CLIENTS = 3000, 1000
+SERVER_RATES = {"sgd": 1.0, "adam": 0.02}
+SAMPLING_FLAGS = ("sample_rate", "learning_rate", "expected_units", "clip_quantile")
+PRIVACY_FLAGS = ("epsilon", "noise_multiplier", "budget", "clip", "row_cap", "calibration_share", "holdout")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GradientPlan(Plan):
+    descent: Descent
+    request: StepsRequest
+
+    @classmethod
+    def resolve(cls, flags: Any, outcome: Outcome | None = None, agreed: Agreed | None = None) -> Self:
+        source = open_data(flags, agreed)
+        outcome = outcome or source.expected_outcome
+        is_stated = cls._states_mechanism(flags)
+        usual_share = outcome.defaults.gradient_recalibration
+        # Test rows serve as public ones. A survey protects rows, and so cannot serve made-up clients.
+        is_exempt = (
+            flags.test or (flags.schema and is_stated) or flags.changed().keys() & {"clients", "no_privacy"}
+        )
+        shared = run_fields(
+            flags,
+            source,
+            outcome,
+            agreed,
+            is_stated=is_stated,
+            recalibration=usual_share,
+            needs_pool=not is_exempt,
+        )
+        model = Learner.parse("--model", flags.model, flags.model_params, NETWORKS).starting_from(
+            flags.initial_weights
+        )
+        model.check_suits("--model", source.kind, outcome)
+        descent = cls._descent(_Choices(flags, Plan(**shared, survey_cost=None), model, is_stated))
+        # A study takes no credit for sampling, and Newton steps use every unit.
+        kind = FullBatchRequest if agreed or isinstance(descent, Newton) else StepsRequest
+        epsilon = (
+            DEFAULT_EPSILON if flags.epsilon is None and flags.noise_multiplier is None else flags.epsilon
+        )
+        request = flags.filled(kind, rate=descent.sample_rate, steps=descent.steps, epsilon=epsilon)
+        is_gaussian = kind is FullBatchRequest and flags.noise_multiplier is None
+        survey = survey_cost(flags, source, agreed, epsilon, is_gaussian=is_gaussian)
+        return cls(**shared, survey_cost=survey, descent=descent, request=request)
+
+    @staticmethod
+    def _states_mechanism(flags: Any) -> bool:
+        """Whoever gives the papers' own parameters gets their mechanism, with nothing added to it."""
+        return flags.clip != AUTO and (flags.clip is not None or flags.noise_multiplier is not None)
+
+    @staticmethod
+    def _descent(choices: "_Choices") -> Descent:
+        raise NotImplementedError
+
+    @property
+    def target(self) -> float | None:
+        return self.request.epsilon
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        unit = {"unit": self.unit} if self.unit else {}
+        return {
+            **self.descent.to_json(),
+            "features": features_identity(self.features),
+            **unit,
+            **self.survey_settings,
+            "draw": self.draw,
+        }
+
+    @property
+    def stores_row_features(self) -> bool:
+        """Newton steps use a table's ramps without writing them out."""
+        is_additive = self.features == "ramps" and self.source.kind == "table"
+        return self.descent.model.kind.uses_features and not (
+            is_additive and isinstance(self.descent, Newton)
+        )
+
+    def cost(self, public: PublicData) -> Cost:
+        return steps_cost(self.request, None, Extras.of(self.settings))
+
+    def charge(self, private: PrivateData, public: PublicData, purpose: Purpose = "release") -> Training:
+        fields = self.charge_fields(private)
+        if made_up := self.split.made_up:
+            rows = fields["ledgers"], fields["data"]
+            fields["ledgers"], fields["data"] = made_up.own_ledger(*rows)
+            fields["dealt_from"] = rows if self.files else None
+        digest = digest_json([public.pool_digest(), public.encoding.identity()])
+        code = self.descent.model.code_digest()
+        return Training(**fields, purpose=purpose, code=code, request=self.request, public_digest=digest)
+
+    def report_key(self) -> list[Any]:
+        """A release holds a user's files as they are written, so even a comment gives another."""
+        model = self.descent.model
+        return [*super().report_key(), model.to_json("model")] if model.file else super().report_key()
+
+
+class DpsgdPlan(GradientPlan):
+    """
+    >>> plan = DpsgdPlan.of(dataset="adult", epsilon=2)
+    >>> plan.features, plan.settings["optimizer"], plan.descent.steps
+    ('ramps', 'newton', 6)
+    """
+
+    flags_type = DpsgdFlags
+
+    @staticmethod
+    def _states_mechanism(flags: DpsgdFlags) -> bool:
+        return flags.optimizer != "newton" and GradientPlan._states_mechanism(flags)
+
+    @staticmethod
+    def _descent(choices: "_Choices") -> Descent:
+        flags, plan = choices.flags, choices.plan
+        has_few_directions = plan.source.kind == "table" or is_pretrained(plan.features)
+        is_sampled = choices.is_stated or flags.changed().keys() & {*SAMPLING_FLAGS, "steps", "clip"}
+        suits_newton = choices.is_linear and has_few_directions and not is_sampled
+        if (optimizer := flags.optimizer or ("newton" if suits_newton else "adam")) == "newton":
+            flags.refuse(SAMPLING_FLAGS, "to --optimizer newton, which uses every row in every step")
+            if flags.clip == AUTO:
+                raise UserError(
+                    "--clip auto is for --optimizer adam or sgd. Newton steps scale their own clip."
+                )
+            steps = {"steps": given_or(flags.steps, 6), "sample_rate": 1.0, "learning_rate": 1.0}
+            return choices.filled(Newton, **steps, clip=given_or(flags.clip, 1.0), clip_quantile=0.0)
+        usual_rate = choices.by_model(plan.outcome.defaults.sgd_rate, linear=0.07, other=0.02)
+        return choices.filled(
+            Dpsgd,
+            steps=given_or(flags.steps, 200),
+            sample_rate=given_or(flags.sample_rate, 0.1),
+            learning_rate=given_or(flags.learning_rate, usual_rate),
+            optimizer=optimizer,
+            expected_units=given_or(flags.expected_units, 10_000),
+            **choices.clip(fixed=0.3, quantile=0.9),
+        )
+
+
+class FederatedPlan(GradientPlan):
+    flags_type = FederatedFlags
+    descent: Federated
+
+    @staticmethod
+    def _states_mechanism(flags: FederatedFlags) -> bool:
+        return flags.no_privacy or GradientPlan._states_mechanism(flags)
+
+    @staticmethod
+    def _descent(choices: "_Choices") -> Descent:
+        flags = choices.flags
+        defaults = choices.plan.outcome.defaults
+        made_up = _made_up_clients(choices)
+        if flags.no_privacy:
+            flags.refuse(PRIVACY_FLAGS, "with --no-privacy")
+        linear, other = (min(rate, defaults.highest_client_rate) for rate in (0.5, 0.1))
+        return choices.filled(
+            Federated,
+            steps=flags.rounds,
+            sample_rate=given_or(flags.sample_rate, 0.1),
+            learning_rate=given_or(
+                flags.learning_rate, choices.by_model(defaults.client_rate, linear, other)
+            ),
+            made_up=made_up,
+            expected_clients=made_up.count
+            if made_up
+            else given_or(flags.expected_clients, USUAL_EXPECTED_CLIENTS),
+            row_cap=given_or(flags.row_cap, 20 if made_up else 1),
+            server_learning_rate=given_or(flags.server_learning_rate, SERVER_RATES[flags.server_optimizer]),
+            is_private=not flags.no_privacy,
+            **choices.clip(fixed=choices.by_model(4.0, linear=0.4, other=0.4), quantile=0.7),
+        )
+
+    @property
+    def spends(self) -> bool:
+        return self.descent.is_private
+
+    @property
+    def split(self) -> Split:
+        return dataclasses.replace(super().split, made_up=self.descent.made_up)
+
+
+@dataclass(frozen=True)
+class _Choices:
+    """What the settings of the steps are chosen from."""
+
+    flags: Any
+    plan: Plan
+    model: Learner
+    is_stated: bool
+
+    @property
+    def is_linear(self) -> bool:
+        return self.model.name == "linear" and not self.model.file
+
+    def by_model(self, on_unit_rows: float, linear: float, other: float) -> float:
+        """Ramps and an image's features have length 1 in all, so a linear model needs far larger steps."""
+        features, are_images = self.plan.features, self.plan.source.kind == "images"
+        if self.is_linear and (features == "ramps" or (are_images and features != "none")):
+            return on_unit_rows
+        return linear if self.model.name == "linear" and not are_images else other
+
+    def clip(self, fixed: float, quantile: float) -> dict[str, Any]:
+        flags = self.flags
+        is_fixed = self.is_stated or (self.plan.source.kind == "images" and flags.clip_quantile is None)
+        if (clip := given_or(flags.clip, fixed if is_fixed else AUTO)) == AUTO:
+            return {"clip": AUTO, "clip_quantile": given_or(flags.clip_quantile, quantile)}
+        flags.refuse(["clip_quantile"], "to a fixed clip")
+        return {"clip": clip, "clip_quantile": 0.0}
+
+    def filled(self, kind: type[Descent], **chosen: Any) -> Descent:
+        return self.flags.filled(
+            kind,
+            model=self.model,
+            calibration_share=self.plan.calibration_share,
+            holdout=self.plan.holdout,
+            **chosen,
+        )
+
+
+def _made_up_clients(choices: _Choices) -> MadeUpClients | None:
+    flags, plan = choices.flags, choices.plan
+    if plan.unit or plan.agreed:
+        flags.refuse(("clients", "partition"), "with --unit, whose values are the clients")
+        return None
+    if plan.files and flags.clients is None:
+        raise UserError(
+            "Say who the clients are: the values of a --unit column, or --clients N made-up ones."
+        )
+    flags.refuse(["expected_clients"], "without --unit")
+    count = given_or(flags.clients, USUAL_CLIENTS)
+    return MadeUpClients(count, flags.partition or "iid", plan.seed, plan.outcome.nb_outputs)

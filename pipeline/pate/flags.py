@@ -1,0 +1,107 @@
+"""The flags of PATE. `plan.py` fills in their defaults."""
+
+from pathlib import Path
+
+from models.learners import LEARNERS
+from pipeline.errors import UserError
+from pipeline.pate.aggregators import AGGREGATORS, aggregator_named
+from pipeline.pate.aggregators.request import MAX_DIRECTIONS, NOISE_RANGE, MechanismRequest, is_own
+from pipeline.pate.ensemble.settings import (
+    MAX_BATCHES,
+    MAX_TEACHERS,
+    VOTES,
+)
+from pipeline.pate.selection import SELECTIONS
+from pipeline.pate.student_settings import STUDENT_ROWS
+from pipeline.privacy.accounting.target import EPSILON_RANGE
+from pipeline.spec.declaring import (
+    Flag,
+    Flags,
+    choice,
+    hyperparameters,
+    integer,
+    number,
+    one_of,
+    switch,
+    text,
+)
+from pipeline.spec.run import DeltaFlag, RunFlags
+from pipeline.storage.digests import digest_file
+
+MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
+
+
+class NoiseFlags(DeltaFlag):
+    threshold = number(
+        None, "Votes that the top class needs, before noise (default: from the teachers)"
+    ).within(0)
+    sigma1 = number(None, "Noise of the threshold test (default: derived from epsilon)").within(*NOISE_RANGE)
+    sigma2 = number(None, "Noise of the Gaussian answer (default: derived from epsilon)").within(*NOISE_RANGE)
+    lap_scale = number(None, "Scale of LNMax's Laplace noise (default: derived from epsilon)").within(
+        *NOISE_RANGE
+    )
+    queries = integer(None, "Most queries to ask (default: derived from epsilon)").within(1)
+
+
+class AggregatorFlag(Flags):
+    aggregator = Flag[str](
+        lambda name: str(name).strip() if is_own(str(name)) else choice(None, "").convert(name),
+        "confident-gnmax",
+        f"One of {', '.join(AGGREGATORS)}, or file.py:name for your own",
+    )
+
+
+class MechanismFlags(NoiseFlags, AggregatorFlag):
+    epsilon = number(None, "Worst-case target (default: 1, unless the mechanism is given in full)").within(
+        *EPSILON_RANGE
+    )
+    max_answers = integer(
+        None, "Most answers to give (default: derived from epsilon, else --queries)"
+    ).within(1)
+    rounds = integer(None, "Rounds of Interactive-GNMax, or of soft votes (default: 5, or 1)").within(1)
+    directions = integer(None, "Directions of the pool that a soft vote covers (default: 64)").within(
+        1, MAX_DIRECTIONS
+    )
+    confidence = number(
+        None, "Probability above which Interactive-GNMax trusts the student (default: 0.9)"
+    ).within(0, 1)
+
+    def request(self) -> MechanismRequest:
+        file = Path(self.aggregator.rpartition(":")[0])
+        if is_own(self.aggregator) and not file.is_file():
+            raise UserError(f"--aggregator: the file {file} does not exist. Check the path.")
+        return self.filled(MechanismRequest, source=digest_file(file) if is_own(self.aggregator) else None)
+
+    def check_flags(self) -> None:
+        super().check_flags()
+        aggregator_named(self.aggregator)
+
+
+class PateModelFlags(Flags):
+    nb_teachers = integer(None, "Number of teachers (default: 250, or to suit a survey's count)").within(
+        1, MAX_TEACHERS
+    )
+    teacher = text(None, f"{MODEL_CHOICES} (default: ridge for images, else logistic)")
+    teacher_params = hyperparameters("The teachers' hyperparameters, such as C=5,class_weight=balanced")
+    teacher_batches = integer(
+        None, "Tasks among which the teachers are shared (default: up to 16, or 2 on a GPU)"
+    ).within(1, MAX_BATCHES)
+    vote = one_of(
+        VOTES,
+        None,
+        "What a vote means: class, or risk, which suits a rare outcome (default: risk for two classes)",
+    )
+    student = text(
+        None,
+        f"{MODEL_CHOICES}, semi-supervised or supervised (default: semi-supervised for images, "
+        "else logistic)",
+    )
+    student_params = hyperparameters("The student's hyperparameters")
+    student_rows = one_of(STUDENT_ROWS, None, "What the student learns from: {} (default: auto for images)")
+    select = one_of(SELECTIONS, None, "Which rows to ask: {} (default: diverse for images, else uncertain)")
+
+
+class PateFlags(MechanismFlags, RunFlags, PateModelFlags):
+    method = "pate"
+
+    sanitize_epsilon = switch("Also publish the data-dependent epsilon, with noise. It is charged")

@@ -1,0 +1,119 @@
+"""Whether a run will work, from stated numbers alone: the real mechanism, on simulated votes."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pipeline.outcomes.classes import rows_needed
+from pipeline.pate.aggregators.base import Mechanism
+from pipeline.pate.aggregators.planning import plan_mechanism
+from pipeline.pate.aggregators.request import MechanismRequest, Sizes
+from pipeline.pate.answers import ABSTAIN
+from pipeline.pate.vote_counts import VoteCounts
+from pipeline.privacy.accounting.extras import NO_EXTRAS, Extras
+from pipeline.privacy.accounting.gdp import gdp_mu
+from pipeline.privacy.accounting.target import DEFAULT_EPSILON
+from pipeline.privacy.noise import NoiseSource
+
+# How far a teacher's accuracy is from guessing to perfect.
+SKILLS = {"weak": 0.35, "fair": 0.65, "strong": 0.95}
+# Teachers err on the same hard rows. This Beta concentration reproduces how much a plurality then gains.
+CONCENTRATION = 1.2
+SIMULATED_CELLS = 400_000
+# A round number, so that publishing it says little about the number of rows.
+TEACHER_COUNTS = [round(step * 10**power) for power in range(5) for step in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
+
+Verdict = Literal["yes", "maybe", "no"]
+
+
+@dataclass(frozen=True)
+class LabelQuality:
+    teacher_accuracy: float
+    answers: float
+    correct: float  # share of the answers that are the true class
+    noiseless: float  # the same for the teachers' plain plurality
+
+    @property
+    def kept(self) -> float:
+        return self.correct / self.noiseless
+
+
+@dataclass(frozen=True)
+class Forecast:
+    sizes: Sizes
+    mechanism: Mechanism
+    outcomes: dict[str, LabelQuality]
+    row_supply: float  # each teacher's rows, as a multiple of the fewest that it needs
+
+    @property
+    def verdict(self) -> Verdict:
+        fair = self.outcomes["fair"]
+        strong = self.outcomes["strong"]
+        classes = self.sizes.nb_classes
+        if self.row_supply >= 1 and fair.kept >= 0.9 and fair.answers >= max(20, 3 * classes):
+            return "yes"
+        if self.row_supply >= 0.25 and strong.kept >= 0.85 and strong.answers >= max(10, 1.4 * classes):
+            return "maybe"
+        return "no"
+
+
+def forecast(
+    rows: int,
+    nb_classes: int,
+    pool_rows: int,
+    request: MechanismRequest,
+    nb_teachers: int | None = None,
+    extras: Extras = NO_EXTRAS,
+) -> Forecast:
+    teachers = nb_teachers or _suggested_teachers(rows, nb_classes, request)
+    sizes = Sizes(nb_teachers=teachers, nb_classes=nb_classes, pool_rows=pool_rows)
+    mechanism = plan_mechanism(request, sizes, extras=extras)
+    assert isinstance(mechanism, Mechanism)
+    accuracies = {level: skill + (1 - skill) / nb_classes for level, skill in SKILLS.items()}
+    outcomes = {level: simulate(mechanism, sizes, accuracy) for level, accuracy in accuracies.items()}
+    return Forecast(sizes, mechanism, outcomes, row_supply=rows / teachers / rows_needed(nb_classes))
+
+
+def simulate(
+    mechanism: Mechanism, sizes: Sizes, teacher_accuracy: float, queries: int | None = None
+) -> LabelQuality:
+    """For typical rows. Class 0 is the true one, and each further class draws half the wrong votes left."""
+    rng = np.random.default_rng(0)
+    count = queries or max(2000, SIMULATED_CELLS // sizes.nb_classes)
+    right = rng.beta(CONCENTRATION * teacher_accuracy, CONCENTRATION * (1 - teacher_accuracy), (count, 1))
+    rivals = 0.5 ** np.arange(sizes.nb_classes - 1)
+    counts = rng.multinomial(sizes.nb_teachers, np.hstack([right, (1 - right) * rivals / rivals.sum()]))
+    labels = mechanism.answer(VoteCounts.unexpected(counts), NoiseSource.insecure(0))
+    answered = labels != ABSTAIN
+    return LabelQuality(
+        teacher_accuracy=teacher_accuracy,
+        answers=min(mechanism.max_answers, mechanism.queries * float(answered.mean())),
+        correct=float(np.mean(labels[answered] == 0)) if answered.any() else 0.0,
+        noiseless=float(np.mean(counts.argmax(axis=1) == 0)),
+    )
+
+
+def rows_for_yes(
+    rows: int, nb_classes: int, pool_rows: int, request: MechanismRequest, extras: Extras = NO_EXTRAS
+) -> int | None:
+    larger = (
+        count * rows_needed(nb_classes) for count in TEACHER_COUNTS if count * rows_needed(nb_classes) > rows
+    )
+    verdicts = (
+        (more, forecast(more, nb_classes, pool_rows, request, None, extras).verdict) for more in larger
+    )
+    return next((more for more, verdict in verdicts if verdict == "yes"), None)
+
+
+def _suggested_teachers(rows: int, nb_classes: int, request: MechanismRequest) -> int:
+    """Enough to buy plenty of answers at the usual noise, if the rows stretch that far."""
+    sigma = math.sqrt(2 * max(150, 8 * nb_classes)) / gdp_mu(
+        request.epsilon or DEFAULT_EPSILON, request.delta
+    )
+    enough = max(10, sigma / Sizes(nb_teachers=1, nb_classes=nb_classes, pool_rows=1).usual_sigma)
+    wanted = next((count for count in TEACHER_COUNTS if count >= enough), TEACHER_COUNTS[-1])
+    return max(
+        (count for count in TEACHER_COUNTS if count <= min(wanted, rows / rows_needed(nb_classes))), default=1
+    )

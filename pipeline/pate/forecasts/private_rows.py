@@ -1,0 +1,82 @@
+"""Whether PATE would work on these private rows. It reads private counts, and is for the terminal."""
+
+import functools
+import math
+
+from pipeline.checks.near_chance import BEST_AUROCS, TrainingRows, aurocs_text
+from pipeline.pate.aggregators.base import Aggregator, Mechanism
+from pipeline.pate.aggregators.request import Sizes
+from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.pate.forecasts import labels, risk_scores
+
+# Each is times 1 / mu. With fewer, PATE gets under ten answers, or few events.
+LEAST_UNITS = 420
+LEAST_EVENTS = 20
+LEAST_AUROCS = {"fair": 0.625, "strong": 0.75}  # a student must be forecast to reach one of them
+MOST_SOFT_NOISE = 4.0  # times the length of the votes' sum
+RAREST_VOTED_CLASS = 0.15  # below it, a fair signal gives about 1 row in 20 or fewer a risk over a half
+
+
+@functools.lru_cache(maxsize=64)
+def drowned_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str | None:
+    """PlanPATE's simulations, for teachers that can know only the classes in their shards."""
+    shard = data.rows / sizes.nb_teachers
+    if data.outcome.has_event:
+        rate = data.two_commonest[1] / data.rows
+        aurocs = {
+            level: risk_scores.simulate(mechanism, sizes, data.rows, rate, BEST_AUROCS[level]).auroc
+            for level in LEAST_AUROCS
+        }
+        is_useful = any(aurocs[level] >= least for level, least in LEAST_AUROCS.items())
+        finding = f"Columns that give AUROC 0.80 with no privacy would give about {aurocs['fair']:.2f}"
+    elif isinstance(mechanism, SoftVotes):
+        is_useful = mechanism.noise_to_signal(sizes) <= MOST_SOFT_NOISE * _known_share(data, sizes)
+        finding = "The noise would outweigh the teachers' votes several times over"
+    else:
+        fair = _fair_labels(data, mechanism, sizes)
+        is_useful = (right := fair.answers * fair.correct) >= sizes.nb_classes / 2
+        finding = f"About {right:.0f} of the labels would be right, for {sizes.nb_classes} classes"
+    if is_useful:
+        return None
+    return (
+        f"{finding}, with {shard:.1f} rows a teacher (private). Use RunDPSGD, which needs fewer rows, "
+        "or ask PlanPATE what epsilon and teachers would do."
+    )
+
+
+def too_few_for_teachers(data: TrainingRows, mu: float) -> str | None:
+    """For an event, where the number of teachers follows that of the units.
+
+    It is a plain threshold, so that more rows never turn a pass into a stop. A trial judges the rest.
+    """
+    shortfall = max(LEAST_UNITS / (mu * data.units), LEAST_EVENTS / (mu * max(data.pull, 1e-9)))
+    if shortfall <= 1:
+        return None
+    return (
+        f"PATE's teachers would need about {shortfall:.1f} times the rows (private). Use RunDPSGD, which "
+        "needs fewer, or a larger --epsilon."
+    )
+
+
+def votes_forecast(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str:
+    if data.outcome.has_event:
+        rate = max(1, data.two_commonest[1]) / data.rows
+        levels = BEST_AUROCS.values()
+        return aurocs_text(
+            risk_scores.simulate(mechanism, sizes, data.rows, rate, best).auroc for best in levels
+        )
+    if isinstance(mechanism, SoftVotes):
+        return f"The noise would be {mechanism.noise_to_signal(sizes):.2f} times as long as unanimous votes"
+    fair = _fair_labels(data, mechanism, sizes)
+    return f"Fair teachers would give about {fair.answers:.0f} labels, {fair.correct:.0%} of them right"
+
+
+def _known_share(data: TrainingRows, sizes: Sizes) -> float:
+    """Of the classes, that a teacher's shard holds."""
+    return -math.expm1(-data.rows / sizes.nb_teachers / data.outcome.teacher_rows[0])
+
+
+def _fair_labels(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> labels.LabelQuality:
+    assert isinstance(mechanism, Mechanism)
+    skill = labels.SKILLS["fair"] * _known_share(data, sizes)
+    return labels.simulate(mechanism, sizes, skill + (1 - skill) / sizes.nb_classes, queries=2000)

@@ -1,0 +1,265 @@
+"""The plan of a PATE run: its teachers, its mechanism and its student, with every default filled in."""
+
+import dataclasses
+import importlib
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from models.devices.gpu_arrays import uses_gpu
+from models.features.names import features_identity
+from models.learners.learner import Learner
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.settings import MAX_POOL_ROWS
+from pipeline.datasets.source import Source
+from pipeline.errors import UserError, check_between
+from pipeline.outcomes.base import Outcome
+from pipeline.pate.aggregators import aggregator_named
+from pipeline.pate.aggregators.base import Aggregator
+from pipeline.pate.aggregators.confident import ConfidentGNMax
+from pipeline.pate.aggregators.gnmax import GNMax
+from pipeline.pate.aggregators.lnmax import LNMax
+from pipeline.pate.aggregators.planning import complete_request, plan_mechanism
+from pipeline.pate.aggregators.request import MechanismRequest, Sizes, is_own
+from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.pate.draw import LabelDraw
+from pipeline.pate.ensemble.settings import (
+    GPU_BATCHES,
+    QUICK_BATCH_SIZES,
+    QUICK_TEACHERS,
+    RAMPS_TEACHERS,
+    TOPIC_TEACHERS,
+    USUAL_BATCHES,
+    TeacherSettings,
+    teacher_batches,
+)
+from pipeline.pate.flags import PateFlags
+from pipeline.pate.selection import SELECTIONS
+from pipeline.pate.student_settings import StudentSettings, has_many_classes
+from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.accounting.extras import Extras
+from pipeline.privacy.ledger.charge import Purpose
+from pipeline.reading.encodings import Kind
+from pipeline.spec.plan import Agreed, Plan, open_data, run_fields, survey_cost
+from pipeline.survey.synthetic_pool import POOL_ROWS
+
+NO_POOL = (
+    "On text, vectors or images, PATE needs --public: unlabelled rows, like the private ones, that need no "
+    "protection.\nThe teachers' noisy votes label those. RunDPSGD needs no such rows."
+)
+USUAL_TEACHERS, SURVEYED_TEACHERS, UNITS_A_TEACHER = 250, (20, 350), 15
+COUNTED_VOTE_FLAGS = ("select", "student_rows", "vote")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PatePlan(Plan):
+    """
+    >>> plan = PatePlan.of(nb_teachers=100)
+    >>> plan.teachers.learner.name, plan.selection, plan.target
+    ('ridge', 'diverse', 1.0)
+    """
+
+    flags_type = PateFlags
+
+    teachers: TeacherSettings
+    request: MechanismRequest
+    selection: str
+    student: StudentSettings
+    has_topics: bool  # counted votes on texts of three classes or more, which fall into clusters
+    sanitizes: bool
+    free_threshold: float | None  # in a study, whose coordinator sees the noisy counts anyway
+
+    @classmethod
+    def resolve(cls, flags: PateFlags, outcome: Outcome | None = None, agreed: Agreed | None = None) -> Self:
+        _check_pool(flags, agreed)
+        source = open_data(flags, agreed)
+        if flags.private is not None and not (
+            agreed or flags.public or (source.kind == "table" and not flags.text)
+        ):
+            raise UserError(NO_POOL)
+        outcome = outcome or source.expected_outcome
+        request = _request(flags, outcome, agreed)
+        is_stated, usual_share = request.states_mechanism, outcome.defaults.pate_recalibration
+        shared = run_fields(
+            flags, source, outcome, agreed, is_stated=is_stated, recalibration=usual_share, needs_pool=True
+        )
+        if request.aggregator == SoftVotes.name:
+            flags.refuse(COUNTED_VOTE_FLAGS, "to soft votes, which score the whole pool")
+        if flags.sanitize_epsilon and flags.holdout:
+            raise UserError(
+                "--sanitize-epsilon cannot cover held-out units. Leave out one of it and --holdout."
+            )
+        is_text = bool(agreed.public.encoding.texts if agreed else flags.text)
+        has_topics = (
+            is_text and len(outcome.classes) > 2 and not (is_stated or request.aggregator == SoftVotes.name)
+        )
+        student = flags.student, flags.student_params, flags.student_rows or ("auto" if has_topics else None)
+        target = complete_request(request).epsilon
+        is_gaussian = not (
+            is_stated or flags.sanitize_epsilon or flags.sigma2 or request.aggregator == LNMax.name
+        )
+        count = flags.nb_teachers or _usual_teachers(
+            None if is_stated or agreed else source, shared["holdout"]
+        )
+        return cls(
+            **shared,
+            survey_cost=survey_cost(flags, source, agreed, target, is_gaussian=is_gaussian),
+            teachers=_teachers(flags, source.kind, shared["features"], outcome, request, count, has_topics),
+            has_topics=has_topics,
+            request=complete_request(request),
+            selection=flags.select or ("diverse" if source.kind == "images" else "uncertain"),
+            student=StudentSettings.parse(
+                *student, source.kind, outcome, "" if is_stated else shared["features"]
+            ),
+            sanitizes=flags.sanitize_epsilon,
+            free_threshold=flags.threshold if request.threshold is None else None,
+        )
+
+    @property
+    def is_soft(self) -> bool:
+        return self.request.aggregator == SoftVotes.name
+
+    @property
+    def target(self) -> float | None:
+        return self.request.epsilon
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The student is not among them, so a new one is free."""
+        optional = {
+            "features": (self.queries_use_features or self.calibration_share)
+            and features_identity(self.features),
+            "unit": self.unit,
+            "select": not self.is_soft and self.selection,
+            "has_topics": self.has_topics,
+            "calibration_share": self.calibration_share,
+            "holdout": self.holdout,
+            # A recalibration is of the default student, and earlier versions had another for these runs.
+            "many_classes": self.features == "ramps"
+            and self.calibration_share > 0
+            and has_many_classes(self.outcome),
+        }
+        used = {name: value for name, value in optional.items() if value}
+        threshold = {} if self.free_threshold is None else {"threshold": self.free_threshold}
+        teachers = self.teachers.to_json() | self.teachers.learner.to_json("teacher")
+        return {**teachers, **used, **self.survey_settings, "draw": self.draw, **threshold}
+
+    @property
+    def student_key(self) -> dict[str, Any]:
+        """With the labels, these decide the student."""
+        return {**self.student.to_json(), "features": features_identity(self.features)}
+
+    @property
+    def queries_use_features(self) -> bool:
+        """If they do, then for images they use the pool's graph too."""
+        consults_student = aggregator_named(self.request.aggregator).consults_student
+        return not self.is_soft and (SELECTIONS[self.selection].uses_features or consults_student)
+
+    @property
+    def recalibrates_by_graph(self) -> bool:
+        """It is the default student that is recalibrated, and for images that one uses the pool's graph."""
+        return self.source.kind == "images" and not self.is_soft and self.calibration_share > 0
+
+    def import_learners(self) -> None:
+        super().import_learners()
+        self.teachers.learner.preload()
+        if not self.is_soft:
+            importlib.import_module(SELECTIONS[self.selection].module)
+
+    def batches(self, *, spans_machines: bool = False) -> list[range]:
+        # Across machines, all workers must agree on the batches, whichever of them has a GPU.
+        on_gpu = uses_gpu(self.device) and self.teachers.learner.kind.runs_on_gpu and not spans_machines
+        most, count = GPU_BATCHES if on_gpu else USUAL_BATCHES, self.teachers.nb_teachers
+        if (learner := self.teachers.learner).name in QUICK_TEACHERS and not learner.file:
+            most = min(most, math.ceil(count / QUICK_BATCH_SIZES[self.source.kind]))
+        return teacher_batches(count, self.flags.teacher_batches or most)
+
+    def sizes(self, public: PublicData) -> Sizes:
+        nb_classes = len(self.outcome.vote_names)
+        rows = POOL_ROWS if self.survey_cost else len(public.pool)
+        return Sizes(nb_teachers=self.teachers.nb_teachers, nb_classes=nb_classes, pool_rows=rows)
+
+    def mechanism(self, public: PublicData) -> Aggregator:
+        """With no ledger, whose budget might trim it."""
+        return plan_mechanism(self.request, self.sizes(public), extras=Extras.of(self.settings))
+
+    def cost(self, public: PublicData) -> Cost:
+        return Extras.of(self.settings).added_to(self.mechanism(public).cost(), self.target, self.delta, None)
+
+    def charge(self, private: PrivateData, public: PublicData, purpose: Purpose = "release") -> LabelDraw:
+        return LabelDraw(
+            **self.charge_fields(private),
+            purpose=purpose,
+            code=self.teachers.learner.code_digest(),
+            request=self.request,
+            pool_digest=public.pool_digest(),
+            sizes=self.sizes(public),
+            sanitize=self.sanitizes,
+            column_types=[[each.type, len(each.categories), each.limits] for each in public.encoding.columns]
+            or None,
+        )
+
+
+def _check_pool(flags: PateFlags, agreed: Agreed | None) -> None:
+    check_between("--stdnt-share", flags.stdnt_share, 2, MAX_POOL_ROWS)
+    if agreed and len(agreed.public.pool) == 0 and not agreed.is_surveyed:
+        raise UserError(
+            "PATE needs --public, unlabelled rows for the teachers to vote on, or a table's --schema."
+        )
+
+
+def _request(flags: PateFlags, outcome: Outcome, agreed: Agreed | None) -> MechanismRequest:
+    aggregator = flags.changed().get("aggregator", outcome.defaults.aggregator)
+    if is_own(aggregator) and flags.insecure_noise_seed is None:
+        raise UserError(
+            "Your own aggregator's cost cannot be checked, so it is only for data that needs no protection.\n"
+            "Use Compare --benchmark, or give --insecure-noise-seed. AuditPrivacy can attack it."
+        )
+    request = dataclasses.replace(flags.request(), aggregator=aggregator)
+    if not agreed or aggregator == SoftVotes.name:
+        return request
+    if aggregator not in (ConfidentGNMax.name, GNMax.name):
+        raise UserError(
+            "Across sites, --aggregator must be confident-gnmax, gnmax or soft, whose noise is Gaussian."
+        )
+    return dataclasses.replace(request, aggregator=GNMax.name, threshold=None)
+
+
+def _usual_teachers(source: Source | None, holdout: float) -> int:
+    """By a survey's noisy count, where there is one."""
+    if not (survey := source and source.settings.files and source.settings.files.survey):
+        return USUAL_TEACHERS
+    return int(
+        np.clip(round(survey.findings.units[0] * (1 - holdout) / UNITS_A_TEACHER, -1), *SURVEYED_TEACHERS)
+    )
+
+
+def _teachers(
+    flags: PateFlags,
+    kind: Kind,
+    features: str,
+    outcome: Outcome,
+    request: MechanismRequest,
+    count: int,
+    has_topics: bool,
+) -> TeacherSettings:
+    name = flags.teacher or ("ridge" if kind == "images" else outcome.defaults.linear_model)
+    learner = Learner.parse("--teacher", name, flags.teacher_params)
+    learner.check_suits("--teacher", kind, outcome)
+    if not (flags.teacher_params or learner.file):
+        usual = {**(RAMPS_TEACHERS if features == "ramps" else {}), **outcome.defaults.teacher_params}
+        usual |= TOPIC_TEACHERS if has_topics else {}
+        learner = dataclasses.replace(learner, params=usual.get(learner.name, {}))
+    return flags.filled(
+        TeacherSettings,
+        nb_teachers=count,
+        learner=learner,
+        features=features,
+        vote=flags.vote or ("class" if request.states_mechanism else outcome.votes[0]),
+        directions=(flags.directions or SoftVotes.directions)
+        if request.aggregator == SoftVotes.name
+        else None,
+    )

@@ -1,0 +1,26 @@
+"""Which pool rows to ask. Each way is a module with `selector(pool, nb_answers)`."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.pate.answers import Answers
+from pipeline.pate.semi_supervised.pool import Pool
+
+
+@dataclass(frozen=True)
+class SelectionKind:
+    module: str
+    uses_features: bool
+
+    def selector(self, pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
+        return importlib.import_module(self.module).selector(pool, nb_answers)
+
+
+SELECTIONS = {
+    "diverse": SelectionKind("pipeline.pate.selection.diverse", uses_features=True),
+    "uncertain": SelectionKind("pipeline.pate.selection.uncertain", uses_features=True),
+    "first": SelectionKind("pipeline.pate.selection.first", uses_features=False),
+}

@@ -1,0 +1,65 @@
+"""Spreading the few answers over the pool's graph."""
+
+import numpy as np
+
+from models.learners.learner import Learner
+from pipeline.outcomes import of_classes
+from pipeline.pate.answers import Answers
+from pipeline.pate.semi_supervised.pool import Pool
+
+# A class with more answers would flood its neighbours. Dividing by a class's whole mass (power 1)
+# stops that, but assumes classes of equal size; this holds up when they are not.
+MASS_POWER = 0.75
+PRIOR_MASS = 0.01  # the mass that every class has, spread evenly, before any answer
+FOLDS = 5
+HALF_TRUST, LEAST_TRUST = 0.25, 0.1  # support that halves an answer's weight, and its weight with none
+TABLE_MODEL = Learner("logistic", {"C": 1.0})
+
+
+def spread(pool: Pool, answers: Answers, weights: np.ndarray | float = 1) -> np.ndarray:
+    """A score for each pool row and class. It is all zero in a part of the graph that no answer reaches."""
+    rows, labels = answers.labelled()
+    seeds = np.zeros((len(pool.features), pool.nb_classes))
+    seeds[rows, labels] = weights
+    scores = pool.graph().diffused(seeds, len(rows))
+    return scores / np.maximum(scores.sum(axis=0), 1) ** MASS_POWER
+
+
+def folds(count: int) -> list[np.ndarray]:
+    return [np.arange(count) % FOLDS == fold for fold in range(FOLDS)]
+
+
+def second_opinions(pool: Pool, answers: Answers) -> np.ndarray:
+    """For each labelled row, the class probabilities that the answers outside its fold give it."""
+    rows, labels = answers.labelled()
+    opinions = np.empty((len(rows), pool.nb_classes))
+    for held in folds(len(rows)):
+        opinions[held] = spread_probabilities(pool, Answers(rows[~held], labels[~held]))[rows[held]]
+    return opinions
+
+
+def trust(opinions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The noise overturns some answers, so one that those around it contradict counts for less."""
+    support = opinions[np.arange(len(labels)), labels]
+    return (support + LEAST_TRUST * HALF_TRUST) / (support + HALF_TRUST)
+
+
+def spread_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
+    """Class probabilities for each pool row: uniform before any answer, and unsure far from one."""
+    scores = spread(pool, answers) + PRIOR_MASS / len(pool.features)
+    return scores / scores.sum(axis=1, keepdims=True)
+
+
+def interim_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
+    """Those of the model that guides a draw between rounds. It is fixed, so that a new --student is free."""
+    return (spread_probabilities if pool.is_clustered else table_probabilities)(pool, answers)
+
+
+def table_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
+    rows, labels = answers.labelled()
+    if len(np.unique(labels)) < 2:
+        return np.full((len(pool.rows), pool.nb_classes), 1 / pool.nb_classes)
+    model = TABLE_MODEL.fit(
+        pool.rows[rows], labels, of_classes(pool.outcome.vote_names), np.random.default_rng(pool.seed)
+    )
+    return model.predict(pool.rows)

@@ -1,0 +1,130 @@
+"""Stage 5, TrainStudent: a model of the released labels and the public rows. It sees nothing else."""
+
+import math
+
+import numpy as np
+
+from models.features.directions import Directions
+from models.learners.learner import Fitted, Learner
+from models.learners.recalibrating import raw_scores, recalibrated
+from pipeline.outcomes.recalibration import Recalibration
+from pipeline.pate.aggregators.request import MAX_DIRECTIONS
+from pipeline.pate.answers import SCORE_STEP, Answers
+from pipeline.pate.semi_supervised.pool import Pool, typical_answers
+from pipeline.pate.semi_supervised.spreading import (
+    FOLDS,
+    folds,
+    second_opinions,
+    spread,
+    table_probabilities,
+    trust,
+)
+from pipeline.pate.student_settings import MANY_CLASSES_STUDENT, RAMPS_STUDENT, StudentSettings
+
+MAX_CHECKED_ANSWERS = 500
+MAX_MATCHED_ROWS = 10_000
+LINEAR_MODELS = (Learner("logistic"), RAMPS_STUDENT, MANY_CLASSES_STUDENT, Learner("ridge"))
+PLAIN_MODEL = Learner("kernel-ridge", {"landmarks": 500})
+
+
+def calibrated_student(
+    settings: StudentSettings, pool: Pool, answers: Answers, recalibration: Recalibration | None, device: str
+) -> Fitted:
+    """The draw recalibrated the default student. Any other is then matched to that one, on the pool."""
+    if recalibration is None:
+        return train_student(settings, pool, answers, device)
+    default = recalibrated(default_student(pool, answers), recalibration)
+    if settings == _default_settings(pool, answers):
+        return default
+    student, rows = train_student(settings, pool, answers, device), pool.rows[:MAX_MATCHED_ROWS]
+    return recalibrated(student, default.outcome.matching(raw_scores(student, rows), default.predict(rows)))
+
+
+def default_student(pool: Pool, answers: Answers) -> Fitted:
+    """Stored recalibrations are of this model, so it must stay as it is."""
+    return train_student(_default_settings(pool, answers), pool, answers, "cpu")
+
+
+def _default_settings(pool: Pool, answers: Answers) -> StudentSettings:
+    is_graphed = pool.rows.are_images and answers.scores is None
+    features = pool.rows.featurizer.name if pool.rows.featurizer else ""
+    return StudentSettings.parse(
+        None,
+        None,
+        "auto" if pool.has_topics else None,
+        "images" if is_graphed else "table",
+        pool.outcome,
+        features,
+    )
+
+
+def train_student(settings: StudentSettings, pool: Pool, answers: Answers, device: str = "auto") -> Fitted:
+    rows, labels = answers.labelled()
+    if answers.scores is not None or not pool.outcome.classes:
+        scores = _voted_scores(pool, answers) if answers.scores is None else SCORE_STEP * answers.scores
+        if settings.learner in LINEAR_MODELS:
+            return _linear_student(pool, scores[:, -pool.outcome.nb_outputs :])
+        rows, labels = pool.outcome.student_labels(scores)
+    elif settings.rows != "answered":
+        opinions = second_opinions(pool, answers)
+        if settings.rows == "pool" or graph_follows_labels(pool, rows, labels, opinions.argmax(axis=1)):
+            scores = spread(pool, answers, trust(opinions, labels))
+            rows = np.flatnonzero(scores.any(axis=1))
+            labels = scores[rows].argmax(axis=1)
+    return settings.learner.fit(
+        pool.rows[rows], labels, pool.outcome, np.random.default_rng(pool.seed), device
+    )
+
+
+def _voted_scores(pool: Pool, answers: Answers) -> np.ndarray:
+    """Counted votes for "lower" and "higher", as the scores that soft votes would have given the pool."""
+    logs = np.log(table_probabilities(pool, answers) + 1e-12)
+    return np.outer(logs[:, 1] - logs[:, 0], [-1, 1])
+
+
+def _linear_student(pool: Pool, scores: np.ndarray) -> Fitted:
+    """Soft votes give scores that are linear in the features, so it can match them exactly."""
+    directions = Directions.of(pool.features, MAX_DIRECTIONS)
+    along = np.linalg.lstsq(directions.coordinates(pool.features), scores - scores.mean(axis=0))[0]
+    weights = directions.axes / directions.spreads @ along
+    return Fitted.linear(weights, scores.mean(axis=0) - directions.centre @ weights, pool.outcome)
+
+
+def student_doubt(
+    settings: StudentSettings, pool: Pool, answers: Answers, along: list[float] | None
+) -> np.ndarray | None:
+    """D, where D D' is the covariance of a linear student's weights. None for any other student.
+
+    `along` is soft votes' deviation along each direction of the pool.
+    """
+    if along and settings.learner in LINEAR_MODELS:
+        directions = Directions.of(pool.features, len(along))
+        return pool.outcome.nb_outputs * directions.axes / directions.spreads * along
+    is_logistic = settings.learner in ([RAMPS_STUDENT] if pool.outcome.classes else LINEAR_MODELS)
+    if answers.scores is not None or not is_logistic or settings.rows != "answered":
+        return None
+    # Laplace's approximation to the posterior of a logistic regression whose prior has variance 1.
+    rows = answers.labelled()[0]
+    variances = table_probabilities(pool, answers)[rows].prod(axis=1) + 1e-9
+    x = pool.features[rows] - np.average(pool.features[rows], axis=0, weights=variances)
+    return np.linalg.inv(np.linalg.cholesky(x.T * variances @ x + np.eye(x.shape[1]))).T
+
+
+def graph_follows_labels(pool: Pool, rows: np.ndarray, labels: np.ndarray, by_graph: np.ndarray) -> bool:
+    """False if held-out answers are predicted clearly better without the graph.
+
+    That happens when similar rows differ in class, and spreading would then ruin good answers.
+    """
+    if len(rows) < 2 * FOLDS:
+        return True
+    by_plain = np.empty_like(labels)
+    for held in folds(len(rows)):
+        plain = PLAIN_MODEL.fit(
+            pool.rows[rows[~held]], labels[~held], pool.outcome, np.random.default_rng(0), "cpu"
+        )
+        by_plain[held] = plain.classes(pool.rows[rows[held]])
+    # Queries that were chosen because the graph was unsure of them would be held against it.
+    typical = typical_answers(pool, len(rows)) if pool.has_hard_queries else len(rows)
+    lead = ((by_plain == labels).astype(int) - (by_graph == labels))[: min(typical, MAX_CHECKED_ANSWERS)]
+    # A sign test at 2.5 deviations, so that chance alone seldom gives up the graph.
+    return lead.sum() <= 2.5 * math.sqrt(np.count_nonzero(lead))

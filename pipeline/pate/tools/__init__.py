@@ -1,0 +1,1 @@
+"""What stands beside a run: the audit, vote files and the views of the votes."""

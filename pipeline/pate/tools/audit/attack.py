@@ -1,0 +1,105 @@
+"""An attacker who must tell, from a run's answers, which of two neighbouring sets of votes was used."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pipeline.pate.aggregators.asking import Asker, ask
+from pipeline.pate.aggregators.base import Mechanism
+from pipeline.pate.aggregators.soft import SoftVotes
+from pipeline.pate.answers import ABSTAIN
+from pipeline.pate.vote_counts import VoteCounts
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+
+MAX_CLASSES = 4  # further classes would only dilute the two between which the vote moves
+STUDY_QUERIES = 1_000_000
+STUDY_CHUNK = 100_000
+OVERLONG = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Attack:
+    """It knows the mechanism only by its outputs, so it adapts to one that is not what it claims."""
+
+    mechanism: Mechanism
+    neighbours: tuple[np.ndarray, np.ndarray]  # one query's counts, before and after one teacher switches
+    evidence: np.ndarray  # log-likelihood ratio of each outcome: an abstention, then each class
+    power: float  # expected evidence of a whole run
+
+    @classmethod
+    def strongest(cls, mechanism: Mechanism, nb_teachers: int, nb_classes: int, noise: NoiseSource) -> Self:
+        pairs = _candidates(nb_teachers, min(nb_classes, MAX_CLASSES), getattr(mechanism, "threshold", None))
+        return max((cls._studied(mechanism, pair, noise) for pair in pairs), key=lambda attack: attack.power)
+
+    @classmethod
+    def _studied(
+        cls, mechanism: Mechanism, neighbours: tuple[np.ndarray, np.ndarray], noise: NoiseSource
+    ) -> Self:
+        before, after = (_outcome_shares(mechanism, counts, noise) for counts in neighbours)
+        evidence = np.log(after / before)
+        queries = min(mechanism.queries, mechanism.max_answers / (1 - before[0]))
+        return cls(mechanism, neighbours, evidence, queries * float((after - before) @ evidence))
+
+    def scores(self, side: int, trials: int, noise: NoiseSource) -> np.ndarray:
+        """The evidence for the second neighbour in each of many whole runs, caps included, on one of them."""
+        counts, queries = self.neighbours[side], self.mechanism.queries
+        votes, rows = VoteCounts(np.tile(counts, (queries, 1))), np.arange(queries)
+        # A student that backs no class. An interactive mechanism's claim holds for any student.
+        beliefs = np.zeros((queries, len(counts)))
+        asker = Asker(lambda answers: rows[answers.nb_asked :], lambda answers: beliefs)
+        runs = (ask(self.mechanism, votes, asker, noise) for _ in range(trials))
+        return np.array([self.evidence[run.labels - ABSTAIN].sum() for run in runs])
+
+
+@dataclass(frozen=True, eq=False)
+class SoftAttack:
+    """One teacher turns its vote round in every round. It votes too long, which a missing bound lets show."""
+
+    mechanism: SoftVotes
+
+    def scores(self, side: int, trials: int, noise: NoiseSource) -> np.ndarray:
+        # The other teachers add the same on both sides, so they are left out.
+        vote = np.array([[[-1.0, 1.0]]]) * OVERLONG * (1 if side else -1)
+
+        def run() -> float:
+            sums = NoisySums(self.mechanism.cost().mu, noise)
+            return sum(
+                float(np.diff(self.mechanism.total(vote, sums).total)[0, 0])
+                for _ in range(self.mechanism.rounds)
+            )
+
+        return np.array([run() for _ in range(trials)])
+
+
+def _candidates(
+    nb_teachers: int, nb_classes: int, threshold: float | None
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """A tie reveals most through the answer, and a top count at the threshold most through the refusal."""
+    tie = nb_teachers // 2
+    tops = {tie}
+    if threshold is not None:
+        at_threshold = min(max(math.ceil(threshold) - 1, nb_teachers // nb_classes), nb_teachers - 1)
+        tops |= {at_threshold, (tie + at_threshold) // 2}
+    return [_neighbours(top, nb_teachers, nb_classes) for top in sorted(tops)]
+
+
+def _neighbours(top: int, nb_teachers: int, nb_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first class has `top` votes and the second comes as close as it can. Then one teacher switches."""
+    counts = np.zeros(nb_classes, dtype=np.int64)
+    for index in range(nb_classes - 1):
+        counts[index] = min(top if index == 0 else max(1, top), nb_teachers - counts.sum())
+    counts[-1] = nb_teachers - counts.sum()
+    switched = counts.copy()
+    switched[:2] += (1, -1)
+    return counts, switched
+
+
+def _outcome_shares(mechanism: Mechanism, counts: np.ndarray, noise: NoiseSource) -> np.ndarray:
+    votes = VoteCounts.unexpected(np.tile(counts, (STUDY_CHUNK, 1)))
+    seen = np.full(len(counts) + 1, 10.0)  # a prior, so that a rare outcome is not taken for evidence
+    for _ in range(STUDY_QUERIES // STUDY_CHUNK):
+        seen += np.bincount(mechanism.answer(votes, noise) - ABSTAIN, minlength=len(seen))
+    return seen / seen.sum()

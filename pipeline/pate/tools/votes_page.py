@@ -1,0 +1,152 @@
+"""votes.html. Everything on it is private."""
+
+import base64
+import dataclasses
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pipeline.datasets.public_rows import PublicData
+from pipeline.pate.aggregators.base import Aggregator, Mechanism
+from pipeline.pate.analysis import run_costs
+from pipeline.pate.answers import Answers
+from pipeline.pate.tools.vote_tables import agreement, by_contest
+from pipeline.pate.vote_counts import VoteCounts
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.privacy.accounting.renyi import ORDERS, classic_epsilon
+from pipeline.reading.encodings import Column
+from pipeline.release.pages import render
+
+EXAMPLES = 8
+SHOWN_CLASSES, SHOWN_CELLS = 3, 16
+COST_POINTS = 20
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Inspection:
+    name: str
+    public: PublicData
+    votes: VoteCounts
+    teacher_accuracies: Sequence[float]
+    mechanism: Aggregator
+    delta: float
+    answers: Answers | None  # None if no labels have been drawn
+    vote: str = "class"
+
+    @property
+    def meaning(self) -> str:
+        if self.vote == "risk":
+            hard = (
+                "A vote for a class means that the teacher finds it likelier for this row than its own "
+                "cut-off. That is 50%, moved towards the teacher's mean over the pool if few rows reach 50%. "
+                'So a vote for a rare class says "higher risk", and not "likely". '
+                "A teacher that saw one class guesses."
+            )
+        else:
+            hard = "A vote is the class that the teacher finds likeliest."
+        if isinstance(self.mechanism, Mechanism):
+            return hard
+        return f"{hard} These counts are only for reading: the run adds up the teachers' scores instead."
+
+    @property
+    def threshold(self) -> float | None:
+        """An interactive mechanism's is not a threshold on the top count."""
+        return None if self.mechanism.consults_student else getattr(self.mechanism, "threshold", None)
+
+    def summary(self) -> list[tuple[str, str]]:
+        return agreement(self.votes, self.threshold, self.teacher_accuracies)
+
+
+def votes_page(run: Inspection) -> str:
+    from pipeline.release.pages import charts
+
+    order = by_contest(run.votes)
+    # Before any answer, a student expects nothing.
+    fresh = VoteCounts.unexpected(run.votes.counts)
+    chances, cost = np.ones(len(fresh)), None
+    if isinstance(run.mechanism, Mechanism):
+        chances = run.mechanism.step_costs(fresh, ORDERS[:1]).answer_chance
+        cost = charts.cost_chart(*cost_curves(run, fresh, chances))
+    accuracies = run.teacher_accuracies
+    return render(
+        "votes.html.jinja",
+        run=run,
+        top_counts=charts.top_counts_chart(
+            run.votes.counts.max(axis=1), run.votes.nb_teachers, run.threshold
+        ),
+        teacher_accuracy=charts.teacher_accuracy_chart(accuracies) if accuracies else None,
+        cost=cost,
+        contested=[_example(run, row) for row in order[:EXAMPLES]],
+        agreed=[_example(run, row) for row in order[::-1][:EXAMPLES]],
+        classes=_by_class(run, chances),
+    )
+
+
+def cost_curves(
+    run: Inspection, fresh: VoteCounts, chances: np.ndarray
+) -> tuple[list[int], list[float], list[float]]:
+    """Both epsilons, had the run stopped after so many queries. With no draw, of the pool's first rows."""
+    mechanism = run.mechanism
+    assert isinstance(mechanism, Mechanism)
+    if run.answers:
+        asked, answered = fresh.asked(run.answers), run.answers.answered
+    else:
+        asked = fresh[
+            : min(mechanism.queries, int(np.searchsorted(np.cumsum(chances), mechanism.max_answers)) + 1)
+        ]
+        answered = np.ones(len(asked), dtype=bool)
+    ends = np.unique(np.linspace(1, len(asked), COST_POINTS).round().astype(int)).tolist()
+    total, worst_case, data_dependent = np.zeros(len(ORDERS)), [], []
+    for start, end in zip([0, *ends], ends, strict=False):
+        costs = run_costs(mechanism, asked[start:end], answered[start:end])
+        total += costs.realised if run.answers else costs.expected
+        data_dependent.append(classic_epsilon(total, run.delta).epsilon)
+        capped = dataclasses.replace(mechanism, queries=end, max_answers=min(end, mechanism.max_answers))
+        worst_case.append(worst_case_epsilon([capped.cost()], run.delta))
+    return ends, worst_case, data_dependent
+
+
+def _by_class(run: Inspection, chances: np.ndarray) -> list[dict[str, Any]]:
+    top = run.votes.counts.argmax(axis=1)
+    answers = run.answers or Answers()
+    size = run.votes.nb_classes
+    rows, expected = np.bincount(top, minlength=size), np.bincount(top, chances, minlength=size)
+    asked, answered = (
+        np.bincount(top[each], minlength=size) for each in (answers.rows, answers.rows[answers.answered])
+    )
+    return [
+        {"name": name, "rows": size, "rate": rate / size if size else None, "asked": put, "answered": got}
+        for name, size, rate, put, got in zip(
+            run.public.outcome.vote_names, rows, expected, asked, answered, strict=True
+        )
+    ]
+
+
+def _example(run: Inspection, row: int) -> dict[str, Any]:
+    counts, values, encoding = run.votes.counts[row], run.public.pool[row], run.public.encoding
+    leaders = [index for index in np.argsort(-counts, kind="stable")[:SHOWN_CLASSES] if counts[index]]
+    example = {
+        "row": row,
+        "votes": [(run.public.outcome.vote_names[index], counts[index]) for index in leaders],
+    }
+    if encoding.kind == "images":
+        return {**example, "image": _png(values), "cells": []}
+    columns = encoding.columns or [
+        Column(f"x[{index}]", "number") for index in range(min(len(values), SHOWN_CELLS))
+    ]
+    cells = [
+        (column.name, column.text(value))
+        for column, value in zip(columns[:SHOWN_CELLS], values, strict=False)
+    ]
+    return {**example, "image": None, "cells": cells}
+
+
+def _png(pixels: np.ndarray) -> str:
+    from PIL import Image
+
+    content = io.BytesIO()
+    Image.fromarray(np.array(pixels)).save(content, "PNG")
+    return base64.b64encode(content.getvalue()).decode()

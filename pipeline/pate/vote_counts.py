@@ -1,0 +1,87 @@
+"""Teachers' votes. They are private, so they stay out of reprs and messages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from pipeline.pate.answers import Answers
+
+COUNTS_FILE = "vote_counts.npy"
+FEWEST_JUDGED_TEACHERS, AGREEMENT = 20, 1.15
+
+
+@dataclass(frozen=True, eq=False)
+class VoteCounts:
+    counts: np.ndarray = field(repr=False)  # queries x classes
+    student_votes: np.ndarray | None = field(default=None, repr=False)  # for an interactive mechanism
+
+    def __post_init__(self) -> None:
+        # Gaps between unsigned counts would wrap around.
+        object.__setattr__(self, "counts", np.asarray(self.counts, dtype=np.int64))
+
+    @classmethod
+    def unanimous(cls, nb_queries: int, nb_teachers: int, nb_classes: int) -> Self:
+        """Made-up votes, for plans that must not look at real ones."""
+        return cls.unexpected(np.tile(nb_teachers * np.eye(1, nb_classes, dtype=np.int64), (nb_queries, 1)))
+
+    @classmethod
+    def unexpected(cls, counts: np.ndarray) -> Self:
+        """Beside a student that expects none of them, so an interactive mechanism tests the top count."""
+        return cls(counts, np.zeros_like(counts))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "VoteCounts":
+        return VoteCounts(self.counts[rows], None if self.student_votes is None else self.student_votes[rows])
+
+    def asked(self, answers: Answers) -> "VoteCounts":
+        """One row for each query, as the mechanism saw it."""
+        return VoteCounts(self.counts[answers.rows], answers.student_votes)
+
+    @property
+    def nb_teachers(self) -> int:
+        """Public, since every teacher votes on every query."""
+        return int(self.counts[0].sum())
+
+    @property
+    def nb_classes(self) -> int:
+        return self.counts.shape[1]
+
+    def shows_agreement(self) -> bool:
+        """Whether the counts differ between queries by more than they would if each teacher tossed a coin."""
+        shares = self.counts.mean(axis=0) / self.nb_teachers
+        by_chance = self.nb_teachers * (shares * (1 - shares)).sum()
+        return (
+            self.nb_teachers < FEWEST_JUDGED_TEACHERS or self.counts.var(axis=0).sum() > AGREEMENT * by_chance
+        )
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / COUNTS_FILE, self.counts)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(np.load(folder / COUNTS_FILE))
+
+
+def tally(ballots: Iterable[np.ndarray], nb_queries: int, nb_classes: int) -> VoteCounts:
+    """Count ballots, each of which is one teacher's class for every query."""
+    counts = np.zeros((nb_queries, nb_classes), dtype=np.int64)
+    queries = np.arange(nb_queries)
+    for ballot in ballots:
+        if ballot.shape != (nb_queries,) or ballot.min() < 0 or ballot.max() >= nb_classes:
+            raise ValueError("A teacher must cast exactly one vote per query, for a listed class.")
+        counts[queries, ballot] += 1
+    return VoteCounts(counts)
+
+
+def student_votes(probabilities: np.ndarray, nb_teachers: int) -> np.ndarray:
+    """A student's probabilities as whole votes.
+
+    They are rounded before they meet the counts: rounding the difference half to even would let one
+    vote move it by two.
+    """
+    return np.ceil(nb_teachers * np.asarray(probabilities, dtype=np.float64) - 0.5).astype(np.int64)

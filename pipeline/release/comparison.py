@@ -1,0 +1,205 @@
+"""The table, plots and page that set several releases side by side."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.messages import flag
+from pipeline.privacy.accounting.rounding import epsilon_text
+from pipeline.release.pages import render
+from pipeline.release.statement import METHOD_NAMES
+from pipeline.storage.csv_files import write_csv
+
+MEASURES = {
+    "accuracy": ("Accuracy", ".1%"),
+    "auroc": ("AUROC", ".3f"),
+    "brier": ("Brier score", ".4f"),
+    "c_index": ("Harrell's C", ".3f"),
+    "r2": ("R²", ".3f"),
+    "mae": ("Mean absolute error", ".4g"),
+}
+COMMON = ("accuracy", "auroc", "brier")  # columns that every comparison has
+BASELINE = "No privacy (private)"
+
+Repeats = list[dict[str, Any]]
+
+
+def result_row(
+    report: dict[str, Any], point: dict[str, Any], release: str, measures: Sequence[str]
+) -> dict[str, Any]:
+    if report["method"] == "pate":
+        use = f"labels {report['pool_rows']:,} pool rows"
+    else:
+        use = f"fits features on {report['pool_rows']:,} pool rows" if report["pool_rows"] else "no pool"
+    return {
+        "method": report["method"],
+        "target": point["target"],
+        **{key: report[key] for key in ("epsilon", "delta")},
+        **_with_limits(report, "accuracy"),
+        **{"unit": report["unit"], "public_data": use, "release": release},
+        **_with_limits(report, "auroc"),
+        **{key: report[key] for key in ("brier", "brier_baseline", "judged_by", "scored_on")},
+        **point,
+        **{
+            name: value
+            for key in measures
+            if key not in COMMON
+            for name, value in _with_limits(report, key).items()
+        },
+    }
+
+
+def _with_limits(report: dict[str, Any], key: str) -> dict[str, Any]:
+    low, high = report[f"{key}_interval"] or (None, None)
+    return {key: report[key], f"{key}_low": low, f"{key}_high": high}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: Sequence[dict[str, Any]]
+    baseline: dict[str, Any] | None  # the scores with no privacy
+    measures: Sequence[str]  # the first is the one to judge by
+    varied: Sequence[str] = ()  # the flags that were given a list
+
+    @property
+    def settings(self) -> list[Repeats]:
+        """The rows, in groups that differ only by their draw."""
+        groups: dict[tuple[Any, ...], Repeats] = {}
+        for row in self.rows:
+            groups.setdefault(tuple(row[key] for key in ("method", "target", *self.varied)), []).append(row)
+        return list(groups.values())
+
+    @property
+    def repeats(self) -> int:
+        return len(self.settings[0])
+
+    @property
+    def is_insecure(self) -> bool:
+        return any(row["epsilon"] is None for row in self.rows)
+
+    @property
+    def across(self) -> str:
+        """What the plots' horizontal axis shows."""
+        is_level = len({row["target"] or row["nominal_epsilon"] for row in self.rows}) == 1
+        return (
+            self.varied[0]
+            if self.varied and is_level and self.varied[0] != "aggregator"
+            else "nominal_epsilon"
+        )
+
+    @property
+    def title(self) -> str:
+        across = flag(self.across) if self.across in self.varied else "epsilon"
+        return f"{MEASURES[self.measures[0]][0]} against {across}"
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {"Table": "comparison.csv", "Plot": f"{self.measures[0]}.svg", "Page": "comparison.html"}
+
+    @property
+    def notes(self) -> list[str]:
+        constants = [row["brier_baseline"] for row in self.rows if row["brier_baseline"] is not None]
+        notes = (
+            [f"A constant's Brier score is {statistics.median(constants):.4f}; lower is better."]
+            if constants
+            else []
+        )
+        if any(row["scored_on"] != "test" for row in self.rows):
+            notes.append("The scores come from held-out units, and are noisy.")
+        if self.repeats > 1:
+            notes.append(
+                f"Each score is the median of {self.repeats} draws. {self.files['Table']} has them all."
+            )
+        return notes
+
+    def table(self) -> list[list[str]]:
+        """The headers, then the lines."""
+        first, *others = self.measures
+        is_repeated = self.repeats > 1
+        described = {"unit": "Unit of privacy", "public_data": "Public data"}
+        described |= {} if is_repeated else {"release": "Release"}
+
+        def line(method: str, epsilon: str, rows: Repeats) -> list[str]:
+            scores, row = _scores(rows, first), rows[0]
+            interval = [row.get(f"{first}_{side}") for side in ("low", "high")]
+            limits = [min(scores), max(scores)] if len(scores) > 1 else interval
+            return [
+                method,
+                *("" if row.get(name) is None else _value(row[name]) for name in self.varied),
+                epsilon,
+                _text(first, _median(rows, first)),
+                " to ".join(_text(first, limit) for limit in limits if limit is not None),
+                *(_text(key, _median(rows, key)) for key in others),
+                *(row.get(key, "") for key in described),
+            ]
+
+        names = [MEASURES[key][0] for key in self.measures]
+        spread = "Range" if is_repeated else "95% interval"
+        return [
+            ["Method", *map(flag, self.varied), "Epsilon", names[0], spread, *names[1:], *described.values()],
+            *(line(METHOD_NAMES[rows[0]["method"]], _epsilon(rows[0]), rows) for rows in self.settings),
+            *([line(BASELINE, "none", [{**self.baseline, "unit": "none"}])] if self.baseline else []),
+        ]
+
+    def write(self, folder: Path) -> None:
+        everything = [*self.rows, *([{"method": "non-private", **self.baseline}] if self.baseline else [])]
+        columns = {key: [row.get(key) for row in everything] for key in self.rows[0]}
+        write_csv(folder / self.files["Table"], columns)
+        charts = {key: self._chart(key) for key in self.measures}
+        for key, chart in charts.items():
+            (folder / f"{key}.svg").write_text(chart, encoding="utf-8")
+        shown = [charts[key] for key in self.measures[: 1 if self.measures[0] == "accuracy" else 2]]
+        headers, *lines = self.table()
+        page = render("comparison.html.jinja", comparison=self, charts=shown, headers=headers, rows=lines)
+        (folder / self.files["Page"]).write_text(page, encoding="utf-8")
+
+    def _chart(self, key: str) -> str:
+        from pipeline.release.pages.charts import comparison_chart
+
+        curves: dict[str, dict[float | None, list[float]]] = {}
+        for rows in self.settings:
+            row = rows[0]
+            named = [name for name in self.varied if name != self.across and row[name] is not None]
+            if row["target"] is None and self.across not in self.varied:
+                # A flag of the noise is what moves it along the axis.
+                moving = next(
+                    (name for name in reversed(named) if name not in ("nb_teachers", "aggregator")), None
+                )
+                named = [name for name in named if name != moving]
+            label = " ".join(
+                [METHOD_NAMES[row["method"]], *(f"{flag(name)} {_value(row[name])}" for name in named)]
+            )
+            curves.setdefault(label, {}).setdefault(row[self.across], []).extend(
+                _scores(rows, key) or [math.nan]
+            )
+        epsilon = "Nominal epsilon (NO guarantee)" if self.is_insecure else "Worst-case epsilon"
+        across = flag(self.across) if self.across in self.varied else epsilon
+        return comparison_chart(
+            across, MEASURES[key][0], curves, self.baseline[key] if self.baseline else None
+        )
+
+
+def _value(value: float | str) -> str:
+    """An own aggregator goes by its name."""
+    return value.rpartition(":")[2] if isinstance(value, str) else f"{value:g}"
+
+
+def _scores(rows: Repeats, key: str) -> list[float]:
+    return [row[key] for row in rows if row[key] is not None]
+
+
+def _median(rows: Repeats, key: str) -> float | None:
+    return statistics.median(scores) if (scores := _scores(rows, key)) else None
+
+
+def _epsilon(row: dict[str, Any]) -> str:
+    if row["epsilon"] is None:
+        return f"INSECURE ({epsilon_text(row['nominal_epsilon'])})"
+    return epsilon_text(row["epsilon"])
+
+
+def _text(key: str, value: float | None) -> str:
+    return "" if value is None else format(value, MEASURES[key][1])

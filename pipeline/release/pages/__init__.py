@@ -1,0 +1,54 @@
+"""Pages for people to read. The HTML ones are self-contained, and run no script."""
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+from pipeline.messages import visible
+from pipeline.outcomes.scores.intervals import is_too_few
+from pipeline.privacy.accounting.rounding import epsilon_text
+
+if TYPE_CHECKING:
+    import jinja2
+
+
+def render(template: str, /, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
+
+
+def compile_templates() -> None:
+    """Those of a release, which a process that will fork can do once for all its children."""
+    for name in _templates().list_templates(
+        filter_func=lambda name: not name.startswith(("votes", "comparison", "survey", "evaluation", "total"))
+    ):
+        _templates().get_template(name)
+
+
+@functools.cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.release"),
+        autoescape=jinja2.select_autoescape(["html.jinja"]),
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: type(value)(visible(value)) if isinstance(value, str) else value,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"epsilon": epsilon_text, "share": "{:.1%}".format, "count_of": "{:,}".format}
+    templates.globals |= {"round_values": round_values, "zip": zip, "is_too_few": is_too_few}
+    return templates
+
+
+def round_values(low: float, high: float) -> list[float]:
+    """Up to six values for the ticks of an axis.
+
+    >>> round_values(0, 1), round_values(3, 41)
+    ([0.0, 0.2, 0.4, 0.6, 0.8, 1.0], [10.0, 20.0, 30.0, 40.0])
+    """
+    power = 10.0 ** math.floor(math.log10((high - low) / 5))
+    step = next(size * power for size in (1, 2, 5, 10) if (high - low) / (size * power) <= 5.5)
+    return [
+        float(f"{count * step:.12g}") for count in range(math.ceil(low / step), int(high / step + 1e-9) + 1)
+    ]

@@ -1,0 +1,96 @@
+"""The privacy statement and report of any release: report.json, report.html and PRIVACY.md."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.datasets.public_rows import PublicData
+from pipeline.outcomes.base import Assessment
+from pipeline.privacy.accounting.gdp import gdp_epsilon, gdp_mu
+from pipeline.privacy.accounting.rounding import epsilon_text
+from pipeline.release.pages import render
+from pipeline.release.pages.scorecard import Curve, cards
+from pipeline.release.survey import write_survey_files
+from pipeline.storage.files import write_json
+
+REPORT_FORMAT = 1
+INSECURE_WARNING = "The noise was seeded, so this release has no privacy guarantee."
+METHOD_NAMES = {"pate": "PATE", "dpsgd": "DP-SGD", "federated": "Federated averaging"}
+CLIENT = "made-up client"
+
+
+@dataclass(frozen=True)
+class Statement:
+    method: str
+    epsilon: float | None  # the worst case; None where there is no guarantee, and a warning says why
+    delta: float | None
+    settings: dict[str, Any]
+    details: dict[str, Any]  # the method's own keys of the report
+    warning: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    assessment: Assessment
+    curves: Sequence[Curve] = ()  # of its scorecard
+    label: str | None = None  # its column's name
+    knows_pool: bool = True  # a ledger does not keep the pool, so a release made from one alone does not
+
+
+def model_noun(method: str) -> str:
+    return "student" if method == "pate" else "model"
+
+
+def unit_of(settings: dict[str, Any]) -> str:
+    return CLIENT if "clients" in settings else settings.get("unit", "row")
+
+
+def write_statement(
+    folder: Path, statement: Statement, public: PublicData, evidence: Evidence, **wording: Any
+) -> None:
+    """`wording` is for the method's part of the pages."""
+    noun, assessment = model_noun(statement.method), evidence.assessment
+    report = {
+        "format": REPORT_FORMAT,
+        "method": statement.method,
+        "epsilon": statement.epsilon,
+        "delta": statement.delta,
+        "unit": unit_of(statement.settings),
+        **({"warning": statement.warning} if statement.warning else {}),
+        "label": evidence.label,
+        **assessment.keys,
+        "test_rows": len(public.test_y),
+        "pool_rows": len(public.pool) if evidence.knows_pool else None,
+        "classes": public.outcome.classes,
+        **statement.details,
+        "settings": statement.settings,
+    }
+    write_json(folder / "report.json", report)
+    odds = math.exp(min(statement.epsilon or 0, 10))
+    values = {**report, **wording, "noun": noun, "method_name": METHOD_NAMES[statement.method], "odds": odds}
+    values["survey"] = public.survey and write_survey_files(
+        folder, public, with_rows=statement.method == "pate"
+    )
+    if "sites" in (settings := statement.settings) and statement.epsilon and statement.delta:
+        assumed = settings["sites_per_person"], len(settings["sites"])
+        values["at_more_sites"] = beyond_the_assumption(statement.epsilon, statement.delta, *assumed)
+    scorecard, reach = cards(evidence.curves, assessment.page["reach"])
+    shown = {"scorecard": scorecard, "reach": reach, "unshown_curves": len(evidence.curves) - len(scorecard)}
+    pages = {
+        "PRIVACY.md": render("PRIVACY.md.jinja", **values),
+        "report.html": render("report.html.jinja", **values | assessment.page | shown),
+    }
+    for name, text in pages.items():
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+
+
+def beyond_the_assumption(epsilon: float, delta: float, sites_per_person: int, nb_sites: int) -> str:
+    """A sentence on people at more sites than assumed. Rows at k sites move a sum k times as far."""
+    mu = gdp_mu(epsilon, delta) / sites_per_person
+    counts = sorted(
+        {min(sites_per_person + more, nb_sites) for more in (1, 2, nb_sites)} - {sites_per_person}
+    )
+    figures = (f"{epsilon_text(gdp_epsilon(count * mu, delta))} at {count} sites" for count in counts)
+    return f"A person with rows at more has a larger epsilon: {', '.join(figures)}." if counts else ""

@@ -1,0 +1,60 @@
+"""A survey's files in a release: its baseline table, the schema that it found, and its made-up rows."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from pipeline.datasets.public_rows import PublicData
+from pipeline.privacy.accounting.composition import worst_case_epsilon
+from pipeline.reading.encodings import Column
+from pipeline.release.pages import render
+from pipeline.release.schema_file import write_schema
+from pipeline.storage.csv_files import write_csv
+from pipeline.storage.files import write_json
+from pipeline.survey.baseline import Line, baseline_table
+
+MADE_UP_FILE = "made_up_rows.csv"
+
+
+def write_survey_files(folder: Path, public: PublicData, *, with_rows: bool) -> dict[str, Any]:
+    """Returns what the pages show of it."""
+    assert public.survey
+    findings, columns = public.survey.findings, public.encoding.columns
+    lines = baseline_table(findings)
+    write_csv(folder / "baseline.csv", dict(zip(Line._fields, zip(*lines, strict=True), strict=True)))
+    write_schema(folder / "schema.csv", public.encoding, public.outcome.label_column(findings.label.name))
+    if with_rows and len(public.pool):
+        cells = {each.name: _texts(each, values) for each, values in zip(columns, public.pool.T, strict=True)}
+        write_csv(folder / MADE_UP_FILE, cells)
+    has_levels = any(each.has_levels for each in columns)
+    return {
+        "baseline": lines,
+        "label": findings.label.name,
+        "has_levels": has_levels,
+    }
+
+
+def write_survey_release(
+    folder: Path, public: PublicData, unit: str | None, delta: float, *, is_seeded: bool
+) -> None:
+    """The survey by itself. It states the most that it could have cost, since a noisy count set the rest."""
+    survey = public.survey
+    assert survey
+    report = {
+        "format": 1,
+        "method": "survey",
+        "epsilon": None if is_seeded else worst_case_epsilon([survey.most], delta),
+        "delta": delta,
+        "unit": unit or "row",
+        "people": round(survey.findings.units[0]),
+        "cost": survey.most.to_json(),
+    }
+    write_json(folder / "report.json", report)
+    values = report | {"survey": write_survey_files(folder, public, with_rows=True)}
+    for name, template in (("report.html", "survey.html.jinja"), ("PRIVACY.md", "survey_privacy.md.jinja")):
+        (folder / name).write_text(render(template, **values), encoding="utf-8", newline="\n")
+
+
+def _texts(column: Column, values: Any) -> list[str]:
+    known = {value: column.text(value) for value in set(values.tolist()) if not math.isnan(value)}
+    return [known.get(value, "") for value in values.tolist()]

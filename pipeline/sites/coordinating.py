@@ -1,0 +1,170 @@
+"""The coordinator's part in a study: proposing it, running its rounds, and releasing its model."""
+
+import dataclasses
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from models.features import PublicFeatures
+from pipeline.checks.near_chance import near_chance
+from pipeline.checks.problems import refuse
+from pipeline.checks.rehearsal import rehearse_publishing
+from pipeline.datasets.sample_rows import sample_rows
+from pipeline.errors import UserError
+from pipeline.messages import flag
+from pipeline.privacy.accounting.costs import RunCost
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.sites.coordinator import Coordinator
+from pipeline.sites.flags import ROLES, TERMS
+from pipeline.sites.inputs import described, post_inputs
+from pipeline.sites.keys import Card
+from pipeline.sites.parties import Participant, agreed_settings, terms_of
+from pipeline.sites.plan import public_inputs_plan
+from pipeline.sites.quorum import Quorum
+from pipeline.sites.rehearsal import Rehearsal
+from pipeline.sites.steps import AnySteps, StudyPateSteps, study_steps
+from pipeline.sites.study import STUDY_FILE, Study, check_parties
+from pipeline.sites.survey import roomy_rounds
+from pipeline.spec.data import DataFlags, ReadFlags
+from pipeline.spec.declaring import declared
+from pipeline.spec.plan import DataPlan
+from pipeline.steps import DataSteps, backbone_hint
+from pipeline.survey.synthetic_pool import POOL_ROWS
+
+MOST_SCORING_CELLS = 1500  # in a round: 22 groups of 22 bins, with 3 values each
+NO_FIGURES = (
+    "Note: with no test rows, the release will have no figures of how good its model is. Give RunStudy "
+    "--test for those, now or after the study, or propose it with --holdout. Neither costs anything."
+)
+
+
+def propose(
+    hub: Participant,
+    cards: list[Card],
+    assumed: dict[str, Any],
+    method: str,
+    data: DataFlags,
+    flags: dict[str, Any],
+    *,
+    anyway: bool,
+) -> tuple[Study, str]:
+    """Returns the study, and its terms in words. The same terms make the same study."""
+    sites, quorum = tuple(sorted(cards, key=lambda card: card.site)), Quorum(len(cards), **assumed)
+    check_parties(hub.keys.card, sites, quorum)
+    if stray := sorted(flags.keys() - set(TERMS[method])):
+        raise UserError(f"{flag(stray[0])} does not apply to --method {method}. Leave it out.")
+    if flags.get("subgroups") and not flags.get("holdout"):
+        raise UserError("A study's --subgroups are for --holdout. For test rows, give them to RunStudy.")
+    flags = dict(
+        sorted((flags | {name: value for name, value in data.changed().items() if name in ROLES}).items())
+    )
+    with tempfile.TemporaryDirectory() as temporary:
+        inputs = Path(temporary)
+        _save_inputs(
+            DataSteps(public_inputs_plan(data), announce=hub.announce, progress=hub.progress), inputs
+        )
+        steps = study_steps(method, flags | {"device": data.device}, inputs, place=(0, len(sites)))
+        rehearse_publishing(steps.public, steps.features.featurizer)
+        rehearsal = Rehearsal(quorum)
+        if isinstance(steps, StudyPateSteps):
+            steps.rehearse(fully=True)
+            refuse(near_chance(None if anyway else steps.drowned_on_any_rows()), overruled=())
+            # A rehearsal has no votes that could pass a threshold.
+            steps.plan = dataclasses.replace(steps.plan, free_threshold=None)
+        steps.take_survey(NoiseSource.from_os(rehearsal))
+        if survey_rounds := len(rehearsal.sizes):  # the rest is rehearsed on all that the schema allows
+            agreed = steps.expected.agreed.public
+            steps.use_pool(dataclasses.replace(agreed, pool=sample_rows(agreed, POOL_ROWS)))
+        steps.train(NoiseSource.from_os(rehearsal), {})
+        rounds = (
+            roomy_rounds(rehearsal.sizes, survey_rounds, steps.public)
+            if survey_rounds
+            else tuple(rehearsal.sizes)
+        )
+        if steps.plan.holdout:
+            steps.scoring()
+            rounds += _scoring_rounds(steps, quorum)
+        steps = study_steps(method, flags, inputs)
+        study = Study(
+            coordinator=hub.keys.card,
+            sites=sites,
+            method=method,
+            flags=flags,
+            settings=agreed_settings(steps),
+            rounds=rounds,
+            inputs=described(inputs),
+            **assumed,
+        ).signed(hub.keys)
+        if Study.posted_in(hub.exchange) not in (None, study):
+            raise UserError(
+                f"The exchange {hub.exchange} already holds another study. Give each study an empty folder."
+            )
+        hub.memory(study).kept(STUDY_FILE, study.content)
+        scoring = {name: value for name, value in data.changed().items() if name in declared(ReadFlags)}
+        hub.memory(study).note(
+            exchange=hub.exchange.anchored,
+            scoring=scoring | {"test": str(Path(data.test).absolute())} if data.test else {},
+        )
+        shutil.copytree(inputs, hub.folder(study) / "inputs", dirs_exist_ok=True)
+        post_inputs(study, inputs, hub.exchange)
+    hub.exchange.post(STUDY_FILE, study.content())
+    warnings = [
+        *(f"Warning: {each}" for each in steps.warnings()),
+        *(f"Note: {each}" for each in backbone_hint(steps)),
+        *[NO_FIGURES] * (not (data.test or steps.plan.holdout)),
+    ]
+    return study, "\n".join([terms_of(study, steps, []), *warnings])
+
+
+def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[AnySteps, Path]:
+    """Until the study is finished, or raises Awaiting. Returns its steps and its release."""
+    hub.waiting.retried(hub.restore_study)
+    study = hub.posted_study()
+    if not (hub.memory(study) / STUDY_FILE).exists():
+        raise UserError(
+            f"Refused {hub.exchange}/{STUDY_FILE}: {hub.keys.site} did not propose it from this folder. "
+            "Check --site and --keys-dir."
+        )
+    hub.memory(study).note(exchange=hub.exchange.anchored)
+    own = own if own.get("test") else hub.memory(study).notes().get("scoring", {}) | own
+    steps, scored = hub.steps(study, own, hub.announce), hub.steps(study, own, hub.announce)
+    scored.score_on_own_test()
+    scored.scoring()  # so that a mistake in these flags shows before the rounds
+    if not (scored.plan.files.test or scored.plan.holdout) and not any(
+        hub.memory(study).folder.glob("round-*")
+    ):
+        hub.announce(NO_FIGURES)
+    hub.waiting.retried(lambda: post_inputs(study, hub.folder(study) / "inputs", hub.exchange))
+    coordinator = Coordinator(**hub.party(study, steps), patience=patience)
+    steps.take_rounds(NoiseSource.from_os(coordinator), study.stated())
+    return steps, hub.released(study, steps, coordinator.history)
+
+
+def _scoring_rounds(steps: AnySteps, quorum: Quorum) -> tuple[int, ...]:
+    """Their real sizes follow earlier counts, so they are padded."""
+    rehearsal, outcome = Rehearsal(quorum), steps.plan.outcome
+    sums = NoisySums(RunCost.of(steps.cost).holdout_mu, NoiseSource.from_os(rehearsal))
+    steps.counted(outcome, np.empty((0, outcome.nb_outputs)), sums)
+    return tuple(max(size, MOST_SCORING_CELLS) for size in rehearsal.sizes)
+
+
+def _save_inputs(steps: DataSteps[DataPlan], folder: Path) -> None:
+    """The test rows stay with the coordinator. Beside a schema, they do not even shape the columns."""
+    public, features = steps.public, steps.features
+    if steps.plan.flags.schema and not len(public.pool):
+        columns = tuple(dataclasses.replace(each, usual=()) for each in public.encoding.columns)
+        public = dataclasses.replace(public, encoding=dataclasses.replace(public.encoding, columns=columns))
+        features = PublicFeatures.fitted(
+            dataclasses.replace(steps.encoder, encoding=public.encoding), public.pool, public.pool
+        )
+    parts: dict[str, Any] = {
+        "public": dataclasses.replace(public, test_x=public.test_x[:0], test_y=public.test_y[:0]),
+        "features": dataclasses.replace(features, test=features.test[:0]),
+    }
+    for name, part in parts.items():
+        (folder / name).mkdir()
+        part.save(folder / name)

@@ -1,0 +1,44 @@
+"""One party's plan in a study: a method's usual plan, from the agreed terms and the party's own flags."""
+
+from typing import Any
+
+from models.learners.learner import Learner
+from pipeline.errors import UserError, check_between
+from pipeline.gradient import NETWORKS
+from pipeline.messages import flag
+from pipeline.methods import METHODS
+from pipeline.sites.flags import FEDERATED_ROUNDS, MAX_FEDERATED_ROUNDS
+from pipeline.spec.data import DataFlags
+from pipeline.spec.plan import Agreed, DataPlan, data_fields, open_data
+
+
+def study_plan(method: str, flags: dict[str, Any], agreed: Agreed) -> Any:
+    for name in ("teacher", "student", "model"):  # before anything looks for a user's file, let alone runs it
+        if ":" in flags.get(name, ""):
+            raise UserError(
+                f"A study takes only built-in models, since its sites run them. Choose another {flag(name)}."
+            )
+    if method == "dpsgd":
+        model = Learner.parse("--model", flags.get("model", "linear"), None, NETWORKS)
+        if flags.get("optimizer", "newton") != "newton" or model.name != "linear":
+            raise UserError(
+                "Across sites, --method dpsgd takes Newton steps on a linear model. For others, use --method "
+                "federated."
+            )
+        flags = flags | {"optimizer": "newton"}
+    if method == "federated":  # sampling earns no credit, so every unit is in every round
+        flags = {"rounds": FEDERATED_ROUNDS} | flags | {"sample_rate": 1.0, "held_out_share": 0.0}
+        check_between("--rounds", flags["rounds"], 1, MAX_FEDERATED_ROUNDS)
+    kind = METHODS[method].plan
+    plan = kind.resolve(kind.flags_type(**flags), agreed.public.outcome, agreed)
+    plan.cost(agreed.public)  # which refuses a target that cannot be met
+    return plan
+
+
+def public_inputs_plan(flags: DataFlags) -> DataPlan:
+    """For the coordinator's own files, from which it proposes a study."""
+    if not (flags.public or flags.test or flags.schema):
+        raise UserError(
+            "A study takes its columns from public rows or a schema. Give --public, --test or --schema."
+        )
+    return DataPlan(**data_fields(flags, open_data(flags, is_study=True)))

@@ -1,0 +1,230 @@
+"""The steps of each method in a study. Every party takes them, on its own rows: only the summing differs."""
+
+import dataclasses
+import functools
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from models.features import Featurizer, PublicFeatures
+from models.features.embedding_pieces import Pieces
+from models.features.embeddings import Embeddings
+from models.features.names import is_pretrained
+from pipeline.checks.near_chance import TrainingRows
+from pipeline.datasets.overlap import check_rows_apart
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.datasets.surveyed import with_made_up_pool
+from pipeline.errors import UserError
+from pipeline.gradient.settings import Newton
+from pipeline.gradient.statement import charged_statement
+from pipeline.gradient.steps import GradientSteps, TrainedWeights
+from pipeline.pate.aggregators.base import Aggregator
+from pipeline.pate.aggregators.planning import thin_shards, weakness
+from pipeline.pate.forecasts.private_rows import drowned_votes
+from pipeline.pate.partition import partition_data
+from pipeline.pate.steps import PateSteps
+from pipeline.pate.votes import Ballots
+from pipeline.privacy.accounting.costs import Cost, GaussianCost, RunCost
+from pipeline.privacy.ledger.people import row_marks
+from pipeline.privacy.noise import NoiseSource
+from pipeline.privacy.sums import NoisySums
+from pipeline.privacy.units.partition import Partition
+from pipeline.sites.plan import study_plan
+from pipeline.sites.study import STUDY_FORMAT
+from pipeline.sites.survey import can_be_surveyed, secure_survey
+from pipeline.spec.plan import Agreed
+from pipeline.steps import DataSteps
+from pipeline.storage.artifacts import Artifact
+from pipeline.storage.digests import digest_array
+from pipeline.storage.files import read_json
+
+
+@dataclass(eq=False, kw_only=True)
+class StudySteps(DataSteps[Any]):
+    place: tuple[int, int] = (0, 1)  # this site's number, and how many there are
+    cache: Path | None = None  # a site is started many times, so it keeps what is slow to compute
+
+    @functools.cached_property
+    def public(self) -> PublicData:
+        return self.expected.agreed.public
+
+    @property
+    def is_site(self) -> bool:
+        """Or else the coordinator, who has no private rows."""
+        return self.expected.files.private is not None
+
+    @functools.cached_property
+    def private(self) -> PrivateData:
+        public = self.public
+        if not self.is_site:
+            return PrivateData.of(public.pool[:0], public.outcome.made_up_labels(0))
+        private = self.plan.source.load_private(self._as_read_here(), self.announce)
+        assert private.people
+        if len(public.pool):
+            check_rows_apart("The study's public file", row_marks(public.pool), private.people().parsed_rows)
+        return private
+
+    @functools.cached_property
+    def features(self) -> PublicFeatures:
+        loaded = PublicFeatures.load(self.stored["features"], self.plan.device)
+        featurizer = dataclasses.replace(loaded.featurizer, is_trusted=not self.is_site)
+        embeddings = None
+        if is_pretrained(featurizer.name):
+            embeddings = Embeddings()
+            if self.cache:
+                x = self.private.x
+                pieces = Pieces(self.cache / "embeddings" / digest_array(x), x)
+                embeddings = Embeddings.of_rows(x, pieces.whole(featurizer, self._report))
+        return dataclasses.replace(loaded, featurizer=dataclasses.replace(featurizer, embeddings=embeddings))
+
+    @functools.cached_property
+    def cost(self) -> Cost:
+        return self.plan.cost(self.public)
+
+    @property
+    def whole_cost(self) -> Cost:
+        """With the survey. It is Gaussian, like all that a secure sum adds."""
+        ((run,),), survey = self.cost.cases(), self.plan.survey_cost
+        assert isinstance(run, GaussianCost)
+        return GaussianCost(math.hypot(run.mu, survey.mu)) if survey else self.cost
+
+    def take_rounds(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
+        """All of them. `stated` joins the settings in the release."""
+        self.take_survey(noise)
+        self.train(noise, stated)
+        self.take_scores(noise)
+
+    def take_scores(self: Any, noise: NoiseSource) -> None:
+        mu = RunCost.of(self.cost).holdout_mu
+        self.holdout = {"counts": self.held_out_counts(NoisySums(mu, noise))} if mu else None
+
+    def take_survey(self, noise: NoiseSource) -> None:
+        if cost := self.plan.survey_cost:
+            self.private  # noqa: B018 - a site's file is checked before its first message
+            self.use_pool(
+                with_made_up_pool(self.public, secure_survey(self.plan.source, self.public, cost, noise))
+            )
+
+    def use_pool(self, public: PublicData) -> None:
+        base = Featurizer.pretrained(self.plan.features, public.encoding, self.plan.device)
+        self.public, self.features = public, PublicFeatures.fitted(base, public.pool, public.test_x)
+
+    def train(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def score_on_own_test(self) -> None:
+        """The coordinator's test rows are no part of the study."""
+        public, features = self.public, self.features
+        scored = dataclasses.replace(public, test_x=public.test_x[:0], test_y=public.test_y[:0])
+        if self.plan.files.test:
+            found = self.plan.source.with_test(self._as_read_here(), self.announce)
+            scored = dataclasses.replace(public, test_x=found.test_x, test_y=found.test_y)
+        self.public = scored
+        self.features = dataclasses.replace(features, test=features.featurizer(scored.test_x))
+
+    def _entry(self, stated: dict[str, Any]) -> dict[str, Any]:
+        """As a ledger has it on one machine."""
+        plan = self.plan
+        settings = plan.settings | stated
+        return {"method": plan.method, "settings": settings, "cost": self.cost.to_json(), "insecure": False}
+
+    def _as_read_here(self) -> PublicData:
+        encoding = self.public.encoding.with_missing(self.plan.files.options.missing_codes)
+        return dataclasses.replace(self.public, encoding=encoding)
+
+    def _report(self, estimate: str, done: int, total: int) -> None:
+        self.progress(f"Embedding the private rows, {estimate}", done, total)
+
+
+class StudyGradientSteps(StudySteps, GradientSteps):
+    def train(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
+        plan, features = self.plan, self.features
+        setup = dataclasses.replace(self._setup(features.featurizer), public_features=features)
+        stepper = setup.whole_run(self.private, self._inputs(), RunCost.of(self.cost))
+        for number in range(1 if isinstance(plan.descent, Newton) else plan.descent.steps):
+            stepper.step(number, noise)
+        statement = charged_statement(self._entry(stated), plan.delta)
+        self.weights = TrainedWeights(features.featurizer, stepper.state(), statement)
+
+    def warnings(self) -> list[str]:
+        return []
+
+
+class StudyPateSteps(StudySteps, PateSteps):
+    @property
+    def mechanism(self) -> Aggregator:
+        return self.plan.mechanism(self.public)
+
+    @property
+    def teachers(self) -> range:
+        """Dealt out evenly, since the sites' sizes are private. With no rows, one gives the votes' shape."""
+        (number, count), total = self.place, self.plan.teachers.nb_teachers
+        return range(total * number // count, total * (number + 1) // count) if self.is_site else range(1)
+
+    @functools.cached_property
+    def shards(self) -> Partition:
+        return partition_data(self.private, self.plan, self.teachers)
+
+    @functools.cached_property
+    def own_ballots(self) -> Ballots:
+        if not self.cache:
+            return self.ballots(self.teachers)
+        artifact = Artifact(self.cache / "teachers", self.private.digest())
+        if artifact.content() is None:
+            self.progress(f"Training {len(self.teachers):,} teachers")
+            with artifact.building(self.cache / f".teachers-{os.getpid()}") as folder:
+                self.ballots(self.teachers).save(folder)
+        return Ballots.load(artifact.folder)
+
+    def train(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
+        drawn = self.labelling(self.own_ballots).draw(self.mechanism, self.cost, lambda _: noise)
+        self._entries = [self._entry(stated) | drawn]
+
+    def drowned_on_any_rows(self) -> str | None:
+        """The coordinator knows no site's size, so it forecasts for teachers with plenty of rows."""
+        sizes = self.plan.sizes(self.public)
+        rows = 100 * sizes.nb_teachers * sizes.nb_classes
+        plenty = TrainingRows(rows, rows, (rows // 2, rows // 2), self.public.outcome)
+        if drowned_votes(plenty, self.mechanism, sizes):
+            return "The noise would drown the votes of any sites. Raise --epsilon or --nb-teachers."
+        return None
+
+    def paid_entries(self) -> list[dict[str, Any]]:
+        return self._entries
+
+    def warnings(self) -> list[str]:
+        if self.is_site:
+            found = thin_shards(*self.private.counts(), len(self.teachers), self.public.outcome)
+        else:
+            found = weakness(self.mechanism, self.plan.sizes(self.public))
+        return [found] if found else []
+
+
+AnySteps = StudyGradientSteps | StudyPateSteps
+
+
+def study_steps(
+    method: str, flags: dict[str, Any], inputs: Path, *, study_format: int = STUDY_FORMAT, **options: Any
+) -> AnySteps:
+    """`inputs` is the folder of the study's public rows and features."""
+    try:
+        public = PublicData.load(inputs / "public")
+        features = read_json(inputs / "features/features.json")["name"]
+    except (OSError, ValueError, TypeError, LookupError):
+        raise UserError(
+            "The study's public inputs do not fit together. Ask the coordinator to propose it again."
+        ) from None
+    agreed = Agreed(
+        public,
+        features,
+        is_surveyed=study_format > 1 and can_be_surveyed(public),
+        shrinks_by_column=study_format > 1,
+    )
+    plan = study_plan(method, flags, agreed)
+    if method == "pate" and plan.teachers.nb_teachers < options.get("place", (0, 1))[1]:
+        raise UserError("--nb-teachers counts all the sites' teachers, and each site needs one. Raise it.")
+    kind = StudyPateSteps if method == "pate" else StudyGradientSteps
+    return kind(plan, stored={"features": inputs / "features"}, **options)

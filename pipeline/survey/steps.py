@@ -1,0 +1,143 @@
+"""The survey as a run's first step: a private preview that checks the whole run, then the paid counts."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.checks.header import missing_header
+from pipeline.checks.lost_columns import lost_columns
+from pipeline.checks.preview import unsure_columns, unusable_labels
+from pipeline.checks.problems import Problem, refuse
+from pipeline.datasets.own_files import Files
+from pipeline.datasets.subgroups import with_bands
+from pipeline.messages import Announce, silent
+from pipeline.methods import resolve, steps_of
+from pipeline.privacy.accounting.target import DEFAULT_EPSILON
+from pipeline.privacy.ledger.charge import Purpose
+from pipeline.privacy.ledger.people import People
+from pipeline.privacy.noise import NoiseSource
+from pipeline.spec.plan import Plan
+from pipeline.steps import Steps
+from pipeline.storage.digests import digest_json
+from pipeline.survey.cells import SurveyedRows
+from pipeline.survey.charge import SurveyCharge
+from pipeline.survey.counting import Questions
+from pipeline.survey.findings import Survey
+
+
+def with_survey(plan: Plan, survey: Survey | Path) -> Any:
+    return resolve(plan.flags.applied_to(type(plan.flags), survey=survey))
+
+
+@dataclass(eq=False)
+class SurveySteps:
+    runs: Sequence[Plan]  # that will share it. The one with the smallest epsilon sets its size
+    announce: Announce = silent
+    purpose: Purpose = "release"
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        return min(self.runs, key=lambda run: run.target or DEFAULT_EPSILON)
+
+    @functools.cached_property
+    def charge(self) -> SurveyCharge:
+        """The people are known from the preview, just as a run with public rows would know them."""
+        plan, (rows, questions) = self.plan, self._surveyed
+        assert plan.files
+        roles, fields = plan.files.roles, plan.fields_for(plan.identity(rows.digest, self._people))
+        stated = [
+            dataclasses.asdict(each) | {"name": name != roles.label and name}
+            for name, each in questions.stated.items()
+        ]
+        given: dict[str, Any] = {"ignore": roles.ignore, "categorical": roles.categorical, "text": roles.text}
+        given |= {"numeric": roles.numeric}
+        given |= {"time": roles.time, "schema": stated and digest_json(stated), "unit": fields["data"].unit}
+        fields |= {
+            "method": "survey",
+            "settings": {name: value for name, value in given.items() if value} | {"draw": plan.draw},
+            "label": {"name": fields["label"]["name"]},
+        }
+        epsilon = plan.target or DEFAULT_EPSILON
+        return SurveyCharge(**fields, purpose=self.purpose, rows=rows, questions=questions, epsilon=epsilon)
+
+    @functools.cached_property
+    def _surveyed(self) -> tuple[SurveyedRows, Questions]:
+        assert isinstance(self.plan.source, Files)
+        return self.plan.source.surveyed_rows()
+
+    def paid(self) -> Path | None:
+        """The file of its entry, if the ledger has one."""
+        entry = self.charge.stored_entry()
+        return self.charge.ledger.journal.path_of(entry) if entry else None
+
+    @functools.cached_property
+    def preview(self) -> Survey:
+        """What the survey would find with no noise. It is private."""
+        most = self.charge.most_cost(self.charge.budget)  # as the ledger cannot be found until the people are
+        drawn = self.charge.drawn(most, NoiseSource.none())
+        return Survey.from_json(drawn, is_preview=True)
+
+    @functools.cached_property
+    def previewed_runs(self) -> list[Steps[Plan]]:
+        self._refuse(self._unreadable())
+        runs = [steps_of(with_survey(run, self.preview), purpose=self.purpose) for run in self.runs]
+        for steps in runs:
+            steps.public, steps.private = runs[0].public, runs[0].private
+        return runs
+
+    def check(self, *, for_runs: bool) -> None:
+        """Refuse whatever would stop the survey or, `for_runs`, the runs after it. It writes nothing."""
+        charge = self.charge
+        if not charge.owed():
+            return
+        runs = self.previewed_runs
+        charge.check()
+        self._refuse(self._lost_columns())
+        if for_runs:
+            costs = [self.preview.cost, *(cost for steps in runs for cost in steps.charge.owed())]
+            charge.ledger.check_room(costs, insecure=charge.is_insecure, wanted=charge.budget)
+            for steps in runs:
+                steps.scoring()
+                steps.charge.check()
+                steps.check_is_worth_paying()
+            for steps in {steps.plan.method: steps for steps in runs}.values():
+                steps.rehearse_own_choices()
+            for steps in runs:
+                steps.check_by_trial()
+
+    def pay(self, *, for_runs: bool) -> Path:
+        charge = self.charge
+        charge.ledgers.keep_budget(charge.data, charge.budget, self.announce)
+        self.check(for_runs=for_runs)
+        approved = [run.request_digest for run in self.runs] if for_runs else []
+        return charge.survey_once(approved, self.announce)
+
+    def _people(self) -> People:
+        people = self.previewed_runs[0].private.people
+        assert people
+        return people()
+
+    def _refuse(self, problems: Iterator[Problem]) -> None:
+        refuse(problems, self.plan.overruled)
+
+    def _unreadable(self) -> Iterator[Problem]:
+        """A header or a label that no run could use."""
+        files, findings, (rows, questions) = self.plan.files, self.preview.findings, self._surveyed
+        assert files and rows.labels
+        if not files.schema:
+            yield from missing_header(rows, questions.label)
+        if not (files.outcome or questions.label in questions.stated):
+            yield from unusable_labels(rows.labels, findings, files)
+
+    def _lost_columns(self) -> Iterator[Problem]:
+        files, findings, (rows, questions) = self.plan.files, self.preview.findings, self._surveyed
+        assert files
+        if files.schema:
+            return
+        subgroups = [with_bands(each)[0] for run in self.runs for each in run.subgroups]
+        yield from unsure_columns(findings, files, subgroups)
+        is_number = not self.previewed_runs[0].plan.outcome.classes and not files.roles.time
+        yield from lost_columns(rows, questions, findings, is_number=is_number)
