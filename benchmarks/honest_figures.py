@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from pipeline.gradient.flags import DpsgdFlags
 from pipeline.methods import resolve, steps_of
-from pipeline.outcomes.base import Asked
+from pipeline.outcomes.base import ReportOptions
 from pipeline.outcomes.risk import Risk
 from pipeline.pate.flags import PateFlags
 from pipeline.privacy.accounting.gdp import gdp_mu
@@ -21,7 +21,7 @@ from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort, Partition
 
 DRAWS, POPULATION, CUTOFF = 200, 1_000_000, 0.12
-RISK, ASKED = Risk(("no", "yes"), positive=1), Asked(cutoffs=(CUTOFF,))
+RISK, ASKED = Risk(("no", "yes"), positive=1), ReportOptions(cutoffs=(CUTOFF,))
 FIGURES = ("auroc", "brier", "predicted_rate", "observed_rate", "calibration_slope", "calibration_intercept")
 AT_CUTOFF = ("sensitivity", "specificity", "ppv", "npv", "flagged")
 METHODS = {

@@ -189,7 +189,7 @@ class Steps(DataSteps[R], ABC):
         self._refuse(self.data_problems())
         if self._needs_forecast:
             data = self.training_rows
-            self._refuse(near_chance(too_few_rows(data) or self.unlike_public() or self._drowned(data)))
+            self._refuse(near_chance(too_few_rows(data) or self.unlike_public() or self._too_noisy(data)))
 
     def check_by_trial(self) -> None:
         """The last check, for a user's table where the counts leave it open."""
@@ -207,8 +207,8 @@ class Steps(DataSteps[R], ABC):
             return
         header = self.source.other_columns(self.public)
         numbers, y = (scan.numbers(), scan.y) if scan else ({}, self.private.y)
-        if doubt := plan.outcome.doubts(plan.label or "", header, numbers, y):
-            yield Problem(doubt, Check.FOLLOW_UP)
+        if warning := plan.outcome.follow_up_warning(plan.label or "", header, numbers, y):
+            yield Problem(warning, Check.FOLLOW_UP)
         if scan and not files.schema and not plan.agreed:
             yield from row_numbers(scan.columns, self.private, files.roles.numeric)
         if scan and not self._was_approved:
@@ -260,7 +260,7 @@ class Steps(DataSteps[R], ABC):
         """How good the model is likely to be, from the private counts alone."""
 
     @abstractmethod
-    def _drowned(self, data: TrainingRows) -> str | None:
+    def _too_noisy(self, data: TrainingRows) -> str | None:
         """Why the method's noise would leave nothing of these rows, if it would."""
 
     def unlike_public(self) -> str | None:
@@ -320,23 +320,27 @@ class Steps(DataSteps[R], ABC):
         if self.plan.holdout:
             y = self._held_out.y
             mu = RunCost.of(self.charge.cost).holdout_mu
-            counts = self.counted(outcome, outcome.made_up_outputs(y, rng), NoisySums(mu, NoiseSource.none()))
+            counts = self.counted(
+                outcome, outcome.simulated_outputs(y, rng), NoisySums(mu, NoiseSource.none())
+            )
         elif len(y) == 0:
             return None
         outcome = outcome.with_usual_event(counts, y, lambda: y)
         found = (
             outcome.assess_counts(counts, scoring)
             if counts
-            else outcome.assess(outcome.made_up_outputs(y, rng), y, scoring)
+            else outcome.assess(outcome.simulated_outputs(y, rng), y, scoring)
         )
         return precision_text(found.keys, outcome.measures([found.keys])[0])
 
-    def doubt(self) -> np.ndarray | None:
+    def covariance_factor(self) -> np.ndarray | None:
         """How far noise and chance may have moved a linear model's weights, if the method can tell."""
         return None
 
     def _scored(self, folder: Path, pool: Rows, test: Rows) -> Evidence:
-        scoring = dataclasses.replace(self.scoring(), holdout=self.holdout, doubt=self.doubt())
+        scoring = dataclasses.replace(
+            self.scoring(), holdout=self.holdout, covariance_factor=self.covariance_factor()
+        )
         return publish_model(folder, self.model, self.public, pool, test, scoring)
 
     def _drawn_counts(self) -> Counts:

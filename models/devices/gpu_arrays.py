@@ -18,7 +18,7 @@ def uses_gpu(device: str) -> bool:
     return not is_hidden and any(Path(file).exists() for file in DRIVER_FILES)
 
 
-def placed(array: np.ndarray, device: str) -> Array:
+def to_device(array: np.ndarray, device: str) -> Array:
     """A torch tensor on the GPU if one is in use, and otherwise the array itself."""
     if not uses_gpu(device):
         return array
@@ -29,10 +29,10 @@ def placed(array: np.ndarray, device: str) -> Array:
     return torch.tensor(np.ascontiguousarray(array), device=resolve_device(device))
 
 
-def beside(array: np.ndarray, other: Array) -> Array:
+def as_array_like(array: np.ndarray, other: Array) -> Array:
     """In the same library, and on the same device, as the other."""
     return array if isinstance(other, np.ndarray) else library(other).tensor(array, device=other.device)
 
 
-def fetched(array: Array) -> np.ndarray:
+def to_numpy(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()

@@ -42,7 +42,7 @@ class Additive:
         in_order = csr_array(blocks)[:, np.argsort(np.argsort(owners, kind="stable"))]
         return cls(in_order, np.cumsum([0, *map(len, values)], dtype=np.int32), knots)
 
-    def mixes(self, x: np.ndarray) -> csr_array:
+    def spline_basis(self, x: np.ndarray) -> csr_array:
         """The weights of each column add up to 1."""
         width = x.shape[1] + len(self.knots)
         slots, weights = np.empty((len(x), width), np.int32), np.ones((len(x), width), np.float32)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from models.devices.gpu_arrays import beside, fetched, placed, uses_gpu
+from models.devices.gpu_arrays import as_array_like, to_device, to_numpy, uses_gpu
 from models.devices.image_geometry import Array, library
 from models.features import Featurizer, in_chunks, unit_rows
 from models.features.gradients import deskew, evened, gradient_histograms, pooling
@@ -45,7 +45,9 @@ def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
     pixels = GPU_CHUNK_PIXELS if uses_gpu(device) else CHUNK_PIXELS
     rows = max(1, pixels // math.prod(featurizer.encoding.shape[:2]))
     return lambda images: in_chunks(
-        lambda chunk: fetched(formula(placed(chunk.astype(np.float32), device) / 255, edges)), images, rows
+        lambda chunk: to_numpy(formula(to_device(chunk.astype(np.float32), device) / 255, edges)),
+        images,
+        rows,
     )
 
 
@@ -53,7 +55,7 @@ def _edges_and_colour(images: Array, edges: Edges) -> Array:
     """Edges alone cannot tell red from green, or dark from bright."""
     xp, (count, height, width) = library(images), images.shape[:3]
     down, across = (
-        beside(weights / weights.sum(axis=1, keepdims=True), images)
+        as_array_like(weights / weights.sum(axis=1, keepdims=True), images)
         for weights in (pooling(height, edges.grid), pooling(width, edges.grid))
     )
     channels = xp.moveaxis(images.reshape(count, height, width, -1), 3, 1)

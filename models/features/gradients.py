@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.devices.gpu_arrays import beside
+from models.devices.gpu_arrays import as_array_like
 from models.devices.image_geometry import Array, framed, library, sample_bilinear
 
 ORIENTATIONS = 12
@@ -12,7 +12,7 @@ FAINT_CELL = 0.3  # of an image's mean, below which a cell's edges are not raise
 def deskew(images: Array) -> Array:
     """Centre each image on its ink, and shear it until the ink stands upright."""
     _, height, width = images.shape
-    rows, columns = (beside(np.arange(side, dtype=np.float32), images) for side in (height, width))
+    rows, columns = (as_array_like(np.arange(side, dtype=np.float32), images) for side in (height, width))
     row_ink, row_moment = images.sum(axis=2), images @ columns
     ink = row_ink.sum(axis=1, keepdims=True) + 1e-6
     centre_row = (row_ink * rows).sum(axis=1, keepdims=True) / ink
@@ -44,8 +44,10 @@ def gradient_histograms(images: Array, grid: int) -> Array:
     histograms[first_bin + wrapped[bins]] = strength - upper_share
     histograms[first_bin + wrapped[bins + 1]] = upper_share
 
-    by_row = beside(pooling(height, grid), images) @ histograms.reshape(count, height, width * ORIENTATIONS)
-    pooled = beside(pooling(width, grid), images) @ by_row.reshape(count, grid, width, ORIENTATIONS)
+    by_row = as_array_like(pooling(height, grid), images) @ histograms.reshape(
+        count, height, width * ORIENTATIONS
+    )
+    pooled = as_array_like(pooling(width, grid), images) @ by_row.reshape(count, grid, width, ORIENTATIONS)
     return xp.sqrt(pooled.reshape(count, -1, ORIENTATIONS))
 
 

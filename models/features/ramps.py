@@ -26,7 +26,7 @@ MADE_UP_ROWS = 1001
 def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """With no rows, it goes by what a schema stated."""
     columns = encoding.columns or (Column("", "number"),) * pool.shape[1]
-    sample = pool if len(pool) else _made_up(columns)
+    sample = pool if len(pool) else _dummy_rows(columns)
     fewest = int(np.clip(len(pool) // 100, 2, MIN_SEEN)) if len(pool) else 0
     may_bend = sum(column.type != "category" for column in columns) <= MAX_BENDING_COLUMNS
     ramps, indicators = [], []
@@ -107,7 +107,7 @@ def _ramps(values: np.ndarray, may_bend: bool) -> list[tuple[float, float, float
     return [line, *((start, end, gain / (end - start), KINDS.index("bend")) for start, end in bends)]
 
 
-def _made_up(columns: tuple[Column, ...]) -> np.ndarray:
+def _dummy_rows(columns: tuple[Column, ...]) -> np.ndarray:
     """Rows spread evenly over what a schema allows. Only each column's own spread matters."""
     cells: list[np.ndarray] = []
     for column in columns:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from models.devices.gpu_arrays import placed
+from models.devices.gpu_arrays import to_device
 from models.devices.image_geometry import Array
 from models.features import Featurizer
 from models.features.names import FEATURES
@@ -36,13 +36,13 @@ class Rows:
     def linear(self, weights: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         """A linear map of the features, which a table need not write out."""
         if self.known_features is None and self.featurizer and (additive := self.featurizer.additive):
-            return additive.mixes(self.x) @ additive.linear(weights, intercepts)
+            return additive.spline_basis(self.x) @ additive.linear(weights, intercepts)
         return self.features @ weights + intercepts
 
     def features_on(self, device: str) -> Array:
         """Copied to a GPU only once, however many teachers vote on them."""
         if device not in self._placed:
-            self._placed[device] = placed(self.features, device)
+            self._placed[device] = to_device(self.features, device)
         return self._placed[device]
 
     @property

@@ -36,7 +36,7 @@ def _scores(exported: Exported, rows: Rows) -> np.ndarray:
 
 
 def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
-    return lambda rows: outcome.link(_scores(exported, rows))
+    return lambda rows: outcome.inverse_link(_scores(exported, rows))
 
 
 def trained(exported: Exported, outcome: Outcome) -> Trained:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.devices.gpu_arrays import beside, fetched, placed
+from models.devices.gpu_arrays import as_array_like, to_device, to_numpy
 from models.devices.image_geometry import Array, library
 from models.features import in_chunks
 from models.features.rows import Rows
@@ -17,7 +17,7 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     landmarks = x[context.rng.permutation(len(x))[: params["landmarks"]]]
     # Relative to the rows' spread, so that one default suits features of any scale.
     gamma = params["gamma"] / (float(landmarks.var(axis=0).sum()) or 1)
-    marks = placed(landmarks, context.device)
+    marks = to_device(landmarks, context.device)
     xp = library(marks)
     # The small diagonal keeps this solvable when rows repeat.
     diagonal = 1e-4 * xp.eye(len(marks), dtype=xp.float64, device=marks.device)
@@ -25,21 +25,21 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     labels, scale = context.outcome.least_squares_targets(y)
     targets = labels.astype(np.float64)
     for start in range(0, len(x), CHUNK_ROWS):
-        similarity = _kernel(beside(x[start : start + CHUNK_ROWS], marks), marks, gamma)
+        similarity = _kernel(as_array_like(x[start : start + CHUNK_ROWS], marks), marks, gamma)
         normal += similarity.T @ similarity
-        moments += similarity.T @ beside(targets[start : start + CHUNK_ROWS], marks)
-    weights = scale * fetched(xp.linalg.solve(normal, moments))
+        moments += similarity.T @ as_array_like(targets[start : start + CHUNK_ROWS], marks)
+    weights = scale * to_numpy(xp.linalg.solve(normal, moments))
     exported = Exported("kernel-ridge", {"landmarks": landmarks, "weights": weights}, {"gamma": gamma})
     return Trained(restore(exported, context.outcome, context.device), lambda: exported)
 
 
 def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
-    marks, weights = (placed(exported.tensors[name], device) for name in ("landmarks", "weights"))
+    marks, weights = (to_device(exported.tensors[name], device) for name in ("landmarks", "weights"))
 
     def scores(x: np.ndarray) -> np.ndarray:
-        return fetched(_kernel(beside(x, marks), marks, exported.settings["gamma"]) @ weights)
+        return to_numpy(_kernel(as_array_like(x, marks), marks, exported.settings["gamma"]) @ weights)
 
-    return lambda rows: outcome.link(in_chunks(scores, rows.features, CHUNK_ROWS))
+    return lambda rows: outcome.inverse_link(in_chunks(scores, rows.features, CHUNK_ROWS))
 
 
 def _kernel(x: Array, landmarks: Array, gamma: float) -> Array:

@@ -160,7 +160,7 @@ class Fitted:
         outputs[:, self.present] = self.model.predict(rows) if self.model else outcome.constant_output
         if self.recalibration is None:
             return outputs
-        return outcome.link(self.recalibration(outcome.unlink(outputs, self.smoothing)))
+        return outcome.inverse_link(self.recalibration(outcome.link(outputs, self.smoothing)))
 
     def classes(self, rows: Rows) -> np.ndarray:
         if self.recalibration:

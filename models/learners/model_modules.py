@@ -43,7 +43,7 @@ class ModelModules:
 
     def _new_module(self, name: str) -> types.ModuleType:
         module = sys.modules[name] = types.ModuleType(name)
-        if self._source.beside:
+        if self._source.as_array_like:
             vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._import}
             # Through this, a Snapshot reaches the modules that are imported inside a function.
             vars(module)["__modules_beside__"] = self._loaded
@@ -72,7 +72,7 @@ class ModelModules:
 
     def _has(self, name: str) -> bool:
         stem = name.replace(".", "/")
-        return any(path == f"{stem}.py" or path.startswith(f"{stem}/") for path in self._source.beside)
+        return any(path == f"{stem}.py" or path.startswith(f"{stem}/") for path in self._source.as_array_like)
 
     def _load(self, name: str) -> types.ModuleType:
         parent_name, _, own_name = name.rpartition(".")
@@ -86,8 +86,8 @@ class ModelModules:
         return self._loaded[name]
 
     def _run(self, name: str) -> types.ModuleType:
-        beside = self._source.beside
-        path = next((path for path in paths_for(name.replace(".", "/")) if path in beside), None)
+        as_array_like = self._source.as_array_like
+        path = next((path for path in paths_for(name.replace(".", "/")) if path in as_array_like), None)
         # It is listed before it runs, so that two files may import each other.
         module = self._loaded[name] = self._new_module(PREFIX + name)
         is_package = path is None or path.endswith(PACKAGE_FILE)
@@ -96,7 +96,7 @@ class ModelModules:
             return module
         module.__file__ = str(self._source.folder / path) if self._source.folder else path
         try:
-            exec(compile(beside[path], path, "exec"), vars(module))
+            exec(compile(as_array_like[path], path, "exec"), vars(module))
         except BaseException:
             del self._loaded[name]
             raise

@@ -27,7 +27,9 @@ class ModelSource:
     """The text of each file. Files other than `main` go by a relative path, such as layers/attention.py."""
 
     main: bytes = b""
-    beside: Mapping[str, bytes] = field(default_factory=dict)  # these are run with it, and released with it
+    as_array_like: Mapping[str, bytes] = field(
+        default_factory=dict
+    )  # these are run with it, and released with it
     on_path: Mapping[str, bytes] = field(default_factory=dict)  # Python imports these from PYTHONPATH
     folder: Path | None = None  # None for a model that was loaded from a release
 
@@ -35,26 +37,28 @@ class ModelSource:
     def read(cls, file: Path) -> Self:
         """The file, with every local file that it imports, directly or through another."""
         main, folder = file.read_bytes(), file.absolute().parent
-        beside = _imported_files([_Module("", main)], [folder])
-        importers = [_Module("", main), *(_Module(path, text) for path, text in beside.items())]
-        taken = {_top_name(path) for path in beside}
+        as_array_like = _imported_files([_Module("", main)], [folder])
+        importers = [_Module("", main), *(_Module(path, text) for path, text in as_array_like.items())]
+        taken = {_top_name(path) for path in as_array_like}
         on_path = _imported_files(importers, _python_path(), skipped=taken)
-        return cls(main, beside, on_path, folder)
+        return cls(main, as_array_like, on_path, folder)
 
     @classmethod
     def from_release(cls, files: Mapping[str, bytes]) -> Self:
         """The reverse of `release_files`."""
-        beside = {}
+        as_array_like = {}
         for name, text in files.items():
             if name.startswith(STORED_PREFIX) and name != SOURCE_FILE:
                 parts = name.removeprefix(STORED_PREFIX).removesuffix(".py").split(".")
-                beside["/".join(parts) + ".py"] = text
-        return cls(files[SOURCE_FILE], beside)
+                as_array_like["/".join(parts) + ".py"] = text
+        return cls(files[SOURCE_FILE], as_array_like)
 
     def release_files(self) -> dict[str, bytes]:
         """The files that a release holds, by name. A release has no subfolders."""
-        beside = {STORED_PREFIX + path.replace("/", "."): text for path, text in self.beside.items()}
-        return {SOURCE_FILE: self.main, **beside}
+        as_array_like = {
+            STORED_PREFIX + path.replace("/", "."): text for path, text in self.as_array_like.items()
+        }
+        return {SOURCE_FILE: self.main, **as_array_like}
 
     def code_digest(self) -> str:
         """A digest of what the files do. Comments, docstrings and layout do not change it."""
@@ -71,7 +75,7 @@ class ModelSource:
 
     @property
     def _imported(self) -> dict[str, bytes]:
-        return {**self.beside, **self.on_path}
+        return {**self.as_array_like, **self.on_path}
 
 
 def is_library(top_name: str) -> bool:

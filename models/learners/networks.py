@@ -131,7 +131,7 @@ def predictor(model: nn.Module, outcome: Outcome, device_name: str) -> Predictor
     def scores(x: np.ndarray) -> np.ndarray:
         return model(as_input(x, device)).reshape(len(x), -1).cpu().numpy()
 
-    return lambda rows: outcome.link(in_chunks(scores, rows.for_network, PREDICT_ROWS))
+    return lambda rows: outcome.inverse_link(in_chunks(scores, rows.for_network, PREDICT_ROWS))
 
 
 def weights_of(model: nn.Module) -> dict[str, np.ndarray]:

@@ -188,4 +188,4 @@ def _guarded(predict: Predictor, model: Any, factory: str, source: ModelSource) 
 
 def explained(factory: str, source: ModelSource) -> contextlib.AbstractContextManager[None]:
     """Turns a failure in the user's files into a message that names the line."""
-    return user_code.explained(f"model {factory}", SOURCE_FILE, source.beside)
+    return user_code.explained(f"model {factory}", SOURCE_FILE, source.as_array_like)

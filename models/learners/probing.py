@@ -26,7 +26,7 @@ class Scores(nn.Module):
 
 
 @contextlib.contextmanager
-def shaken(model: nn.Module, deviation: float, seed: int = 0) -> Iterator[None]:
+def perturbed(model: nn.Module, deviation: float, seed: int = 0) -> Iterator[None]:
     """With other weights for a while, since a head of zeros hides whatever comes before it."""
     generator = torch.Generator().manual_seed(seed)
     with unchanged(model), torch.random.fork_rng(devices=[]):
@@ -43,7 +43,7 @@ def output_kind(model: nn.Module, x: torch.Tensor) -> str:
     """Scores leave the range from 0 to 1 once the weights are large. Predictor never do."""
     outputs = []
     for seed in range(SHAKES):
-        with shaken(model, 3, seed):
+        with perturbed(model, 3, seed):
             outputs.append(model.eval()(x).reshape(len(x), -1).clone())
         if ((outputs[-1] < 0) | (outputs[-1] > 1)).any():
             return "scores"
@@ -61,7 +61,7 @@ def mixes_rows(model: nn.Module, x: torch.Tensor) -> bool:
     for first in rows[:2]:
         outputs = []
         for second in rows:
-            with shaken(model, 0.1):
+            with perturbed(model, 0.1):
                 torch.manual_seed(0)
                 before = [buffer.clone() for buffer in model.buffers()]
                 outputs.append(model.train()(torch.stack([first, second]))[0].clone())
@@ -76,7 +76,7 @@ def mixes_rows(model: nn.Module, x: torch.Tensor) -> bool:
 
 @torch.no_grad()
 def changes_weights(model: nn.Module, x: torch.Tensor) -> bool:
-    with shaken(model, 3):
+    with perturbed(model, 3):
         before = [weights.clone() for weights in model.parameters()]
         model.train()(x)
         return not all(map(torch.equal, before, model.parameters()))

@@ -21,7 +21,7 @@ def raw_scores(model: Fitted, rows: Rows) -> np.ndarray:
 
 def scores_of(model: Fitted, outputs: np.ndarray) -> np.ndarray:
     """One that is recalibrated already gives no exact 0."""
-    return model.outcome.unlink(
+    return model.outcome.link(
         outputs, SMOOTHING.get("dense" if model.recalibration else model.kind, USUAL_SMOOTHING)
     )
 

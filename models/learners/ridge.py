@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.devices.gpu_arrays import beside, fetched
+from models.devices.gpu_arrays import as_array_like, to_numpy
 from models.devices.image_geometry import library
 from models.features.rows import Rows
 from models.learners import Context, Trained
@@ -12,7 +12,7 @@ from models.learners.dense import export_layers, restore
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     features = rows.features_on(context.device)
     xp, (labels, scale) = library(features), context.outcome.least_squares_targets(y)
-    targets = beside(labels, features)
+    targets = as_array_like(labels, features)
     has_intercept = context.outcome.defaults.has_intercept_on_images
     centre, shares = (
         each.mean(axis=0) * (has_intercept or not rows.are_images) for each in (features, targets)
@@ -26,9 +26,9 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     else:
         weights = xp.linalg.solve(x.T @ x + penalty, x.T @ (targets - shares))
     biases = shares - centre @ weights
-    exported = export_layers([scale * fetched(weights)], [scale * fetched(biases)])
+    exported = export_layers([scale * to_numpy(weights)], [scale * to_numpy(biases)])
     return Trained(
         restore(exported, context.outcome),
         lambda: exported,
-        lambda queries: fetched((queries.features_on(context.device) @ weights + biases).argmax(axis=1)),
+        lambda queries: to_numpy((queries.features_on(context.device) @ weights + biases).argmax(axis=1)),
     )

@@ -40,6 +40,6 @@ def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predi
                     rows.features[moving, feature[at]] <= threshold[at], left[at], right[at]
                 )
             total += exported.tensors["values"][nodes]
-        return outcome.link(total) if exported.settings["as_scores"] else total
+        return outcome.inverse_link(total) if exported.settings["as_scores"] else total
 
     return predict

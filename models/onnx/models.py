@@ -22,11 +22,9 @@ def outputs_of(graph: Graph, fitted: Fitted, features: Value) -> Value:
     outputs = graph.MatMul(modelled, np.eye(outcome.nb_outputs)[fitted.present])
     if (recalibration := fitted.recalibration) is None:
         return outputs
-    scores = graph.Mul(
-        outcome.onnx_unlink(graph, outputs, float(fitted.smoothing)), float(recalibration.slope)
-    )
+    scores = graph.Mul(outcome.onnx_link(graph, outputs, float(fitted.smoothing)), float(recalibration.slope))
     scores = graph.Add(scores, np.array(recalibration.intercepts, np.float64))
-    return outcome.onnx_link(graph, scores, outcome.nb_outputs)
+    return outcome.onnx_inverse_link(graph, scores, outcome.nb_outputs)
 
 
 def _dense(graph: Graph, exported: Exported, values: Value, outcome: Outcome) -> Value:
@@ -36,7 +34,7 @@ def _dense(graph: Graph, exported: Exported, values: Value, outcome: Outcome) ->
         )
         values = getattr(graph, ACTIVATIONS[exported.settings["activation"]])(values) if layer else values
         values = graph.Add(graph.MatMul(values, weights), biases)
-    return outcome.onnx_link(graph, values, biases.size)
+    return outcome.onnx_inverse_link(graph, values, biases.size)
 
 
 def _kernel_ridge(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
@@ -46,7 +44,7 @@ def _kernel_ridge(graph: Graph, exported: Exported, features: Value, outcome: Ou
     lengths = graph.Add(graph.ReduceSum(graph.Mul(x, x), [1]), (landmarks**2).sum(axis=1))
     distances = graph.Max(graph.Sub(lengths, graph.MatMul(x, 2 * landmarks.T)), 0.0)
     similarity = graph.Exp(graph.Mul(distances, -float(exported.settings["gamma"])))
-    return outcome.onnx_link(graph, graph.MatMul(similarity, weights), weights.shape[1])
+    return outcome.onnx_inverse_link(graph, graph.MatMul(similarity, weights), weights.shape[1])
 
 
 def _trees(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
@@ -67,7 +65,11 @@ def _trees(graph: Graph, exported: Exported, features: Value, outcome: Outcome) 
         nodes, level = graph.Where(goes_left, *children), np.append(left[level], right[level])
     leaves = graph.ReduceSum(graph.Gather(tensors["values"], nodes), [1], keepdims=0)
     total = graph.Add(leaves, tensors["start"])
-    return outcome.onnx_link(graph, total, tensors["start"].size) if exported.settings["as_scores"] else total
+    return (
+        outcome.onnx_inverse_link(graph, total, tensors["start"].size)
+        if exported.settings["as_scores"]
+        else total
+    )
 
 
 CONVERTERS = {"dense": _dense, "kernel-ridge": _kernel_ridge, "trees": _trees}

@@ -34,7 +34,7 @@ class TrainingRows:
         return cls(rows, units, (first, second), outcome)
 
     @property
-    def pull(self) -> float:
+    def effective_sample_size(self) -> float:
         """Classes of a and b rows pull the gradients' sum apart by about ab / (a + b).
 
         A unit's r rows are clipped together, which divides that by about the root of r.

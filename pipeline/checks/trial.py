@@ -52,7 +52,7 @@ def signal_to_noise(scan: ColumnScan, data: TrainingRows, mu: float) -> float:
     share = float(scan.explained[0].max(initial=0))
     if share < CLEAR_SHARE:
         return 0.0
-    return mu * math.sqrt(share * data.pull * data.units / len(scan.columns))
+    return mu * math.sqrt(share * data.effective_sample_size * data.units / len(scan.columns))
 
 
 def failed_trial(

@@ -20,7 +20,7 @@ from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.subgroups import by_feature, grouping
 from pipeline.errors import UserError
 from pipeline.messages import Announce
-from pipeline.outcomes.base import Asked, Assessment, Counts, Outcome
+from pipeline.outcomes.base import Assessment, Counts, Outcome, ReportOptions
 from pipeline.outcomes.recalibration import MOVED_PRIOR, Recalibration
 from pipeline.outcomes.scores.intervals import is_too_few
 from pipeline.privacy.accounting.budget import Budget
@@ -33,7 +33,7 @@ from pipeline.privacy.sums import NoisySums
 from pipeline.release.evaluation import Claim, noisy_claim, write_evaluation, write_recalibrated
 from pipeline.release.scorecard import write_tables
 from pipeline.spec.declaring import number, switch
-from pipeline.spec.plan import Agreed, Plan, open_data, run_fields
+from pipeline.spec.plan import Plan, StudyTerms, open_data, run_fields
 from pipeline.spec.run import RunFlags
 from pipeline.storage.artifacts import MANIFEST
 from pipeline.storage.digests import digest_json
@@ -78,7 +78,7 @@ class EvaluationCharge(Charge):
         yield digest_json(parts | public)
 
 
-def paid_assessment(outcome: Outcome, counts: Counts, asked: Asked) -> Assessment:
+def paid_assessment(outcome: Outcome, counts: Counts, asked: ReportOptions) -> Assessment:
     nothing = np.empty(0)
     return outcome.with_usual_event(counts, nothing, lambda: nothing).assess_counts(counts, asked)
 
@@ -101,7 +101,7 @@ class Evaluation:
         encoding = dataclasses.replace(release.featurizer.encoding, columns=tuple(release.columns()))
         encoding = encoding.with_missing(flags.read_options().missing_codes)
         self.columns = PublicData.without_rows(outcome, encoding)
-        self.agreed = Agreed(self.columns, release.featurizer.name)
+        self.agreed = StudyTerms(self.columns, release.featurizer.name)
         self.source = self._opened(flags)
         fields = run_fields(
             flags, self.source, outcome, self.agreed, is_stated=True, recalibration=(0, 0), needs_pool=False
@@ -165,11 +165,11 @@ class Evaluation:
         return self.source.with_test(dataclasses.replace(self.columns, encoding=encoding), self.announce)
 
     @functools.cached_property
-    def asked(self) -> Asked:
+    def asked(self) -> ReportOptions:
         is_noisy = bool(self.flags.epsilon)
         rows = self.columns if is_noisy else self.rows
         groupings = [grouping(each, rows, self.source, is_noisy) for each in self.plan.subgroups]
-        return Asked(groupings=groupings, cutoffs=self.plan.cutoffs)
+        return ReportOptions(groupings=groupings, cutoffs=self.plan.cutoffs)
 
     @functools.cached_property
     def outputs(self) -> np.ndarray:
@@ -289,4 +289,4 @@ class NoisyEvaluation(Evaluation):
 
     def _assessed_again(self, adjusted: ReleasedModel) -> Assessment:
         """The counts are of the model as it was."""
-        return adjusted.outcome.assess(self.outputs[:0], self.private.y[:0], Asked())
+        return adjusted.outcome.assess(self.outputs[:0], self.private.y[:0], ReportOptions())

@@ -12,18 +12,18 @@ from models.learners.learner import Learner
 from models.release.migrations import with_first_columns
 from pipeline.commands.evaluation import paid_assessment
 from pipeline.datasets.public_rows import PublicData
-from pipeline.datasets.surveyed import with_made_up_pool
+from pipeline.datasets.surveyed import with_synthetic_pool
 from pipeline.errors import UserError
 from pipeline.gradient import NETWORKS
 from pipeline.gradient.charge import CHECKPOINT, checked_run_folder
 from pipeline.gradient.checkpoints import Checkpoint
 from pipeline.gradient.settings import Descent, Newton
 from pipeline.gradient.statement import charged_statement
-from pipeline.gradient.steppers import Setup, doubt_in
+from pipeline.gradient.steppers import Setup, covariance_factor_in
 from pipeline.gradient.steps import check_has_guarantee
 from pipeline.messages import Announce
 from pipeline.outcomes import outcome_from_json, outcome_of_size, stated_outcome
-from pipeline.outcomes.base import Asked, Outcome
+from pipeline.outcomes.base import Outcome, ReportOptions
 from pipeline.pate.draw import sanitized_key
 from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.pate.statement import write_report
@@ -68,7 +68,7 @@ class PaidEntry:
 
     def _write_evaluation(self, folder: Path) -> None:
         outcome = outcome_from_json(self.entry["label"])
-        found = paid_assessment(outcome, self.entry["counts"], Asked())
+        found = paid_assessment(outcome, self.entry["counts"], ReportOptions())
         write_evaluation(
             folder, {"classes": outcome.classes, "label": self._label}, found, noisy_claim(self.entry)
         )
@@ -88,7 +88,7 @@ class PaidEntry:
         )
         unit = entry["settings"].get("unit")
         write_survey_release(
-            folder, with_made_up_pool(public, survey), unit, entry["delta"], is_seeded=entry["insecure"]
+            folder, with_synthetic_pool(public, survey), unit, entry["delta"], is_seeded=entry["insecure"]
         )
 
     def _write_labels(self, folder: Path) -> None:
@@ -101,7 +101,7 @@ class PaidEntry:
         known = self._known_outcome()
         outcome = self._outcome(size or max(fewest, known.nb_outputs if known else 0))
         public = PublicData.without_rows(outcome, Encoding(kind="vectors", shape=(1,)))
-        unscored = outcome.assess(np.empty((0, outcome.nb_outputs)), public.test_y, Asked("student"))
+        unscored = outcome.assess(np.empty((0, outcome.nb_outputs)), public.test_y, ReportOptions("student"))
         write_report(folder, labels, public, Evidence(unscored, label=self._label, knows_pool=False), {})
 
     def _write_model(self, folder: Path) -> None:
@@ -118,7 +118,7 @@ class PaidEntry:
         setup = Setup(self._descent(), public, featurizer, entry["settings"].get("unit"))
         check_has_guarantee(entry, setup)
         scores, nothing = ledger.outcome(entry, "scores"), Rows(public.pool, featurizer)
-        scoring = Scoring(label=self._label, holdout=scores, doubt=doubt_in(state))
+        scoring = Scoring(label=self._label, holdout=scores, covariance_factor=covariance_factor_in(state))
         evidence = publish_model(folder, setup.release(state), public, nothing, nothing, scoring)
         statement = charged_statement(entry, entry["delta"])
         write_statement(folder, statement, public, dataclasses.replace(evidence, knows_pool=False))

@@ -18,7 +18,7 @@ from pipeline.errors import UserError
 from pipeline.messages import Announce, silent
 from pipeline.outcomes import of_classes, stated_outcome
 from pipeline.outcomes.base import LabelSource, Outcome
-from pipeline.privacy.ledger.people import People, row_marks
+from pipeline.privacy.ledger.people import Fingerprints, row_hashes_of
 from pipeline.reading.base import ColumnWarning, Input, Loaded
 from pipeline.reading.classes import classes_in, quantity_advice
 from pipeline.reading.column_checks import (
@@ -182,14 +182,14 @@ class Files(Source):
             self._open("--private").check_no_repeated_ids(encoding, files.roles)
         units = self._unit_ids(loaded)
         private_ids, warnings = set(units or ()), list(loaded.warnings)
-        people = People.of(loaded.x, loaded.marks, files.roles.unit, private_ids if units else None)
+        people = Fingerprints.of(loaded.x, loaded.marks, files.roles.unit, private_ids if units else None)
         for flag, path in self._unprotected.items():
             rows = public.pool if flag == "--public" else public.test_x
             if units is not None or self._kind == "table":
                 others = self._open(flag).read(public.encoding, files.roles, labelled=False)
                 check_units_apart(flag, others, private_ids, files.roles)
                 warnings += others.warnings
-            check_rows_apart(f"{flag} {path}", row_marks(rows), people.parsed_rows)
+            check_rows_apart(f"{flag} {path}", row_hashes_of(rows), people.parsed_rows)
 
         if not kept.all():
             announce(f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is unknown.")

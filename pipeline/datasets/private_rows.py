@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.privacy.ledger.people import People
+from pipeline.privacy.ledger.people import Fingerprints
 from pipeline.reading.base import row_bytes
 from pipeline.storage.digests import digest_array, digest_file
 from pipeline.storage.files import read_array, read_json, write_json
@@ -40,9 +40,9 @@ def _by_copy(hashes: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=8)
-def _people_in(path: Path, _content: str) -> Callable[[], People]:
+def _people_in(path: Path, _content: str) -> Callable[[], Fingerprints]:
     """One function for each file, so that what is learned of it can be cached."""
-    return lambda: People.from_bytes(path.read_bytes())
+    return lambda: Fingerprints.from_bytes(path.read_bytes())
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class PrivateData:
     unit_hashes: np.ndarray = field(
         repr=False
     )  # of each row's unit id or, with no ids, of the row and its copy
-    people: Callable[[], People] | None = field(default=None, repr=False)  # of a user's own rows
+    people: Callable[[], Fingerprints] | None = field(default=None, repr=False)  # of a user's own rows
     known_digest: str | None = field(default=None, repr=False)  # of stored rows, which are then not read
 
     @classmethod

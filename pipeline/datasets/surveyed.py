@@ -21,7 +21,7 @@ from pipeline.reading.encodings import Encoding
 from pipeline.reading.options import MISSING_FEATURE, ReadOptions, fold_value
 from pipeline.reading.packed_text import width_for
 from pipeline.survey.findings import Survey, column_of
-from pipeline.survey.synthetic_pool import made_up_rows
+from pipeline.survey.synthetic_pool import synthetic_pool
 
 MOST_UNLUCKY_LOSS = 0.1  # of the labels
 
@@ -60,7 +60,7 @@ class SurveyedFiles(Files):
         return [super().public_fingerprint(), self.survey.digest]
 
     def load_public(self, announce: Announce = print) -> PublicData:
-        return with_made_up_pool(super().load_public(announce), self.survey)
+        return with_synthetic_pool(super().load_public(announce), self.survey)
 
     def _encoding(self) -> Encoding:
         if self._schema:
@@ -130,10 +130,10 @@ class SurveyedFiles(Files):
         return super()._warnings(public, x)
 
 
-def with_made_up_pool(public: PublicData, survey: Survey) -> PublicData:
+def with_synthetic_pool(public: PublicData, survey: Survey) -> PublicData:
     """No text can be made up, so a table with text gets no pool."""
     if public.encoding.texts:
         return dataclasses.replace(public, survey=survey)
-    pool = made_up_rows(survey.findings, public.encoding.columns)
+    pool = synthetic_pool(survey.findings, public.encoding.columns)
     encoding = with_usual_values(public.encoding, pool)
     return dataclasses.replace(public, pool=pool, encoding=encoding, survey=survey, known_digest=None)

@@ -13,10 +13,10 @@ LEAST_SIGNAL = 6.0
 MOST_FORECAST_COLUMNS = 100  # an embedding's signal lies in its strongest directions
 
 
-def drowned_gradients(data: TrainingRows, epsilon: float, delta: float) -> str | None:
+def too_noisy_gradients(data: TrainingRows, epsilon: float, delta: float) -> str | None:
     """The noise on the gradients' sum is 1 / mu."""
     second = data.two_commonest[1]
-    if (signal := data.pull * gdp_mu(epsilon, delta)) >= LEAST_SIGNAL:
+    if (signal := data.effective_sample_size * gdp_mu(epsilon, delta)) >= LEAST_SIGNAL:
         return None
     what = data.outcome.scarce_rows(data.rows, second)
     people = f", from {data.units:,} units in all," if data.units < data.rows else ""
@@ -29,7 +29,7 @@ def drowned_gradients(data: TrainingRows, epsilon: float, delta: float) -> str |
 def gradients_forecast(data: TrainingRows, width: int, mu: float) -> str:
     """For `width` independent normal columns, each weight has a variance of about 1.5 width / (mu pull)^2."""
     width = int(np.clip(width, COLUMNS, MOST_FORECAST_COLUMNS))
-    noise = 1.5 * (width / (mu * max(data.pull, 1e-9))) ** 2
+    noise = 1.5 * (width / (mu * max(data.effective_sample_size, 1e-9))) ** 2
     shifts = math.sqrt(2) * scipy.special.ndtri(list(BEST_AUROCS.values()))
     kept = shifts / np.sqrt(shifts**2 + noise)
     if data.outcome.has_event:

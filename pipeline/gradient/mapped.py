@@ -13,7 +13,7 @@ from torch.func import functional_call, grad, vmap
 
 from models.devices.torch_device import scaled
 from models.learners.networks import LOSSES
-from models.learners.probing import shaken
+from models.learners.probing import perturbed
 from models.learners.snapshot import unchanged
 from pipeline.gradient.network import Network
 
@@ -33,7 +33,7 @@ class MappedGradients:
         """
         x, y = network.sample_batch()
         for mapped in (cls(network, False), cls(network, True)):
-            with contextlib.suppress(Exception), shaken(network.model, 0.1):
+            with contextlib.suppress(Exception), perturbed(network.model, 0.1):
                 network.model.train()
                 mapped(x[:, None], y[:, None])
                 network.model.eval()  # no dropout, so that the two can be compared

@@ -79,7 +79,7 @@ class Network:
         return changes_weights(self.model, scaled(self.sample_batch()[0]))
 
     def sample_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return self.batch(np.array(self.inputs(self.sample)), self.outcome.made_up_labels(len(self.sample)))
+        return self.batch(np.array(self.inputs(self.sample)), self.outcome.dummy_labels(len(self.sample)))
 
     def check_can_read(self, x: np.ndarray) -> None:
         """So that a row which a user's module fails on stops the run before its charge."""

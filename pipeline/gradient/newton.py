@@ -54,7 +54,9 @@ DOUBT_DRAWS, LEAST_PRIOR = 200, 0.5
 class Solution(NamedTuple):
     weights: np.ndarray  # (features, then the intercept) x scores
     class_counts: ClassCounts
-    doubt: np.ndarray | None  # D, where D D' is the covariance of the weights that a scorecard shows
+    covariance_factor: (
+        np.ndarray | None
+    )  # D, where D D' is the covariance of the weights that a scorecard shows
 
 
 def newton_weights(
@@ -116,8 +118,10 @@ def newton_weights(
     weights = scale.spread * space.unscaled(weights)
     weights[-1] += scale.mean
     has_curves = len(fitted) == 1 and featurizer.encoding.is_plain_table
-    doubt = scale.spread * space.unscaled(evidence[0].doubt())[:-1] if has_curves else None
-    return Solution(weights, class_counts, doubt)
+    covariance_factor = (
+        scale.spread * space.unscaled(evidence[0].covariance_factor())[:-1] if has_curves else None
+    )
+    return Solution(weights, class_counts, covariance_factor)
 
 
 def _signal_to_noise(class_counts: ClassCounts, mu: float) -> float:
@@ -218,7 +222,7 @@ class _Evidence:
         slopes = np.asarray(self.slopes) / self.weight
         return slopes, slopes @ self.space.metric + self.noise_variance / self.weight**2 * np.eye(len(slopes))
 
-    def doubt(self) -> np.ndarray:
+    def covariance_factor(self) -> np.ndarray:
         """Draws from the posterior, less its mean, by Matheron's rule.
 
         A column that was shrunk away may only have been hidden by the noise, so no prior is left that narrow.

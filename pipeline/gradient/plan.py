@@ -19,9 +19,9 @@ from pipeline.privacy.accounting.costs import Cost
 from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.accounting.target import DEFAULT_EPSILON
 from pipeline.privacy.ledger.charge import Purpose
-from pipeline.privacy.units.clients import MadeUpClients
+from pipeline.privacy.units.clients import SimulatedClients
 from pipeline.privacy.units.split import Split
-from pipeline.spec.plan import Agreed, Plan, given_or, open_data, run_fields, survey_cost
+from pipeline.spec.plan import Plan, StudyTerms, given_or, open_data, run_fields, survey_cost
 from pipeline.storage.digests import digest_json
 
 USUAL_CLIENTS, USUAL_EXPECTED_CLIENTS = 3000, 1000
@@ -36,7 +36,7 @@ class GradientPlan(Plan):
     request: StepsRequest
 
     @classmethod
-    def resolve(cls, flags: Any, outcome: Outcome | None = None, agreed: Agreed | None = None) -> Self:
+    def resolve(cls, flags: Any, outcome: Outcome | None = None, agreed: StudyTerms | None = None) -> Self:
         source = open_data(flags, agreed)
         outcome = outcome or source.expected_outcome
         is_stated = cls._states_mechanism(flags)
@@ -106,9 +106,9 @@ class GradientPlan(Plan):
 
     def charge(self, private: PrivateData, public: PublicData, purpose: Purpose = "release") -> Training:
         fields = self.charge_fields(private)
-        if made_up := self.split.made_up:
+        if simulated := self.split.simulated:
             rows = fields["ledgers"], fields["data"]
-            fields["ledgers"], fields["data"] = made_up.own_ledger(*rows)
+            fields["ledgers"], fields["data"] = simulated.own_ledger(*rows)
             fields["dealt_from"] = rows if self.files else None
         digest = digest_json([public.pool_digest(), public.encoding.identity()])
         code = self.descent.model.code_digest()
@@ -171,7 +171,7 @@ class FederatedPlan(GradientPlan):
     def _descent(choices: "_Choices") -> Descent:
         flags = choices.flags
         defaults = choices.plan.outcome.defaults
-        made_up = _made_up_clients(choices)
+        simulated = _simulated_clients(choices)
         if flags.no_privacy:
             flags.refuse(PRIVACY_FLAGS, "with --no-privacy")
         linear, other = (min(rate, defaults.highest_client_rate) for rate in (0.5, 0.1))
@@ -182,11 +182,11 @@ class FederatedPlan(GradientPlan):
             learning_rate=given_or(
                 flags.learning_rate, choices.by_model(defaults.client_rate, linear, other)
             ),
-            made_up=made_up,
-            expected_clients=made_up.count
-            if made_up
+            simulated=simulated,
+            expected_clients=simulated.count
+            if simulated
             else given_or(flags.expected_clients, USUAL_EXPECTED_CLIENTS),
-            row_cap=given_or(flags.row_cap, 20 if made_up else 1),
+            row_cap=given_or(flags.row_cap, 20 if simulated else 1),
             server_learning_rate=given_or(flags.server_learning_rate, SERVER_RATES[flags.server_optimizer]),
             is_private=not flags.no_privacy,
             **choices.clip(fixed=choices.by_model(4.0, linear=0.4, other=0.4), quantile=0.7),
@@ -198,7 +198,7 @@ class FederatedPlan(GradientPlan):
 
     @property
     def split(self) -> Split:
-        return dataclasses.replace(super().split, made_up=self.descent.made_up)
+        return dataclasses.replace(super().split, simulated=self.descent.simulated)
 
 
 @dataclass(frozen=True)
@@ -239,7 +239,7 @@ class _Choices:
         )
 
 
-def _made_up_clients(choices: _Choices) -> MadeUpClients | None:
+def _simulated_clients(choices: _Choices) -> SimulatedClients | None:
     flags, plan = choices.flags, choices.plan
     if plan.unit or plan.agreed:
         flags.refuse(("clients", "partition"), "with --unit, whose values are the clients")
@@ -250,4 +250,4 @@ def _made_up_clients(choices: _Choices) -> MadeUpClients | None:
         )
     flags.refuse(["expected_clients"], "without --unit")
     count = given_or(flags.clients, USUAL_CLIENTS)
-    return MadeUpClients(count, flags.partition or "iid", plan.seed, plan.outcome.nb_outputs)
+    return SimulatedClients(count, flags.partition or "iid", plan.seed, plan.outcome.nb_outputs)

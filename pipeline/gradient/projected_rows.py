@@ -28,13 +28,16 @@ class ProjectedRows:
     @classmethod
     def of(cls, rows: Rows, featurizer: Featurizer, projection: np.ndarray, cohort: Cohort) -> Self:
         if additive := featurizer.additive:
-            mixes = additive.mixes(rows.x)
+            spline_basis = additive.spline_basis(rows.x)
 
             def mapped(weights: np.ndarray) -> np.ndarray:
                 return additive.linear(weights[:-1], weights[-1]).astype(np.float32)
 
             return cls(
-                mixes, mapped(projection), cohort.units, lambda at: (mixes @ mapped(at)).astype(np.float64)
+                spline_basis,
+                mapped(projection),
+                cohort.units,
+                lambda at: (spline_basis @ mapped(at)).astype(np.float64),
             )
 
         def linear(features: np.ndarray, weights: np.ndarray, **infinities: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from models.learners.learner import Learner
 from pipeline.errors import UserError, check_between
-from pipeline.privacy.units.clients import MadeUpClients
+from pipeline.privacy.units.clients import SimulatedClients
 
 AUTO = "auto"
 MAX_NEWTON_STEPS = 100
@@ -65,9 +65,9 @@ class Newton(Descent):
 
 @dataclass(frozen=True, kw_only=True)
 class Federated(Descent):
-    not_in_key = ("model", "made_up", "min_clients", "evaluate_every")
+    not_in_key = ("model", "simulated", "min_clients", "evaluate_every")
 
-    made_up: MadeUpClients | None  # None where the clients are the units
+    simulated: SimulatedClients | None  # None where the clients are the units
     expected_clients: int
     local_epochs: int
     local_batch: int  # 0 for all of a client's rows
@@ -97,7 +97,9 @@ class Federated(Descent):
         return self.expected_clients * taking_part * self.sample_rate
 
     def to_json(self) -> dict[str, Any]:
-        clients = {"clients": self.made_up.count, "partition": self.made_up.partition} if self.made_up else {}
+        clients = (
+            {"clients": self.simulated.count, "partition": self.simulated.partition} if self.simulated else {}
+        )
         settings = {**super().to_json(), **clients}
         if self.is_private:
             return settings

@@ -34,7 +34,7 @@ RECALIBRATION = ("recalibration", "curves")
 RELEASED = ("weights", "doubt", *RECALIBRATION)  # all of a run's state that may leave the private side
 
 
-def doubt_in(state: State) -> np.ndarray | None:
+def covariance_factor_in(state: State) -> np.ndarray | None:
     """Only Newton steps know theirs."""
     return state["doubt"] * state.get("recalibration", [1])[0] if "doubt" in state else None
 
@@ -52,8 +52,8 @@ class Setup:
     @property
     def split(self) -> Split:
         settings = self.settings
-        made_up = settings.made_up if isinstance(settings, Federated) else None
-        return Split(self.unit is not None, made_up, settings.holdout, settings.seed)
+        simulated = settings.simulated if isinstance(settings, Federated) else None
+        return Split(self.unit is not None, simulated, settings.holdout, settings.seed)
 
     def whole_run(self, private: PrivateData, features: np.ndarray | None, cost: RunCost) -> Stepper:
         """The steps on the units that are not held out, with recalibration as part of the last."""
@@ -140,9 +140,9 @@ class Setup:
         return Rows(self.public.test_x, self.featurizer, known.test if known else None)
 
     def _clients(self, private: PrivateData, settings: Federated) -> Clients:
-        if not (self.unit or settings.made_up):  # each row is a client, even one that equals another
+        if not (self.unit or settings.simulated):  # each row is a client, even one that equals another
             return Clients(self.split.cohort(private).units, np.arange(len(private.y)), np.arange(0))
-        return Clients.of(private, settings.made_up, settings.held_out_share, settings.seed)
+        return Clients.of(private, settings.simulated, settings.held_out_share, settings.seed)
 
     def network(self) -> "Network":
         from pipeline.gradient.network import Network
@@ -174,9 +174,15 @@ class NewtonStepper:
         settings = setup.settings
         sums = NoisySums(self.mu, noise)
         data = setup.public.outcome, setup.featurizer, self.rows, self.cohort, public
-        weights, self.class_counts, doubt = newton_weights(*data, settings.steps, float(settings.clip), sums)
+        weights, self.class_counts, covariance_factor = newton_weights(
+            *data, settings.steps, float(settings.clip), sums
+        )
         self._state = {"weights": np.ascontiguousarray(weights)}
-        self._state |= {} if doubt is None else {"doubt": np.ascontiguousarray(doubt, np.float32)}
+        self._state |= (
+            {}
+            if covariance_factor is None
+            else {"doubt": np.ascontiguousarray(covariance_factor, np.float32)}
+        )
 
     def state(self) -> State:
         return self._state

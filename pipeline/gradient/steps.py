@@ -22,11 +22,11 @@ from pipeline.datasets.sample_rows import sample_rows
 from pipeline.errors import UserError
 from pipeline.gradient.charge import CHECKPOINT, Training
 from pipeline.gradient.checkpoints import Checkpoint, State, Stepper
-from pipeline.gradient.forecast import drowned_gradients, gradients_forecast
+from pipeline.gradient.forecast import gradients_forecast, too_noisy_gradients
 from pipeline.gradient.plan import GradientPlan
 from pipeline.gradient.settings import Descent, Federated, Newton
 from pipeline.gradient.statement import charged_statement, unprotected_statement
-from pipeline.gradient.steppers import RELEASED, Setup, doubt_in
+from pipeline.gradient.steppers import RELEASED, Setup, covariance_factor_in
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import RunCost
 from pipeline.privacy.accounting.gdp import gdp_mu
@@ -86,15 +86,15 @@ class GradientSteps(Steps[GradientPlan]):
         descent = self.plan.descent
         if not isinstance(descent, Federated):
             return []
-        if descent.made_up:
+        if descent.simulated:
             return ["made-up clients have their own ledger. No other total counts this run."]
         return list(filter(None, [misstated_clients(self.private.counts()[1], descent.expected_clients)]))
 
-    def _drowned(self, data: TrainingRows) -> str | None:
+    def _too_noisy(self, data: TrainingRows) -> str | None:
         plan, descent = self.plan, self.plan.descent
-        if isinstance(descent, Federated) and descent.made_up:
-            data = dataclasses.replace(data, units=min(data.units, descent.made_up.count))
-        return drowned_gradients(data, self._own_epsilon, plan.delta)
+        if isinstance(descent, Federated) and descent.simulated:
+            data = dataclasses.replace(data, units=min(data.units, descent.simulated.count))
+        return too_noisy_gradients(data, self._own_epsilon, plan.delta)
 
     def _needs_trial(self, scan: ColumnScan) -> bool:
         """Sampled steps would take as long again, and have more settings than a trial could advise on."""
@@ -188,8 +188,8 @@ class GradientSteps(Steps[GradientPlan]):
         featurizer = dataclasses.replace(self.weights.featurizer, encoding=self.public.encoding)
         return self._setup(self.remembering(featurizer)).release(self.weights.state)
 
-    def doubt(self) -> np.ndarray | None:
-        return doubt_in(self.weights.state)
+    def covariance_factor(self) -> np.ndarray | None:
+        return covariance_factor_in(self.weights.state)
 
     def publish(self, folder: Path) -> None:
         pool, test = (Rows(x, self.model.featurizer) for x in (self.public.pool, self.public.test_x))
@@ -204,13 +204,11 @@ class GradientSteps(Steps[GradientPlan]):
 
 def rehearse_training(settings: Descent, public: PublicData, featurizer: Featurizer) -> None:
     x = sample_rows(public, TRAINING_ROWS)
-    made_up = PrivateData.of(
-        x, public.outcome.made_up_labels(len(x)), [str(row // 2) for row in range(len(x))]
-    )
+    dummy = PrivateData.of(x, public.outcome.dummy_labels(len(x)), [str(row // 2) for row in range(len(x))])
     settings = dataclasses.replace(settings, sample_rate=1)
     if isinstance(settings, Federated):
-        settings = dataclasses.replace(settings, made_up=None, local_epochs=1)
+        settings = dataclasses.replace(settings, simulated=None, local_epochs=1)
     setup = Setup(settings, public, featurizer, "unit")
-    stepper = setup.stepper(made_up, None, 1e-6)
+    stepper = setup.stepper(dummy, None, 1e-6)
     stepper.step(0, NoiseSource.insecure(0))
     check_release(setup.release(stepper.state()), x, settings.model)

@@ -17,7 +17,7 @@ def padded_rows(featurizer: Featurizer, public: np.ndarray) -> np.ndarray:
     """With rows whose columns come from different public rows, so that every direction has some curvature."""
     rng, copies = np.random.default_rng(0), max(1, PADDED_ROWS // (len(public) + PADDING))
     count = PADDING * copies
-    made_up = np.take_along_axis(public, rng.integers(len(public), size=(count, public.shape[1])), axis=0)
+    synthetic = np.take_along_axis(public, rng.integers(len(public), size=(count, public.shape[1])), axis=0)
     columns = np.array([each.column for each in featurizer.meanings()])
     for column in np.unique(columns):  # a table's features go together, column by column
         cells = public[:, columns == column]
@@ -25,8 +25,8 @@ def padded_rows(featurizer: Featurizer, public: np.ndarray) -> np.ndarray:
         rows = np.where(
             rng.random(count) < RARE_SHARE, rng.choice(distinct, count), rng.choice(len(cells), count)
         )
-        made_up[:, columns == column] = cells[rows]
-    return np.vstack([*[public] * copies, made_up])
+        synthetic[:, columns == column] = cells[rows]
+    return np.vstack([*[public] * copies, synthetic])
 
 
 def synthetic_rows(

@@ -78,7 +78,7 @@ class Assessment:
 
 
 @dataclass(frozen=True, eq=False)
-class Asked:
+class ReportOptions:
     """What the user asked of an assessment."""
 
     noun: str = "model"  # what the findings call it
@@ -142,7 +142,7 @@ class Outcome(ABC):
     def check_flags(self, method: str, stated: Mapping[str, Any]) -> None:
         """Refuse the stated flags that make no sense for it."""
 
-    def doubts(
+    def follow_up_warning(
         self, label: str, header: Collection[str], numbers: Mapping[str, np.ndarray], y: np.ndarray
     ) -> str | None:
         """Why the file seems to hold another kind of outcome than this, if it does.
@@ -162,7 +162,7 @@ class Outcome(ABC):
         """The label as a schema would state it."""
 
     @abstractmethod
-    def made_up_labels(self, count: int) -> np.ndarray:
+    def dummy_labels(self, count: int) -> np.ndarray:
         """For trying a model out before anything is paid for."""
 
     @abstractmethod
@@ -184,11 +184,11 @@ class Outcome(ABC):
     # Models.
 
     @abstractmethod
-    def link(self, scores: np.ndarray) -> np.ndarray:
+    def inverse_link(self, scores: np.ndarray) -> np.ndarray:
         """Scores to outputs."""
 
     @abstractmethod
-    def unlink(self, outputs: np.ndarray, smoothing: float) -> np.ndarray:
+    def link(self, outputs: np.ndarray, smoothing: float) -> np.ndarray:
         """Outputs to scores. `smoothing` keeps a probability of exactly 0 finite."""
 
     @abstractmethod
@@ -294,11 +294,11 @@ class Outcome(ABC):
     # Judging a model.
 
     @abstractmethod
-    def made_up_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def simulated_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Those of a fair model, from which a dry run forecasts how precise the figures will be."""
 
     @abstractmethod
-    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: Asked) -> Assessment:
+    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: ReportOptions) -> Assessment:
         """Exactly, on rows that need no protection. With no rows, every figure is None."""
 
     @abstractmethod
@@ -311,7 +311,7 @@ class Outcome(ABC):
         """Whether so many held-out units, with so many of each label, would give a headline figure."""
 
     @abstractmethod
-    def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
+    def assess_counts(self, counts: Counts, asked: ReportOptions) -> Assessment:
         """The same figures, from noisy counts of held-out units."""
 
     @abstractmethod
@@ -379,10 +379,10 @@ class Outcome(ABC):
     # The same steps inside an ONNX graph, which is a `models.onnx.graph.Graph`.
 
     @abstractmethod
-    def onnx_link(self, graph: Any, scores: Any, width: int) -> Any: ...
+    def onnx_inverse_link(self, graph: Any, scores: Any, width: int) -> Any: ...
 
     @abstractmethod
-    def onnx_unlink(self, graph: Any, outputs: Any, smoothing: float) -> Any: ...
+    def onnx_link(self, graph: Any, outputs: Any, smoothing: float) -> Any: ...
 
     @property
     def onnx_width(self) -> int:

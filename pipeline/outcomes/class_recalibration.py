@@ -115,7 +115,7 @@ def recalibrate(
         errors[np.arange(len(errors)), cohort.y] += 1
         vectors = unit_vectors(cohort, _moments(errors, covariates(scores), width), weights)
         # No single row reaches the bound, since clipping by label is what ruins a rare event's risk.
-        gradient, deviation = sums.take(vectors, bound=np.sqrt(3) * class_counts.reach, share=share * left)
+        gradient, deviation = sums.take(vectors, bound=np.sqrt(3) * class_counts.l2_bound, share=share * left)
         here = expected(values, covariates(typical))
         rounds.append(_Round(np.asfortranarray(covariates(typical)), gradient + here, deviation))
         visited.append(here)

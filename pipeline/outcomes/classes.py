@@ -12,13 +12,13 @@ from pipeline.messages import Fields, first_few
 from pipeline.outcomes import class_recalibration, holdout_counts
 from pipeline.outcomes.base import (
     TOO_FEW,
-    Asked,
     Assessment,
     Counts,
     Defaults,
     LabelSource,
     LabelView,
     Outcome,
+    ReportOptions,
     Scale,
 )
 from pipeline.outcomes.recalibration import LOOSE_PRIOR, Prior, Recalibration, softmax
@@ -116,7 +116,7 @@ class Classes(Outcome):
     def label_column(self, name: str) -> Column:
         return Column(name, "category", tuple(sorted(self.identity())))
 
-    def made_up_labels(self, count: int) -> np.ndarray:
+    def dummy_labels(self, count: int) -> np.ndarray:
         return np.arange(count) % self.nb_outputs
 
     def label_summary(self, y: np.ndarray) -> tuple[str, str]:
@@ -133,12 +133,12 @@ class Classes(Outcome):
     def scarce_rows(self, rows: int, second_commonest: int) -> str:
         return f"the {second_commonest:,} rows of the second commonest class"
 
-    def link(self, scores: np.ndarray) -> np.ndarray:
+    def inverse_link(self, scores: np.ndarray) -> np.ndarray:
         """A model of two classes may give one score, the second class's log-odds."""
         scores = np.asarray(scores, dtype=np.float64).reshape(len(scores), -1)
         return softmax(np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores)
 
-    def unlink(self, outputs: np.ndarray, smoothing: float) -> np.ndarray:
+    def link(self, outputs: np.ndarray, smoothing: float) -> np.ndarray:
         return np.log(outputs + smoothing)
 
     def bounded(self, outputs: np.ndarray) -> np.ndarray:
@@ -157,7 +157,7 @@ class Classes(Outcome):
         if hasattr(estimator, "predict_proba"):
             outputs[:, present] = estimator.predict_proba(x)
         elif hasattr(estimator, "decision_function"):
-            outputs[:, present] = self.link(estimator.decision_function(x))
+            outputs[:, present] = self.inverse_link(estimator.decision_function(x))
         else:
             predicted = np.asarray(estimator.predict(x)).reshape(len(x))
             if not np.isin(predicted, np.arange(len(present))).all():
@@ -231,14 +231,14 @@ class Classes(Outcome):
     def score_columns(self, scores: np.ndarray, recalibration: Recalibration | None) -> dict[str, Any]:
         return {f"score_{name}": scores[:, index].round(6) for index, name in enumerate(self.classes)}
 
-    def made_up_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def simulated_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Normal scores, as Bayes' rule would weigh them. With two classes the AUROC is 0.8."""
         gap = 0.84 * math.log2(self.nb_outputs)
         shares = np.bincount(y, minlength=self.nb_outputs) + 0.5
         signals = rng.standard_normal((len(y), self.nb_outputs)) + gap * np.eye(self.nb_outputs)[y]
         return softmax(gap * signals + np.log(shares))
 
-    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: Asked) -> Assessment:
+    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: ReportOptions) -> Assessment:
         confusion = np.zeros((self.nb_outputs, self.nb_outputs), dtype=np.int64)
         np.add.at(confusion, (y, outputs.argmax(axis=1)), 1)
         figures, page = self._more_figures(outputs, y, asked)
@@ -255,7 +255,7 @@ class Classes(Outcome):
     def would_show_figures(self, units: float, classes: Mapping[str, float], mu: float) -> bool:
         return is_enough("accuracy", units / MARGIN, 2.2 * math.sqrt(self.nb_outputs) / mu)
 
-    def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
+    def assess_counts(self, counts: Counts, asked: ReportOptions) -> Assessment:
         sizes = np.array(counts["by_class"]["table"])[:, :2].sum(axis=1).clip(min=0).round().astype(np.int64)
         return self._assessment(many_class_keys(counts, self.classes), "holdout", sizes, asked.noun, {})
 
@@ -297,14 +297,14 @@ class Classes(Outcome):
             )
         return float(np.average(ours == true, weights=weights))
 
-    def onnx_link(self, graph: Any, scores: Any, width: int) -> Any:
+    def onnx_inverse_link(self, graph: Any, scores: Any, width: int) -> Any:
         return graph.Softmax(graph.beside([graph.blank_rows(), scores]) if width == 1 else scores)
 
-    def onnx_unlink(self, graph: Any, outputs: Any, smoothing: float) -> Any:
+    def onnx_link(self, graph: Any, outputs: Any, smoothing: float) -> Any:
         return graph.Log(graph.Add(outputs, smoothing))
 
     def _more_figures(
-        self, outputs: np.ndarray, y: np.ndarray, asked: Asked
+        self, outputs: np.ndarray, y: np.ndarray, asked: ReportOptions
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Keys of the report, and parts of its page, that a subclass adds for test rows."""
         return {}, {}

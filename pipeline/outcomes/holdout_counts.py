@@ -50,7 +50,7 @@ class Counter:
     """
 
     cohort: Cohort
-    reach: float = 1.0  # a unit's length, in rows
+    l2_bound: float = 1.0  # a unit's length, in rows
     rows_per_unit: float = 1.0
     weights: np.ndarray | float = 1.0  # of the rows
     heaviest: float = 1.0
@@ -60,7 +60,7 @@ class Counter:
         if not cohort.has_groups:
             return cls(cohort)
         sizes = ClassCounts.taken(cohort, sums.part(CAP_SHARE))
-        return cls(cohort, MARGIN * sizes.reach if sizes.cap > 1 else 1, sizes.rows_per_unit)
+        return cls(cohort, MARGIN * sizes.l2_bound if sizes.cap > 1 else 1, sizes.rows_per_unit)
 
     def weighted(self, weights: np.ndarray, heaviest: float) -> Self:
         """Rows of unequal weight tell less than their number, as a unit's rows do."""
@@ -70,7 +70,7 @@ class Counter:
     def total(self, values: np.ndarray, longest: float, sums: NoisySums) -> tuple[float, float]:
         """Of one value for each row, with its noise's deviation."""
         vectors = self._vectors(np.zeros((len(values), 1), np.int64), values[:, None], 1)
-        (total,), deviation = sums.take(vectors, bound=longest * self.reach, share=1)
+        (total,), deviation = sums.take(vectors, bound=longest * self.l2_bound, share=1)
         return float(total), deviation
 
     def by_risk(
@@ -79,13 +79,15 @@ class Counter:
         """A first, rough histogram of the risks chooses the bins. Then each class is counted in each bin."""
         cells = np.searchsorted(LADDER[1:-1], risks, "right")[:, None]
         vectors = self._vectors(cells, np.ones(cells.shape), len(LADDER) - 1)
-        rough, deviation = sums.take(vectors, bound=np.sqrt(self.reach) * self.heaviest, share=LADDER_SHARE)
+        rough, deviation = sums.take(
+            vectors, bound=np.sqrt(self.l2_bound) * self.heaviest, share=LADDER_SHARE
+        )
         rough, weights = np.where(rough > 2 * deviation, rough, 0), np.ones(3)
-        if self.reach > 1:
+        if self.l2_bound > 1:
             weights[[int(rough @ (LADDER[:-1] + LADDER[1:] - 1) > 0), 2]] = COMMON_WEIGHT
 
         def binned(members: np.ndarray | int, nb_groups: int, share: float) -> dict[str, Any]:
-            noise = deviation * np.sqrt(self.reach * LADDER_SHARE / share)
+            noise = deviation * np.sqrt(self.l2_bound * LADDER_SHARE / share)
             # A grouping's last two, of other and missing values, are mostly empty.
             edges = _edges(rough, noise * max(1, nb_groups - 2))
             edges = edges if nb_groups > 1 else np.union1d(edges, 0.5)  # which parts the two predictions
@@ -114,7 +116,7 @@ class Counter:
         """For each line: its unmarked rows, its marked rows, and the sum of their values less a half."""
         cells, weights = np.column_stack([3 * lines + marks, 3 * lines + 2]), np.asarray(weights)
         amounts = np.column_stack([np.ones(len(lines)), values - 0.5]) * weights[cells % 3]
-        bound = np.hypot(1, weights[2] / 2) * self.reach * self.heaviest
+        bound = np.hypot(1, weights[2] / 2) * self.l2_bound * self.heaviest
         total, deviation = sums.take(self._vectors(cells, amounts, 3 * size), bound=bound, share=share)
         table = (total.reshape(size, 3) / weights).round(3).tolist()
         return {

@@ -102,13 +102,13 @@ def recalibrate_hazards(
     means: NoisyMeans,
     public_scores: np.ndarray,
     sums: NoisySums,
-    doubt: float,
+    prior_std: float,
     steps: int = 2,
 ) -> Recalibration:
     """The hazard is baseline(t) exp(gain z), for the standardised score z.
 
     A plain life table comes first. Newton steps on the martingale residuals then find the gain, with their
-    curvature from public rows, and a second life table finds the baseline. `doubt` is how far the
+    curvature from public rows, and a second life table finds the baseline. `prior_std` is how far the
     scores' scale may be from 1.
     """
     if len(public_scores) > 1:
@@ -121,7 +121,7 @@ def recalibrate_hazards(
     follow_up = FollowUp.of(means.cohort.y)
     left = 1 - sums.spent
     top, plain = np.quantile(typical, TOP_QUANTILE), life_table(means, sums, FIRST_SHARE * left)
-    gain = min(own.spread, 3.0) if np.isfinite(doubt) else USUAL_GAIN
+    gain = min(own.spread, 3.0) if np.isfinite(prior_std) else USUAL_GAIN
 
     def relative(values: np.ndarray) -> np.ndarray:
         """To the hazard of the row at `top`."""
@@ -132,7 +132,7 @@ def recalibrate_hazards(
 
     levels = np.geomspace(1e-7, 1e3, 120)
     level = 0.0
-    precision = 1 / (min(doubt, 1.0) * max(gain, 0.3)) ** 2
+    precision = 1 / (min(prior_std, 1.0) * max(gain, 0.3)) ** 2
     for step in range(steps):
         # The riskiest leave first, so the baseline is the one at which such rows give the plain table.
         seen = -np.log([np.exp(-each * relative(typical)).mean() + 1e-300 for each in levels])

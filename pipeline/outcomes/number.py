@@ -11,13 +11,13 @@ from pipeline.errors import UserError
 from pipeline.messages import Fields
 from pipeline.outcomes.base import (
     TOO_FEW,
-    Asked,
     Assessment,
     Counts,
     Defaults,
     LabelSource,
     LabelView,
     Outcome,
+    ReportOptions,
     Scale,
 )
 from pipeline.outcomes.number_sums import REACH, NoisyMeans, held_out_means, recalibrate_number
@@ -154,7 +154,7 @@ class Number(OneScore):
     def label_column(self, name: str) -> Column:
         return Column(name, "number", limits=(self.low, self.high), in_points=self.high > LARGEST_FRACTION)
 
-    def made_up_labels(self, count: int) -> np.ndarray:
+    def dummy_labels(self, count: int) -> np.ndarray:
         return np.linspace(-1, 1, count, dtype=np.float32)
 
     def label_summary(self, y: np.ndarray) -> tuple[str, str]:
@@ -210,11 +210,11 @@ class Number(OneScore):
         assert recalibration
         return {"label": self.values(recalibration(scores[:, 1])).round(6)}
 
-    def made_up_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def simulated_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """R² is 0.3."""
         return (y.mean() + 0.3 * (y - y.mean()) + 0.46 * y.std() * rng.standard_normal(len(y)))[:, None]
 
-    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: Asked) -> Assessment:
+    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: ReportOptions) -> Assessment:
         predicted, truth = self.values(outputs[:, 0]), self.unscaled(y)
         if len(truth) < 2 or not np.ptp(truth):
             return self._assessment({}, [], asked.noun)
@@ -229,7 +229,7 @@ class Number(OneScore):
     def would_show_figures(self, units: float, classes: Mapping[str, float], mu: float) -> bool:
         return is_enough("r2", units / MARGIN, numbers.R2_NOISE / mu)
 
-    def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
+    def assess_counts(self, counts: Counts, asked: ReportOptions) -> Assessment:
         if (figures := numbers.noisy_keys(counts, self.middle, self.step)) is None:
             return self._assessment({}, [], asked.noun).with_finding(TOO_FEW)
         points = self.values(np.array(counts["points"])).tolist()

@@ -66,7 +66,7 @@ class NoisyMeans:
         """Those of values that lie around 0."""
         # A unit's rows fall in several cells, so its counts are shorter than if they were alike.
         marks = tail_cells(np.nan_to_num(values) / spread)
-        shares, deviation = self.of(marks, 1, sums, share, unit_limit=self.class_counts.reach)
+        shares, deviation = self.of(marks, 1, sums, share, unit_limit=self.class_counts.l2_bound)
         return Tails.fitted(shares, deviation, self.rows)
 
     def of_rare(
@@ -74,7 +74,7 @@ class NoisyMeans:
     ) -> Estimate:
         """The mean of values that seldom exceed `usual`, and are clipped to `limit`."""
         # A unit's usual rows add up, but it seldom has many that reach a far limit.
-        unit_limit = max(min(usual, limit) * self.class_counts.cap**0.75, limit * self.class_counts.reach)
+        unit_limit = max(min(usual, limit) * self.class_counts.cap**0.75, limit * self.class_counts.l2_bound)
         (mean,), noise = self.of(values[:, None], limit, sums, share, unit_limit)
         return Estimate(float(mean), noise)
 
@@ -82,11 +82,11 @@ class NoisyMeans:
         self, values: np.ndarray, spread: float, tails: Tails, sums: NoisySums, share: float
     ) -> Estimate:
         """The mean, with what its clip cuts off added back."""
-        limit = tails.best_limit(self.class_counts.reach / (self.rows * sums.mu * share**0.5), LEAST_LIMIT)
+        limit = tails.best_limit(self.class_counts.l2_bound / (self.rows * sums.mu * share**0.5), LEAST_LIMIT)
         clipped = self.of_rare(values / spread, limit, LEAST_LIMIT, sums, share)
-        cut_off, doubt = tails.cut_off(limit)
+        cut_off, noise_std = tails.cut_off(limit)
         return Estimate(
-            spread * (clipped.value + cut_off), spread * float(np.hypot(clipped.deviation, doubt))
+            spread * (clipped.value + cut_off), spread * float(np.hypot(clipped.deviation, noise_std))
         )
 
     @property
@@ -104,7 +104,7 @@ class NoisyMeans:
             spread, factor = spread / factor if within > 0.2 else spread * factor, factor**0.5
         return Scale(centre, spread)
 
-    def reach(self, deviation_of_one: float) -> float:
+    def clip_multiple(self, deviation_of_one: float) -> float:
         """How many spreads a value may count for. More rows, or less noise, can afford more."""
         return float(np.clip(0.45 / np.sqrt(deviation_of_one), 2.5, 12))
 
@@ -149,7 +149,8 @@ def recalibrate_number(
     slope_shares = [SLOPE_SHARE] if is_scaled else [0.15, 0.3]
     for share in left * np.array(slope_shares):
         limit = (
-            means.reach(means.class_counts.cap**0.75 / (means.rows * sums.mu * share**0.5)) * errors.spread
+            means.clip_multiple(means.class_counts.cap**0.75 / (means.rows * sums.mu * share**0.5))
+            * errors.spread
         )
         moments = (y - intercept - gain * standardised)[:, None] * np.column_stack(
             [0 * y + 1, standardised.clip(-1.5, 1.5)]
@@ -226,8 +227,8 @@ def _variance_and_explained(
 
     # A good model explains the tail too, and a poor one explains even less of it than of the rest.
     share = float(np.clip(saved.value / max(square.value, square.deviation), 0, 1))
-    tail, doubt = tails.cut_off(limit * unit, power=2)
-    square_deviation = float(np.hypot(unit**2 * square.deviation, (1 - share) * doubt))
+    tail, noise_std = tails.cut_off(limit * unit, power=2)
+    square_deviation = float(np.hypot(unit**2 * square.deviation, (1 - share) * noise_std))
     saved_deviation = float(np.hypot(unit**2 * saved.deviation, share * (1 - share) * tail / 2))
     return (
         Estimate(unit**2 * square.value + tail, square_deviation),

@@ -18,10 +18,10 @@ class OneScore(Outcome):
     classes, nb_outputs = (), 1
     votes, vote_names = ("risk",), ("lower", "higher")  # than the teacher's own mean
 
-    def link(self, scores: np.ndarray) -> np.ndarray:
+    def inverse_link(self, scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores, dtype=np.float64).reshape(len(scores), 1)
 
-    def unlink(self, outputs: np.ndarray, smoothing: float) -> np.ndarray:
+    def link(self, outputs: np.ndarray, smoothing: float) -> np.ndarray:
         return outputs
 
     def bounded(self, outputs: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ class OneScore(Outcome):
         return y[:, None].astype(np.float32), 1.0
 
     def estimator_outputs(self, estimator: Any, x: np.ndarray, present: np.ndarray) -> np.ndarray:
-        return self.link(estimator.predict(x))
+        return self.inverse_link(estimator.predict(x))
 
     def check_scores_shape(self, shape: tuple[int, ...]) -> None:
         if shape not in ((), (1,)):
@@ -56,8 +56,8 @@ class OneScore(Outcome):
         """The score s is returned as (-s, s): a score for "lower", and one for "higher"."""
         return np.hstack([-outputs, outputs])
 
-    def onnx_link(self, graph: Any, scores: Any, width: int) -> Any:
+    def onnx_inverse_link(self, graph: Any, scores: Any, width: int) -> Any:
         return scores
 
-    def onnx_unlink(self, graph: Any, outputs: Any, smoothing: float) -> Any:
+    def onnx_link(self, graph: Any, outputs: Any, smoothing: float) -> Any:
         return outputs

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.errors import UserError
 from pipeline.messages import Fields
-from pipeline.outcomes.base import Asked, Assessment, Counts
+from pipeline.outcomes.base import Assessment, Counts, ReportOptions
 from pipeline.outcomes.classes import Classes, confusion_page
 from pipeline.outcomes.holdout_counts import Counter
 from pipeline.outcomes.scores.bins import Bins
@@ -91,7 +91,7 @@ class Risk(Classes):
         rarer = min(sizes) if len(sizes) > 1 else units - sum(sizes)
         return is_enough("auroc", rarer / MARGIN, 2.2 / mu)  # the noise of about four bins
 
-    def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
+    def assess_counts(self, counts: Counts, asked: ReportOptions) -> Assessment:
         assert self.positive is not None
         bins = Bins.of(counts, self.positive)
         sizes = _held_out_rows(counts).round().astype(np.int64)
@@ -155,7 +155,7 @@ class Risk(Classes):
         return {"prediction": predicted, "flagged": is_flagged.astype(int)}
 
     def _more_figures(
-        self, outputs: np.ndarray, y: np.ndarray, asked: Asked
+        self, outputs: np.ndarray, y: np.ndarray, asked: ReportOptions
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.positive is None:
             return {}, {}

@@ -15,12 +15,12 @@ from pipeline.errors import UserError
 from pipeline.messages import Fields
 from pipeline.outcomes.base import (
     TOO_FEW,
-    Asked,
     Assessment,
     Counts,
     LabelSource,
     LabelView,
     Outcome,
+    ReportOptions,
     Scale,
     risk_column,
 )
@@ -103,7 +103,7 @@ class Survival(OneScore):
         for name in (name for name, is_given in refused.items() if is_given):
             raise UserError(f"That --{name} is for classes, not a time to an event. Leave it out.")
 
-    def doubts(
+    def follow_up_warning(
         self, label: str, header: Collection[str], numbers: Mapping[str, np.ndarray], y: np.ndarray
     ) -> str | None:
         return follow_up.late_entry(header, numbers, FollowUp.of(y, until=math.inf).times * self.horizon)
@@ -161,7 +161,7 @@ class Survival(OneScore):
             name, "category", (self.event,) if self.event else tuple(sorted({"0", "1", *follow_up.DIGITS}))
         )
 
-    def made_up_labels(self, count: int) -> np.ndarray:
+    def dummy_labels(self, count: int) -> np.ndarray:
         return (np.linspace(1, 2.2, count) * (1 - np.arange(count) % 2 * 2)).astype(np.float32)
 
     def label_summary(self, y: np.ndarray) -> tuple[str, str]:
@@ -249,11 +249,11 @@ class Survival(OneScore):
         assert recalibration
         return {"risk": self.with_curves(recalibration.curves)._risks(recalibration(scores[:, 1:])).round(6)}
 
-    def made_up_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def simulated_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         events = FollowUp.of(y).events
         return (events + rng.standard_normal(len(y)) + np.log(events.mean() + 1e-3) - 0.7)[:, None]
 
-    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: Asked) -> Assessment:
+    def assess(self, outputs: np.ndarray, y: np.ndarray, asked: ReportOptions) -> Assessment:
         times, events = FollowUp.of(y, until=math.inf)
         if not (events.any() and times[events].min() < times.max()):
             return self._assessment({}, asked.noun)
@@ -276,7 +276,7 @@ class Survival(OneScore):
         )
         return is_enough("c_index", events * 2 / 3 / MARGIN, 5 / mu)
 
-    def assess_counts(self, counts: Counts, asked: Asked) -> Assessment:
+    def assess_counts(self, counts: Counts, asked: ReportOptions) -> Assessment:
         if (found := counted_keys(counts)) is None:
             return self._assessment({}, asked.noun).with_finding(TOO_FEW)
         curve = exact.curve_keys(KNOTS * self.horizon, found[1])

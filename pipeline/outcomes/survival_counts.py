@@ -14,7 +14,7 @@ import numpy as np
 from pipeline.outcomes.base import Counts
 from pipeline.outcomes.holdout_counts import Counter
 from pipeline.outcomes.life_tables import KNOTS, FollowUp
-from pipeline.outcomes.scores.bins import Bins, ratio, resampled, with_limits
+from pipeline.outcomes.scores.bins import Bins, bootstrap_interval, ratio, resampled
 from pipeline.outcomes.scores.intervals import LARGEST_ERRORS, Grouping, Z, keyed
 from pipeline.outcomes.scores.noisy import GROUP_FIGURES, two_class_keys
 from pipeline.privacy.sums import NoisySums
@@ -81,4 +81,6 @@ def counted_keys(counts: Counts) -> tuple[dict[str, Any], np.ndarray] | None:
         | keyed(c_index=estimate if is_shown else None)
         | {"scored_rows": round(bins.sizes.sum())}
     )
-    return figures, np.minimum.accumulate(np.nan_to_num(with_limits(survival_of(tables))).clip(0, 1), axis=1)
+    return figures, np.minimum.accumulate(
+        np.nan_to_num(bootstrap_interval(survival_of(tables))).clip(0, 1), axis=1
+    )

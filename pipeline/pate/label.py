@@ -14,13 +14,14 @@ from models.features.rows import Rows
 from models.learners.recalibrating import raw_scores
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.outcomes.recalibration import FEW_LABELS_PRIOR, Recalibration
-from pipeline.pate.aggregators.asking import Asker, ask, ask_sites
+from pipeline.pate.aggregators.asking import QuerySelector, ask, ask_sites
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.answers import Answers
 from pipeline.pate.ensemble.soft_votes import Projection
 from pipeline.pate.plan import PatePlan
+from pipeline.pate.released_labels import NOISE_STD_KEY
 from pipeline.pate.semi_supervised.pool import Pool, round_sizes
 from pipeline.pate.student import default_student
 from pipeline.pate.votes import Ballots, Tally
@@ -40,14 +41,14 @@ class Labelling:
     private: PrivateData
     shards: Partition
     votes: Tally | Ballots  # a site has only its own teachers' ballots
-    asker: Callable[[], Asker]
+    selector: Callable[[], QuerySelector]
 
     def draw(self, mechanism: Aggregator, cost: Cost, noise: Callable[[int], NoiseSource]) -> Record:
         """The answers, and the recalibration of the student that they give, as the ledger stores them."""
         drawn: Record = {"mechanism": mechanism.to_json()}
         if isinstance(mechanism, SoftVotes):
-            scores, doubt = self._scores(mechanism, noise(LABELS_STREAM))
-            answers, drawn["doubt"] = Answers.of_scores(scores), doubt.round(6).tolist()
+            scores, noise_std = self._scores(mechanism, noise(LABELS_STREAM))
+            answers, drawn[NOISE_STD_KEY] = Answers.of_scores(scores), noise_std.round(6).tolist()
         else:
             answers = self._answers(mechanism, noise(LABELS_STREAM))
         drawn["answers"] = answers.to_json()
@@ -73,13 +74,13 @@ class Labelling:
     def _answers(self, mechanism: Aggregator, noise: NoiseSource) -> Answers:
         if isinstance(self.votes, Tally):
             assert isinstance(mechanism, Mechanism)
-            return ask(mechanism, self.votes.counts, self.asker(), noise)
+            return ask(mechanism, self.votes.counts, self.selector(), noise)
         assert isinstance(mechanism, GNMax)
         is_in_rounds = self.plan.selection == "uncertain"
         sizes = round_sizes(self.pool, mechanism.queries) if is_in_rounds else [mechanism.queries]
         ballots = self.votes.classes[:, : len(self.pool.rows)]
         sums = NoisySums(mechanism.cost().mu, noise)
-        return ask_sites(ballots, self.pool.nb_classes, sizes, self.asker, self.plan.free_threshold, sums)
+        return ask_sites(ballots, self.pool.nb_classes, sizes, self.selector, self.plan.free_threshold, sums)
 
     def _recalibration(self, answers: Answers, sums: NoisySums) -> Recalibration:
         """It is of the default student, whatever --student is, so that a new student needs no new draw."""

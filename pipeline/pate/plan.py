@@ -43,7 +43,7 @@ from pipeline.privacy.accounting.costs import Cost
 from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.ledger.charge import Purpose
 from pipeline.reading.encodings import Kind
-from pipeline.spec.plan import Agreed, Plan, open_data, run_fields, survey_cost
+from pipeline.spec.plan import Plan, StudyTerms, open_data, run_fields, survey_cost
 from pipeline.survey.synthetic_pool import POOL_ROWS
 
 NO_POOL = (
@@ -73,7 +73,9 @@ class PatePlan(Plan):
     free_threshold: float | None  # in a study, whose coordinator sees the noisy counts anyway
 
     @classmethod
-    def resolve(cls, flags: PateFlags, outcome: Outcome | None = None, agreed: Agreed | None = None) -> Self:
+    def resolve(
+        cls, flags: PateFlags, outcome: Outcome | None = None, agreed: StudyTerms | None = None
+    ) -> Self:
         _check_pool(flags, agreed)
         source = open_data(flags, agreed)
         if flags.private is not None and not (
@@ -203,7 +205,7 @@ class PatePlan(Plan):
         )
 
 
-def _check_pool(flags: PateFlags, agreed: Agreed | None) -> None:
+def _check_pool(flags: PateFlags, agreed: StudyTerms | None) -> None:
     check_between("--stdnt-share", flags.stdnt_share, 2, MAX_POOL_ROWS)
     if agreed and len(agreed.public.pool) == 0 and not agreed.is_surveyed:
         raise UserError(
@@ -211,7 +213,7 @@ def _check_pool(flags: PateFlags, agreed: Agreed | None) -> None:
         )
 
 
-def _request(flags: PateFlags, outcome: Outcome, agreed: Agreed | None) -> MechanismRequest:
+def _request(flags: PateFlags, outcome: Outcome, agreed: StudyTerms | None) -> MechanismRequest:
     aggregator = flags.changed().get("aggregator", outcome.defaults.aggregator)
     if is_own(aggregator) and flags.insecure_noise_seed is None:
         raise UserError(

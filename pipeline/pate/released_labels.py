@@ -13,6 +13,7 @@ from pipeline.privacy.accounting.extras import release_epsilon
 from pipeline.storage.files import read_json, write_json
 
 LABELS_FORMAT = 2
+NOISE_STD_KEY = "doubt"  # in stored entries and labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +26,7 @@ class ReleasedLabels:
     sanitized: dict[str, Any] | None = None  # the sanitized epsilon, with its public parameters
     recalibration: dict[str, Any] | None = None  # of the default student, whichever student is trained
     cost: dict[str, Any] | None = None  # of the draw, as the ledger has it
-    doubt: list[float] | None = (
+    noise_std: list[float] | None = (
         None  # the deviation of soft votes' last score along each direction of the pool
     )
 
@@ -43,17 +44,20 @@ class ReleasedLabels:
             sanitized=_sanitized_at(sanitized[0], delta) if sanitized else None,
             recalibration=labels.get("recalibration"),
             cost=labels["cost"],
-            doubt=labels.get("doubt"),
+            noise_std=labels.get(NOISE_STD_KEY),
         )
 
     def save(self, folder: Path) -> None:
         encoded = {"answers": self.answers.to_json(), "mechanism": self.mechanism.to_json()}
-        write_json(folder / "labels.json", {"format": LABELS_FORMAT, **vars(self), **encoded})
+        stored = {"format": LABELS_FORMAT, **vars(self), **encoded}
+        stored[NOISE_STD_KEY] = stored.pop("noise_std")
+        write_json(folder / "labels.json", stored)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         stored = read_json(folder / "labels.json")
         del stored["format"]
+        stored["noise_std"] = stored.pop(NOISE_STD_KEY, None)
         decoded = {
             "answers": Answers.from_json(stored["answers"]),
             "mechanism": mechanism_from_json(stored["mechanism"]),

@@ -16,7 +16,7 @@ from pipeline.checks.rehearsal import rehearse_learner, rehearse_publishing
 from pipeline.checks.trial import FailedTrial, Streams, signal_to_noise
 from pipeline.errors import UserError
 from pipeline.outcomes.recalibration import Recalibration
-from pipeline.pate.aggregators.asking import Asker
+from pipeline.pate.aggregators.asking import QuerySelector
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.planning import outvoted_class, thin_shards
 from pipeline.pate.analysis import analyse_run
@@ -24,8 +24,8 @@ from pipeline.pate.answers import Answers
 from pipeline.pate.draw import LabelDraw, drew_from
 from pipeline.pate.forecasts.private_rows import (
     RAREST_VOTED_CLASS,
-    drowned_votes,
     too_few_for_teachers,
+    too_noisy_votes,
     votes_forecast,
 )
 from pipeline.pate.label import Labelling
@@ -36,7 +36,7 @@ from pipeline.pate.selection import SELECTIONS
 from pipeline.pate.semi_supervised.pool import Pool
 from pipeline.pate.semi_supervised.spreading import interim_probabilities
 from pipeline.pate.statement import write_report
-from pipeline.pate.student import calibrated_student, student_doubt
+from pipeline.pate.student import calibrated_student, student_covariance_factor
 from pipeline.pate.student_settings import StudentSettings
 from pipeline.pate.teachers import Ensemble
 from pipeline.pate.votes import Ballots, Tally
@@ -114,18 +114,20 @@ class PateSteps(Steps[PatePlan]):
             self.rehearse(fully=False)
             self.check_by_trial()
             if not self.plan.is_soft:
-                labelling.asker()  # slow and public, so done outside the ledger's lock
+                labelling.selector()  # slow and public, so done outside the ledger's lock
         return self.charge.draw_once(self.votes.counts, labelling.draw, self.announce)
 
     def labelling(self, votes: Tally | Ballots) -> Labelling:
-        return Labelling(self.plan, self.pool, self.private, self.shards, votes, functools.cache(self.asker))
+        return Labelling(
+            self.plan, self.pool, self.private, self.shards, votes, functools.cache(self.selector)
+        )
 
-    def asker(self) -> Asker:
+    def selector(self) -> QuerySelector:
         mechanism = self.mechanism
         self.progress("Choosing the queries")
         assert isinstance(mechanism, Mechanism)
         next_rows = SELECTIONS[self.plan.selection].selector(self.pool, mechanism.most_labels)
-        return Asker(next_rows, functools.partial(interim_probabilities, self.pool))
+        return QuerySelector(next_rows, functools.partial(interim_probabilities, self.pool))
 
     def paid_entries(self) -> list[Record]:
         return self.charge.entries()
@@ -168,13 +170,19 @@ class PateSteps(Steps[PatePlan]):
         student = calibrated_student(plan.student, self.pool, self.labels.answers, recalibration, plan.device)
         return ReleasedModel(self.features.featurizer, frozen(student), plan.unit)
 
-    def doubt(self) -> np.ndarray | None:
+    def covariance_factor(self) -> np.ndarray | None:
         has_curves = self.public.encoding.is_plain_table and len(self.plan.outcome.fitted_outputs) == 1
         labels = self.labels
-        doubt = (
-            student_doubt(self.plan.student, self.pool, labels.answers, labels.doubt) if has_curves else None
+        covariance_factor = (
+            student_covariance_factor(self.plan.student, self.pool, labels.answers, labels.noise_std)
+            if has_curves
+            else None
         )
-        return doubt if doubt is None or not labels.recalibration else doubt * labels.recalibration["slope"]
+        return (
+            covariance_factor
+            if covariance_factor is None or not labels.recalibration
+            else covariance_factor * labels.recalibration["slope"]
+        )
 
     def publish(self, folder: Path) -> None:
         test = Rows(self.public.test_x, self.features.featurizer, self.features.test)
@@ -235,7 +243,7 @@ class PateSteps(Steps[PatePlan]):
             for message in messages:
                 self.announce(f"{kind}. Before anything is spent: {message}")
 
-    def _drowned(self, data: TrainingRows) -> str | None:
+    def _too_noisy(self, data: TrainingRows) -> str | None:
         if data.two_commonest[1] < RAREST_VOTED_CLASS * data.rows and (reason := self._outvoted()):
             return reason
         plan = self.plan
@@ -248,7 +256,7 @@ class PateSteps(Steps[PatePlan]):
                 self.private.y, self.private.counts()[1], plan.flags.holdout or 0, plan.outcome
             )
             return too_few_for_teachers(rows, gdp_mu(plan.target, plan.delta))
-        return drowned_votes(data, self.mechanism, self.charge.sizes)
+        return too_noisy_votes(data, self.mechanism, self.charge.sizes)
 
     def _needs_trial(self, scan: ColumnScan) -> bool:
         plan = self.plan

@@ -90,7 +90,7 @@ def _linear_student(pool: Pool, scores: np.ndarray) -> Fitted:
     return Fitted.linear(weights, scores.mean(axis=0) - directions.centre @ weights, pool.outcome)
 
 
-def student_doubt(
+def student_covariance_factor(
     settings: StudentSettings, pool: Pool, answers: Answers, along: list[float] | None
 ) -> np.ndarray | None:
     """D, where D D' is the covariance of a linear student's weights. None for any other student.

@@ -46,7 +46,7 @@ class ClassCounts:
         return float(self.class_rows.sum())
 
     @property
-    def reach(self) -> float:
+    def l2_bound(self) -> float:
         """How much longer than one row's vector a large unit's is, when its rows err independently."""
         return math.sqrt(self.cap)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.reading.base import Input, Loaded, Places, check_size, picture_mark
+from pipeline.reading.base import Input, Loaded, Places, check_size, picture_hash
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.memory import Origin
 from pipeline.reading.options import ReadOptions, Roles, fold_name, numeric_codes
@@ -66,7 +66,7 @@ class ArrayInput(Input):
             x = np.empty((len(stored), *encoding.shape), dtype=np.uint8)
             for row, picture in enumerate(pictures):
                 x[row] = convert_picture(picture, encoding, self.name)
-            marks = np.array([picture_mark(picture) for picture in pictures]) if labelled else None
+            marks = np.array([picture_hash(picture) for picture in pictures]) if labelled else None
         elif stored.shape[1:] == encoding.shape:
             x = as_finite_float32(stored)
             x[np.isin(x, numeric_codes(encoding.missing_codes("")))] = np.nan

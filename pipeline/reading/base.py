@@ -121,7 +121,7 @@ def check_size(name: str, rows: int, encoding: Encoding) -> None:
         )
 
 
-def marks_of(items: Iterable[bytes]) -> np.ndarray:
+def hashes_of(items: Iterable[bytes]) -> np.ndarray:
     """64-bit hashes by which a ledger knows a row or an id again. They are private."""
     fresh, marks = hashlib.blake2b(digest_size=8).copy, bytearray()
     for item in items:
@@ -137,6 +137,6 @@ def row_bytes(x: np.ndarray) -> Iterator[bytes]:
         yield from flat.view(f"V{flat.shape[1] * flat.itemsize}").ravel().tolist()
 
 
-def picture_mark(picture: np.ndarray) -> np.ndarray:
+def picture_hash(picture: np.ndarray) -> np.ndarray:
     """Of its stored pixels, which no flag changes."""
-    return marks_of([picture.tobytes()])[0]
+    return hashes_of([picture.tobytes()])[0]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.reading.base import Input, Loaded, check_size, picture_mark
+from pipeline.reading.base import Input, Loaded, check_size, picture_hash
 from pipeline.reading.encodings import Encoding, Kind
 from pipeline.reading.formats import refuse_unread
 from pipeline.reading.listing import DICOM_SUFFIXES, IMAGE_SUFFIXES, first_bytes, list_files
@@ -44,7 +44,7 @@ class FolderInput(Input):
             picture, person = self._open(file, roles.unit or "patientid")
             ids.append(person)
             x[row] = convert_picture(picture, encoding, str(self._folder / file))
-            marks[row] = picture_mark(picture)
+            marks[row] = picture_hash(picture)
         labels = [file.split("/")[0] for file in files] if labelled else None
         skipped = f"Skipped {len(others):,} files that are not images, such as"
         notes = [f"{skipped} {self._folder / example}." for example in others[:1]]

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.reading.annotations import MAX_LEADING, annotation_rows, leading
-from pipeline.reading.base import Input, Loaded, Places, check_size, marks_of
+from pipeline.reading.base import Input, Loaded, Places, check_size, hashes_of
 from pipeline.reading.cells import cleaned, has_lost_digits, per_cell, read_numbers, row_texts, texts
 from pipeline.reading.columns import column_readers
 from pipeline.reading.encodings import Column, Encoding, Kind
@@ -187,7 +187,7 @@ class TableInput(Input):
                 reader.add(lines, found[position])
             for role, position in roled.items():
                 written[role] += texts(found[position])
-            marks += [marks_of(row_texts([found[position] for position in marked]))] if marked else []
+            marks += [hashes_of(row_texts([found[position] for position in marked]))] if marked else []
         if not rows:
             return Loaded(np.empty((0, len(readers))), str)
 

@@ -11,7 +11,7 @@ import numpy as np
 from models.features.rows import Rows
 from models.release.model import ReleasedModel, save_release
 from pipeline.datasets.public_rows import PublicData
-from pipeline.outcomes.base import Asked
+from pipeline.outcomes.base import ReportOptions
 from pipeline.release.scorecard import write_tables
 from pipeline.release.statement import Evidence
 
@@ -27,14 +27,14 @@ OTHER_SUBGROUPS = (
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Scoring(Asked):
+class Scoring(ReportOptions):
     """All that the report needs beside the model and the public rows."""
 
     label: str | None = None
     positive: str | None = None
     holdout: dict[str, Any] | None = None  # with --holdout: the counts, or None if another model got them
     findings: Sequence[str] = ()  # to add to those of the figures
-    doubt: np.ndarray | None = None  # see `write_tables`
+    covariance_factor: np.ndarray | None = None  # see `write_tables`
 
 
 def publish_model(
@@ -56,7 +56,9 @@ def publish_model(
         assessment = assessment.with_finding(SCORED_ANOTHER) if scoring.holdout else assessment
     for finding in scoring.findings:
         assessment = assessment.with_finding(finding)
-    return Evidence(assessment, write_tables(folder, release, typical, scoring.doubt), scoring.label)
+    return Evidence(
+        assessment, write_tables(folder, release, typical, scoring.covariance_factor), scoring.label
+    )
 
 
 def _typical_outputs(release: ReleasedModel, typical: Rows) -> np.ndarray:

@@ -18,15 +18,15 @@ from pipeline.storage.csv_files import write_csv
 # A column with no limits is listed at all of these, or interpolation would lose its small values.
 UNLIMITED = np.array([0, *(sign * 1000.0**power for sign in (-1, 1) for power in range(1, 6))])
 DAYS = (-719_162, 2_932_896)  # from 1970 to the years 1 and 9999, between which every date lies
-SCALE_DOUBT = 0.1  # of all the points together. It grows once the scores' deviation is above 2
+SCALE_STD = 0.1  # of all the points together. It grows once the scores' deviation is above 2
 
 
 def write_tables(
-    folder: Path, release: ReleasedModel, typical: Rows, doubt: np.ndarray | None
+    folder: Path, release: ReleasedModel, typical: Rows, covariance_factor: np.ndarray | None
 ) -> list[Curve]:
     """Those that the model and its outcome allow. Returns the scorecard's curves, the weightiest first.
 
-    `doubt` is a matrix D, features x any, such that D D' is the covariance of the last score's weights.
+    `covariance_factor` is a matrix D, features x any. D D' is the covariance of the last score's weights.
     """
     outcome, featurizer = release.outcome, release.featurizer
     for name, table in outcome.tables().items():
@@ -44,11 +44,11 @@ def write_tables(
     if (points := outcome.scorecard_points(weights)) is None:
         return []
     scores = typical.features @ (weights[:-1, -1] - weights[:-1, :-1].sum(axis=1))
-    scale_doubt = SCALE_DOUBT * max(1, scores.std() / 2 if len(scores) else 0)
-    if doubt is not None:
+    scale_std = SCALE_STD * max(1, scores.std() / 2 if len(scores) else 0)
+    if covariance_factor is not None:
         last_score = np.eye(weights.shape[1])[[-1, -1]]
-        doubt = doubt * outcome.scorecard_points(last_score)[0]  # type: ignore[index]
-    curves = list(_curves(points[:-1], featurizer, typical.features, doubt, scale_doubt))
+        covariance_factor = covariance_factor * outcome.scorecard_points(last_score)[0]  # type: ignore[index]
+    curves = list(_curves(points[:-1], featurizer, typical.features, covariance_factor, scale_std))
     _write_scorecard(folder, curves, points[-1])
     return sorted(curves, key=lambda curve: -curve.spread)
 
@@ -94,8 +94,8 @@ def _curves(
     weights: np.ndarray,
     featurizer: Featurizer,
     public: np.ndarray,
-    doubt: np.ndarray | None,
-    scale_doubt: float,
+    covariance_factor: np.ndarray | None,
+    scale_std: float,
 ) -> Iterator[Curve]:
     meanings, columns = featurizer.meanings(), featurizer.encoding.columns
     owners = np.array([each.column for each in meanings])
@@ -116,10 +116,10 @@ def _curves(
         points = features @ weights[own]
         spread = (public[:, own] @ weights[own]).std() if len(public) else np.ptp(points) / 4
         margins, is_clear = None, None
-        if doubt is not None:
+        if covariance_factor is not None:
             # The features are centred, so 0 points is the usual row, and a column with no effect stays there.
-            deviations = np.linalg.norm(features @ doubt[own], axis=1) + 1e-12
-            margins = (Z * np.hypot(deviations, scale_doubt * points)).tolist()
+            deviations = np.linalg.norm(features @ covariance_factor[own], axis=1) + 1e-12
+            margins = (Z * np.hypot(deviations, scale_std * points)).tolist()
             looks = len(own) if column.type == "category" else min(len(own), 3)
             is_clear = bool((np.abs(points) / deviations).max() > -scipy.special.ndtri(0.025 / looks))
         yield Curve(column, rows[:, index].tolist(), points.tolist(), float(spread), margins, is_clear)

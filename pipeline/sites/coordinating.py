@@ -72,7 +72,7 @@ def propose(
         rehearsal = Rehearsal(quorum)
         if isinstance(steps, StudyPateSteps):
             steps.rehearse(fully=True)
-            refuse(near_chance(None if anyway else steps.drowned_on_any_rows()), overruled=())
+            refuse(near_chance(None if anyway else steps.too_noisy_on_any_rows()), overruled=())
             # A rehearsal has no votes that could pass a threshold.
             steps.plan = dataclasses.replace(steps.plan, free_threshold=None)
         steps.take_survey(NoiseSource.from_os(rehearsal))

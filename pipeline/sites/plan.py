@@ -9,10 +9,10 @@ from pipeline.messages import flag
 from pipeline.methods import METHODS
 from pipeline.sites.flags import FEDERATED_ROUNDS, MAX_FEDERATED_ROUNDS
 from pipeline.spec.data import DataFlags
-from pipeline.spec.plan import Agreed, DataPlan, data_fields, open_data
+from pipeline.spec.plan import DataPlan, StudyTerms, data_fields, open_data
 
 
-def study_plan(method: str, flags: dict[str, Any], agreed: Agreed) -> Any:
+def study_plan(method: str, flags: dict[str, Any], agreed: StudyTerms) -> Any:
     for name in ("teacher", "student", "model"):  # before anything looks for a user's file, let alone runs it
         if ":" in flags.get(name, ""):
             raise UserError(

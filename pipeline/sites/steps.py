@@ -16,26 +16,26 @@ from pipeline.checks.near_chance import TrainingRows
 from pipeline.datasets.overlap import check_rows_apart
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.datasets.surveyed import with_made_up_pool
+from pipeline.datasets.surveyed import with_synthetic_pool
 from pipeline.errors import UserError
 from pipeline.gradient.settings import Newton
 from pipeline.gradient.statement import charged_statement
 from pipeline.gradient.steps import GradientSteps, TrainedWeights
 from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.aggregators.planning import thin_shards, weakness
-from pipeline.pate.forecasts.private_rows import drowned_votes
+from pipeline.pate.forecasts.private_rows import too_noisy_votes
 from pipeline.pate.partition import partition_data
 from pipeline.pate.steps import PateSteps
 from pipeline.pate.votes import Ballots
 from pipeline.privacy.accounting.costs import Cost, GaussianCost, RunCost
-from pipeline.privacy.ledger.people import row_marks
+from pipeline.privacy.ledger.people import row_hashes_of
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Partition
 from pipeline.sites.plan import study_plan
 from pipeline.sites.study import STUDY_FORMAT
 from pipeline.sites.survey import can_be_surveyed, secure_survey
-from pipeline.spec.plan import Agreed
+from pipeline.spec.plan import StudyTerms
 from pipeline.steps import DataSteps
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.digests import digest_array
@@ -60,11 +60,13 @@ class StudySteps(DataSteps[Any]):
     def private(self) -> PrivateData:
         public = self.public
         if not self.is_site:
-            return PrivateData.of(public.pool[:0], public.outcome.made_up_labels(0))
+            return PrivateData.of(public.pool[:0], public.outcome.dummy_labels(0))
         private = self.plan.source.load_private(self._as_read_here(), self.announce)
         assert private.people
         if len(public.pool):
-            check_rows_apart("The study's public file", row_marks(public.pool), private.people().parsed_rows)
+            check_rows_apart(
+                "The study's public file", row_hashes_of(public.pool), private.people().parsed_rows
+            )
         return private
 
     @functools.cached_property
@@ -105,7 +107,7 @@ class StudySteps(DataSteps[Any]):
         if cost := self.plan.survey_cost:
             self.private  # noqa: B018 - a site's file is checked before its first message
             self.use_pool(
-                with_made_up_pool(self.public, secure_survey(self.plan.source, self.public, cost, noise))
+                with_synthetic_pool(self.public, secure_survey(self.plan.source, self.public, cost, noise))
             )
 
     def use_pool(self, public: PublicData) -> None:
@@ -183,12 +185,12 @@ class StudyPateSteps(StudySteps, PateSteps):
         drawn = self.labelling(self.own_ballots).draw(self.mechanism, self.cost, lambda _: noise)
         self._entries = [self._entry(stated) | drawn]
 
-    def drowned_on_any_rows(self) -> str | None:
+    def too_noisy_on_any_rows(self) -> str | None:
         """The coordinator knows no site's size, so it forecasts for teachers with plenty of rows."""
         sizes = self.plan.sizes(self.public)
         rows = 100 * sizes.nb_teachers * sizes.nb_classes
         plenty = TrainingRows(rows, rows, (rows // 2, rows // 2), self.public.outcome)
-        if drowned_votes(plenty, self.mechanism, sizes):
+        if too_noisy_votes(plenty, self.mechanism, sizes):
             return "The noise would drown the votes of any sites. Raise --epsilon or --nb-teachers."
         return None
 
@@ -217,7 +219,7 @@ def study_steps(
         raise UserError(
             "The study's public inputs do not fit together. Ask the coordinator to propose it again."
         ) from None
-    agreed = Agreed(
+    agreed = StudyTerms(
         public,
         features,
         is_surveyed=study_format > 1 and can_be_surveyed(public),

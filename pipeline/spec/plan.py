@@ -42,7 +42,7 @@ from pipeline.privacy.accounting.gdp import gdp_mu
 from pipeline.privacy.accounting.target import DEFAULT_EPSILON
 from pipeline.privacy.ledger.charge import Charge, Purpose
 from pipeline.privacy.ledger.folder import LedgerFolder
-from pipeline.privacy.ledger.people import People
+from pipeline.privacy.ledger.people import Fingerprints
 from pipeline.privacy.ledger.recognition import DataIdentity
 from pipeline.privacy.units.split import Split
 from pipeline.reading.inputs import fingerprint, origin_of
@@ -64,7 +64,7 @@ BY_SURVEY = "auto"  # as --classes or --label-range
 UNNAMED_LABELS = ("y", "(label)")  # what an array's labels are called, and a DataFrame's
 
 
-class Agreed(NamedTuple):
+class StudyTerms(NamedTuple):
     """What a study has settled, so that no party's flags can change it."""
 
     public: PublicData
@@ -89,7 +89,7 @@ class DataPlan:
         return cls.resolve(cls.flags_type(**flags))
 
     @classmethod
-    def resolve(cls, flags: Any, outcome: Outcome | None = None, agreed: Agreed | None = None) -> Self:
+    def resolve(cls, flags: Any, outcome: Outcome | None = None, agreed: StudyTerms | None = None) -> Self:
         """With no `outcome`, it is the one expected before any rows are read."""
         return cls(**data_fields(flags, open_data(flags)))
 
@@ -107,7 +107,7 @@ class DataPlan:
 class Plan(DataPlan):
     method: str
     outcome: Outcome
-    agreed: Agreed | None  # in a study
+    agreed: StudyTerms | None  # in a study
     needs_survey: bool  # and has none yet, so it must be resolved again with one
     survey_cost: SurveyCost | None
     unit: str | None
@@ -203,7 +203,7 @@ class Plan(DataPlan):
     def identity_of(self, private: PrivateData) -> DataIdentity:
         return self.identity(private.digest(), private.people)
 
-    def identity(self, digest: str, people: Callable[[], People] | None) -> DataIdentity:
+    def identity(self, digest: str, people: Callable[[], Fingerprints] | None) -> DataIdentity:
         name, *aliases = self.source.ledger_names
         file = self.source.file_digest()
         data = DataIdentity(digest, name, file, self.unit, tuple(aliases), people)
@@ -219,7 +219,7 @@ class Plan(DataPlan):
         return [*key, "too small to score"] if self.is_too_small_to_score else key
 
 
-def open_data(flags: DataFlags, agreed: Agreed | None = None, *, is_study: bool = False) -> Source:
+def open_data(flags: DataFlags, agreed: StudyTerms | None = None, *, is_study: bool = False) -> Source:
     """A study's coordinator has files of its own, but no private one."""
     if flags.stdnt_share:
         check_between("--stdnt-share", flags.stdnt_share, 2, MAX_POOL_ROWS)
@@ -245,7 +245,7 @@ def run_fields(
     flags: RunFlags,
     source: Source,
     outcome: Outcome,
-    agreed: Agreed | None,
+    agreed: StudyTerms | None,
     *,
     is_stated: bool,
     recalibration: tuple[float, float],
@@ -323,7 +323,7 @@ def _cutoffs(flags: RunFlags) -> tuple[float, ...]:
 
 
 def survey_cost(
-    flags: RunFlags, source: Source, agreed: Agreed | None, target: float | None, *, is_gaussian: bool
+    flags: RunFlags, source: Source, agreed: StudyTerms | None, target: float | None, *, is_gaussian: bool
 ) -> SurveyCost | None:
     """What a run counts its survey as.
 
@@ -379,7 +379,7 @@ def code_version() -> str:
     return digest_json(list(map(digest_file, files)))[:16]
 
 
-def _own_files(flags: DataFlags, agreed: Agreed | None) -> OwnFiles:
+def _own_files(flags: DataFlags, agreed: StudyTerms | None) -> OwnFiles:
     def columns(value: str | None) -> tuple[str, ...]:
         return tuple(sorted(set(map(fold_name, listed(value)))))
 

@@ -92,10 +92,10 @@ def take_survey(
     columns = _with_units(rows, remaining(columns), kinds, questions, sums, delta / 2)
     left_out |= dict.fromkeys(_ids(rows, columns, questions, units, sums), Reason.ID)
 
-    columns = _first_look(rows, remaining(columns), questions, sums.part(FIRST_SHARE), delta / 2)
+    columns = _first_round(rows, remaining(columns), questions, sums.part(FIRST_SHARE), delta / 2)
     left_out |= {each.name: why for each in filter(is_feature, columns) if (why := leaving_out.unnamed(each))}
     for share in LATER_SHARES:
-        columns = _later_look(rows, remaining(columns), questions, sums.part(share))
+        columns = _later_round(rows, remaining(columns), questions, sums.part(share))
     columns = [_with_thin_tails_joined(each, questions) for each in columns]
 
     people, _ = pooled_count((units, count.deviation), columns)
@@ -211,8 +211,8 @@ def _with_units(
     def with_unit(column: Histogram) -> Histogram:
         found = noisy[column.name]
         counts = np.where(is_common(found, delta, len(written)), found.total, 0)
-        doubt = SEEN * np.hypot(found.deviation, kinds[column.name].deviation)
-        is_shared = counts.any() and counts.max() > COMMON_UNIT * amounts_in(column) - doubt
+        noise_std = SEEN * np.hypot(found.deviation, kinds[column.name].deviation)
+        is_shared = counts.any() and counts.max() > COMMON_UNIT * amounts_in(column) - noise_std
         if is_shared and column.name != questions.label:
             return dataclasses.replace(column, unit=written[column.name][0][counts.argmax()])
         return column if column.name in questions.numeric else Histogram(name=column.name, type="category")
@@ -277,7 +277,7 @@ def _row_numbers(rows: SurveyedRows, columns: list[Histogram], sums: NoisySums) 
     ]
 
 
-def _first_look(
+def _first_round(
     rows: SurveyedRows, columns: list[Histogram], questions: Questions, sums: NoisySums, delta: float
 ) -> list[Histogram]:
     """Numbers by their power of 2, dates by decade, and words one by one."""
@@ -356,7 +356,7 @@ def _with_thin_tails_joined(column: Histogram, questions: Questions) -> Histogra
     return column.with_edges(is_kept)
 
 
-def _later_look(
+def _later_round(
     rows: SurveyedRows, columns: list[Histogram], questions: Questions, sums: NoisySums
 ) -> list[Histogram]:
     weights = questions.weights([each.name for each in columns])

@@ -17,7 +17,7 @@ from pipeline.messages import Announce, silent
 from pipeline.methods import resolve, steps_of
 from pipeline.privacy.accounting.target import DEFAULT_EPSILON
 from pipeline.privacy.ledger.charge import Purpose
-from pipeline.privacy.ledger.people import People
+from pipeline.privacy.ledger.people import Fingerprints
 from pipeline.privacy.noise import NoiseSource
 from pipeline.spec.plan import Plan
 from pipeline.steps import Steps
@@ -115,7 +115,7 @@ class SurveySteps:
         approved = [run.request_digest for run in self.runs] if for_runs else []
         return charge.survey_once(approved, self.announce)
 
-    def _people(self) -> People:
+    def _people(self) -> Fingerprints:
         people = self.previewed_runs[0].private.people
         assert people
         return people()

@@ -12,7 +12,7 @@ from pipeline.survey.histogram import Histogram
 POOL_ROWS = 5000
 
 
-def made_up_rows(findings: Findings, columns: Sequence[Column]) -> np.ndarray:
+def synthetic_pool(findings: Findings, columns: Sequence[Column]) -> np.ndarray:
     """As converted rows of these columns. The same findings always give the same rows."""
     rng, histograms = np.random.default_rng(0), findings.columns
     counts = [each.cleaned if each.cleaned[:-1].any() else _anything(each) for each in histograms]

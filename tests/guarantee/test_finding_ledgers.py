@@ -10,7 +10,7 @@ from PIL import Image
 from workspace import TESTS, build, patients
 
 import tasks
-from pipeline.privacy.ledger.people import People
+from pipeline.privacy.ledger.people import Fingerprints
 
 SPENT = "overrun the budget"
 
@@ -62,7 +62,7 @@ def test_related_data_under_another_name_meets_the_spent_budget(spent, capsys, r
 
 
 def test_without_the_marks_a_part_would_escape(spent, monkeypatch):
-    monkeypatch.setattr(People, "overlaps", lambda self, other: False)
+    monkeypatch.setattr(Fingerprints, "overlaps", lambda self, other: False)
     assert spend(spent, budget=1)
     assert spend(spent, private=saved(spent.table[:300], "b.csv"))
 
@@ -93,7 +93,7 @@ def test_unrelated_files_of_one_name_get_a_ledger_each_and_keep_it(spent, capsys
 def test_rows_that_strangers_share_by_chance_are_no_evidence():
     rng = np.random.default_rng(0)
     first, second = (rng.integers(12, size=(2000, 4)).astype(np.float32) for _ in range(2))
-    ours, theirs, part = (People.of(x, None, None, None) for x in (first, second, first[:50]))
+    ours, theirs, part = (Fingerprints.of(x, None, None, None) for x in (first, second, first[:50]))
     assert np.isin(ours.parsed_rows, theirs.parsed_rows).sum() > 100
     assert (ours.overlaps(theirs), ours.overlaps(part), part.overlaps(ours)) == (False, True, True)
 

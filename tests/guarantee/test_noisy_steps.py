@@ -29,7 +29,7 @@ from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.costs import SampledGaussianCost
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
-from pipeline.privacy.units.clients import Clients, MadeUpClients
+from pipeline.privacy.units.clients import Clients, SimulatedClients
 from pipeline.reading.encodings import Encoding
 
 WIDTH, CLASSES, CLIP = 300, 4, 0.5
@@ -53,7 +53,10 @@ def stepper(method, x, y, units=None, noise_multiplier=1e-9, **flags):
         settings = tasks.RunFederated(
             **{"clients": 100, "held_out_share": 0, "row_cap": 1, **flags}
         ).plan.descent
-        settings, units = dataclasses.replace(settings, made_up=None), units or list(map(str, range(len(y))))
+        settings, units = (
+            dataclasses.replace(settings, simulated=None),
+            units or list(map(str, range(len(y)))),
+        )
     featurizer = PublicFeatures.of("none", ENCODING, NOTHING, NOTHING).featurizer
     setup = Setup(settings, PUBLIC, featurizer, units and "id")
     return setup.stepper(PrivateData.of(x, y, units), x, noise_multiplier)
@@ -300,8 +303,8 @@ def test_a_plain_round_with_too_few_reports_is_abandoned_and_a_private_one_never
 
 @pytest.mark.parametrize("partition", ["iid", "label-skew"])
 def test_a_rows_client_depends_on_no_other_row(partition):
-    (x, y), made_up = rows(2000), MadeUpClients(20, partition, 3, CLASSES)
-    whole, fewer = (made_up.rows(PrivateData.of(x[:count], y[:count])) for count in (2000, 1500))
+    (x, y), simulated = rows(2000), SimulatedClients(20, partition, 3, CLASSES)
+    whole, fewer = (simulated.rows(PrivateData.of(x[:count], y[:count])) for count in (2000, 1500))
     for client in range(20):
         assert set(fewer.shard(client)) == {row for row in whole.shard(client) if row < 1500}
     assert max(len(set(y[whole.shard(client)])) for client in range(20)) == (

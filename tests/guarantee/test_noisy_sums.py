@@ -109,9 +109,9 @@ def no_clipping(patch):
 
 
 def rows_clipped_instead_of_units(patch):
-    def gradients(original, placed, errors):
+    def gradients(original, to_device, errors):
         rows = Partition(np.arange(len(errors)), np.arange(len(errors) + 1))
-        return original(dataclasses.replace(placed, units=rows), errors)
+        return original(dataclasses.replace(to_device, units=rows), errors)
 
     wrap(patch, projected_rows.ProjectedRows, "gradients", gradients)
 
@@ -346,4 +346,4 @@ def test_many_classes_get_intercepts_only_where_they_need_them(shift):
     found = outcome.recalibrate(scores, cohort, scores[:5000], sums, LOOSE_PRIOR)
     assert found.slope == pytest.approx(2, rel=0.2)
     assert np.mean(found(scores).argmax(axis=1) == truth.argmax(axis=1)) > (0.88 if shift else 0.98)
-    assert outcome.link(found(scores))[:, 0].mean() == pytest.approx(1 / 6, rel=0.15)
+    assert outcome.inverse_link(found(scores))[:, 0].mean() == pytest.approx(1 / 6, rel=0.15)

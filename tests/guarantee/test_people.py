@@ -11,7 +11,7 @@ from workspace import patients
 from models import DPSGDClassifier
 from pipeline.datasets.overlap import check_rows_apart
 from pipeline.errors import UserError
-from pipeline.privacy.ledger.people import row_marks
+from pipeline.privacy.ledger.people import row_hashes_of
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions
 
@@ -107,7 +107,7 @@ def test_any_overlap_beyond_chance_is_refused(anonymous, capsys, duplicates, sha
 def test_strangers_rows_that_are_equal_by_chance_pass(values):
     for seed in range(10):
         x = np.random.default_rng(seed).integers(values, size=(5000, 4)).astype(np.float32)
-        assert check_rows_apart("--public", row_marks(x[:1000]), row_marks(x[1000:])) is None
+        assert check_rows_apart("--public", row_hashes_of(x[:1000]), row_hashes_of(x[1000:])) is None
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def history_in_the_release(patch):
 @rule({history_in_the_name: "the releases differ", history_in_the_release: "the releases differ"})
 def held_out_clients_leave_no_trace_in_the_release(space):
     private = PrivateData.of(space.x, space.y)
-    held_out = clients.Clients.of(private, clients.MadeUpClients(40, "iid", 0, 10), 0.1, 0).held_out_rows()
+    held_out = clients.Clients.of(private, clients.SimulatedClients(40, "iid", 0, 10), 0.1, 0).held_out_rows()
     other = Workspace(space.folder / "other")
     other.write_private(*(np.delete(values, held_out[::2], axis=0) for values in (space.x, space.y)))
     for each in (space, other):
@@ -157,7 +157,7 @@ def a_lost_checkpoint_never_buys_its_steps_again(space):
 
 
 def share_the_rows_ledger(patch):
-    patch.setattr(clients.MadeUpClients, "own_ledger", lambda self, ledgers, data: (ledgers, data))
+    patch.setattr(clients.SimulatedClients, "own_ledger", lambda self, ledgers, data: (ledgers, data))
 
 
 @rule({share_the_rows_ledger: "a ledger is shared"})

@@ -21,7 +21,7 @@ VISIBLE = 3  # deviations of rows, under which a figure would be mostly noise
 TILTS = np.sinh(np.linspace(-5, 5, 200))  # a bin's rows have a density like exp(tilt x place)
 
 
-def with_limits(samples: np.ndarray) -> np.ndarray:
+def bootstrap_interval(samples: np.ndarray) -> np.ndarray:
     """The figure of the first table, which is the real one, then its 95% limits."""
     # A figure that a table cannot give might be anything.
     low = np.quantile(np.nan_to_num(samples[1:], nan=-1e6, posinf=1e6, neginf=-1e6), 0.025, axis=0)

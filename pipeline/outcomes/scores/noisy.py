@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.outcomes.scores.bins import VISIBLE, Bins, ratio, resampled, with_limits
+from pipeline.outcomes.scores.bins import VISIBLE, Bins, bootstrap_interval, ratio, resampled
 from pipeline.outcomes.scores.classes import UNSCORED, class_keys
 from pipeline.outcomes.scores.intervals import SIGNED, Z, is_enough, keyed
 from pipeline.outcomes.scores.risks import CUTOFFS, thresholds, treat_all, usual_cutoffs
@@ -23,14 +23,14 @@ def shown(bins: Bins, rows: float, **samples: np.ndarray) -> dict[str, Any]:
     found: dict[str, np.ndarray | None] = dict.fromkeys(samples)
     for name, values in samples.items():
         if is_enough(name, rows, bins.noise, bins.rows_per_unit):
-            estimate = with_limits(values) + (name == "auroc") * BINNING_ERROR * np.array([0, -1, 1])
+            estimate = bootstrap_interval(values) + (name == "auroc") * BINNING_ERROR * np.array([0, -1, 1])
             found[name] = estimate if name in SIGNED else estimate.clip(0, 1)
     return keyed(**found)
 
 
 def headline(**samples: np.ndarray) -> dict[str, Any]:
     """Means over all the rows, which are kept wherever those show through the noise."""
-    return keyed(**{name: with_limits(values).clip(0, 1) for name, values in samples.items()})
+    return keyed(**{name: bootstrap_interval(values).clip(0, 1) for name, values in samples.items()})
 
 
 def two_class_keys(
@@ -40,7 +40,7 @@ def two_class_keys(
     totals, rate = bins.counts.sum(axis=1), bins.sizes[1] / bins.sizes.sum()
     cutoffs = stated or usual_cutoffs(bins.flagged(CUTOFFS)[0].sum(axis=1) / bins.sizes.sum())
     right = np.abs([1, 0] - ratio(bins.flagged([0.5])[:, 0], totals).clip(0, 1))
-    by_class = zip((1 - positive, positive), bins.sizes, with_limits(right).clip(0, 1).T, strict=True)
+    by_class = zip((1 - positive, positive), bins.sizes, bootstrap_interval(right).clip(0, 1).T, strict=True)
     recalls = {
         index: recall
         for index, size, recall in by_class
@@ -169,7 +169,7 @@ def many_class_keys(counts: Mapping[str, Any], classes: Sequence[str]) -> dict[s
     # A row's score runs from 0 to 2, which bounds its spread.
     half = Z * np.sqrt(brier * (2 - brier) / rows + 6 * len(seen) * (deviation / rows) ** 2)
     ranked = [Bins.of(counts["against_the_rest"][at]) for at in seen if counts["against_the_rest"]]
-    areas = np.array([with_limits(each.auroc()).clip(0, 1) for each in ranked]).reshape(-1, 3)
+    areas = np.array([bootstrap_interval(each.auroc()).clip(0, 1) for each in ranked]).reshape(-1, 3)
     # The classes' errors average out, so it is their mean size that counts.
     is_ranked = ranked and is_enough(
         "auroc", np.mean([each.sizes.min() for each in ranked]), ranked[0].noise / np.sqrt(len(ranked))
@@ -178,7 +178,7 @@ def many_class_keys(counts: Mapping[str, Any], classes: Sequence[str]) -> dict[s
     sizes, rows_per_unit = table[:, :2].sum(axis=1), counts["by_class"].get("rows_per_unit", 1.0)
     by_class = {
         index: recall
-        for index, recall in zip(seen.tolist(), with_limits(recalls).clip(0, 1).T, strict=True)
+        for index, recall in zip(seen.tolist(), bootstrap_interval(recalls).clip(0, 1).T, strict=True)
         if is_enough("recall", sizes[index], deviation, rows_per_unit)
     }
     return {

@@ -16,21 +16,21 @@ from pipeline.privacy.vectors import Vectors
 
 
 @dataclass(frozen=True)
-class Asker:
+class QuerySelector:
     """The public side of the exchange. It is given earlier answers, and never the votes."""
 
     next_rows: Callable[[Answers], np.ndarray]  # pool rows, best first
     student: Callable[[Answers], np.ndarray] | None = None  # its probabilities, pool rows x classes
 
 
-def ask(mechanism: Mechanism, votes: VoteCounts, asker: Asker, noise: NoiseSource) -> Answers:
+def ask(mechanism: Mechanism, votes: VoteCounts, selector: QuerySelector, noise: NoiseSource) -> Answers:
     answers = Answers()
     while answers.nb_asked < mechanism.queries and answers.nb_answered < mechanism.max_answers:
-        rows = asker.next_rows(answers)[: min(mechanism.round_size, mechanism.queries - answers.nb_asked)]
+        rows = selector.next_rows(answers)[: min(mechanism.round_size, mechanism.queries - answers.nb_asked)]
         if len(rows) == 0:
             break
-        if mechanism.consults_student and asker.student:
-            latest = _round_with_student(mechanism, votes, rows, asker.student(answers)[rows], noise)
+        if mechanism.consults_student and selector.student:
+            latest = _round_with_student(mechanism, votes, rows, selector.student(answers)[rows], noise)
         else:
             latest = Answers(rows, mechanism.answer(votes[rows], noise))
         answers = answers.followed_by(latest.until(mechanism.max_answers - answers.nb_answered))
@@ -50,7 +50,7 @@ def ask_sites(
     ballots: np.ndarray,
     nb_classes: int,
     sizes: Sequence[int],
-    asker: Callable[[], Asker],
+    selector: Callable[[], QuerySelector],
     threshold: float | None,
     sums: NoisySums,
 ) -> Answers:
@@ -59,7 +59,7 @@ def ask_sites(
     answers = Answers()
     for size in sizes:
         rows = (
-            sums.noise.sites.agreed(size, functools.partial(_exactly, size, asker, answers))
+            sums.noise.sites.agreed(size, functools.partial(_exactly, size, selector, answers))
             % ballots.shape[1]
         )
         votes = Vectors.of_cells(ballots[:, rows] + nb_classes * np.arange(size), size * nb_classes)
@@ -71,10 +71,10 @@ def ask_sites(
     return answers
 
 
-def _exactly(count: int, asker: Callable[[], Asker], answers: Answers) -> np.ndarray:
+def _exactly(count: int, selector: Callable[[], QuerySelector], answers: Answers) -> np.ndarray:
     """A round's size is in the terms, so where the asker wants fewer it is told that those got no answer."""
     rows = np.arange(0)
     while len(rows) < count:
-        more = asker().next_rows(answers.followed_by(Answers(rows, np.full(len(rows), ABSTAIN))))
+        more = selector().next_rows(answers.followed_by(Answers(rows, np.full(len(rows), ABSTAIN))))
         rows = np.append(rows, more if len(more) else np.arange(count))
     return rows[:count]

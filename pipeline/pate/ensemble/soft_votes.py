@@ -74,7 +74,7 @@ class Projection:
         wanted = np.sqrt(width) * (TWO_SIDED_SPREAD if width == 2 else SCORE_SPREAD)
         weights = _unit(weights) * wanted
         kept = np.maximum(self._kept(first), LEAST_KEPT)
-        doubt = first.deviation * np.sqrt(kept * (1 - 1 / width)) * undone * wanted / max(length, 1e-9)
+        noise_std = first.deviation * np.sqrt(kept * (1 - 1 / width)) * undone * wanted / max(length, 1e-9)
         size = np.linalg.norm(weights)
         for number in range(1, mechanism.rounds):
             noisy = mechanism.total(np.array([self._errors(*shard, weights) for shard in shards()]), sums)
@@ -83,7 +83,7 @@ class Projection:
             if width == 2 and size:
                 step -= weights * np.vdot(step, weights) / np.vdot(weights, weights)
             weights += STEP * size / np.sqrt(number) * step / max(np.linalg.norm(noisy.total), 1e-9)
-        return self.pool @ weights, doubt
+        return self.pool @ weights, noise_std
 
     def _errors(self, features: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if len(y) < 2:

@@ -18,7 +18,7 @@ RAREST_VOTED_CLASS = 0.15  # below it, a fair signal gives about 1 row in 20 or 
 
 
 @functools.lru_cache(maxsize=64)
-def drowned_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str | None:
+def too_noisy_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str | None:
     """PlanPATE's simulations, for teachers that can know only the classes in their shards."""
     shard = data.rows / sizes.nb_teachers
     if data.outcome.has_event:
@@ -49,7 +49,9 @@ def too_few_for_teachers(data: TrainingRows, mu: float) -> str | None:
 
     It is a plain threshold, so that more rows never turn a pass into a stop. A trial judges the rest.
     """
-    shortfall = max(LEAST_UNITS / (mu * data.units), LEAST_EVENTS / (mu * max(data.pull, 1e-9)))
+    shortfall = max(
+        LEAST_UNITS / (mu * data.units), LEAST_EVENTS / (mu * max(data.effective_sample_size, 1e-9))
+    )
     if shortfall <= 1:
         return None
     return (

@@ -10,14 +10,14 @@ from typing import Self
 import numpy as np
 import safetensors.numpy
 
-from pipeline.reading.base import marks_of, row_bytes
+from pipeline.reading.base import hashes_of, row_bytes
 
 LONG_ID = 8  # characters. A shorter id, such as 17, says nothing without its column's name
 MIN_COLUMN_VALUES = 20
 
 
 @dataclass(frozen=True, eq=False)
-class People:
+class Fingerprints:
     """Each array is sorted."""
 
     units: np.ndarray
@@ -33,11 +33,11 @@ class People:
         distinct = {text.casefold() for text in ids or ()}
         columns = (np.sort(column) for column in (x.T if x.ndim == 2 else ()))
         found = (
-            marks_of(f"{unit}\n{text}".encode() for text in distinct),
-            marks_of(text.encode() for text in distinct if len(text) >= LONG_ID),
-            marks_of([]) if written is None else written,
-            row_marks(x),
-            marks_of(column.tobytes() for column in columns if _is_telling(column)),
+            hashes_of(f"{unit}\n{text}".encode() for text in distinct),
+            hashes_of(text.encode() for text in distinct if len(text) >= LONG_ID),
+            hashes_of([]) if written is None else written,
+            row_hashes_of(x),
+            hashes_of(column.tobytes() for column in columns if _is_telling(column)),
         )
         return cls(*map(np.sort, found))
 
@@ -55,7 +55,7 @@ class People:
             self, **{name: np.sort(marks ^ mask) for name, marks in vars(self).items()}
         )
 
-    def overlaps(self, other: "People") -> bool:
+    def overlaps(self, other: "Fingerprints") -> bool:
         has_ids = len(self.units) > 0 and len(other.units) > 0
         return (
             _share(self.units, other.units) > 0
@@ -72,8 +72,8 @@ class People:
         )
 
 
-def row_marks(x: np.ndarray) -> np.ndarray:
-    return np.sort(marks_of(row_bytes(x)))
+def row_hashes_of(x: np.ndarray) -> np.ndarray:
+    return np.sort(hashes_of(row_bytes(x)))
 
 
 def _is_telling(column: np.ndarray) -> bool:

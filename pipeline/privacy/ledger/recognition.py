@@ -10,7 +10,7 @@ from pathlib import Path
 from pipeline.errors import UserError
 from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.ledger.ledger import Ledger
-from pipeline.privacy.ledger.people import People
+from pipeline.privacy.ledger.people import Fingerprints
 from pipeline.storage.digests import digest_file, digest_json
 from pipeline.storage.files import write_durably
 
@@ -24,7 +24,9 @@ class DataIdentity:
     file_digest: str | None = None
     unit: str | None = None  # the column that identifies a unit; None if each row is one
     aliases: tuple[str, ...] = ()  # a built-in data set's names in format 1
-    people: Callable[[], People] | None = field(default=None, compare=False)  # built-in data goes by name
+    people: Callable[[], Fingerprints] | None = field(
+        default=None, compare=False
+    )  # built-in data goes by name
 
     def dealt(self, clients: str) -> "DataIdentity":
         """The same rows, dealt out to these made-up clients."""
@@ -112,5 +114,5 @@ def _is_intact(path: Path) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _overlaps(stored: Path, people: Callable[[], People]) -> bool:
-    return People.from_bytes(stored.read_bytes()).overlaps(people())
+def _overlaps(stored: Path, people: Callable[[], Fingerprints]) -> bool:
+    return Fingerprints.from_bytes(stored.read_bytes()).overlaps(people())

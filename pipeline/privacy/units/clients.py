@@ -24,7 +24,7 @@ def rows_by_unit(private: HashedRows) -> tuple[Partition, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class MadeUpClients:
+class SimulatedClients:
     count: int
     partition: str
     seed: int
@@ -60,10 +60,12 @@ class Clients:
     held_out: np.ndarray
 
     @classmethod
-    def of(cls, private: HashedRows, made_up: MadeUpClients | None, held_out_share: float, seed: int) -> Self:
-        if made_up:
-            rows = made_up.rows(private)
-            is_held = np.arange(made_up.count) < int(held_out_share * made_up.count)
+    def of(
+        cls, private: HashedRows, simulated: SimulatedClients | None, held_out_share: float, seed: int
+    ) -> Self:
+        if simulated:
+            rows = simulated.rows(private)
+            is_held = np.arange(simulated.count) < int(held_out_share * simulated.count)
         else:
             rows, units = rows_by_unit(private)
             is_held = seeded_numbers(units, f"held out {seed}") / 2.0**64 < held_out_share

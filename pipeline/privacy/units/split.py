@@ -4,35 +4,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.privacy.units.clients import MadeUpClients, rows_by_unit
+from pipeline.privacy.units.clients import SimulatedClients, rows_by_unit
 from pipeline.privacy.units.partition import Cohort, HashedRows, Partition, seeded_numbers
 
 
 @dataclass(frozen=True)
 class Split:
     has_unit: bool
-    made_up: MadeUpClients | None = None  # then a client is the unit
+    simulated: SimulatedClients | None = None  # then a client is the unit
     holdout: float = 0.0
     seed: int = 0
 
     def training_rows(self, private: HashedRows) -> np.ndarray:
         if not self.holdout:
             return np.ones(len(private.y), dtype=bool)
-        if self.made_up is None:
+        if self.simulated is None:
             return self._trains(private.unit_hashes)
-        clients, kept = self.made_up.rows(private), np.empty(len(private.y), dtype=bool)
+        clients, kept = self.simulated.rows(private), np.empty(len(private.y), dtype=bool)
         kept[clients.rows] = np.repeat(self._trains(np.arange(len(clients)).astype("S8")), clients.sizes)
         return kept
 
     def cohort(self, private: HashedRows, kept: np.ndarray | None = None) -> Cohort:
-        if self.made_up:
-            units = self.made_up.rows(private)
+        if self.simulated:
+            units = self.simulated.rows(private)
         elif self.has_unit:
             units = rows_by_unit(private)[0]
         else:  # in order of content, so that the order of the file changes nothing
             units = Partition(np.argsort(private.row_hashes), np.arange(len(private.y) + 1))
         units = units if kept is None else units.only(kept)
-        return Cohort(units.without_empty(), private.y, bool(self.made_up or self.has_unit))
+        return Cohort(units.without_empty(), private.y, bool(self.simulated or self.has_unit))
 
     def _trains(self, hashes: np.ndarray) -> np.ndarray:
         return seeded_numbers(hashes, f"holdout {self.seed}") / 2.0**64 >= self.holdout

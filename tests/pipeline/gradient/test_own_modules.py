@@ -45,7 +45,7 @@ def setup_of(task, name, **flags):
         settings = tasks.RunDPSGD(optimizer="sgd", expected_units=1, **flags).plan.descent
     else:
         flags = {"clients": 100, "held_out_share": 0, "row_cap": 1, "evaluate_every": 1, **flags}
-        settings = dataclasses.replace(tasks.RunFederated(**flags).plan.descent, made_up=None)
+        settings = dataclasses.replace(tasks.RunFederated(**flags).plan.descent, simulated=None)
     return Setup(settings, PUBLIC, PublicFeatures.of("none", ENCODING, NOTHING, NOTHING).featurizer, "id")
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 
-from pipeline.outcomes.base import Asked
+from pipeline.outcomes.base import ReportOptions
 from pipeline.outcomes.number import Number
 from pipeline.outcomes.risk import Risk
 from pipeline.outcomes.scores.intervals import Grouping, is_too_few
@@ -20,7 +20,7 @@ def assessed(outcome, outputs, y, seed, sizes=None, groupings=(), mu=0.268):
     )
     sums = NoisySums(mu, NoiseSource.insecure(seed))
     counts = outcome.noisy_counts(outputs, Cohort(units, y, sizes is not None), groupings, sums)
-    return outcome.assess_counts(counts, Asked()).keys
+    return outcome.assess_counts(counts, ReportOptions()).keys
 
 
 def scored(rng, odds):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pipeline.errors import UserError
-from pipeline.pate.aggregators.asking import Asker, ask
+from pipeline.pate.aggregators.asking import QuerySelector, ask
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.gnmax import GNMax
 from pipeline.pate.aggregators.interactive import InteractiveGNMax
@@ -83,7 +83,7 @@ def test_nothing_past_a_cap_is_released_not_even_an_abstention(queries, max_answ
         threshold=8, sigma1=0.01, sigma2=0.01, queries=queries, max_answers=max_answers
     )
     for selector in (in_order(8), lambda answers: np.array([answers.nb_asked])):
-        answers = ask(mechanism, votes, Asker(selector), NoiseSource.insecure(0))
+        answers = ask(mechanism, votes, QuerySelector(selector), NoiseSource.insecure(0))
         assert answers.labels.tolist() == expected
         assert answers.rows.tolist() == list(range(len(expected)))
 
@@ -234,7 +234,7 @@ def test_interactive_rounds_ask_the_teachers_only_where_the_student_disagrees():
         later = [[1, 0], [0, 1], [0.95, 0.05], [0.95, 0.05], [0.7, 0.3], [1, 0]]
         return np.array(later) if answers.nb_asked else np.full((6, 2), 0.5)
 
-    answers = ask(mechanism, votes, Asker(in_order(6), student), NoiseSource.insecure(0))
+    answers = ask(mechanism, votes, QuerySelector(in_order(6), student), NoiseSource.insecure(0))
     assert seen == [0, 2, 4]
     assert answers.labels.tolist() == [0, 1, ABSTAIN, 1, ABSTAIN, ABSTAIN]
     assert answers.nb_answered == 3

@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score
 
 from models import load_release
 from pipeline.datasets.private_rows import PrivateData
-from pipeline.privacy.units.clients import MadeUpClients
+from pipeline.privacy.units.clients import SimulatedClients
 from pipeline.privacy.units.partition import partition
 from pipeline.steps import NONE_HELD_OUT
 from pipeline.storage.files import read_json
@@ -44,7 +44,7 @@ def test_removing_one_of_many_equal_rows_changes_one_shard_and_one_client():
     assert whole.counts() == (300, 300)
     for deal in (
         lambda rows: partition(rows.unit_hashes, rows.row_hashes, 10, seed=0),
-        MadeUpClients(10, "iid", seed=0, nb_classes=2).rows,
+        SimulatedClients(10, "iid", seed=0, nb_classes=2).rows,
     ):
         assert deal(whole).sizes.min() > 15
         assert sorted(deal(whole).sizes - deal(less).sizes) == [0] * 9 + [1]

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from pipeline.pate.aggregators.asking import Asker, ask
+from pipeline.pate.aggregators.asking import QuerySelector, ask
 from pipeline.pate.aggregators.base import Mechanism
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.pate.answers import ABSTAIN
@@ -49,8 +49,8 @@ class Attack:
         votes, rows = VoteCounts(np.tile(counts, (queries, 1))), np.arange(queries)
         # A student that backs no class. An interactive mechanism's claim holds for any student.
         beliefs = np.zeros((queries, len(counts)))
-        asker = Asker(lambda answers: rows[answers.nb_asked :], lambda answers: beliefs)
-        runs = (ask(self.mechanism, votes, asker, noise) for _ in range(trials))
+        selector = QuerySelector(lambda answers: rows[answers.nb_asked :], lambda answers: beliefs)
+        runs = (ask(self.mechanism, votes, selector, noise) for _ in range(trials))
         return np.array([self.evidence[run.labels - ABSTAIN].sum() for run in runs])
 
 
