@@ -33,7 +33,7 @@ from pipeline.errors import NOTHING_CHARGED, ONLY_SURVEY_CHARGED, UserError
 from pipeline.messages import Announce, silent
 from pipeline.outcomes.base import Counts, Outcome
 from pipeline.outcomes.scores.verdict import precision_text
-from pipeline.privacy.accounting.costs import RunCost, cost_from_json
+from pipeline.privacy.accounting.costs import RunCost
 from pipeline.privacy.ledger.charge import Charge, Purpose
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
@@ -346,12 +346,12 @@ class Steps(DataSteps[R], ABC):
     def _drawn_counts(self) -> Counts:
         self._check_split_is_unchanged()
         self.progress("Scoring on the held-out units")
-        paid = RunCost.of(cost_from_json(self.charge.paid_entry()["cost"]))
+        paid = RunCost.of(self.charge.paid_entry().cost)
         return self.held_out_counts(NoisySums(paid.holdout_mu, self.charge.noise(HOLDOUT_STREAM)))
 
     def _check_split_is_unchanged(self) -> None:
         """Earlier versions kept equal rows on one side of the holdout, and may have trained on today's."""
-        is_earlier = self.charge.paid_entry().get("version") != self.charge.version
+        is_earlier = self.charge.paid_entry().version != self.charge.version
         if is_earlier and self.plan.unit is None and self.private.has_equal_rows:
             raise UserError(
                 "An earlier version paid for this run, and held out other rows, so it cannot be scored now.\n"

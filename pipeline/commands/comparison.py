@@ -18,7 +18,6 @@ from pipeline.outcomes.base import ReportOptions
 from pipeline.pate.aggregators import aggregator_named
 from pipeline.pate.flags import AggregatorFlag, NoiseFlags, PateModelFlags
 from pipeline.pate.student_settings import StudentSettings
-from pipeline.privacy.accounting.costs import cost_from_json
 from pipeline.privacy.accounting.extras import release_epsilon
 from pipeline.privacy.accounting.target import EPSILON_RANGE
 from pipeline.privacy.ledger.charge import check_together, owed_by_ledger
@@ -179,7 +178,8 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
 
 def grid_point(steps: Steps[Plan]) -> dict[str, Any]:
     """Where a paid run stands in the grid. Its epsilon is nominal: it holds only if the noise was real."""
-    plan, cost = steps.plan, cost_from_json(steps.charge.paid_entry()["cost"])
+    plan = steps.plan
+    cost = steps.charge.paid_entry().cost
     return {
         "target": plan.target,
         **{name: getattr(plan.flags, name, None) for name in (*SWEPT, "draw")},

@@ -24,14 +24,17 @@ from pipeline.outcomes.base import Assessment, Counts, Outcome, ReportOptions
 from pipeline.outcomes.recalibration import MOVED_PRIOR, Recalibration
 from pipeline.outcomes.scores.intervals import is_too_few
 from pipeline.privacy.accounting.budget import Budget
+from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import GaussianCost
 from pipeline.privacy.accounting.target import EPSILON_RANGE, Target
 from pipeline.privacy.ledger.charge import Charge
+from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
-from pipeline.release.evaluation import Claim, noisy_claim, write_evaluation, write_recalibrated
+from pipeline.release.evaluation import Claim, write_evaluation, write_recalibrated
 from pipeline.release.scorecard import write_tables
+from pipeline.release.statement import INSECURE_WARNING, unit_of
 from pipeline.spec.declaring import number, switch
 from pipeline.spec.plan import Plan, StudyTerms, open_data, run_fields
 from pipeline.spec.run import RunFlags
@@ -67,12 +70,37 @@ class EvaluationPlan(Plan):
         return {"model": self.model_digest, "epsilon": self.flags.epsilon, **stated, "draw": self.draw}
 
 
+class EvaluationEntry(Entry):
+    """The charge for scoring a release with noise, with the noisy counts."""
+
+    @property
+    def counts(self) -> Counts:
+        return self.record["counts"]
+
+    @property
+    def recalibration(self) -> Recalibration | None:
+        return Recalibration.from_json(self.record.get("recalibration"))
+
+    @property
+    def claim(self) -> Claim:
+        """The guarantee of the rows that were scored."""
+        claim = Claim(delta=self.delta, unit=unit_of(self.settings), cost=self.record["cost"])
+        if self.is_insecure:
+            return dataclasses.replace(claim, warning=INSECURE_WARNING)
+        return dataclasses.replace(claim, epsilon=worst_case_epsilon([self.cost], self.delta), warning=None)
+
+
 @dataclass(frozen=True, kw_only=True)
-class EvaluationCharge(Charge):
+class EvaluationCharge(Charge[EvaluationEntry]):
+    """The charge for a noisy evaluation."""
+
+    def _entry_of(self, record: Record) -> EvaluationEntry:
+        return EvaluationEntry(record)
+
     def _planned_cost(self, budget: Budget | None) -> GaussianCost:
         return GaussianCost(Target.under(budget, self.settings["epsilon"], self.delta).largest_mu())
 
-    def keys_with(self, parts: dict[str, Any]) -> Iterator[str]:
+    def keys_with(self, parts: Record) -> Iterator[str]:
         """Stored ledgers depend on this layout."""
         public = {"evaluation": self.settings, "delta": self.delta, "noise_seed": self.insecure_noise_seed}
         yield digest_json(parts | public)
@@ -278,14 +306,16 @@ class NoisyEvaluation(Evaluation):
 
     @property
     def claim(self) -> Claim:
-        return noisy_claim(self.charge.paid_entry())
+        return self.charge.paid_entry().claim
 
     @functools.cached_property
     def assessment(self) -> Assessment:
-        return paid_assessment(self.release.outcome, self.charge.paid_entry()["counts"], self.asked)
+        return paid_assessment(self.release.outcome, self.charge.paid_entry().counts, self.asked)
 
     def _recalibration(self) -> Recalibration:
-        return Recalibration.from_json(self.charge.paid_entry()["recalibration"])  # type: ignore[return-value]
+        recalibration = self.charge.paid_entry().recalibration
+        assert recalibration, "--recalibrate is among the settings that find the entry"
+        return recalibration
 
     def _assessed_again(self, adjusted: ReleasedModel) -> Assessment:
         """The counts are of the model as it was."""

@@ -10,12 +10,12 @@ from models.features import Featurizer
 from models.features.rows import Rows
 from models.learners.learner import Learner
 from models.release.migrations import with_first_columns
-from pipeline.commands.evaluation import paid_assessment
+from pipeline.commands.evaluation import EvaluationEntry, paid_assessment
 from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.surveyed import with_synthetic_pool
 from pipeline.errors import UserError
 from pipeline.gradient import NETWORKS
-from pipeline.gradient.charge import CHECKPOINT, checked_run_folder
+from pipeline.gradient.charge import CHECKPOINT, TrainingEntry
 from pipeline.gradient.checkpoints import Checkpoint
 from pipeline.gradient.settings import Descent, Newton
 from pipeline.gradient.statement import charged_statement
@@ -24,13 +24,12 @@ from pipeline.gradient.steps import check_has_guarantee
 from pipeline.messages import Announce
 from pipeline.outcomes import outcome_from_json, outcome_of_size, stated_outcome
 from pipeline.outcomes.base import Outcome, ReportOptions
-from pipeline.pate.draw import sanitized_key
-from pipeline.pate.released_labels import ReleasedLabels
+from pipeline.pate.entries import LabelsEntry
 from pipeline.pate.statement import write_report
-from pipeline.privacy.ledger.journal import Record
+from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.reading.encodings import Encoding
-from pipeline.release.evaluation import noisy_claim, write_evaluation
+from pipeline.release.evaluation import write_evaluation
 from pipeline.release.publishing import Scoring, publish_model
 from pipeline.release.statement import Evidence, write_statement
 from pipeline.release.survey import write_survey_release
@@ -39,42 +38,44 @@ from pipeline.survey.findings import Survey, column_of
 
 @dataclass(frozen=True, kw_only=True)
 class PaidEntry:
+    """An entry that ShowLedger writes out."""
+
     ledger: Ledger
-    entry: Record
+    entry: Entry
     announce: Announce
     # From flags, for what the entry itself does not say.
     stated_outcome: Outcome | None
     own_model: Learner | None
 
     def write(self, folder: Path) -> None:
-        if "study" in self.entry.get("settings", {}):
-            raise UserError(
-                "That entry paid for this site's part in a study. JoinStudy writes its model, free."
-            )
-        if "sanitized_epsilon" in self.entry:
-            raise UserError(
-                "That entry is a sanitized epsilon, which is written out with the entry of its labels."
-            )
-        getattr(self, f"_write_{self.bought}")(folder)
-
-    @property
-    def bought(self) -> str:
-        kinds = {"findings": "survey", "answers": "labels", "counts": "evaluation"}
-        return next((kind for key, kind in kinds.items() if key in self.entry), "model")
-
-    @property
-    def _label(self) -> str | None:
-        return self.entry.get("label", {}).get("name")
+        """Write the release of whatever the entry bought."""
+        match self.entry.bought:
+            case "survey":
+                self._write_survey(folder)
+            case "labels":
+                self._write_labels(folder)
+            case "model":
+                self._write_model(folder)
+            case "evaluation":
+                self._write_evaluation(folder)
+            case "study":
+                raise UserError(
+                    "That entry paid for this site's part in a study. JoinStudy writes its model, free."
+                )
+            case "sanitized epsilon":
+                raise UserError(
+                    "That entry is a sanitized epsilon, which is written out with the entry of its labels."
+                )
 
     def _write_evaluation(self, folder: Path) -> None:
-        outcome = outcome_from_json(self.entry["label"])
-        found = paid_assessment(outcome, self.entry["counts"], ReportOptions())
-        write_evaluation(
-            folder, {"classes": outcome.classes, "label": self._label}, found, noisy_claim(self.entry)
-        )
+        entry = EvaluationEntry(self.entry.record)
+        outcome = outcome_from_json(entry.label)
+        found = paid_assessment(outcome, entry.counts, ReportOptions())
+        write_evaluation(folder, {"classes": outcome.classes, "label": entry.label_name}, found, entry.claim)
 
     def _write_survey(self, folder: Path) -> None:
-        survey, entry = Survey.from_json(self.entry), self.entry
+        entry = self.entry
+        survey = Survey.from_json(entry.record)
         found = survey.findings
         ends = found.label_range if found.is_quantity else None
         outcome = self.stated_outcome or stated_outcome(
@@ -86,14 +87,13 @@ class PaidEntry:
         public = PublicData.without_rows(
             outcome, Encoding(kind="table", shape=(len(columns),), columns=columns)
         )
-        unit = entry["settings"].get("unit")
         write_survey_release(
-            folder, with_synthetic_pool(public, survey), unit, entry["delta"], is_seeded=entry["insecure"]
+            folder, with_synthetic_pool(public, survey), entry.unit, entry.delta, is_seeded=entry.is_insecure
         )
 
     def _write_labels(self, folder: Path) -> None:
-        entries = [self.entry, *filter(None, [self.ledger.find(sanitized_key(self.entry))])]
-        labels = ReleasedLabels.from_entries(entries, self.entry["delta"])
+        entry = LabelsEntry(self.entry.record)
+        labels = entry.released(entry.delta, entry.sanitized_in(self.ledger))
         answers = labels.answers
         fewest = max(2, 1 + int(labels.answers.labelled()[1].max(initial=0)))
         size = None if answers.scores is None else answers.scores.shape[1]
@@ -102,35 +102,39 @@ class PaidEntry:
         outcome = self._outcome(size or max(fewest, known.nb_outputs if known else 0))
         public = PublicData.without_rows(outcome, Encoding(kind="vectors", shape=(1,)))
         unscored = outcome.assess(np.empty((0, outcome.nb_outputs)), public.test_y, ReportOptions("student"))
-        write_report(folder, labels, public, Evidence(unscored, label=self._label, knows_pool=False), {})
+        write_report(folder, labels, public, Evidence(unscored, label=entry.label_name, knows_pool=False), {})
 
     def _write_model(self, folder: Path) -> None:
-        ledger, entry = self.ledger, self.entry
+        ledger = self.ledger
+        entry = TrainingEntry(self.entry.record)
         if not ledger.outcome(entry, "result"):
             raise UserError("That entry's training is not finished. Run its command again, which is free.")
-        stored = checked_run_folder(ledger, entry)
+        stored = entry.checked_folder(ledger)
         state = Checkpoint(stored / CHECKPOINT).kept()[1]
         featurizer = Featurizer.load(stored, "cpu")
-        featurizer = with_first_columns(featurizer) if entry["format"] == 1 else featurizer
+        if entry.format == 1:
+            featurizer = with_first_columns(featurizer)
         public = PublicData.without_rows(
             self._outcome(self._nb_outputs(featurizer, state["weights"])), featurizer.encoding
         )
-        setup = Setup(self._descent(), public, featurizer, entry["settings"].get("unit"))
+        setup = Setup(self._descent(), public, featurizer, entry.unit)
         check_has_guarantee(entry, setup)
         scores, nothing = ledger.outcome(entry, "scores"), Rows(public.pool, featurizer)
-        scoring = Scoring(label=self._label, holdout=scores, covariance_factor=covariance_factor_in(state))
+        scoring = Scoring(
+            label=entry.label_name, holdout=scores, covariance_factor=covariance_factor_in(state)
+        )
         evidence = publish_model(folder, setup.release(state), public, nothing, nothing, scoring)
-        statement = charged_statement(entry, entry["delta"])
+        statement = charged_statement(entry, entry.delta)
         write_statement(folder, statement, public, dataclasses.replace(evidence, knows_pool=False))
 
     def _descent(self) -> Descent:
         """As much of it as makes a model of the weights."""
-        settings = self.entry["settings"]
+        settings = self.entry.settings
         learner = Learner(settings["model"], settings.get("model_params", {}), choices=NETWORKS)
         if "model_source" in settings:
             given = self.own_model.to_json("model") if self.own_model else {}
             names = ["initial_weights"]
-            if not self.own_model or self.entry.get("code") != self.own_model.code_digest():
+            if not self.own_model or self.entry.code != self.own_model.code_digest():
                 names += [
                     "model_source",
                     "model_imported_source",
@@ -161,7 +165,9 @@ class PaidEntry:
 
     def _known_outcome(self) -> Outcome | None:
         """Entries before format 3 do not record theirs."""
-        return outcome_from_json(self.entry["label"]) if "label" in self.entry else self.stated_outcome
+        if self.entry.label:
+            return outcome_from_json(self.entry.label)
+        return self.stated_outcome
 
     def _outcome(self, nb_outputs: int) -> Outcome:
         guessed, warning = outcome_of_size(nb_outputs)

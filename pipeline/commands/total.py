@@ -12,19 +12,22 @@ from pipeline.release.statement import CLIENT, METHOD_NAMES
 
 
 def total_statement(ledger: Ledger, delta: float) -> str:
-    entries, delta = ledger.entries(), total_delta(ledger, delta)
+    """The statement of a ledger's total, in Markdown."""
+    entries = ledger.entries()
+    delta = total_delta(ledger, delta)
     lines = [
-        (METHOD_NAMES.get(entry["method"], entry["method"].capitalize()), worst_case_epsilon([cost], delta))
-        for entry, cost in zip(entries, ledger.costs(), strict=True)
+        (METHOD_NAMES.get(entry.method, entry.method.capitalize()), worst_case_epsilon([entry.cost], delta))
+        for entry in entries
     ]
+    unit = ledger.records("opening")[0]["unit_column"] or "row"
+    if CLIENTS.search(ledger.folder.name):
+        unit = CLIENT
     return render(
         "total.md.jinja",
         lines=lines,
         total=ledger.total_epsilon(delta),
         delta=delta,
         budget=ledger.budget(),
-        unit=CLIENT
-        if CLIENTS.search(ledger.folder.name)
-        else ledger.records("opening")[0]["unit_column"] or "row",
-        has_drafts=any(entry.get("is_draft") for entry in entries),
+        unit=unit,
+        has_drafts=any(entry.is_draft for entry in entries),
     )

@@ -30,7 +30,7 @@ from pipeline.gradient.steppers import RELEASED, Setup, covariance_factor_in
 from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import RunCost
 from pipeline.privacy.accounting.gdp import gdp_mu
-from pipeline.privacy.ledger.journal import Record
+from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.units.clients import HISTORY, misstated_clients
 from pipeline.release.statement import Statement, write_statement
@@ -43,9 +43,9 @@ CLEAR_SIGNAL = 8  # times the noise, above which Newton steps need no trial
 PUBLIC_FILES = (STATEMENT_FILE, WEIGHTS_FILE, *FEATURE_FILES)  # all that a release is made from
 
 
-def check_has_guarantee(entry: Record, setup: Setup) -> None:
+def check_has_guarantee(entry: Entry, setup: Setup) -> None:
     """Format 1 kept whatever a module did to its own weights, with no clip and no noise."""
-    if entry["format"] == 1 and setup.settings.model.file and setup.network().changes_its_weights:
+    if entry.format == 1 and setup.settings.model.file and setup.network().changes_its_weights:
         raise UserError(
             "This module changes its own weights as it reads rows, and the earlier version that trained it "
             "kept those changes. That model has no guarantee, so do not publish it.\n"

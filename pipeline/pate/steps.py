@@ -21,7 +21,7 @@ from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.planning import outvoted_class, thin_shards
 from pipeline.pate.analysis import analyse_run
 from pipeline.pate.answers import Answers
-from pipeline.pate.draw import LabelDraw, drew_from
+from pipeline.pate.draw import LabelDraw
 from pipeline.pate.forecasts.private_rows import (
     RAREST_VOTED_CLASS,
     too_few_for_teachers,
@@ -40,10 +40,9 @@ from pipeline.pate.student import calibrated_student, student_covariance_factor
 from pipeline.pate.student_settings import StudentSettings
 from pipeline.pate.teachers import Ensemble
 from pipeline.pate.votes import Ballots, Tally
-from pipeline.privacy.accounting.costs import cost_from_json
 from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.accounting.gdp import gdp_mu
-from pipeline.privacy.ledger.journal import Record
+from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.units.partition import Partition
 from pipeline.steps import MODEL_FLAGS, UNPROTECTED_ROWS, DataSteps, Steps, step
 from pipeline.storage.digests import digest_json
@@ -99,12 +98,13 @@ class PateSteps(Steps[PatePlan]):
     def pay(self) -> None:
         charged = [] if self.charge.is_settled() else self._draw()
         for entry in charged:
-            drawn = "labels" if "answers" in entry else "sanitized epsilon"
-            self.announce(f"Drew the {drawn}, and charged the ledger {self.charge.ledger.folder}")
-        if not any("answers" in entry for entry in charged):
-            self.announce("Reusing the answers already in the ledger." if charged else REUSED_ANSWERS)
+            self.announce(f"Drew the {entry.bought}, and charged the ledger {self.charge.ledger.folder}")
+        if not charged:
+            self.announce(REUSED_ANSWERS)
+        elif all(entry.bought != "labels" for entry in charged):
+            self.announce("Reusing the answers already in the ledger.")
 
-    def _draw(self) -> list[Record]:
+    def _draw(self) -> list[Entry]:
         if not self.has_warned:
             self.warn()
         if (files := self.plan.files) and (files.public or files.test):
@@ -129,12 +129,12 @@ class PateSteps(Steps[PatePlan]):
         next_rows = SELECTIONS[self.plan.selection].selector(self.pool, mechanism.most_labels)
         return QuerySelector(next_rows, functools.partial(interim_probabilities, self.pool))
 
-    def paid_entries(self) -> list[Record]:
-        return self.charge.entries()
+    def _released_labels(self) -> ReleasedLabels:
+        return self.charge.paid_entry().released(self.expected.delta, self.charge.sanitized_entry())
 
     @step("labels", ReleasedLabels.load)
     def labels(self) -> ReleasedLabels:
-        labels = ReleasedLabels.from_entries(self.paid_entries(), self.expected.delta)
+        labels = self._released_labels()
         if labels.answers.nb_answered == 0:
             raise UserError(
                 f"None of the {labels.answers.nb_asked:,} queries was answered, so there is no student; "
@@ -203,7 +203,7 @@ class PateSteps(Steps[PatePlan]):
     def analysis(self) -> dict[str, Any]:
         labels, entry = self.labels, self.charge.paid_entry()
         votes, accuracies = self.votes.counts, self.votes.teacher_accuracies
-        asked, cost = votes.asked(labels.answers), cost_from_json(entry["cost"])
+        asked, cost = votes.asked(labels.answers), entry.cost
         return {
             **analyse_run(
                 labels.mechanism,
@@ -214,7 +214,7 @@ class PateSteps(Steps[PatePlan]):
                 Extras.of(labels.settings).survey,
             ),
             "teacher_accuracy": statistics.fmean(accuracies) if accuracies else None,
-            "votes_match_draw": drew_from(entry, votes),
+            "votes_match_draw": entry.was_drawn_from(votes),
         }
 
     # Beforehand: all that can be known at no cost.

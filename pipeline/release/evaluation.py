@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.outcomes.base import Assessment
-from pipeline.privacy.accounting.composition import worst_case_epsilon
-from pipeline.privacy.accounting.costs import cost_from_json
 from pipeline.release.pages import render
-from pipeline.release.statement import INSECURE_WARNING, REPORT_FORMAT, unit_of
+from pipeline.release.statement import REPORT_FORMAT
 from pipeline.storage.files import write_json
 
 EXACT_WARNING = "These figures are exact, so they are private: they have no privacy guarantee."
@@ -31,14 +29,6 @@ class Claim:
     unit: str | None = None
     cost: dict[str, Any] | None = None
     warning: str | None = EXACT_WARNING
-
-
-def noisy_claim(entry: Mapping[str, Any]) -> Claim:
-    epsilon = worst_case_epsilon([cost_from_json(entry["cost"])], entry["delta"])
-    warning = INSECURE_WARNING if entry["insecure"] else None
-    return Claim(
-        None if warning else epsilon, entry["delta"], unit_of(entry["settings"]), entry["cost"], warning
-    )
 
 
 def write_evaluation(folder: Path, model: Mapping[str, Any], found: Assessment, claim: Claim) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pipeline.errors import UserError
 from pipeline.messages import Announce
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.costs import Cost
 from pipeline.privacy.ledger.charge import Charge
+from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.ledger.journal import DamagedLedger, Record
 from pipeline.sites.memory import StudyMemory
 from pipeline.storage.digests import digest_file, digest_json
@@ -23,7 +23,9 @@ ROWS_CHANGED = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyCharge(Charge):
+class StudyCharge(Charge[Entry]):
+    """One site's charge for a whole study."""
+
     site: str
     planned: Cost  # by the terms alone: a budget cannot trim one site's noise
     memory: StudyMemory  # with a receipt, so that no other ledger or rows can take this one's place
@@ -31,7 +33,10 @@ class StudyCharge(Charge):
     def _planned_cost(self, budget: Budget | None) -> Cost:
         return self.planned
 
-    def keys_with(self, parts: dict[str, Any]) -> Iterator[str]:
+    def _entry_of(self, record: Record) -> Entry:
+        return Entry(record)
+
+    def keys_with(self, parts: Record) -> Iterator[str]:
         """A site's reading flags are no part of a study, whose rows must not change."""
         rows = {name: value for name, value in parts.items() if name == "data"}
         yield digest_json({"study": self.settings["study"], "site": self.site, **rows})
@@ -62,7 +67,7 @@ class StudyCharge(Charge):
             receipt = read_json(self.memory / RECEIPT)
             if receipt["data"] != self.data.digest:
                 raise UserError(ROWS_CHANGED)
-            if (entry := self.stored_entry()) is None or entry["checksum"] != receipt["entry"]:
+            if (entry := self.stored_entry()) is None or entry.checksum != receipt["entry"]:
                 raise UserError(
                     f"This site's part in the study is in the ledger {receipt['ledger']}. Give the same "
                     "--ledger-dir and --name as before, or restore it: a round is never drawn twice."
@@ -84,17 +89,18 @@ class StudyCharge(Charge):
         entry = self.paid_entry()
         receipt = {
             "data": self.data.digest,
-            "entry": entry["checksum"],
+            "entry": entry.checksum,
             "ledger": str(self.ledger.folder),
         }
         self.memory.kept(RECEIPT, lambda: json_bytes(receipt))
         self.check()
-        record = entry if kind in entry else self.record_outcome(kind, stored, announce)
+        record = entry.record if kind in entry.record else self.record_outcome(kind, stored, announce)
         path = self._path(number)
         if not path.is_file() or digest_file(path) != record[kind]:
             raise DamagedLedger(path, "is missing or has been altered")
         return path.read_bytes()
 
     def _path(self, number: int) -> Path:
-        key = entry["keys"][0] if (entry := self.stored_entry()) else next(self.keys())
+        entry = self.stored_entry()
+        key = entry.keys[0] if entry else next(self.keys())
         return self.ledger.folder / "studies" / key[:32] / f"bundle-{number:03d}"

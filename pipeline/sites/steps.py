@@ -23,11 +23,15 @@ from pipeline.gradient.statement import charged_statement
 from pipeline.gradient.steps import GradientSteps, TrainedWeights
 from pipeline.pate.aggregators.base import Aggregator
 from pipeline.pate.aggregators.planning import thin_shards, weakness
+from pipeline.pate.entries import LabelsEntry
 from pipeline.pate.forecasts.private_rows import too_noisy_votes
 from pipeline.pate.partition import partition_data
+from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.pate.steps import PateSteps
 from pipeline.pate.votes import Ballots
 from pipeline.privacy.accounting.costs import Cost, GaussianCost, RunCost
+from pipeline.privacy.ledger.entry import Entry
+from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.ledger.people import row_hashes_of
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
@@ -93,7 +97,7 @@ class StudySteps(DataSteps[Any]):
         assert isinstance(run, GaussianCost)
         return GaussianCost(math.hypot(run.mu, survey.mu)) if survey else self.cost
 
-    def take_rounds(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
+    def take_rounds(self, noise: NoiseSource, stated: Record) -> None:
         """All of them. `stated` joins the settings in the release."""
         self.take_survey(noise)
         self.train(noise, stated)
@@ -114,7 +118,7 @@ class StudySteps(DataSteps[Any]):
         base = Featurizer.pretrained(self.plan.features, public.encoding, self.plan.device)
         self.public, self.features = public, PublicFeatures.fitted(base, public.pool, public.test_x)
 
-    def train(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
+    def train(self, noise: NoiseSource, stated: Record) -> None:
         raise NotImplementedError
 
     def score_on_own_test(self) -> None:
@@ -127,8 +131,8 @@ class StudySteps(DataSteps[Any]):
         self.public = scored
         self.features = dataclasses.replace(features, test=features.featurizer(scored.test_x))
 
-    def _entry(self, stated: dict[str, Any]) -> dict[str, Any]:
-        """As a ledger has it on one machine."""
+    def _record(self, stated: Record) -> Record:
+        """The heading of the entry that the same run would have on one machine."""
         plan = self.plan
         settings = plan.settings | stated
         return {"method": plan.method, "settings": settings, "cost": self.cost.to_json(), "insecure": False}
@@ -142,13 +146,13 @@ class StudySteps(DataSteps[Any]):
 
 
 class StudyGradientSteps(StudySteps, GradientSteps):
-    def train(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
+    def train(self, noise: NoiseSource, stated: Record) -> None:
         plan, features = self.plan, self.features
         setup = dataclasses.replace(self._setup(features.featurizer), public_features=features)
         stepper = setup.whole_run(self.private, self._inputs(), RunCost.of(self.cost))
         for number in range(1 if isinstance(plan.descent, Newton) else plan.descent.steps):
             stepper.step(number, noise)
-        statement = charged_statement(self._entry(stated), plan.delta)
+        statement = charged_statement(Entry(self._record(stated)), plan.delta)
         self.weights = TrainedWeights(features.featurizer, stepper.state(), statement)
 
     def warnings(self) -> list[str]:
@@ -181,9 +185,9 @@ class StudyPateSteps(StudySteps, PateSteps):
                 self.ballots(self.teachers).save(folder)
         return Ballots.load(artifact.folder)
 
-    def train(self, noise: NoiseSource, stated: dict[str, Any]) -> None:
+    def train(self, noise: NoiseSource, stated: Record) -> None:
         drawn = self.labelling(self.own_ballots).draw(self.mechanism, self.cost, lambda _: noise)
-        self._entries = [self._entry(stated) | drawn]
+        self._entry = LabelsEntry(self._record(stated) | drawn)
 
     def too_noisy_on_any_rows(self) -> str | None:
         """The coordinator knows no site's size, so it forecasts for teachers with plenty of rows."""
@@ -194,8 +198,8 @@ class StudyPateSteps(StudySteps, PateSteps):
             return "The noise would drown the votes of any sites. Raise --epsilon or --nb-teachers."
         return None
 
-    def paid_entries(self) -> list[dict[str, Any]]:
-        return self._entries
+    def _released_labels(self) -> ReleasedLabels:
+        return self._entry.released(self.expected.delta)
 
     def warnings(self) -> list[str]:
         if self.is_site:

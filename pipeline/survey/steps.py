@@ -71,7 +71,7 @@ class SurveySteps:
     def paid(self) -> Path | None:
         """The file of its entry, if the ledger has one."""
         entry = self.charge.stored_entry()
-        return self.charge.ledger.journal.path_of(entry) if entry else None
+        return self.charge.ledger.journal.path_of(entry.record) if entry else None
 
     @functools.cached_property
     def preview(self) -> Survey:

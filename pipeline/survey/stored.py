@@ -8,7 +8,7 @@ from pipeline.survey.findings import Survey
 
 
 def stored_survey(path: Path) -> Survey:
-    """From the file of its entry."""
+    """Read a survey from the file of its entry."""
     return _survey_in(path, Journal.record_in(path)["checksum"])
 
 

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
-from pipeline.pate.aggregators import mechanism_from_json
-from pipeline.pate.answers import Answers
 from pipeline.pate.flags import PateFlags
 from pipeline.pate.tools.vote_tables import RowFilter, preview, tidy_columns, wide_columns
 from pipeline.pate.tools.votes_page import Inspection, votes_page
@@ -54,9 +52,9 @@ class WriteVoteFiles(PateTask, Stage):
             public=steps.public,
             votes=steps.votes.counts,
             teacher_accuracies=steps.votes.teacher_accuracies,
-            mechanism=mechanism_from_json(entry["mechanism"]) if entry else draw.mechanism,
+            mechanism=entry.mechanism if entry else draw.mechanism,
             delta=draw.delta,
-            answers=Answers.from_json(entry["answers"]) if entry else None,
+            answers=entry.answers if entry else None,
             vote=draw.settings.get("vote", "class"),
         )
 

@@ -91,4 +91,4 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
         with temporary_release(paid.write) as folder:
             Draft(ledger, paid.entry).publish()
             replace_release(out, {file.name: file.read_bytes() for file in folder.iterdir()})
-        say(f"Wrote the {paid.bought} of entry {self.entry} to {out}. It cost nothing.")
+        say(f"Wrote the {paid.entry.bought} of entry {self.entry} to {out}. It cost nothing.")

@@ -34,7 +34,10 @@ class LabelPublicData(PateTask, Spender, RunStep, Stage):
 
     def key_parts(self, inputs: Inputs) -> Any:
         draw = self.steps_on(inputs).charge
-        return [[entry["checksum"] for entry in draw.entries()], draw.delta] if draw.is_settled() else None
+        if not draw.is_settled():
+            return None
+        entries = filter(None, [draw.paid_entry(), draw.sanitized_entry()])
+        return [[entry.checksum for entry in entries], draw.delta]
 
     def run(self) -> None:
         steps = self.steps_on(self.inputs())

@@ -33,7 +33,7 @@ class ScoreStudent(StudentStage):
 
     def key_parts(self, inputs: Inputs) -> Any:
         entry = self.steps_on(inputs).charge.paid_entry()
-        return [contents(inputs), self.plan.student_key, entry["checksum"]]
+        return [contents(inputs), self.plan.student_key, entry.checksum]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         steps = self.steps_on(inputs)

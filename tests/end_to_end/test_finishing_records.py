@@ -8,6 +8,7 @@ import pytest
 from workspace import finish
 
 from models.release import folders
+from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.storage.files import clear_abandoned, write_durably
@@ -40,9 +41,9 @@ def kill(clinic, task, place):
 def test_a_release_that_appeared_just_before_a_kill_gets_into_the_ledger(clinic, task):
     kill(clinic, task, "before-release-record")
     (release,), (entry,) = clinic.releases(), clinic.entries()
-    assert ledger_of(clinic).releases_of(entry) == []
+    assert ledger_of(clinic).releases_of(Entry(entry)) == []
     assert clinic.succeeds(task)
-    assert ledger_of(clinic).releases_of(entry) == [release.name]
+    assert ledger_of(clinic).releases_of(Entry(entry)) == [release.name]
 
 
 def test_a_rerun_with_nothing_to_write_clears_the_ledgers_partial_files(clinic):

@@ -90,8 +90,8 @@ def test_one_ledger_composes_all_three_methods_under_one_budget(clinic, capsys):
         clinic.defaults = pate
         assert read_json(short(clinic, task).run(task) / "report.json")["unit"] == "patient_id"
     ledger = Ledger(clinic.folder / "data/ledgers/patients")
-    assert [entry["method"] for entry in ledger.entries()] == ["pate", "dpsgd", "federated"]
-    together = independent_accountant([ledger.entries()[0]["cost"]])
+    assert [entry.method for entry in ledger.entries()] == ["pate", "dpsgd", "federated"]
+    together = independent_accountant([ledger.entries()[0].record["cost"]])
     together.compose(PoissonSampledDpEvent(0.5, GaussianDpEvent(2)), 16)
     assert ledger.total_epsilon(1e-5) == pytest.approx(together.get_epsilon(1e-5), rel=1e-4)
 

@@ -59,7 +59,7 @@ def written_out(entry):
 def assert_names_an_unused_draw(message, ledger):
     named = re.search(r"(?:--draw|`draw`) (\d+)", message)
     assert named, message
-    assert int(named[1]) not in {entry["settings"]["draw"] for entry in ledger.entries()}
+    assert int(named[1]) not in {entry.draw for entry in ledger.entries()}
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def assert_names_an_unused_draw(message, ledger):
 )
 def test_a_stored_ledger_counts_in_full(folder, methods, total):
     ledger = Ledger(STORED / folder)
-    assert [entry["method"] for entry in ledger.entries()] == methods
+    assert [entry.method for entry in ledger.entries()] == methods
     assert ledger.total_epsilon(1e-5) == pytest.approx(total, abs=0.002)
 
 

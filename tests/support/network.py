@@ -125,7 +125,7 @@ class Network:
 
     def entries(self, site):
         ledgers = LedgerFolder(folder=self.folder / site / "data/ledgers").ledgers()
-        return [entry for ledger in ledgers for entry in ledger.entries()]
+        return [entry.record for ledger in ledgers for entry in ledger.entries()]
 
     def posted(self):
         return files_in(self.exchange)

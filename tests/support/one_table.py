@@ -94,7 +94,7 @@ class OneTable:
 
     def entries(self):
         ledgers = LedgerFolder(folder=self.folder / "ledgers").ledgers()
-        return [entry for ledger in ledgers for entry in ledger.entries()]
+        return [entry.record for ledger in ledgers for entry in ledger.entries()]
 
 
 def auroc(release, new):

@@ -212,7 +212,7 @@ class Workspace:
 
     def entries(self):
         ledgers = LedgerFolder(folder=self.folder / "data/ledgers").ledgers()
-        return [entry for ledger in ledgers for entry in ledger.entries()]
+        return [entry.record for ledger in ledgers for entry in ledger.entries()]
 
     def releases(self):
         return sorted(self.folder.glob("artifacts/release/*"))

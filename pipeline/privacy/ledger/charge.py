@@ -6,12 +6,13 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
 from pipeline.errors import UserError
 from pipeline.messages import Announce, silent
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.costs import Cost
+from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.ledger.ledger import Ledger
@@ -33,22 +34,30 @@ from pipeline.storage.digests import digest_json
 Purpose = Literal["release", "draft", "fold"]
 
 
+E = TypeVar("E", bound=Entry)
+
+
 class Purchase(NamedTuple):
+    """Something that is about to be paid for."""
+
     keys: list[str]
     cost: Cost
     make: Callable[[], Record]  # draws what is bought, in memory
 
 
 @dataclass(frozen=True, kw_only=True)
-class Charge(ABC):
-    """What one run pays. Public things alone identify it, and never the private rows or what they give."""
+class Charge(ABC, Generic[E]):
+    """What one run pays, and the entry of type E that holds what it bought.
+
+    Public things alone identify a charge, and never the private rows or what they give.
+    """
 
     ledgers: LedgerFolder
     data: DataIdentity
     method: str
-    settings: dict[str, Any]  # public, with the draw's number
-    reading: dict[str, Any]  # the flags that can change a private cell's value
-    label: dict[str, Any]  # its name, and its classes or its range
+    settings: Record  # public, with the draw's number
+    reading: Record  # the flags that can change a private cell's value
+    label: Record  # its name, and its classes or its range
     version: str  # of the code
     code: str | None = None  # a digest of a user's own model, which its comments do not change
     purpose: Purpose = "release"
@@ -58,16 +67,25 @@ class Charge(ABC):
 
     @functools.cached_property
     def cost(self) -> Cost:
+        """What a new draw would cost, under the ledger's budget."""
         return self._planned_cost(self.ledger.budget() or self.budget)
 
     @abstractmethod
     def _planned_cost(self, budget: Budget | None) -> Cost: ...
 
     @abstractmethod
-    def keys_with(self, parts: dict[str, Any]) -> Iterator[str]:
-        """The request's, which a budget or a later calibration cannot change, then the noise's it came to."""
+    def _entry_of(self, record: Record) -> E: ...
+
+    @abstractmethod
+    def keys_with(self, parts: Record) -> Iterator[str]:
+        """The entry's keys, each a digest of `parts` and of the run's public settings.
+
+        The first is of the request, which no budget or later calibration can change. Any second is of the
+        noise that the request came to.
+        """
 
     def keys(self) -> Iterator[str]:
+        """The keys that a new entry gets."""
         return self._keyed_by_code.keys_with({"reading": self.reading})
 
     @functools.cached_property
@@ -86,32 +104,43 @@ class Charge(ABC):
         return self.insecure_noise_seed is not None
 
     def noise(self, stream: int) -> NoiseSource:
+        """Noise from the operating system. `stream` keeps apart the draws of a run with seeded noise."""
         return NoiseSource.for_run(self.insecure_noise_seed, self.settings["draw"], stream)
 
-    def stored_entry(self) -> Record | None:
+    def stored_entry(self) -> E | None:
+        """The entry that paid for this request on these rows, if there is one."""
         return next(filter(self._is_of_these_rows, self._same_request()), None)
 
-    def draft(self) -> Draft | None:
-        """What is left to do if a paid estimator is saved."""
-        return None if self.is_insecure else Draft(Ledger(self.ledger.folder.absolute()), self.paid_entry())
-
-    def paid_entry(self) -> Record:
-        if (entry := self.stored_entry()) is None:
+    def paid_entry(self) -> E:
+        """The entry of a run that is known to be paid for."""
+        entry = self.stored_entry()
+        if entry is None:
             raise UserError(f"The ledger {self.ledger.folder} changed during the run. Run it again.")
         return entry
 
+    def draft(self) -> Draft | None:
+        """What is left to do if a paid estimator is saved."""
+        if self.is_insecure:
+            return None
+        return Draft(Ledger(self.ledger.folder.absolute()), self.paid_entry())
+
     def owed(self) -> list[Cost]:
-        return [] if self.stored_entry() else [self.cost]
+        """The costs that running would add to the ledger."""
+        if self.stored_entry():
+            return []
+        return [self.cost]
 
     def is_settled(self) -> bool:
         """Whether nothing is left to write to the ledger."""
         entry = self.stored_entry()
-        is_paid = entry is not None and not self.owed() and not self._is_unpublished(entry)
-        return is_paid and self.ledgers.is_up_to_date(self.data, self.budget)
+        if entry is None or self.owed() or self._is_unpublished(entry):
+            return False
+        return self.ledgers.is_up_to_date(self.data, self.budget)
 
     def check(self) -> None:
         """Refuse what the ledger would, and write nothing."""
-        if owed := self.owed():
+        owed = self.owed()
+        if owed:
             self.ledgers.check_no_budget_elsewhere(self.data)
         self.ledger.check_room(owed, insecure=self.is_insecure, wanted=self.budget)
         if not self.is_insecure:  # seeded noise has no guarantee to keep
@@ -127,20 +156,25 @@ class Charge(ABC):
         self,
         make: Callable[[], Record],
         announce: Announce,
-        supplement: Callable[[Record], Purchase | None] = lambda entry: None,
-    ) -> list[Record]:
-        """Make sure that the ledger holds this run and any supplement to it. Returns the entries added."""
+        supplement: Callable[[E], Purchase | None] = lambda entry: None,
+    ) -> list[Entry]:
+        """Make sure that the ledger holds this run and any supplement to it. Returns the entries added.
+
+        `make` draws the noise. It is called under the lock and after the budget's check, and its result is
+        written in one record with its cost. So a crash reveals nothing that was not paid for.
+        """
         with self.ledgers.locked(self.data, announce) as ledger:
             self.check()
 
-            def commit(purchase: Purchase) -> Record:
+            def commit(purchase: Purchase) -> Entry:
                 content = {"method": self.method, "delta": self.delta, **purchase.make()}
                 return ledger.commit(purchase.keys, purchase.cost, insecure=self.is_insecure, content=content)
 
             added = []
-            if (entry := self.stored_entry()) is None:
-                entry = commit(Purchase([*self.keys()], self.cost, lambda: self._heading() | make()))
-                added.append(entry)
+            entry = self.stored_entry()
+            if entry is None:
+                added.append(commit(Purchase([*self.keys()], self.cost, lambda: self._heading() | make())))
+                entry = self._entry_of(added[0].record)
             elif self._is_unpublished(entry):
                 mark_published(ledger, entry)
             if more := supplement(entry):
@@ -148,35 +182,34 @@ class Charge(ABC):
             return added
 
     def outcome(self, kind: str) -> Record | None:
+        """The record of something that the run paid for in advance, if it has been made."""
         entry = self.stored_entry()
-        return entry and self.ledger.outcome(entry, kind)
+        if entry is None:
+            return None
+        return self.ledger.outcome(entry, kind)
 
     def record_outcome(self, kind: str, make: Callable[[], Record], announce: Announce) -> Record:
-        """It is made only once, whoever asks."""
+        """Make and store something that the run paid for in advance. It is made once, whoever asks."""
         with self.ledgers.locked(self.data, announce) as ledger:
-            heading = {"kind": kind, "entry": self.paid_entry()["checksum"]}
+            heading = {"kind": kind, "entry": self.paid_entry().checksum}
             return self.outcome(kind) or ledger.journal.append(heading | make())
 
     def note_release(self, name: str) -> None:
-        """So that ShowLedger can say what was made of the entry.
-
-        A free rerun leaves an older ledger as it is.
-        """
-        if (
-            (entry := self.stored_entry())
-            and "version" in entry
-            and name not in self.ledger.releases_of(entry)
-        ):
+        """Record a release's name, so that ShowLedger can say what was made of the entry."""
+        entry = self.stored_entry()
+        if entry is None or entry.version is None:  # a free rerun leaves an older ledger as it is
+            return
+        if name not in self.ledger.releases_of(entry):
             with self.ledgers.locked(self.data, silent) as ledger:
-                ledger.journal.append({"kind": "release", "entry": entry["checksum"], "name": name})
+                ledger.journal.append({"kind": "release", "entry": entry.checksum, "name": name})
 
     def _heading(self) -> Record:
-        stated = {name: getattr(self, name) for name in ("settings", "label", "version")}
+        heading: Record = {"settings": self.settings, "label": self.label, "version": self.version}
         if self.code:
-            stated["code"] = self.code
-        return {**stated, "rows": self.data.digest, "is_draft": self.purpose != "release"}
+            heading["code"] = self.code
+        return {**heading, "rows": self.data.digest, "is_draft": self.purpose != "release"}
 
-    def _same_request(self) -> list[Record]:
+    def _same_request(self) -> list[E]:
         """The entries of this request, on any rows."""
         entries = self._with_these_settings()
         if not entries:
@@ -185,34 +218,36 @@ class Charge(ABC):
         layouts = [self.keys(), self.keys_with({"data": self.data.digest})]
         if self.code:
             layouts.append(self.keys_with({"reading": self.reading}))
-        # A second key needs calibration, which is slow.
+        label_name = self.label.get("name")
+        # The keys are tried in turn, since the second needs calibration, which is slow.
         for keys in zip(*layouts, strict=True):
-            if found := sharing_a_key(entries, list(keys), self.label):
-                return sharing_a_key(entries, [key for entry in found for key in entry["keys"]], self.label)
+            if found := sharing_a_key(entries, list(keys), label_name):
+                return sharing_a_key(entries, [key for entry in found for key in entry.keys], label_name)
         return []
 
-    def _with_these_settings(self) -> list[Record]:
+    def _with_these_settings(self) -> list[E]:
         """The entries with these settings, whatever a user's files held."""
 
-        def digest(settings: dict[str, Any]) -> str:
+        def digest(settings: Record) -> str:
             return digest_json(without_sources(without_none(settings)))
 
         own = digest(self.settings)
-        return [entry for entry in self.ledger.entries() if digest(entry.get("settings", {})) == own]
+        alike = [entry for entry in self.ledger.entries() if digest(entry.settings) == own]
+        return [self._entry_of(entry.record) for entry in alike]
 
     def _was_paid_with_other_code(self) -> bool:
         if self.code is None or self._same_request():
             return False
-        codes = {entry["code"] for entry in self._with_these_settings() if "code" in entry}
+        codes = {entry.code for entry in self._with_these_settings() if entry.code}
         return any(dataclasses.replace(self, code=code)._same_request() for code in codes)
 
-    def _is_of_these_rows(self, entry: Record) -> bool:
-        return entry.get("rows", self.data.digest) == self.data.digest
+    def _is_of_these_rows(self, entry: Entry) -> bool:
+        return entry.rows_digest in (None, self.data.digest)
 
-    def _is_unpublished(self, entry: Record) -> bool:
-        return (
-            self.purpose == "release" and not self.is_insecure and not published_among(self.ledger, [entry])
-        )
+    def _is_unpublished(self, entry: Entry) -> bool:
+        if self.purpose != "release" or self.is_insecure:
+            return False
+        return published_among(self.ledger, [entry]) is None
 
     def _check_is_asked_for(self) -> None:
         """Changed rows (rule 5), changed code and an upgrade (rule 10) never make a command pay again."""
@@ -220,15 +255,17 @@ class Charge(ABC):
         published = published_among(ledger, self._same_request())
         if published and not self._is_of_these_rows(published) and self.purpose != "fold":
             consequence = "the run has stopped, and nothing was charged"
-            is_upgraded = published.get("version") != self.version
-            raise rows_changed(ledger, self.method, consequence, is_upgraded=is_upgraded)
+            raise rows_changed(
+                ledger, self.method, consequence, is_upgraded=published.version != self.version
+            )
         if self._was_paid_with_other_code():
             raise code_changed(ledger, self.method)
-        for number, entry in enumerate([] if self.stored_entry() else ledger.entries(), 1):
-            settings = entry.get("settings", {})
-            is_alike = (entry["method"], settings.get("draw")) == (self.method, self.settings["draw"])
-            is_local = "study" not in settings and not entry["insecure"]
-            if is_alike and is_local and entry.get("version") != self.version:
+        if self.stored_entry():
+            return
+        for number, entry in enumerate(ledger.entries(), 1):
+            is_alike = entry.method == self.method and entry.draw == self.settings["draw"]
+            is_local = entry.bought != "study" and not entry.is_insecure
+            if is_alike and is_local and entry.version != self.version:
                 raise UserError(
                     f"An earlier version paid for this method and draw, in entry {number} of the ledger "
                     f"{ledger.folder}, but with other settings or rows. Nothing was charged.\n"
@@ -239,6 +276,7 @@ class Charge(ABC):
 
 
 def owed_by_ledger(charges: Iterable[Charge]) -> dict[Ledger, list[Cost]]:
+    """The costs that these runs would add, for each ledger that they would charge."""
     owed: dict[Ledger, list[Cost]] = {}
     for charge in charges:
         owed.setdefault(charge.ledger, []).extend(charge.owed())
@@ -246,19 +284,20 @@ def owed_by_ledger(charges: Iterable[Charge]) -> dict[Ledger, list[Cost]]:
 
 
 def check_together(charges: Sequence[Charge]) -> None:
-    """All or nothing: half a comparison would spend the budget and answer nothing."""
-    for ledger, costs in owed_by_ledger(charges).items() if len(charges) > 1 else ():
-        budget = ledger.budget() or charges[0].budget
-        if budget and not budget.admits([*ledger.costs(), *costs]):
-            raise UserError(
-                f"Together these runs could overrun the budget of {budget.epsilon:g} in the ledger "
-                f"{ledger.folder}.\n"
-                f"It has {ledger.what_is_left(budget)}. Nothing was charged. "
-                "Use fewer runs, or smaller --epsilons."
-            )
+    """Refuse all the runs unless all fit. Half a comparison would spend the budget and answer nothing."""
+    if len(charges) > 1:
+        for ledger, costs in owed_by_ledger(charges).items():
+            budget = ledger.budget() or charges[0].budget
+            if budget and not budget.admits([*ledger.costs(), *costs]):
+                raise UserError(
+                    f"Together these runs could overrun the budget of {budget.epsilon:g} in the ledger "
+                    f"{ledger.folder}.\n"
+                    f"It has {ledger.what_is_left(budget)}. Nothing was charged. "
+                    "Use fewer runs, or smaller --epsilons."
+                )
     for charge in charges:
         charge.check()
 
 
-def without_none(values: dict[str, Any]) -> dict[str, Any]:
+def without_none(values: Record) -> Record:
     return {name: value for name, value in values.items() if value is not None}

@@ -14,12 +14,15 @@ from pipeline.storage.digests import digest_file, digest_json
 from pipeline.storage.files import read_json, sync_folder, write_durably
 
 LEDGER_FORMAT = 3
-HEAD, RECORDS = "head.json", "[0-9]" * 6 + ".json"
+HEAD = "head.json"
+RECORDS = "[0-9]" * 6 + ".json"
 
-Record = dict[str, Any]
+Record = dict[str, Any]  # a JSON object, as it is stored
 
 
 class DamagedLedger(UserError):
+    """A file of a ledger is missing or has been altered."""
+
     def __init__(self, path: Path, fault: str) -> None:
         super().__init__(
             f"The ledger is damaged: {path.absolute()} {fault}.\n"
@@ -30,7 +33,7 @@ class DamagedLedger(UserError):
 
 @dataclass(frozen=True)
 class Journal:
-    """Reading needs no lock. Whoever writes holds the ledger's."""
+    """The records in one ledger's folder. Reading needs no lock, and whoever writes holds the ledger's."""
 
     folder: Path
 
@@ -58,7 +61,7 @@ class Journal:
         return records
 
     def create(self, opening: Record) -> None:
-        """The folder appears with its first record, so an empty one always means damage."""
+        """Start the journal. Its folder appears with its first record, so an empty one means damage."""
         draft = Journal(self.folder.with_name(f".{self.folder.name}.partial"))
         shutil.rmtree(draft.folder, ignore_errors=True)
         draft.folder.mkdir(mode=0o700)
@@ -67,7 +70,7 @@ class Journal:
         sync_folder(self.folder.parent)
 
     def append(self, record: Record) -> Record:
-        """Durable when it returns."""
+        """Write a record durably, and return it as it is stored."""
         return self._write(record, self.read())
 
     def _write(self, record: Record, earlier: list[Record]) -> Record:
@@ -85,6 +88,7 @@ class Journal:
 
     @staticmethod
     def record_in(path: Path) -> Record:
+        """Read one record, and check it against its own checksum."""
         try:
             return _unsealed(path, digest_file(path))
         except FileNotFoundError:

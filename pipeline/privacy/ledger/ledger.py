@@ -8,8 +8,9 @@ from pathlib import Path
 from pipeline.errors import UserError
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.composition import worst_case_epsilon
-from pipeline.privacy.accounting.costs import Cost, cost_from_json
+from pipeline.privacy.accounting.costs import Cost
 from pipeline.privacy.accounting.rounding import allowance_text, epsilon_text
+from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.ledger.journal import Journal, Record
 from pipeline.storage.files import clear_abandoned
 
@@ -18,7 +19,10 @@ SEEDED_UNDER_BUDGET = "Seeded noise has no guarantee, so it is refused under a b
 
 @dataclass(frozen=True)
 class Ledger:
-    """Whoever calls a method that writes holds the lock of the folder of ledgers."""
+    """The record of all the privacy spent on one set of people.
+
+    Whoever calls a method that writes must hold the lock of the folder of ledgers.
+    """
 
     folder: Path
 
@@ -32,40 +36,47 @@ class Ledger:
             clear_abandoned(folder)
 
     def records(self, kind: str) -> list[Record]:
+        """The journal's records of one kind, oldest first."""
         return [record for record in self.journal.read() if record["kind"] == kind]
 
-    def entries(self) -> list[Record]:
-        return self.records("entry")
+    def entries(self) -> list[Entry]:
+        """Every charge, oldest first."""
+        return [Entry(record) for record in self.records("entry")]
 
-    def find(self, key: str) -> Record | None:
-        return next((entry for entry in self.entries() if key in entry["keys"]), None)
+    def find(self, key: str) -> Entry | None:
+        """The first entry that has this key."""
+        return next((entry for entry in self.entries() if key in entry.keys), None)
 
-    def outcome(self, entry: Record, kind: str) -> Record | None:
-        """The record of something that the entry paid for in advance."""
-        return next((record for record in self.records(kind) if record["entry"] == entry["checksum"]), None)
+    def outcome(self, entry: Entry, kind: str) -> Record | None:
+        """The record of something that the entry paid for in advance, if it has been made."""
+        return next(iter(self._records_about(entry, kind)), None)
 
-    def releases_of(self, entry: Record) -> list[str]:
-        return list(
-            dict.fromkeys(
-                each["name"] for each in self.records("release") if each["entry"] == entry["checksum"]
-            )
-        )
+    def releases_of(self, entry: Entry) -> list[str]:
+        """The names of the releases that were made from the entry."""
+        names = [record["name"] for record in self._records_about(entry, "release")]
+        return list(dict.fromkeys(names))
+
+    def _records_about(self, entry: Entry, kind: str) -> list[Record]:
+        return [record for record in self.records(kind) if record["entry"] == entry.checksum]
 
     def costs(self) -> list[Cost]:
-        return [cost_from_json(entry["cost"]) for entry in self.entries()]
+        return [entry.cost for entry in self.entries()]
 
     def is_void(self) -> bool:
-        """Seeded noise leaves the data with no guarantee at all."""
-        return any(entry["insecure"] for entry in self.entries())
+        """Whether a run with seeded noise has left the data with no guarantee at all."""
+        return any(entry.is_insecure for entry in self.entries())
 
     def total_epsilon(self, delta: float) -> float | None:
-        return None if self.is_void() else worst_case_epsilon(self.costs(), delta)
+        """The worst case of all the entries together, or None if the ledger is void."""
+        if self.is_void():
+            return None
+        return worst_case_epsilon(self.costs(), delta)
 
     def budget(self) -> Budget | None:
         return next((Budget(**record["budget"]) for record in self.records("budget")), None)
 
     def has_budget(self, wanted: Budget) -> bool:
-        """False if it has none yet; an error if it has another."""
+        """Whether the ledger has this budget. It is an error if the ledger has another."""
         budget = self.budget()
         if budget and (budget.epsilon, budget.delta) != (wanted.epsilon, wanted.delta):
             raise UserError(
@@ -75,6 +86,7 @@ class Ledger:
         return budget is not None
 
     def set_budget(self, budget: Budget) -> None:
+        """Set the budget for good, unless the entries so far already exceed it."""
         self._check_can_keep(budget)
         self.journal.append({"kind": "budget", "budget": dataclasses.asdict(budget)})
 
@@ -94,16 +106,18 @@ class Ledger:
         """Refuse what could overrun the budget. Only worst cases count, so a refusal reveals nothing."""
         if wanted and not self.has_budget(wanted):
             self._check_can_keep(wanted)
-        budget = (self.budget() or wanted) if costs else None
-        if budget and insecure:
+        budget = self.budget() or wanted
+        if not costs or not budget:
+            return
+        if insecure:
             raise UserError(f"{SEEDED_UNDER_BUDGET} Leave out --insecure-noise-seed.")
-        if budget and not budget.has_delta_for([*self.costs(), *costs]):
+        if not budget.has_delta_for([*self.costs(), *costs]):
             raise UserError(
                 f"The budget in the ledger {self.folder} has no delta left for a survey's thresholds. "
                 "Nothing was charged.\nGive a --schema that lists the columns and the label, which needs "
                 "none."
             )
-        if budget and not budget.admits([*self.costs(), *costs]):
+        if not budget.admits([*self.costs(), *costs]):
             raise UserError(
                 f"A further epsilon of {epsilon_text(worst_case_epsilon(costs, budget.delta))} could "
                 f"overrun the budget of {budget.epsilon:g} in the ledger {self.folder}.\n"
@@ -111,11 +125,14 @@ class Ledger:
             )
 
     def what_is_left(self, budget: Budget) -> str:
+        """What remains of the budget, in words."""
         left = allowance_text(budget.epsilon_left(self.costs()))
-        return f"enough left for one Gaussian run at epsilon {left}" if float(left) else "nothing left"
+        if float(left) == 0:
+            return "nothing left"
+        return f"enough left for one Gaussian run at epsilon {left}"
 
-    def commit(self, keys: Collection[str], cost: Cost, *, insecure: bool, content: Record) -> Record:
-        """Store a charge together with what it bought."""
+    def commit(self, keys: Collection[str], cost: Cost, *, insecure: bool, content: Record) -> Entry:
+        """Store a charge together with what it bought, in one write."""
         self.check_room([cost], insecure=insecure)
-        entry = {"kind": "entry", "keys": list(keys), "cost": cost.to_json(), "insecure": insecure}
-        return self.journal.append({**entry, **content})
+        heading = {"kind": "entry", "keys": list(keys), "cost": cost.to_json(), "insecure": insecure}
+        return Entry(self.journal.append({**heading, **content}))

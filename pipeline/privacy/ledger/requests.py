@@ -5,40 +5,48 @@ by being equal or not, whether anyone had joined. So an entry's keys are public,
 Only an estimator, whose folds are other rows on purpose, leaves drafts. Saving one publishes it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 from pipeline.errors import UserError
+from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.storage.files import held_lock
 
-
-def sharing_a_key(entries: list[Record], keys: list[str], label: dict[str, Any]) -> list[Record]:
-    """Labels that came with no name may be any column's."""
-
-    def is_same_label(entry: Record) -> bool:
-        names = {label.get("name"), entry.get("label", {}).get("name")}
-        return len(names - {None}) < 2
-
-    return [entry for entry in entries if set(keys).intersection(entry["keys"]) and is_same_label(entry)]
+E = TypeVar("E", bound=Entry)
 
 
-def published_among(ledger: Ledger, entries: list[Record]) -> Record | None:
+def sharing_a_key(entries: list[E], keys: list[str], label_name: str | None) -> list[E]:
+    """The entries of this label that have any of the keys. A label with no name may be any column."""
+
+    def is_same_label(entry: Entry) -> bool:
+        return None in (label_name, entry.label_name) or label_name == entry.label_name
+
+    return [entry for entry in entries if set(keys).intersection(entry.keys) and is_same_label(entry)]
+
+
+def published_among(ledger: Ledger, entries: Sequence[Entry]) -> Entry | None:
+    """The first of these entries that is no draft, or whose estimator was saved."""
     saved = {record["entry"] for record in ledger.records("publication")}
-    return next((entry for entry in entries if not entry.get("is_draft") or entry["checksum"] in saved), None)
+    return next((entry for entry in entries if not entry.is_draft or entry.checksum in saved), None)
 
 
-def mark_published(ledger: Ledger, entry: Record) -> None:
-    """Under the ledger's lock."""
-    if not published_among(ledger, [entry]):
-        if published_among(ledger, sharing_a_key(ledger.entries(), entry["keys"], entry["label"])):
-            raise rows_changed(ledger, entry["method"], "this model cannot be saved or pickled")
-        ledger.journal.append({"kind": "publication", "entry": entry["checksum"]})
+def mark_published(ledger: Ledger, entry: Entry) -> None:
+    """Publish a draft, unless its request was published on other rows. The caller holds the lock."""
+    if published_among(ledger, [entry]):
+        return
+    if published_among(ledger, sharing_a_key(ledger.entries(), entry.keys, entry.label_name)):
+        raise rows_changed(ledger, entry.method, "this model cannot be saved or pickled")
+    ledger.journal.append({"kind": "publication", "entry": entry.checksum})
 
 
 def rows_changed(ledger: Ledger, method: str, consequence: str, *, is_upgraded: bool = False) -> UserError:
-    """`is_upgraded` says that an earlier version paid, which may have read some cells in another way."""
+    """The stop for a request that was published on other rows.
+
+    `is_upgraded` says that an earlier version paid, which may have read some cells in another way.
+    """
     otherwise = ", or this version reads them differently" if is_upgraded else ""
     return UserError(
         f"The private rows have changed since the ledger {ledger.folder} paid for these settings{otherwise}, "
@@ -56,17 +64,15 @@ def code_changed(ledger: Ledger, method: str) -> UserError:
     )
 
 
-def without_sources(settings: dict[str, Any]) -> dict[str, Any]:
+def without_sources(settings: Record) -> Record:
     """The settings, apart from the digests of the exact text of a user's files."""
     return {name: value for name, value in settings.items() if not name.endswith("_source")}
 
 
 def unused_draw(ledger: Ledger, method: str) -> int:
-    """Every method of a draw shares its survey."""
-    alike = (
-        each for each in ledger.entries() if "survey" in (method, each["method"]) or each["method"] == method
-    )
-    return 1 + max(each.get("settings", {}).get("draw", 0) for each in alike)
+    """The next number to give as --draw. Every method of a draw shares its survey."""
+    alike = [each for each in ledger.entries() if each.method == method or "survey" in (method, each.method)]
+    return 1 + max(each.draw or 0 for each in alike)
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,9 +80,10 @@ class Draft:
     """The entry of an estimator's model, which may not have been published yet."""
 
     ledger: Ledger
-    entry: Record
+    entry: Entry
 
     def publish(self) -> None:
+        """Record that the model has left the process."""
         if self.ledger.folder.exists():  # a ledger that is gone is no reason to lose a paid model too
             with held_lock(self.ledger.folder.with_name(".lock")):
                 mark_published(self.ledger, self.entry)

@@ -72,7 +72,7 @@ def test_every_release_from_one_data_set_composes(space):
     space.write_private(space.x[1:], space.y[1:])
     space.run(LABELS, epsilon=3, draw=2)
 
-    entries = Ledger(space.folder / "data/ledgers/mnist").entries()
+    entries = Ledger(space.folder / "data/ledgers/mnist").records("entry")
     assert len(entries) == len(space.entries()) == 6
     total = PLDAccountant().compose(events(entries)).get_epsilon(1e-5)
     shown = f"{math.ceil(1000 * total) / 1000:.3f} at delta 1e-05 over 6 charges (informative"

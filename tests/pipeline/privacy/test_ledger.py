@@ -132,4 +132,4 @@ def test_the_keys_of_stored_entries_never_change(ledgers):
 def test_settings_with_numbered_keys_read_back_intact(ledgers):
     with ledgers.locked(DATA, print) as ledger:
         ledger.commit(["a"], GaussianCost(1), insecure=False, content={"class_weight": {2: 1, 10: 5}})
-    assert ledger.find("a")["class_weight"] == {"2": 1, "10": 5}
+    assert ledger.find("a").record["class_weight"] == {"2": 1, "10": 5}

@@ -41,7 +41,9 @@ def evaluate(release, out="out", **flags):
 
 def entries():
     return [
-        each for ledger in LedgerFolder(folder=Path("data/ledgers")).ledgers() for each in ledger.entries()
+        each.record
+        for ledger in LedgerFolder(folder=Path("data/ledgers")).ledgers()
+        for each in ledger.entries()
     ]
 
 

@@ -41,7 +41,7 @@ def evaluate(release=RISK, out="out", **flags):
 
 def entries():
     ledgers = LedgerFolder(folder=Path("data/ledgers")).ledgers()
-    return [entry for ledger in ledgers for entry in ledger.entries()]
+    return [entry.record for ledger in ledgers for entry in ledger.entries()]
 
 
 def refusal(capsys, release=RISK, **flags):
