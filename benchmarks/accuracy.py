@@ -8,8 +8,8 @@ import numpy as np
 from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
 
 from pipeline.commands.comparison import non_private_scores
+from pipeline.data_steps import DataSteps
 from pipeline.pate.plan import PatePlan
-from pipeline.steps import DataSteps
 
 SETTINGS = [
     ("mnist", "paper", "--epsilon 1"),

@@ -13,8 +13,8 @@ from risk_scores import SIDES, adult_as_csv
 from models import DPSGDClassifier
 from models.learners.learner import Learner
 from pipeline.commands.comparison import non_private_scores
+from pipeline.data_steps import DataSteps
 from pipeline.gradient.plan import DpsgdPlan
-from pipeline.steps import DataSteps
 
 LABELS = {"flchain": "died", "adult": "income"}
 POOLS = {

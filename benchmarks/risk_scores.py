@@ -12,8 +12,8 @@ from commands import HERE, fresh_folder, luigi, measure, print_header, print_row
 
 from models.learners.learner import Learner
 from pipeline.commands.comparison import non_private_scores
+from pipeline.data_steps import DataSteps
 from pipeline.pate.plan import PatePlan
-from pipeline.steps import DataSteps
 
 CODES = "admission_type_id,discharge_disposition_id,admission_source_id,diag_1,diag_2,diag_3"
 TABLES = {

@@ -1,23 +1,26 @@
 """The methods by name. To add one, write its flags, plan and steps, and list it in `METHODS`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pipeline.errors import check_choice
 from pipeline.gradient.plan import DpsgdPlan, FederatedPlan
 from pipeline.gradient.steps import GradientSteps
+from pipeline.messages import Announce, silent
 from pipeline.pate.plan import PatePlan
 from pipeline.pate.steps import PateSteps
-from pipeline.spec.data import DataFlags
-from pipeline.spec.plan import DataPlan, Plan
+from pipeline.privacy.ledger.charge import Purpose
+from pipeline.spec.plan import Plan
 from pipeline.spec.run import RunFlags
-from pipeline.steps import DataSteps
+from pipeline.steps import Steps
 
 SPELLINGS = {"dp-sgd": "dpsgd", "dp_sgd": "dpsgd", "fedavg": "federated"}
 
 
 class Method(NamedTuple):
+    """One way of learning with privacy."""
+
     plan: type[Plan]
-    steps: Any
+    steps: type[Steps[Plan]]
     command: str
 
     @property
@@ -33,15 +36,17 @@ METHODS = {
 
 
 def method_named(name: str, flag: str) -> str:
+    """The key in `METHODS` that a user meant, in any of its spellings."""
     method = SPELLINGS.get(name.lower(), name.lower())
     check_choice(flag, method, METHODS)
     return method
 
 
-def resolve(flags: DataFlags) -> Any:
-    """The plan that these flags make. Flags of no method make only a plan of the data."""
-    return (METHODS[flags.method].plan if hasattr(flags, "method") else DataPlan).resolve(flags)
+def resolve(flags: RunFlags) -> Plan:
+    """The plan that one method's flags make."""
+    return METHODS[flags.method].plan.resolve(flags)
 
 
-def steps_of(plan: DataPlan, *arguments: Any, **options: Any) -> Any:
-    return (METHODS[plan.method].steps if isinstance(plan, Plan) else DataSteps)(plan, *arguments, **options)
+def steps_of(plan: Plan, *, announce: Announce = silent, purpose: Purpose = "release") -> Steps[Plan]:
+    """The steps of a plan's method, with nothing stored."""
+    return METHODS[plan.method].steps(plan, announce=announce, purpose=purpose)

@@ -18,13 +18,10 @@ MODULES = {
     "SurveyData": "commands.survey",
     "ShowLedger": "commands.show_ledger",
     **dict.fromkeys(("FreeSpace", "Status"), "commands.status"),
-    **dict.fromkeys(("RunDPSGD", "RunFederated"), "gradient.run"),
-    "RunPATE": "pate.run",
-    **dict.fromkeys(("PartitionData", "TrainTeachers", "CountVotes"), "pate.teachers"),
-    "LabelPublicData": "pate.labels",
-    "TrainStudent": "pate.student",
-    "AnalyzePrivacy": "pate.analysis",
-    **dict.fromkeys(("EnrolSite", "JoinStudy", "ProposeStudy", "RunStudy"), "sites.commands"),
+    **dict.fromkeys(("RunDPSGD", "RunFederated"), "gradient"),
+    **dict.fromkeys(("RunPATE", "PartitionData", "TrainTeachers", "CountVotes"), "pate"),
+    **dict.fromkeys(("LabelPublicData", "TrainStudent", "AnalyzePrivacy"), "pate"),
+    **dict.fromkeys(("EnrolSite", "JoinStudy", "ProposeStudy", "RunStudy"), "study"),
 }
 __all__ = list(MODULES)
 

@@ -1,7 +1,6 @@
 """The stages that prepare the data's features. All methods share them."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ class ExtractFeatures(DataStage):
         encoder = {"encoder": self.clone(FetchEncoder)} if embedded else {}
         return {"public": self.clone(LoadPublicData), **encoder, **embedded}
 
-    def key_parts(self, inputs: Inputs) -> Any:
+    def key_parts(self, inputs: Inputs) -> object:
         return [contents(inputs), features_identity(self.plan.features)]
 
     def build(self, inputs: Inputs, folder: Path) -> None:

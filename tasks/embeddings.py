@@ -3,8 +3,9 @@
 import contextlib
 import importlib
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from models.features import FEATURE_FILES
 from models.features.embedding_pieces import Pieces
 from models.features.embeddings import Embeddings
 from models.features.names import ModelName, features_identity, is_pretrained
+from pipeline.data_steps import EMBEDDED
 from pipeline.spec.data import DataFlags
 from pipeline.spec.declaring import integer, switch
 from pipeline.storage.digests import digest_file, digest_json
@@ -21,7 +23,7 @@ from tasks.loading import DataStage, LoadPrivateData, LoadPublicData
 from tasks.runtime.cluster import is_central
 from tasks.runtime.configure import threads_for_one_of
 from tasks.runtime.stage import Inputs, Stage, contents
-from tasks.runtime.task import SettingsTask
+from tasks.runtime.task import SettingsTask, Task
 from tasks.terminal import progress
 
 SHARES = 8
@@ -37,7 +39,7 @@ class FetchEncoder(DataStage):
     format_version = 2
     needs = {"public": LoadPublicData}
 
-    def key_parts(self, inputs: Inputs) -> Any:
+    def key_parts(self, inputs: Inputs) -> object:
         named = ModelName.parse(name := self.plan.features)
         settings = sorted(Path(named.model).rglob("*.json")) if named.is_folder else []
         return [contents(inputs), features_identity(name), list(map(digest_file, settings))]
@@ -54,7 +56,7 @@ class EmbeddingStage(DataStage):
     side: ClassVar[str]
     files: ClassVar[tuple[str, ...]]
 
-    def requires(self) -> list[Any]:
+    def requires(self) -> Sequence[Task]:
         # Before the shares fork, so that they need not each import it.
         for library in ("models.devices.torch_device", "transformers.modeling_utils"):
             with contextlib.suppress(ImportError):
@@ -64,7 +66,7 @@ class EmbeddingStage(DataStage):
             for each in range(_shares(self.settings.device))
         ]
 
-    def key_parts(self, inputs: Inputs) -> Any:
+    def key_parts(self, inputs: Inputs) -> object:
         description, weights = (inputs["encoder"].folder / name for name in FEATURE_FILES)
         stored = read_json(description)
         rows = [digest_file(inputs[self.side].folder / name) for name in self.files]
@@ -93,7 +95,7 @@ class EmbeddingStage(DataStage):
         Embeddings.save(folder, pieces.x, pieces.whole(self.steps_on(inputs).encoder, self.report))
 
     def run(self) -> None:
-        super().run()
+        self.build_once()
         shutil.rmtree(self.pieces(self.inputs()).folder, ignore_errors=True)
 
 
@@ -148,4 +150,4 @@ def embedding_stages(task: SettingsTask, *sides: str) -> dict[str, Stage]:
     """None unless the features are pretrained."""
     kinds = {"public": EmbedPublicRows, "private": EmbedPrivateRows}
     is_needed = is_pretrained(task.plan.features)
-    return {f"embedded {side}": task.clone(kinds[side]) for side in sides if is_needed}
+    return {f"{EMBEDDED}{side}": task.clone(kinds[side]) for side in sides if is_needed}

@@ -1,12 +1,17 @@
 """The stages that read the data. All methods share them."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pipeline.data_steps import DataSteps
+from pipeline.datasets.private_rows import PrivateData
+from pipeline.datasets.public_rows import PublicData
+from pipeline.spec.plan import DataPlan
 from pipeline.spec.data import DataFlags
 from tasks.runtime.stage import Inputs, Stage, contents
-from tasks.runtime.task import SettingsTask
+from tasks.runtime.task import SettingsTask, Task
 from tasks.terminal import progress
 
 
@@ -30,33 +35,56 @@ class DataStage(Stage):
 class LoadStage(DataStage):
     """A stage whose key comes from the user's files."""
 
-    def fingerprint(self) -> Any:
-        source = self.plan.source
-        return source.public_fingerprint() if self.kind == "public" else source.private_fingerprint()
+    def fingerprint(self) -> object:
+        """What the files and the reading flags are now."""
+        raise NotImplementedError
 
-    def key_parts(self, inputs: Inputs) -> Any:
-        return [contents(inputs), self._first_fingerprint if self.looks_once else self.fingerprint()]
+    def rows(self, steps: DataSteps[DataPlan]) -> PublicData | PrivateData:
+        raise NotImplementedError
+
+    def key_parts(self, inputs: Inputs) -> object:
+        return [contents(inputs), self._keyed_fingerprint()]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        steps = self.steps_on(inputs)
-        (steps.public if self.kind == "public" else steps.private).save(folder)
-        if self.key_parts(inputs)[1] != self.fingerprint():
+        self.rows(self.steps_on(inputs)).save(folder)
+        if self._keyed_fingerprint() != self.fingerprint():
             raise self._changed()
 
+    def _keyed_fingerprint(self) -> object:
+        if self.looks_once:
+            return self._first_fingerprint
+        return self.fingerprint()
+
     @functools.cached_property
-    def _first_fingerprint(self) -> Any:
+    def _first_fingerprint(self) -> object:
         return self.fingerprint()
 
 
 class LoadPublicData(LoadStage):
+    """Read the pool and the test rows, which also settle the columns and the classes."""
+
     kind = "public"
     format_version = 5
 
-    def requires(self) -> list[Any]:
+    def requires(self) -> list[FetchData]:
         return [self.clone(FetchData)]
+
+    def fingerprint(self) -> object:
+        return self.plan.source.public_fingerprint()
+
+    def rows(self, steps: DataSteps[DataPlan]) -> PublicData:
+        return steps.public
 
 
 class LoadPrivateData(LoadStage):
+    """Read the private rows."""
+
     kind = "rows"
     format_version = 6
     needs = {"public": LoadPublicData}
+
+    def fingerprint(self) -> object:
+        return self.plan.source.private_fingerprint()
+
+    def rows(self, steps: DataSteps[DataPlan]) -> PrivateData:
+        return steps.private

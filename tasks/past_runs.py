@@ -15,7 +15,7 @@ from pipeline.spec.declaring import ArtifactFlags, declared
 from pipeline.spec.run import USUAL_LEDGERS, RunFlags
 from pipeline.storage.run_history import PastRun, past_runs, record_run
 from pipeline.storage.stored_paths import from_working_folder
-from tasks.runtime.stage import Inputs, Stage
+from tasks.runtime.stage import Stage
 from tasks.runtime.task import Command, Task
 from tasks.surveying import SurveyFirst, Surveying
 
@@ -54,10 +54,8 @@ class ReleaseStage(RunStep, Stage):
         prefix = "" if self.settings.insecure_noise_seed is None else "INSECURE-"
         return Path(self.artifacts_dir) / "release" / f"{prefix}{key[:16]}"
 
-    def build(self, inputs: Inputs, folder: Path) -> None:
-        self.steps_on(inputs).publish(folder)
-
     def paid_by(self) -> Charge | None:
+        """The charge whose entry should name this release, if there is one."""
         return None
 
     def record_release(self) -> None:

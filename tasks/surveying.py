@@ -1,10 +1,9 @@
 """A task on one private table: it finds or pays for the survey, then runs as the same task with it."""
 
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pipeline.errors import UserError
 from pipeline.privacy.ledger.folder import LedgerFolder
@@ -13,8 +12,7 @@ from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone
 from pipeline.storage.digests import digest_json
 from pipeline.storage.files import make_private_folder, read_json, write_json
-from tasks.runtime.failures import kept_from_scheduler
-from tasks.runtime.task import SettingsTask
+from tasks.runtime.task import Detour, Output, Scheduled, SettingsTask
 from tasks.terminal import progress, say
 
 UNPAID = (
@@ -30,17 +28,18 @@ class SurveyFirst(SettingsTask):
     spends: ClassVar[bool] = False
     trains: ClassVar[bool] = True  # so the survey is paid for only if the training could be
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    @property
+    def detour(self) -> Detour | None:
         if self.needs_survey:
-            for name in ("requires", "complete", "output", "started", "run", "finished", "found_finished"):
-                setattr(self, name, getattr(Surveying(self), name))
+            return Surveying(self)
+        return None
 
     @functools.cached_property
     def needs_survey(self) -> bool:
         return any(run.needs_survey for run in self.runs())
 
     def runs(self) -> list[Plan]:
+        """The plans that this task stands for. Only a comparison has several."""
         return [self.plan]
 
     def is_the_command(self) -> bool:
@@ -48,26 +47,30 @@ class SurveyFirst(SettingsTask):
 
 
 @dataclass(frozen=True)
-class Surveying:
-    """Its methods replace the task's own, whose stages cannot be known until the survey is."""
+class Surveying(Detour):
+    """Find or pay for the survey, and then run the same task with it.
+
+    The task's own stages cannot be known until the survey is.
+    """
 
     task: SurveyFirst
 
-    def requires(self) -> list[Any]:
-        return [found] if (found := self.surveyed()) else []
+    def requires(self) -> list[SurveyFirst]:
+        if found := self.surveyed():
+            return [found]
+        return []
 
-    @kept_from_scheduler()
     def complete(self) -> bool:
-        return bool((found := self.surveyed()) and found.complete())
+        found = self.surveyed()
+        return found is not None and found.complete()
 
-    def output(self) -> Any:
-        return found.output() if (found := self.surveyed()) else []
+    def output(self) -> Output:
+        if found := self.surveyed():
+            return found.output()
+        return []
 
-    def started(self) -> None:
-        pass
-
-    def run(self) -> Iterator[Any]:
-        yield self.settled(may_pay=self.task.spends)
+    def run(self) -> Scheduled:
+        yield [self.settled(may_pay=self.task.spends)]
 
     def finished(self) -> None:
         if self.task.is_the_command():
@@ -75,10 +78,10 @@ class Surveying:
             self.settled(may_pay=False).show()
 
     def found_finished(self) -> None:
-        self.surveyed().found_finished()
+        self.settled(may_pay=False).found_finished()
         self.finished()
 
-    def surveyed(self) -> Any:
+    def surveyed(self) -> SurveyFirst | None:
         """The task with its survey, if that is known without reading the private file."""
         artifact = self._artifact()
         if not artifact.content():
@@ -86,8 +89,8 @@ class Surveying:
         entry = self._ledgers.folder.absolute() / read_json(artifact / "survey.json")["entry"]
         return self.task.clone(survey=str(entry))
 
-    def settled(self, *, may_pay: bool) -> Any:
-        """The task with its survey."""
+    def settled(self, *, may_pay: bool) -> SurveyFirst:
+        """The task with its survey, which is paid for now if that is allowed and needed."""
         if found := self.surveyed():
             return found
         from pipeline.survey.steps import SurveySteps
@@ -98,7 +101,8 @@ class Surveying:
             self._ledgers.retry_after_race(lambda: steps.pay(for_runs=self.task.trains))
         if (entry := steps.paid()) is None:
             raise UserError(UNPAID)
-        make_private_folder(private := Path(self.task.artifacts_dir, "private"))
+        private = Path(self.task.artifacts_dir, "private")
+        make_private_folder(private)
         (private / "work").mkdir(exist_ok=True)
         artifact = self._artifact()
         with building_alone(private / "work", artifact.key) as draft, artifact.building(draft) as folder:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from pipeline.messages import printable
+from pipeline.messages import Summary, printable
 
 BAR_WIDTH = 30
 CLEAR_LINE = "\r\x1b[K"
@@ -61,3 +61,10 @@ def _write(stream: TextIO, text: str) -> None:
     # One write for each message, so that workers' lines do not interleave.
     stream.write(CLEAR_LINE * stream.isatty() + printable(text, stream))
     stream.flush()
+
+
+def say_summary(summary: Summary) -> None:
+    """Show the summary that ends a run."""
+    say_fields(summary.title, summary.fields)
+    for note in summary.notes:
+        say(note)

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Self
 
 from pipeline.errors import NOTHING_CHARGED, UserError, check_choice
 
@@ -17,16 +18,33 @@ class Check(enum.StrEnum):
     HEADER = "header"  # the columns' names look like a person's record
 
 
+class Severity(enum.Enum):
+    """What a problem does to a run. The value is how the terminal introduces it."""
+
+    STOP = "Error"
+    WARNING = "Warning"  # it may well be fine
+    NOTE = "Note"  # something else might do better
+
+
 @dataclass(frozen=True)
 class Problem:
-    """A reason to stop before a charge. The message names the cause and the remedy."""
+    """What a check found before a charge. The message names the cause and the remedy."""
 
     message: str
     check: Check | None = None  # None where it cannot be overruled
+    severity: Severity = Severity.STOP
+
+    @classmethod
+    def warning(cls, message: str) -> Self:
+        return cls(message, severity=Severity.WARNING)
+
+    @classmethod
+    def note(cls, message: str) -> Self:
+        return cls(message, severity=Severity.NOTE)
 
 
 def overruled_checks(names: Iterable[str], *, anyway: bool) -> frozenset[Check]:
-    """From the flags --overrule and --anyway."""
+    """The checks that the flags --overrule and --anyway turn off."""
     checks = {Check.FORECAST, Check.FOLLOW_UP} if anyway else set()
     for name in names:
         spelt = name.lower().replace("_", "-")
@@ -38,6 +56,8 @@ def overruled_checks(names: Iterable[str], *, anyway: bool) -> frozenset[Check]:
 def refuse(problems: Iterable[Problem], overruled: Collection[Check], paid: str = NOTHING_CHARGED) -> None:
     """Stop at the first problem that is not overruled. `paid` says what the ledger holds so far."""
     for problem in problems:
+        if problem.severity != Severity.STOP:
+            continue
         if problem.check is None:
             raise UserError(f"{problem.message}\n{paid}")
         if problem.check not in overruled:

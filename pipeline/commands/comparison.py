@@ -10,6 +10,7 @@ import numpy as np
 
 from models.features.rows import Rows
 from models.learners.learner import Learner
+from pipeline.data_steps import DataSteps
 from pipeline.errors import UserError, check_between
 from pipeline.gradient.flags import ClientFlags, GradientFlags, NetworkFlags
 from pipeline.messages import Announce, flag
@@ -25,9 +26,9 @@ from pipeline.privacy.ledger.overview import cost_text
 from pipeline.reading.options import fold_name
 from pipeline.release.statement import METHOD_NAMES
 from pipeline.spec.declaring import ArtifactFlags, declared, integer, items, listed, several, switch
-from pipeline.spec.plan import Plan, open_data
+from pipeline.spec.plan import DataPlan, Plan, open_data
 from pipeline.spec.run import RunFlags
-from pipeline.steps import DataSteps, Steps
+from pipeline.steps import Steps
 from pipeline.storage.digests import digest_json
 
 MAX_EPSILONS, MAX_RUNS = 20, 500
@@ -160,13 +161,13 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
         check_together(charges)
         for steps in runs:
             try:
-                steps.check_is_worth_paying()
-                steps.check_by_trial()
+                steps.checks.check_quickly()
+                steps.checks.check_by_trial()
             except UserError as error:
                 target = f" at epsilon {steps.plan.target:g}" if steps.plan.target else ""
                 raise UserError(f"{METHOD_NAMES[steps.plan.method]}{target}: {error}") from None
         for steps in {steps.plan.method: steps for steps in runs if steps.charge.owed()}.values():
-            steps.rehearse(fully=True)
+            steps.checks.rehearse(fully=True)
         if not owed and not self.benchmark:
             announce("Total cost: nothing. The ledger already holds all these runs.")
 
@@ -187,7 +188,7 @@ def grid_point(steps: Steps[Plan]) -> dict[str, Any]:
     }
 
 
-def non_private_scores(learner: Learner, steps: DataSteps[Any]) -> dict[str, float | None]:
+def non_private_scores(learner: Learner, steps: DataSteps[DataPlan]) -> dict[str, float | None]:
     """Fitted to all the private rows and their true labels, so the figures are private."""
     private, public, featurizer = steps.private, steps.public, steps.features.featurizer
     rng = np.random.default_rng(0)

@@ -95,9 +95,8 @@ def ledger_fields(charges: Sequence[Charge], surveys: Sequence[Cost]) -> Fields:
 
 
 def rehearsed_warnings(steps: Steps[Plan]) -> list[str]:
-    """Tries all that the real run does before its charge."""
-    charge = steps.charge
+    """Try the run's models as the real run would before its charge, and return all its advice."""
     steps.scoring()
-    steps.rehearse(fully=True)
-    warnings = [*steps.warnings(), *steps.hints()] if charge.owed() else []
-    return [*warnings, *charge.ledgers.warnings(charge.data)]
+    steps.checks.rehearse(fully=True)
+    advice = [problem.message for problem in steps.checks.advice()]
+    return [*advice, *steps.charge.ledgers.warnings(steps.charge.data)]

@@ -12,39 +12,31 @@ from models.features import FEATURE_FILES, Featurizer
 from models.features.rows import Rows
 from models.learners.learner import Fitted
 from models.release.model import ReleasedModel
-from pipeline.checks.features import ColumnScan
-from pipeline.checks.near_chance import TrainingRows
-from pipeline.checks.rehearsal import TRAINING_ROWS, check_release, rehearse_publishing
-from pipeline.checks.trial import FailedTrial, Streams, signal_to_noise
-from pipeline.datasets.private_rows import PrivateData
-from pipeline.datasets.public_rows import PublicData
-from pipeline.datasets.sample_rows import sample_rows
+from pipeline.checks.trial import Streams
 from pipeline.errors import UserError
 from pipeline.gradient.charge import CHECKPOINT, Training
 from pipeline.gradient.checkpoints import Checkpoint, State, Stepper
-from pipeline.gradient.forecast import gradients_forecast, too_noisy_gradients
+from pipeline.gradient.checks import GradientChecks
 from pipeline.gradient.plan import GradientPlan
-from pipeline.gradient.settings import Descent, Federated, Newton
 from pipeline.gradient.statement import charged_statement, unprotected_statement
 from pipeline.gradient.steppers import RELEASED, Setup, covariance_factor_in
-from pipeline.privacy.accounting.composition import worst_case_epsilon
 from pipeline.privacy.accounting.costs import RunCost
-from pipeline.privacy.accounting.gdp import gdp_mu
 from pipeline.privacy.ledger.entry import Entry
 from pipeline.privacy.noise import NoiseSource
-from pipeline.privacy.units.clients import HISTORY, misstated_clients
+from pipeline.privacy.units.clients import HISTORY
 from pipeline.release.statement import Statement, write_statement
-from pipeline.steps import UNPROTECTED_ROWS, Steps
+from pipeline.steps import Steps
 from pipeline.storage.csv_files import write_csv
 from pipeline.storage.files import read_json, read_tensors, write_json, write_tensors
 
-STATEMENT_FILE, WEIGHTS_FILE, HISTORY_FILE = "claim.json", "weights.safetensors", "history.csv"
-CLEAR_SIGNAL = 8  # times the noise, above which Newton steps need no trial
+STATEMENT_FILE = "claim.json"
+WEIGHTS_FILE = "weights.safetensors"
+HISTORY_FILE = "history.csv"
 PUBLIC_FILES = (STATEMENT_FILE, WEIGHTS_FILE, *FEATURE_FILES)  # all that a release is made from
 
 
 def check_has_guarantee(entry: Entry, setup: Setup) -> None:
-    """Format 1 kept whatever a module did to its own weights, with no clip and no noise."""
+    """Refuse a model of format 1 whose module changes its own weights, as that had no clip and no noise."""
     if entry.format == 1 and setup.settings.model.file and setup.network().changes_its_weights:
         raise UserError(
             "This module changes its own weights as it reads rows, and the earlier version that trained it "
@@ -55,6 +47,8 @@ def check_has_guarantee(entry: Entry, setup: Setup) -> None:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainedWeights:
+    """A trained model's weights, with their features and their privacy statement."""
+
     featurizer: Featurizer
     state: State
     statement: Statement
@@ -76,95 +70,50 @@ class TrainedWeights:
 
 
 class GradientSteps(Steps[GradientPlan]):
-    least_trial_share = 0.4
+    """A run of DP-SGD or federated averaging: the charge, the noisy training, and the release."""
 
     @functools.cached_property
     def charge(self) -> Training:
         return self.plan.charge(self.private, self.public, self.purpose)
 
-    def warnings(self) -> list[str]:
-        descent = self.plan.descent
-        if not isinstance(descent, Federated):
-            return []
-        if descent.simulated:
-            return ["made-up clients have their own ledger. No other total counts this run."]
-        return list(filter(None, [misstated_clients(self.private.counts()[1], descent.expected_clients)]))
+    @functools.cached_property
+    def checks(self) -> GradientChecks:
+        return GradientChecks(self)
 
-    def _too_noisy(self, data: TrainingRows) -> str | None:
-        plan, descent = self.plan, self.plan.descent
-        if isinstance(descent, Federated) and descent.simulated:
-            data = dataclasses.replace(data, units=min(data.units, descent.simulated.count))
-        return too_noisy_gradients(data, self._own_epsilon, plan.delta)
-
-    def _needs_trial(self, scan: ColumnScan) -> bool:
-        """Sampled steps would take as long again, and have more settings than a trial could advise on."""
-        mu = gdp_mu(self._own_epsilon, self.plan.delta)
-        return (
-            isinstance(self.plan.descent, Newton)
-            and signal_to_noise(scan, self.training_rows, mu) < CLEAR_SIGNAL
-        )
-
-    def _trial_model(self, noise: Streams) -> Fitted:
-        setup, cost = self._setup(self.features.featurizer), RunCost.of(self.charge.cost)
+    def trial_model(self, noise: Streams) -> Fitted:
+        setup = self._setup(self.features.featurizer)
         # Recalibration hardly changes how a model ranks the rows.
-        stepper = setup.whole_run(self.private, self._inputs(), dataclasses.replace(cost, calibration_mu=0.0))
+        cost = dataclasses.replace(RunCost.of(self.charge.cost), calibration_mu=0.0)
+        stepper = setup.whole_run(self.private, self._inputs(), cost)
         stepper.step(0, noise(0))
         return setup.model(stepper.state())
 
-    def _why_it_failed(self, trial: FailedTrial) -> str:
-        return trial.reason("It needs more rows, a larger --epsilon, or fewer columns: see --ignore.")
-
-    @property
-    def _own_epsilon(self) -> float:
-        """Without any survey's part."""
-        plan = self.plan
-        return (
-            plan.target
-            if plan.target and not plan.survey_cost
-            else worst_case_epsilon([self.charge.cost], plan.delta)
-        )
-
-    def forecast(self) -> str:
-        width = len(self.public.encoding.columns) or self.features.pool.shape[1]
-        return gradients_forecast(self.training_rows, width, gdp_mu(self._own_epsilon, self.plan.delta))
-
-    def rehearse(self, *, fully: bool) -> None:
-        descent, featurizer = self.plan.descent, self.features.featurizer
-        rehearse_publishing(self.public, featurizer)
-        if descent.model.file or (fully and not isinstance(descent, Newton)):
-            rehearse_training(descent, self.public, featurizer)
-        if descent.model.file and fully:
-            self._setup(featurizer).stepper(self.private, None, 1)  # which refuses rows that it fails on
-
     def pay(self) -> None:
-        plan, featurizer = self.plan, self.features.featurizer
+        files = self.features.featurizer.files()
         if self.charge.owed():
-            self.rehearse(fully=False)
-            self.check_by_trial()
-            if plan.files and (plan.files.public or plan.files.test):
-                self.announce(UNPROTECTED_ROWS)
-            for warning in self.warnings():
-                self.announce(f"Warning: {warning}")
-            for hint in self.hints():
-                self.announce(f"Note. Before anything is spent: {hint}")
+            self.checks.rehearse(fully=False)
+            self.checks.check_by_trial()
+            self.note_unprotected_rows()
+            self.checks.give_advice(self.announce)
+        progress = functools.partial(self.progress, "Training")
+        self.charge.train_once(files, self._stepper, self.announce, progress)
 
-        def stepper(resumed: Path | None, cost: RunCost) -> Stepper:
+    def _stepper(self, resumed: Path | None, cost: RunCost) -> Stepper:
+        featurizer = self.features.featurizer
+        if resumed:
             # A resumed run's preprocessing may differ from what this machine computes.
-            own = Featurizer.load(resumed, plan.device) if resumed else featurizer
-            is_current = own is featurizer or own.files() == featurizer.files()
-            return self._setup(featurizer if is_current else own).whole_run(
-                self.private, self._inputs() if is_current else None, cost
-            )
-
-        self.charge.train_once(
-            featurizer.files(), stepper, self.announce, functools.partial(self.progress, "Training")
-        )
+            stored = Featurizer.load(resumed, self.plan.device)
+            if stored.files() != featurizer.files():
+                return self._setup(stored).whole_run(self.private, None, cost)
+        return self._setup(featurizer).whole_run(self.private, self._inputs(), cost)
 
     @functools.cached_property
     def weights(self) -> TrainedWeights:
+        """The weights that the ledger holds for this run."""
         if "model" in self.stored:
             return TrainedWeights.load(self.stored["model"], self.expected.device)
-        folder, entry = self.charge.checked_folder(), self.charge.paid_entry()
+        folder = self.charge.checked_folder()
+        entry = self.charge.paid_entry()
         state = Checkpoint(folder / CHECKPOINT).kept()[1]
         featurizer = Featurizer.load(folder, self.plan.device)
         check_has_guarantee(entry, self._setup(featurizer))
@@ -172,7 +121,8 @@ class GradientSteps(Steps[GradientPlan]):
 
     def unprotected_weights(self, checkpoint: Checkpoint) -> TrainedWeights:
         """Plain federated averaging. It charges nothing, since its model is never released."""
-        plan, featurizer = self.plan, self.features.featurizer
+        plan = self.plan
+        featurizer = self.features.featurizer
         stepper = self._setup(featurizer).stepper(self.private, self._inputs(), 0)
         if checkpoint.load() is None:
             checkpoint.save(0, stepper.state())
@@ -200,15 +150,3 @@ class GradientSteps(Steps[GradientPlan]):
 
     def _inputs(self) -> np.ndarray | None:
         return self.private_features if self.plan.stores_row_features else None
-
-
-def rehearse_training(settings: Descent, public: PublicData, featurizer: Featurizer) -> None:
-    x = sample_rows(public, TRAINING_ROWS)
-    dummy = PrivateData.of(x, public.outcome.dummy_labels(len(x)), [str(row // 2) for row in range(len(x))])
-    settings = dataclasses.replace(settings, sample_rate=1)
-    if isinstance(settings, Federated):
-        settings = dataclasses.replace(settings, simulated=None, local_epochs=1)
-    setup = Setup(settings, public, featurizer, "unit")
-    stepper = setup.stepper(dummy, None, 1e-6)
-    stepper.step(0, NoiseSource.insecure(0))
-    check_release(setup.release(stepper.state()), x, settings.model)

@@ -12,9 +12,11 @@ from models.features import PublicFeatures
 from pipeline.checks.near_chance import near_chance
 from pipeline.checks.problems import refuse
 from pipeline.checks.rehearsal import rehearse_publishing
+from pipeline.data_steps import DataSteps
 from pipeline.datasets.sample_rows import sample_rows
 from pipeline.errors import UserError
 from pipeline.messages import flag
+from pipeline.preflight import backbone_hints
 from pipeline.privacy.accounting.costs import RunCost
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
@@ -32,7 +34,6 @@ from pipeline.sites.survey import roomy_rounds
 from pipeline.spec.data import DataFlags, ReadFlags
 from pipeline.spec.declaring import declared
 from pipeline.spec.plan import DataPlan
-from pipeline.steps import DataSteps, backbone_hint
 from pipeline.survey.synthetic_pool import POOL_ROWS
 
 MOST_SCORING_CELLS = 1500  # in a round: 22 groups of 22 bins, with 3 values each
@@ -71,7 +72,7 @@ def propose(
         rehearse_publishing(steps.public, steps.features.featurizer)
         rehearsal = Rehearsal(quorum)
         if isinstance(steps, StudyPateSteps):
-            steps.rehearse(fully=True)
+            steps.checks.rehearse(fully=True)
             refuse(near_chance(None if anyway else steps.too_noisy_on_any_rows()), overruled=())
             # A rehearsal has no votes that could pass a threshold.
             steps.plan = dataclasses.replace(steps.plan, free_threshold=None)
@@ -114,7 +115,7 @@ def propose(
     hub.exchange.post(STUDY_FILE, study.content())
     warnings = [
         *(f"Warning: {each}" for each in steps.warnings()),
-        *(f"Note: {each}" for each in backbone_hint(steps)),
+        *(f"Note: {each}" for each in backbone_hints(steps.public, steps.plan.features)),
         *[NO_FIGURES] * (not (data.test or steps.plan.holdout)),
     ]
     return study, "\n".join([terms_of(study, steps, []), *warnings])

@@ -81,7 +81,7 @@ class Joining:
         """A site cannot know how many rows the others have, so it judges only whether its own can be used."""
         self.charge.check()
         if self.charge.owed():
-            problems = [*self.steps.data_problems(), *near_chance(self.steps.unlike_public())]
+            problems = [*self.steps.checks.data_problems(), *near_chance(self.steps.checks.unlike_public())]
             refuse(problems, self.steps.plan.overruled)
 
     def take_part(self) -> Path:

@@ -13,6 +13,7 @@ from models.features.embedding_pieces import Pieces
 from models.features.embeddings import Embeddings
 from models.features.names import is_pretrained
 from pipeline.checks.near_chance import TrainingRows
+from pipeline.data_steps import DataSteps
 from pipeline.datasets.overlap import check_rows_apart
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
@@ -40,7 +41,6 @@ from pipeline.sites.plan import study_plan
 from pipeline.sites.study import STUDY_FORMAT
 from pipeline.sites.survey import can_be_surveyed, secure_survey
 from pipeline.spec.plan import StudyTerms
-from pipeline.steps import DataSteps
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.digests import digest_array
 from pipeline.storage.files import read_json

@@ -102,11 +102,12 @@ class SurveySteps:
             for steps in runs:
                 steps.scoring()
                 steps.charge.check()
-                steps.check_is_worth_paying()
+                steps.checks.check_quickly()
             for steps in {steps.plan.method: steps for steps in runs}.values():
-                steps.rehearse_own_choices()
+                if steps.checks.has_chosen_models:
+                    steps.checks.rehearse(fully=True)
             for steps in runs:
-                steps.check_by_trial()
+                steps.checks.check_by_trial()
 
     def pay(self, *, for_runs: bool) -> Path:
         charge = self.charge

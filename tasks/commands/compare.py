@@ -1,7 +1,6 @@
 """Compare: the methods side by side, on the same data and ledger."""
 
 import functools
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from tasks.dry_run import Spender
 from tasks.embeddings import embedding_stages
 from tasks.past_runs import task_for
 from tasks.runtime.stage import Inputs, Stage, contents
-from tasks.runtime.task import SettingsTask, Task
+from tasks.runtime.task import Scheduled, SettingsTask, Task
 from tasks.terminal import progress, say, say_columns, say_fields
 
 PICKING = "Picking a release by these figures spends the cost of all the runs, not only its own."
@@ -30,7 +29,7 @@ class FitBaseline(Stage):
     def upstream(self) -> dict[str, Stage]:
         return _data_stages(self) | embedding_stages(self, "private")
 
-    def key_parts(self, inputs: Inputs) -> Any:
+    def key_parts(self, inputs: Inputs) -> object:
         return [contents(inputs), self.settings.baseline_model().to_json("student")]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
@@ -63,16 +62,19 @@ class Compare(Spender, Stage):
     def requires(self) -> list[Task]:
         return list(dict.fromkeys(stage for task in self._tasks for stage in _data_stages(task).values()))
 
-    def key_parts(self, inputs: Inputs) -> Any:
+    def key_parts(self, inputs: Inputs) -> object:
         return [contents(inputs), [task.plan.target for task in self._tasks], self.settings.varied()]
 
-    def run(self) -> Iterator[list[Task]]:
+    def run(self) -> Scheduled:
+        if self.detour:
+            yield from self.detour.run()
+            return
         if unfinished := [task for task in (*self._tasks, *self._baseline().values()) if not task.complete()]:
             self.settings.ledgers().retry_after_race(lambda: self.settings.approve(self._steps(), say))
             yield unfinished
         for task in self._tasks:
             task.release_stage().record_release()
-        super().run()
+        self.build_once()
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         self._results(inputs, self._steps()).write(folder)

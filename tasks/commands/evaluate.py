@@ -8,6 +8,7 @@ from pipeline.commands import dry_run
 from pipeline.commands.evaluation import Evaluation, EvaluationFlags, NoisyEvaluation
 from pipeline.commands.evaluation_advice import in_evaluate_terms
 from pipeline.commands.evaluation_folder import EvaluationFolder
+from pipeline.commands.summaries import guarantee_field, quality_fields
 from pipeline.errors import UserError
 from pipeline.messages import Fields
 from pipeline.outcomes.scores.verdict import precision_text
@@ -18,7 +19,6 @@ from pipeline.spec.declaring import ArtifactFlags, declared, path, rows, some_of
 from pipeline.spec.run import LedgerFlags
 from pipeline.storage.files import read_json
 from tasks.runtime.task import Command
-from tasks.summary import guarantee_field, quality_fields
 from tasks.terminal import say, say_fields
 
 OF_A_RUN = some_of(

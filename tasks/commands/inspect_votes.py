@@ -14,8 +14,9 @@ from pipeline.spec.declaring import integer, items, switch, text
 from pipeline.storage.csv_files import write_csv
 from tasks.data import row_stages
 from tasks.past_runs import RunChooser
-from tasks.pate.teachers import CountVotes, PateTask
-from tasks.runtime.stage import Inputs, Stage, StageTarget, contents
+from tasks.pate import CountVotes, PateStage
+from tasks.runtime.stage import Inputs, Stage, contents
+from tasks.runtime.task import Output
 from tasks.terminal import say, say_fields, say_table
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 FILES = {"Page": "votes.html", "Tidy CSV": "votes.csv", "Wide CSV": "vote_counts.csv"}
 
 
-class WriteVoteFiles(PateTask, Stage):
+class WriteVoteFiles(PateStage):
     """It reads the ledger, to show the run's own queries if they were drawn, and never writes to it."""
 
     kind = "inspection"
@@ -33,7 +34,7 @@ class WriteVoteFiles(PateTask, Stage):
     def upstream(self) -> dict[str, Stage]:
         return {"votes": self.clone(CountVotes), **row_stages(self)}
 
-    def key_parts(self, inputs: Inputs) -> Any:
+    def key_parts(self, inputs: Inputs) -> object:
         run = self.inspection(inputs)
         answers = run.answers and run.answers.to_json()
         return [contents(inputs), run.name, run.mechanism.to_json(), run.delta, run.vote, answers]
@@ -76,7 +77,7 @@ class InspectVotes(RunChooser):
     def requires(self) -> WriteVoteFiles:
         return self.clone(WriteVoteFiles, **self.chosen().values())
 
-    def output(self) -> StageTarget:
+    def output(self) -> Output:
         return self.requires().output()
 
     def run(self) -> None:

@@ -20,7 +20,7 @@ from pipeline.storage.disk_space import disposable_folders, folder_bytes, size_t
 from pipeline.storage.run_history import past_runs
 from tasks.past_runs import PLACES, RunChooser, flags_text, task_for
 from tasks.runtime.stage import Seen, Stage
-from tasks.sites.commands import ExchangeFlag, PartyFlags
+from tasks.study import ExchangeFlag, PartyFlags
 from tasks.terminal import say, say_columns
 
 LISTED_RUNS = 20

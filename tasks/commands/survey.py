@@ -1,8 +1,8 @@
 """SurveyData: the survey by itself, and its release."""
 
 from pathlib import Path
-from typing import Any
 
+from pipeline.commands.summaries import guarantee_field
 from pipeline.errors import UserError
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.ledger.overview import total_fields
@@ -14,9 +14,8 @@ from pipeline.survey.stored import stored_survey
 from tasks.dry_run import Spender
 from tasks.loading import LoadPublicData
 from tasks.past_runs import ReleaseStage
-from tasks.pate.teachers import PateTask
+from tasks.pate import PateTask
 from tasks.runtime.stage import Inputs, contents
-from tasks.summary import guarantee_field
 from tasks.terminal import say, say_fields
 
 FILES = {"Report": "report.html", "Baseline table": "baseline.csv", "Schema": "schema.csv"}
@@ -36,7 +35,7 @@ class SurveyData(PateTask, Spender, ReleaseStage):
                 "SurveyData is for your own table with no public rows. Give --private, and no --public."
             )
 
-    def key_parts(self, inputs: Inputs) -> Any:
+    def key_parts(self, inputs: Inputs) -> object:
         return ["survey", contents(inputs), self.plan.unit, self.plan.delta]
 
     def build(self, inputs: Inputs, folder: Path) -> None:

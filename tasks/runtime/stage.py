@@ -1,32 +1,36 @@
 """The cached stage: a task that builds one artifact, whose key comes from its inputs' content."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import luigi
 
+from pipeline.data_steps import DataSteps
 from pipeline.errors import UserError
-from pipeline.methods import steps_of
 from pipeline.privacy.ledger.journal import DamagedLedger
+from pipeline.spec.plan import DataPlan
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone
 from pipeline.storage.digests import digest_json
 from pipeline.storage.files import make_private_folder
 from tasks.runtime import failures
 from tasks.runtime.cluster import is_central
-from tasks.runtime.task import SettingsTask
+from tasks.runtime.task import Output, Scheduled, SettingsTask, Task
 from tasks.terminal import progress, say
 
 
 @dataclass(frozen=True)
 class Built:
+    """A finished artifact: its folder, and the digest of its content."""
+
     folder: Path
     content: str
 
 
+S = TypeVar("S", bound=DataSteps[DataPlan])
 Inputs = dict[str, Built]
 Seen = dict["Stage", Built | None]  # saves checking a stage twice in one walk of the graph
 
@@ -43,35 +47,52 @@ class Stage(SettingsTask):
     format_version: ClassVar[int] = 1  # raise it when the same key would now give other content
 
     def upstream(self) -> dict[str, "Stage"]:
+        """The stages whose content this one's key depends on, by the names that the steps give them."""
         return {name: self.clone(stage) for name, stage in self.needs.items()}
 
-    def key_parts(self, inputs: Inputs) -> Any:
+    def key_parts(self, inputs: Inputs) -> object:
         """All that the content depends on; None while that is not yet known."""
         return contents(inputs)
 
     def build(self, inputs: Inputs, folder: Path) -> None:
+        """Write the artifact's files into `folder`."""
         raise NotImplementedError
 
-    def steps_on(self, inputs: Inputs) -> Any:
+    def steps_on(self, inputs: Inputs) -> DataSteps[DataPlan]:
         """The run's steps, which find these inputs stored."""
-        return steps_of(self.plan, {name: built.folder for name, built in inputs.items()}, say, progress)
+        return self._steps_of_kind(DataSteps, inputs)
+
+    def _steps_of_kind(self, kind: type[S], inputs: Inputs) -> S:
+        assert not self.detour, "a task with a detour must do none of its own work"
+        return kind(self.plan, {name: built.folder for name, built in inputs.items()}, say, progress)
 
     def folder_for(self, key: str) -> Path:
         return Path(self.artifacts_dir) / "private" / self.kind / key[:16]
 
-    def requires(self) -> list[Any]:
+    def requires(self) -> Sequence[Task]:
         return list(self._upstream.values())
 
-    def output(self) -> "StageTarget":
+    def output(self) -> Output:
+        if self.detour:
+            return self.detour.output()
         return StageTarget(self)
 
     def complete(self) -> bool:
+        if self.detour:
+            return self.detour.complete()
         try:
             return self.built({}) is not None
         except failures.EXPLAINED:
             return False  # run() meets the same error, and reports it without a traceback
 
-    def run(self) -> Iterator[list[Any]] | None:
+    def run(self) -> Scheduled | None:
+        if self.detour:
+            return self.detour.run()
+        self.build_once()
+        return None
+
+    def build_once(self) -> None:
+        """Build the artifact, unless it is there or another process is building it."""
         inputs = self.inputs()
         artifact = self._artifact(inputs)
         if artifact is None:
@@ -83,30 +104,38 @@ class Stage(SettingsTask):
                     self.build(inputs, folder)
                     if self._artifact(self.inputs()) != artifact:
                         raise self._changed()
-        return None
 
     def show(self) -> None:
         say(f"{self.task_family} is done: {self.folder()}")
 
     def built(self, seen: Seen) -> Built | None:
+        """The finished artifact, or None if it or any input is missing or damaged."""
         if self not in seen:
-            inputs = _all_built(self._upstream, seen)
-            artifact = None if inputs is None else self._artifact(inputs)
-            content = artifact and artifact.content()
+            artifact = self._artifact_if_known(seen)
+            content = artifact.content() if artifact else None
             seen[self] = Built(artifact.folder, content) if artifact and content else None
         return seen[self]
+
+    def _artifact_if_known(self, seen: Seen) -> Artifact | None:
+        inputs = _all_built(self._upstream, seen)
+        if inputs is None:
+            return None
+        return self._artifact(inputs)
 
     def state(self, seen: Seen) -> tuple[str, Path | None]:
         """Done, missing or damaged, with the folder if there is one."""
         try:
             if built := self.built(seen):
                 return "done", built.folder
-            inputs = _all_built(self._upstream, seen)
-            artifact = None if inputs is None else self._artifact(inputs)
+            artifact = self._artifact_if_known(seen)
         except failures.EXPLAINED as error:
             seen[self] = None  # so that later stages do not meet the same error
-            return ("damaged", error.path) if isinstance(error, DamagedLedger) else ("missing", None)
-        return ("damaged", artifact.folder) if artifact and artifact.folder.exists() else ("missing", None)
+            if isinstance(error, DamagedLedger):
+                return "damaged", error.path
+            return "missing", None
+        if artifact and artifact.folder.exists():
+            return "damaged", artifact.folder
+        return "missing", None
 
     def folder(self) -> Path:
         built = self.built({})
@@ -147,16 +176,51 @@ class Stage(SettingsTask):
 class LateStage(Stage):
     """A stage whose other inputs are scheduled only after the labels, so a refused run trains nothing."""
 
-    def requires(self) -> list[Any]:
-        # A worker can run only the tasks that it scheduled itself, and just one would see them yielded.
-        return super().requires() if is_central() else [self._upstream["labels"]]
+    def requires(self) -> Sequence[Task]:
+        if is_central():  # a worker can run only what it scheduled, and just one would see them yielded
+            return super().requires()
+        return [self._upstream["labels"]]
 
-    def run(self) -> Iterator[list[Any]]:
+    def run(self) -> Scheduled:
+        if self.detour:
+            yield from self.detour.run()
+            return
         yield [stage for stage in self._upstream.values() if not stage.complete()]
-        super().run()
+        self.build_once()
+
+
+class StageGroup(SettingsTask):
+    """A task with no work of its own, which is done when all its stages are."""
+
+    def stages(self) -> Sequence[Stage]:
+        raise NotImplementedError
+
+    def target(self) -> Output:
+        """What its `output` is, unless it has a detour."""
+        raise NotImplementedError
+
+    def requires(self) -> Sequence[Stage]:
+        return self.stages()
+
+    def output(self) -> Output:
+        if self.detour:
+            return self.detour.output()
+        return self.target()
+
+    def complete(self) -> bool:
+        if self.detour:
+            return self.detour.complete()
+        return all(stage.complete() for stage in self.stages())
+
+    def run(self) -> Scheduled | None:
+        if self.detour:
+            return self.detour.run()
+        return None
 
 
 class StageTarget(luigi.Target):
+    """A stage's output, for programs that depend on it."""
+
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
 
@@ -196,6 +260,7 @@ class BatchesTarget(luigi.Target):
 
 
 def contents(inputs: Inputs) -> dict[str, str]:
+    """The digest of each input, for a key."""
     return {name: built.content for name, built in inputs.items()}
 
 

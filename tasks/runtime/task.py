@@ -2,8 +2,9 @@
 
 import functools
 import sys
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import luigi
 from luigi.cmdline_parser import CmdlineParser
@@ -12,7 +13,8 @@ from pipeline.advice import without_lacking_flags
 from pipeline.methods import resolve
 from pipeline.sites.waiting import Awaiting
 from pipeline.spec.data import DataFlags
-from pipeline.spec.declaring import ArtifactFlags, Flags, declared
+from pipeline.spec.declaring import ArtifactFlags, Flags, Group, declared
+from pipeline.spec.plan import DataPlan
 from tasks.runtime import configure, failures
 from tasks.runtime.cluster import is_central, join
 from tasks.runtime.config_file import check_config_file, check_none_is_ignored
@@ -20,11 +22,40 @@ from tasks.runtime.parameters import parameter_for
 from tasks.runtime.registry import flag_names
 from tasks.terminal import say
 
+T = TypeVar("T", bound="Task")
+Output = luigi.Target | list[luigi.Target]
+Scheduled = Iterator[Sequence[luigi.Task]]  # what a `run` yields, for Luigi to run before it goes on
+
+
+class Detour(ABC):
+    """What a task does in place of its own work: a dry run, or the survey that must come first."""
+
+    @abstractmethod
+    def requires(self) -> Sequence[luigi.Task]: ...
+
+    @abstractmethod
+    def complete(self) -> bool: ...
+
+    @abstractmethod
+    def output(self) -> Output: ...
+
+    @abstractmethod
+    def run(self) -> Scheduled: ...
+
+    def started(self) -> None:  # noqa: B027
+        """Called when the task begins to run."""
+
+    def finished(self) -> None:  # noqa: B027
+        """Called when it has run."""
+
+    def found_finished(self) -> None:  # noqa: B027
+        """Called when there was nothing to run."""
+
 
 class Task(Flags, luigi.Task):
-    """It takes the flags that it declares or inherits, and those of the groups in `takes`."""
+    """A Luigi task that takes the flags that it declares or inherits, and those of the groups in `takes`."""
 
-    takes: ClassVar[tuple[Any, ...]] = ()
+    takes: ClassVar[tuple[Group, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -66,8 +97,16 @@ class Task(Flags, luigi.Task):
         """Whether a user may expect that task's settings to hold when this one runs."""
         return issubclass(cls, other)
 
+    @property
+    def detour(self) -> Detour | None:
+        """What this task must do in place of its own work, if anything."""
+        return None
+
     @failures.kept_from_scheduler()
     def deps(self) -> list[luigi.Task]:
+        """Luigi schedules these, which are the task's `requires` unless it has a detour."""
+        if self.detour:
+            return list(self.detour.requires())
         return super().deps()
 
     def advised(self, message: str) -> str:
@@ -83,13 +122,15 @@ class Task(Flags, luigi.Task):
         return getattr(sys.modules["tasks"], family)
 
     def leaves_output(self) -> bool:
+        """Whether it writes to the artifacts, which workers on several machines must then share."""
         return True
 
     def is_the_command(self) -> bool:
+        """Whether this is the task that the user typed."""
         return self.task_family in sys.argv
 
     def stated_flags(self) -> dict[str, Any]:
-        """Those that were typed, or that differ from the defaults."""
+        """The flags that were typed, or that differ from the defaults."""
         parser = CmdlineParser.get_instance()
         typed = vars(parser.known_args) if parser else {}
         values = ((name, getattr(self, name), parameter._default) for name, parameter in self.get_params())
@@ -112,13 +153,13 @@ class Task(Flags, luigi.Task):
         """Tell the user the result, when this is the task that the command named."""
 
     def run_here(self) -> bool:
-        """With all that it needs, in this process."""
+        """Run the task and all that it needs in this process. Returns whether it is then complete."""
         return self.complete() or (luigi.build([self], local_scheduler=True, workers=1) and self.complete())
 
 
-Task.event_handler(luigi.Event.START)(lambda task: task.started())
-Task.event_handler(luigi.Event.SUCCESS)(lambda task: task.finished())
-Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)(lambda task: task.found_finished())
+Task.event_handler(luigi.Event.START)(lambda task: (task.detour or task).started())
+Task.event_handler(luigi.Event.SUCCESS)(lambda task: (task.detour or task).finished())
+Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)(lambda task: (task.detour or task).found_finished())
 Task.event_handler(luigi.Event.FAILURE)(failures.on_failure)
 Task.event_handler(luigi.Event.PROCESS_FAILURE)(failures.on_process_failure)
 configure.in_builds_of(Task)
@@ -179,26 +220,33 @@ class SettingsTask(ArtifactFlags, Task):
 
     def check_flags(self) -> None:
         (kind,) = self.takes
+        assert isinstance(kind, type)
         self.settings = kind(**{name: getattr(self, name) for name in declared(kind)})
-        self.plan, self._clones = resolve(self.settings), dict[tuple[Any, ...], Any]()
+        if hasattr(self.settings, "method"):
+            self.plan = resolve(self.settings)
+        else:
+            self.plan = DataPlan.resolve(self.settings)
+        self._clones: dict[tuple[object, ...], Any] = {}
 
     @property
     def looks_once(self) -> bool:
         """Listing a large folder is slow, so a command looks once. A program may edit files between runs."""
         return CmdlineParser.get_instance() is not None
 
-    def clone(self, cls: Any = None, **flags: Any) -> Any:
-        """A stage that all methods share gets what follows from this run's other flags."""
+    def clone(self, cls: type[T] | None = None, **flags: object) -> T:
+        """Another task of the same run."""
         if cls and cls.takes == (DataFlags,):
-            is_plain = self.plan.features == "standard" and self.plan.source.kind == "table"
-            flags = {
-                "protect_rows": self.settings.protect_rows,
-                "positive": self.settings.time
-                and self.settings.positive,  # which then says how labels are read
-                **({"features": "standard"} if is_plain else {}),
-                **flags,
-            }
-        key = cls, *flags.items()
+            flags = self._shared_stage_flags() | flags
+        key = (cls, *flags.items())
         if key not in self._clones:  # Luigi takes a millisecond to find even a task that it has made before
             self._clones[key] = super().clone(cls, **flags)
         return self._clones[key]
+
+    def _shared_stage_flags(self) -> dict[str, object]:
+        """A stage that all methods share gets what follows from this run's other flags."""
+        settings = self.settings
+        # With --time, --positive says how labels are read. Otherwise it changes only the report.
+        flags = {"protect_rows": settings.protect_rows, "positive": settings.time and settings.positive}
+        if self.plan.features == "standard" and self.plan.source.kind == "table":
+            flags["features"] = "standard"
+        return flags

@@ -32,7 +32,7 @@ from pipeline.storage.artifacts import Artifact
 from pipeline.storage.digests import digest_array
 from pipeline.storage.files import read_json, write_json
 from tasks.data import ExtractFeatures
-from tasks.pate.teachers import TrainTeacherBatch, batches_of
+from tasks.pate import TrainTeacherBatch
 from tasks.runtime.stage import Stage
 
 SEEDED = {"insecure_noise_seed": 5}
@@ -41,7 +41,7 @@ rule = Rules()
 
 def teacher_votes(space, **flags):
     assert space.succeeds("TrainTeachers", **flags)
-    batches = batches_of(space.task("TrainTeachers", **flags))
+    batches = space.task("TrainTeachers", **flags).batch_stages()
     return np.concatenate([np.load(batch.folder() / "teacher_votes.npy") for batch in batches])
 
 

@@ -18,7 +18,7 @@ from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.units import clients
 from pipeline.storage.files import read_json, read_tensors
-from tasks.gradient.run import TrainedRelease
+from tasks.gradient import TrainedRelease
 
 rule = Rules()
 

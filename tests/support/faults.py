@@ -15,7 +15,7 @@ from pipeline.pate.teachers import Ensemble
 from pipeline.privacy.ledger import journal
 from pipeline.storage import build_lock
 from pipeline.storage.artifacts import Artifact
-from tasks.pate.teachers import TrainTeacherBatch
+from tasks.pate import TrainTeacherBatch
 
 FAULT, PLACE = os.environ.get("FAULT"), os.environ.get("FAULT_AT")
 

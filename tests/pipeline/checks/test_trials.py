@@ -56,12 +56,12 @@ def test_a_wide_table_with_few_events_is_steady(user):
 
 
 def test_a_run_that_passed_before_its_survey_is_not_judged_again(user, monkeypatch):
-    from pipeline.gradient.steps import GradientSteps
+    from pipeline.gradient.checks import GradientChecks
 
-    def drowned(steps, data):
-        return None if steps.plan.files.survey.is_preview else "The noise would drown it."
+    def too_noisy(checks, data):
+        return None if checks.run.plan.files.survey.is_preview else "The noise would drown it."
 
-    monkeypatch.setattr(GradientSteps, "_too_noisy", drowned)
+    monkeypatch.setattr(GradientChecks, "too_noisy", too_noisy)
     assert user.report(weights())["epsilon"] == 4
     # Another run of the same survey has had no check yet, and its stop says what has been paid for.
     assert "Only the survey has been paid for" in user.stop(weights(), epsilon=5)
@@ -72,7 +72,7 @@ def test_more_rows_never_turn_a_pass_into_a_stop(user):
     for rows in range(1000, 3201, 200):
         plan = user.plan(table[:rows], "pate", epsilon=1)
         (steps,) = SurveySteps([plan]).previewed_runs
-        passes.append(steps._too_noisy(steps.training_rows) is None)
+        passes.append(steps.checks.too_noisy(steps.checks.training_rows) is None)
     assert passes == sorted(passes) and not passes[0] and passes[-1]
 
 

@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 from saved_tables import ROLES, TABLE, as_csv, assert_reads_the_table, saved
 
+from pipeline.data_steps import DataSteps
 from pipeline.errors import UserError
 from pipeline.gradient.plan import DpsgdPlan
 from pipeline.reading import guard
@@ -19,7 +20,6 @@ from pipeline.reading.classes import match_labels
 from pipeline.reading.formats import delimited, statistical
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, Roles
-from pipeline.steps import DataSteps
 
 CODED = TABLE.assign(
     ward=TABLE.ward.map({"North": 1, "South": 2, "Süd, 2": 3}),

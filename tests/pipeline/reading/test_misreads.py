@@ -16,6 +16,7 @@ import pytest
 from saved_tables import ROLES, as_csv, assert_reads_the_table, days, saved
 from test_formats import FILES, write_scan
 
+from pipeline.data_steps import DataSteps
 from pipeline.errors import UserError
 from pipeline.gradient.plan import DpsgdPlan
 from pipeline.reading import guard
@@ -23,7 +24,6 @@ from pipeline.reading.classes import class_list
 from pipeline.reading.formats.dicom import read_dicom
 from pipeline.reading.inputs import open_input
 from pipeline.reading.options import ReadOptions, Roles
-from pipeline.steps import DataSteps
 
 
 def read(source, public=None):

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.advice import lacking_flags, without_lacking_flags
+from pipeline.commands.summaries import guarantee_field, quality_fields, run_summary
+from tasks.terminal import say_summary
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.methods import METHODS, method_named
@@ -37,7 +39,6 @@ from pipeline.spec.run import RunFlags
 from pipeline.storage.files import read_json, save_whole
 from tasks.runtime.registry import flag_names
 from tasks.runtime.task import AwaitingCommand, Command
-from tasks.summary import guarantee_field, quality_fields, say_summary
 from tasks.terminal import progress, say, say_fields
 
 
@@ -224,4 +225,4 @@ class RunStudy(RoundsCommand):
         report = read_json(folder / "report.json")
         sites = report["settings"]["sites"]
         fields = [guarantee_field(report), ("Unit of privacy", report["unit"]), ("Sites", ", ".join(sites))]
-        say_summary(steps, folder, f"{len(sites)} sites", fields, [])  # type: ignore[arg-type]
+        say_summary(run_summary(steps, folder, f"{len(sites)} sites", fields, []))

@@ -1,0 +1,125 @@
+"""PATE's part of the checks before a charge."""
+
+from typing import Protocol
+
+from pipeline.checks.features import ColumnScan
+from pipeline.checks.near_chance import TrainingRows
+from pipeline.checks.rehearsal import rehearse_learner, rehearse_publishing
+from pipeline.checks.trial import FailedTrial, signal_to_noise
+from pipeline.pate.aggregators.base import Aggregator
+from pipeline.pate.aggregators.planning import outvoted_class, thin_shards
+from pipeline.pate.draw import LabelDraw
+from pipeline.pate.forecasts.private_rows import (
+    RAREST_VOTED_CLASS,
+    too_few_for_teachers,
+    too_noisy_votes,
+    votes_forecast,
+)
+from pipeline.pate.plan import PatePlan
+from pipeline.pate.student_settings import StudentSettings
+from pipeline.preflight import Preflight, Run
+from pipeline.privacy.accounting.gdp import gdp_mu
+
+SOFT_HINT = (
+    "on a table with one event, --aggregator soft usually gives a better risk score for the same epsilon. "
+    "It has no data-dependent epsilon."
+)
+# The signal-to-noise ratio above which the default teachers need no trial.
+CLEAR_SIGNAL = 25  # for one score
+CLEAR_SIGNAL_OF_CLASSES = 70
+
+
+class PateRun(Run, Protocol):
+    """What the checks may see of a PATE run's steps."""
+
+    @property
+    def plan(self) -> PatePlan: ...
+    @property
+    def charge(self) -> LabelDraw: ...
+    @property
+    def mechanism(self) -> Aggregator: ...
+
+
+class PateChecks(Preflight):
+    """Whether the teachers have enough rows, and their votes would survive the noise."""
+
+    run: PateRun
+    least_trial_share = 0.6  # higher than for DP-SGD, which is the better choice below it
+
+    def warnings(self) -> list[str]:
+        plan = self.run.plan
+        found = self.run.charge.warnings()
+        is_sized_by_survey = plan.survey_cost and not plan.flags.nb_teachers
+        if not is_sized_by_survey:
+            rows, units = (round(count * (1 - plan.holdout)) for count in self.run.private.counts())
+            if thin := thin_shards(rows, units, plan.teachers.nb_teachers, plan.outcome):
+                found.append(thin)
+        if outvoted := self._outvoted():
+            found.append(outvoted)
+        return found
+
+    def hints(self) -> list[str]:
+        found = super().hints()
+        if self._could_rank and self.run.plan.source.kind != "images":
+            found.append(SOFT_HINT)
+        return found
+
+    def rehearse(self, *, fully: bool) -> None:
+        plan = self.run.plan
+        public = self.run.public
+        featurizer = self.run.features.featurizer
+        rehearse_publishing(public, featurizer)
+        usual = StudentSettings.parse(None, None, None, plan.source.kind, plan.outcome, plan.features)
+        if plan.student.learner != usual.learner:
+            most_rows = None
+            if plan.student.rows == "answered":
+                most_rows = getattr(self.run.mechanism, "max_answers", None)
+            rehearse_learner(plan.student.learner, public, featurizer, most_rows, is_released=True)
+        if fully:
+            rehearse_learner(plan.teachers.learner, public, featurizer, None, is_released=False)
+
+    def forecast(self) -> str:
+        return votes_forecast(self.training_rows, self.run.mechanism, self.run.charge.sizes)
+
+    def too_noisy(self, data: TrainingRows) -> str | None:
+        is_rare = data.two_commonest[1] < RAREST_VOTED_CLASS * data.rows
+        if is_rare and (reason := self._outvoted()):
+            return reason
+        plan = self.run.plan
+        is_stated = plan.flags.nb_teachers or plan.request.states_mechanism
+        if plan.survey_cost and not is_stated and plan.outcome.has_event and plan.target:
+            # A holdout that the run chose for itself begins at some size, and must not cause a stop there.
+            private = self.run.private
+            rows = TrainingRows.of(private.y, private.counts()[1], plan.flags.holdout or 0, plan.outcome)
+            return too_few_for_teachers(rows, gdp_mu(plan.target, plan.delta))
+        return too_noisy_votes(data, self.run.mechanism, self.run.charge.sizes)
+
+    def _needs_trial(self, scan: ColumnScan) -> bool:
+        plan = self.run.plan
+        if plan.target is None or plan.request.states_mechanism or self.has_chosen_models:
+            return True
+        clear = CLEAR_SIGNAL_OF_CLASSES if len(plan.outcome.classes) > 2 else CLEAR_SIGNAL
+        return signal_to_noise(scan, self.training_rows, gdp_mu(plan.target, plan.delta)) < clear
+
+    def _why_it_failed(self, trial: FailedTrial) -> str:
+        plan = self.run.plan
+        shard = self.training_rows.rows / plan.teachers.nb_teachers
+        if plan.flags.changed().keys() & {"teacher", "teacher_params"}:
+            return trial.reason(
+                f"This teacher may be unable to learn from {shard:.0f} rows, as a tree that cannot split is. "
+                "Let it learn from fewer, lower --nb-teachers, or use RunDPSGD."
+            )
+        return trial.reason(
+            f"A teacher has {shard:.0f} rows for {len(self.run.public.encoding.columns):,} columns. Use "
+            "RunDPSGD, which needs fewer rows, or leave out columns with --ignore."
+        )
+
+    @property
+    def _could_rank(self) -> bool:
+        """Whether these are counted votes, on an outcome whose teachers could vote by risk."""
+        return self.run.plan.outcome.has_event and not self.run.plan.is_soft
+
+    def _outvoted(self) -> str | None:
+        if self._could_rank and self.run.plan.teachers.vote == "class":
+            return outvoted_class(float(self.run.private.y.mean()))
+        return None

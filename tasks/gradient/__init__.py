@@ -1,1 +1,0 @@
-"""The stages of DP-SGD and of federated averaging."""

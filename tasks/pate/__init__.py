@@ -1,1 +1,0 @@
-"""The stages of PATE, from the shards to the release."""
