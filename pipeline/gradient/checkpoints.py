@@ -18,10 +18,12 @@ CHECKPOINT_SECONDS = 2.0
 DIGEST_BYTES = 32
 
 State = dict[str, np.ndarray]
-Progress = Callable[[int, int], None]
+Progress = Callable[[int, int], None]  # given the steps done, and their total
 
 
 class LostRun(UserError):
+    """The checkpoint of a run that has been paid for is missing or damaged."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path.absolute()} is missing or damaged, and its steps cannot be taken twice for one charge.\n"
@@ -30,16 +32,21 @@ class LostRun(UserError):
 
 
 class Stepper(Protocol):
-    def step(self, number: int, noise: NoiseSource) -> None: ...
+    """A training method that takes one noisy step at a time, and can go on from a saved state."""
+
+    def step(self, number: int, noise: NoiseSource) -> None:
+        """Take the step of this number, counted from 0."""
 
     def state(self) -> State:
-        """It never holds noise, a sample, or one unit's update."""
+        """Return all that the next step needs. It never holds noise, a sample, or one unit's update."""
 
     def restore(self, state: State) -> None: ...
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A file of a stepper's state and the number of steps done, preceded by their SHA-256 digest."""
+
     path: Path
 
     def save(self, steps_done: int, state: State) -> None:
@@ -47,18 +54,22 @@ class Checkpoint:
         write_durably(self.path, hashlib.sha256(content).digest() + content, replace=True)
 
     def load(self) -> tuple[int, State] | None:
-        """None if it is missing or damaged."""
+        """Return the number of steps done and the state, or None if the file is missing or damaged."""
         try:
             stored = self.path.read_bytes()
         except FileNotFoundError:
             return None
-        if hashlib.sha256(stored[DIGEST_BYTES:]).digest() != stored[:DIGEST_BYTES]:
+        digest, content = stored[:DIGEST_BYTES], stored[DIGEST_BYTES:]
+        if hashlib.sha256(content).digest() != digest:
             return None
-        state = safetensors.numpy.load(stored[DIGEST_BYTES:])
+        state = safetensors.numpy.load(content)
         return int(state.pop("steps_done")[0]), state
 
     def kept(self) -> tuple[int, State]:
-        """A lost checkpoint is never started again, since its steps have been taken."""
+        """Load a checkpoint that must exist.
+
+        A lost one is never started again, since its steps have been taken.
+        """
         if (stored := self.load()) is None:
             raise LostRun(self.path)
         return stored
@@ -66,14 +77,18 @@ class Checkpoint:
     def run(
         self, stepper: Stepper, steps: int, noise: Callable[[int], NoiseSource], progress: Progress
     ) -> None:
-        """Steps lost to a kill were never stored or shown, so taking them again reveals nothing more."""
+        """Take the remaining steps, and save every few seconds. `noise` gives each step's source.
+
+        Steps lost to a kill were never stored or shown, so taking them again reveals nothing more.
+        """
         done, state = self.kept()
         stepper.restore(state)
         progress(done, steps)
         saved = time.monotonic()
         for number in range(done, steps):
             stepper.step(number, noise(number))
-            if number + 1 == steps or time.monotonic() - saved >= CHECKPOINT_SECONDS:
-                self.save(number + 1, stepper.state())
-                progress(number + 1, steps)
+            done = number + 1
+            if done == steps or time.monotonic() - saved >= CHECKPOINT_SECONDS:
+                self.save(done, stepper.state())
+                progress(done, steps)
                 saved = time.monotonic()

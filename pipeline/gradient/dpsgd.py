@@ -23,6 +23,8 @@ CHUNK_RANGE = (16, 1024)
 
 @dataclass(eq=False)
 class DpsgdStepper:
+    """Takes DP-SGD's steps on the private inputs `x` and labels `y`."""
+
     settings: Dpsgd
     network: Network
     noise_multiplier: float
@@ -34,7 +36,11 @@ class DpsgdStepper:
         kind = torch.optim.Adam if self.settings.optimizer == "adam" else torch.optim.SGD
         self._optimiser = kind([self.network.weights])
         self.clipping = Clipping(self.settings, self.noise_multiplier)
-        self._examples = (Isolated if self.settings.model.file else Hooked)(self.network)
+        self._examples: Isolated | Hooked
+        if self.settings.model.file:
+            self._examples = Isolated(self.network)
+        else:
+            self._examples = Hooked(self.network)
 
     def step(self, number: int, noise: NoiseSource) -> None:
         rows = self.sample(noise)
@@ -46,7 +52,7 @@ class DpsgdStepper:
         self._optimiser.step()
 
     def sample(self, noise: NoiseSource) -> np.ndarray:
-        """A Poisson sample of the units, and one random row of each, so that a person counts once."""
+        """Return one random row of each unit in a Poisson sample, so that a person counts once."""
         if self.units is None:
             return np.flatnonzero(noise.chosen(self.settings.sample_rate, len(self.y)))
         chosen = np.flatnonzero(noise.chosen(self.settings.sample_rate, len(self.units)))
@@ -61,13 +67,19 @@ class DpsgdStepper:
     def restore(self, state: State) -> None:
         self.network.set_weights(state["weights"])
         self.clipping.restore(state)
-        moments = {name.split(".")[1]: torch.tensor(value) for name, value in state.items() if "." in name}
-        self._optimiser.load_state_dict(
-            {**self._optimiser.state_dict(), "state": {0: moments} if moments else {}}
-        )
+        moments = {
+            name.removeprefix("optimiser."): torch.tensor(value)
+            for name, value in state.items()
+            if name.startswith("optimiser.")
+        }
+        optimiser_state = {0: moments} if moments else {}
+        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": optimiser_state})
 
     def _clipped_sum(self, x: np.ndarray, y: np.ndarray) -> torch.Tensor:
-        """All zeros for an empty batch, which then gets its noise like any other."""
+        """Add up the rows' clipped gradients.
+
+        An empty batch gives zeros, which get their noise like any other sum.
+        """
         total = torch.zeros_like(self.network.weights)
         size = int(np.clip(CHUNK_VALUES // len(total), *CHUNK_RANGE))
         for start in range(0, len(y), size):

@@ -26,102 +26,120 @@ ADAM_DECAYS = (0.9, 0.99)
 
 @dataclass(eq=False)
 class FederatedStepper:
+    """Takes the rounds of federated averaging on the private inputs `x` and labels `y`."""
+
     settings: Federated
     network: Network
     noise_multiplier: float  # unused without privacy
     x: np.ndarray
     y: np.ndarray
     clients: Clients
-    test: tuple[np.ndarray, np.ndarray]
+    test: tuple[np.ndarray, np.ndarray]  # public inputs and labels
 
     def __post_init__(self) -> None:
         self.local = LocalTraining(self.settings, self.network, self.x, self.y)
         self._history = np.empty((0, len(HISTORY)))
-        is_adam = self.settings.server_optimizer == "adam"
-        self._moments = np.zeros((2, len(self.network.weights)), np.float32) if is_adam else None
+        self._moments: np.ndarray | None = None  # the first and second, of the server's Adam
+        if self.settings.server_optimizer == "adam":
+            self._moments = np.zeros((2, len(self.network.weights)), np.float32)
         self.clipping = Clipping(self.settings, self.noise_multiplier)
         rows = self.clients.held_out_rows()
         self._held_out = self.x[rows], self.y[rows]
 
     def step(self, number: int, noise: NoiseSource) -> None:
-        settings, heard, rng = self.settings, self.sample(noise), noise.generator()
+        settings = self.settings
+        reporting = self.sample(noise)
+        rng = noise.generator()
         with self.network.stepping(rng):
-            change = (
-                self._private_average(heard, rng, noise)
-                if settings.is_private
-                else self._plain_average(heard, rng)
-            )
-        fading = settings.fading(number) if settings.is_private or self._moments is not None else 1
-        self.network.weights.add_(
-            self._server_step(change, number), alpha=fading * settings.server_learning_rate
-        )
-        if (number + 1) % settings.evaluate_every == 0 or number + 1 == settings.steps:
-            accuracies = (self.network.accuracy(*rows) for rows in (self._held_out, self.test))
-            # How many a private round drew is part of its secret sample.
-            count = math.nan if settings.is_private else len(heard)
-            self._history = np.vstack([self._history, [number + 1, count, *accuracies]])
+            if settings.is_private:
+                average = self._private_average(reporting, rng, noise)
+            else:
+                average = self._plain_average(reporting, rng)
+        decays = settings.is_private or self._moments is not None
+        decay = settings.fading(number) if decays else 1
+        update = self._server_step(average, number)
+        self.network.weights.add_(update, alpha=decay * settings.server_learning_rate)
+        rounds_done = number + 1
+        if rounds_done % settings.evaluate_every == 0 or rounds_done == settings.steps:
+            self._evaluate(rounds_done, len(reporting))
+
+    def _evaluate(self, rounds_done: int, nb_reporting: int) -> None:
+        """Add a row to the history, with the accuracy on the held-out clients and on the test rows."""
+        held_out_accuracy = self.network.accuracy(*self._held_out)
+        test_accuracy = self.network.accuracy(*self.test)
+        # How many a private round drew is part of its secret sample.
+        count = math.nan if self.settings.is_private else nb_reporting
+        self._history = np.vstack([self._history, [rounds_done, count, held_out_accuracy, test_accuracy]])
 
     def sample(self, noise: NoiseSource) -> np.ndarray:
-        """The clients that were available, were picked, and did not drop out."""
-        settings, clients = self.settings, self.clients.training
+        """Return the clients that were available, were picked, and did not drop out."""
+        settings = self.settings
+        clients = self.clients.training
         clients = clients[noise.chosen(settings.availability, len(clients))]
         if settings.is_private:
             clients = clients[noise.chosen(settings.sample_rate, len(clients))]
         else:
-            clients = noise.generator().permutation(clients)[
-                : max(1, round(settings.sample_rate * len(clients)))
-            ]
+            count = max(1, round(settings.sample_rate * len(clients)))
+            clients = noise.generator().permutation(clients)[:count]
         return clients[~noise.chosen(settings.dropout, len(clients))]
 
     def state(self) -> State:
         state = {"weights": self.network.stored_weights(), "history": self._history, **self.clipping.state()}
-        return state if self._moments is None else state | {"moments": self._moments}
+        if self._moments is not None:
+            state["moments"] = self._moments
+        return state
 
     def restore(self, state: State) -> None:
         self.network.set_weights(state["weights"])
-        self._history, self._moments = state["history"], state.get("moments")
+        self._history = state["history"]
+        self._moments = state.get("moments")
         self.clipping.restore(state)
 
-    def clipped_sum(self, heard: Sequence[int] | np.ndarray, rng: np.random.Generator) -> torch.Tensor:
-        """One client moves it by at most the clip."""
+    def clipped_sum(self, reporting: Sequence[int] | np.ndarray, rng: np.random.Generator) -> torch.Tensor:
+        """Add up these clients' clipped and weighted updates.
+
+        One client moves the sum by at most the clip.
+        """
         total = torch.zeros(len(self.network.weights), dtype=torch.float64)
-        shards = list(map(self.clients.rows.shard, heard))
-        for places, updates in self.local.updates(shards, rng):
+        shards = list(map(self.clients.rows.shard, reporting))
+        for positions, updates in self.local.updates(shards, rng):
             lengths = updates.norm(dim=1).cpu().numpy()
             # A NaN would pass through the clip, and show in every weight.
             is_usable = (lengths > 0) & (lengths < math.inf)
-            self.clipping.mark(lengths[is_usable])
-            weights = np.minimum([len(shards[at]) / self.settings.row_cap for at in places], 1)
-            weights = np.where(
-                is_usable, weights * self.clipping.clip / np.fmax(lengths, self.clipping.clip), 0
-            )
-            total += (
-                torch.as_tensor(weights).to(updates)
-                @ (updates if is_usable.all() else updates.nan_to_num(0, 0, 0))
-            ).cpu()
+            self.clipping.count_lengths(lengths[is_usable])
+            clip = self.clipping.clip
+            weights = np.minimum([len(shards[at]) / self.settings.row_cap for at in positions], 1)
+            factors = np.where(is_usable, weights * clip / np.fmax(lengths, clip), 0)
+            finite_updates = updates if is_usable.all() else updates.nan_to_num(0, 0, 0)
+            total += (torch.as_tensor(factors).to(updates) @ finite_updates).cpu()
         return total
 
     def _server_step(self, average: torch.Tensor, number: int) -> torch.Tensor:
+        """Return the direction in which the server moves: the average itself, or Adam's step for it."""
         if self._moments is None:
             return average
-        values, decays = average.cpu().numpy(), np.array(ADAM_DECAYS, np.float32)[:, None]
+        values = average.cpu().numpy()
+        decays = np.array(ADAM_DECAYS, np.float32)[:, None]
         self._moments = decays * self._moments + (1 - decays) * np.array([values, values**2])
         mean, square = self._moments / (1 - decays ** (number + 1))
         return torch.as_tensor(mean / (np.sqrt(square) + 1e-12)).to(average)
 
     def _private_average(
-        self, heard: np.ndarray, rng: np.random.Generator, noise: NoiseSource
+        self, reporting: np.ndarray, rng: np.random.Generator, noise: NoiseSource
     ) -> torch.Tensor:
-        clip, divisor = self.clipping.clip, self.settings.divisor
-        total, deviation = self.clipping.noisy_sum(self.clipped_sum(heard, rng), noise)
+        clip = self.clipping.clip  # before the noisy sum moves it
+        divisor = self.settings.divisor
+        total, deviation = self.clipping.noisy_sum(self.clipped_sum(reporting, rng), noise)
         average = total.to(self.network.weights) / divisor
         # No true average is longer than this. It steadies a run with far more clients than stated.
         longest = math.hypot(clip, deviation * math.sqrt(len(average)) / divisor)
         return average * min(1, longest / (float(average.norm()) or 1))
 
-    def _plain_average(self, heard: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
+    def _plain_average(self, reporting: np.ndarray, rng: np.random.Generator) -> torch.Tensor:
+        """Average the updates, weighted by their rows. A round with too few clients gives zeros."""
         total = torch.zeros_like(self.network.weights)
-        shards = list(map(self.clients.rows.shard, heard))
-        for places, updates in self.local.updates(shards * (len(heard) >= self.settings.min_clients), rng):
-            total += torch.tensor([len(shards[at]) for at in places]).to(total) @ updates
+        shards = list(map(self.clients.rows.shard, reporting))
+        trained_shards = shards if len(reporting) >= self.settings.min_clients else []
+        for positions, updates in self.local.updates(trained_shards, rng):
+            total += torch.tensor([len(shards[at]) for at in positions]).to(total) @ updates
         return total / max(1, sum(map(len, shards)))

@@ -17,11 +17,14 @@ from pipeline.spec.declaring import (
 )
 from pipeline.spec.run import RunFlags
 
-MAX_STEPS, SIZE_RANGE = 100_000, (1e-6, 1e6)
+MAX_STEPS = 100_000
+SIZE_RANGE = (1e-6, 1e6)  # of a clip or a learning rate
 OPTIMIZERS = ("newton", "adam", "sgd")
 
 
 class NetworkFlags(Flags):
+    """The flags that choose the model to train."""
+
     model = text("linear", f"{', '.join(NETWORKS)}, or file.py:factory for a torch module")
     model_params = hyperparameters("The model's hyperparameters, such as hidden_layer_sizes=(200,200)")
     initial_weights = path(
@@ -30,6 +33,8 @@ class NetworkFlags(Flags):
 
 
 class ClientFlags(Flags):
+    """The flags that say who a federated run's clients are."""
+
     clients = integer(
         None, "Deal the rows out to this many made-up clients (default: 3000 for built-in data)"
     ).within(2, MAX_CLIENTS)
@@ -40,6 +45,8 @@ class ClientFlags(Flags):
 
 
 class GradientFlags(RunFlags, NetworkFlags):
+    """The flags that DP-SGD and federated averaging share."""
+
     epsilon = number(None, "Worst-case target (default: 1, unless --noise-multiplier is given)").within(
         *EPSILON_RANGE
     )
@@ -61,6 +68,8 @@ class GradientFlags(RunFlags, NetworkFlags):
 
 
 class DpsgdFlags(GradientFlags):
+    """All the flags of a DP-SGD run, which may take Newton steps."""
+
     method = "dpsgd"
 
     steps = integer(None, "Noisy steps to take (default: 200, or 6 for newton)").within(1, MAX_STEPS)
@@ -73,6 +82,8 @@ class DpsgdFlags(GradientFlags):
 
 
 class FederatedFlags(GradientFlags, ClientFlags):
+    """All the flags of a federated run."""
+
     method = "federated"
 
     rounds = integer(100, "Rounds of averaging").within(1, MAX_STEPS)
@@ -100,5 +111,6 @@ class FederatedFlags(GradientFlags, ClientFlags):
     no_privacy = switch("Plain FedAvg. Its model has NO guarantee, and is kept out of release/")
 
     def check_flags(self) -> None:
-        self.protect_rows |= bool(self.private and self.clients and not self.unit)  # --clients names the unit
+        if self.private and self.clients and not self.unit:
+            self.protect_rows = True  # --clients names the unit
         super().check_flags()

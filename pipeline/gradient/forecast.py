@@ -14,20 +14,29 @@ MOST_FORECAST_COLUMNS = 100  # an embedding's signal lies in its strongest direc
 
 
 def too_noisy_gradients(data: TrainingRows, epsilon: float, delta: float) -> str | None:
-    """The noise on the gradients' sum is 1 / mu."""
-    second = data.two_commonest[1]
-    if (signal := data.effective_sample_size * gdp_mu(epsilon, delta)) >= LEAST_SIGNAL:
+    """Return a message if the noise would drown the gradients, and otherwise None.
+
+    The noise on their sum is 1 / mu, so the signal-to-noise ratio is mu x the effective sample size.
+    """
+    second_class_rows = data.two_commonest[1]
+    signal = data.effective_sample_size * gdp_mu(epsilon, delta)
+    if signal >= LEAST_SIGNAL:
         return None
-    what = data.outcome.scarce_rows(data.rows, second)
+    what = data.outcome.scarce_rows(data.rows, second_class_rows)
     people = f", from {data.units:,} units in all," if data.units < data.rows else ""
+    multiple = math.ceil(2 * LEAST_SIGNAL / max(signal, 1e-3))
     return (
         f"The noise would drown {what}{people} (private). It would take at least "
-        f"{math.ceil(2 * LEAST_SIGNAL / max(signal, 1e-3)):,} times the data, or a larger --epsilon."
+        f"{multiple:,} times the data, or a larger --epsilon."
     )
 
 
 def gradients_forecast(data: TrainingRows, width: int, mu: float) -> str:
-    """For `width` independent normal columns, each weight has a variance of about 1.5 width / (mu pull)^2."""
+    """Describe the AUROCs to expect or, with no event, the share of a signal that would survive.
+
+    For `width` independent normal columns and an effective sample size of n, each weight has a variance of
+    about 1.5 width / (mu n)^2.
+    """
     width = int(np.clip(width, COLUMNS, MOST_FORECAST_COLUMNS))
     noise = 1.5 * (width / (mu * max(data.effective_sample_size, 1e-9))) ** 2
     shifts = math.sqrt(2) * scipy.special.ndtri(list(BEST_AUROCS.values()))

@@ -14,6 +14,7 @@ MAX_WIDTH = 10_000
 
 
 def untrained(rows: Rows, context: Context) -> Untrained:
+    """Make a network of dense layers with ReLU between them. With no hidden layer, it starts at zero."""
     hidden = context.params.get("hidden_layer_sizes", [])
     if not all(isinstance(size, int) and 1 <= size <= MAX_WIDTH for size in hidden):
         raise UserError(
@@ -32,6 +33,7 @@ def untrained(rows: Rows, context: Context) -> Untrained:
             [layer.bias.detach().cpu().numpy() for layer in layers],
         )
 
-    return Untrained(
-        nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1]), {}, export
-    )
+    modules: list[nn.Module] = [layers[0]]
+    for layer in layers[1:]:
+        modules += [nn.ReLU(), layer]
+    return Untrained(nn.Sequential(*modules), {}, export)

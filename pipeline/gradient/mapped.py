@@ -1,6 +1,6 @@
 """The gradients of many separate batches in one call.
 
-DP-SGD's are single rows, and a federated run's clients'.
+In DP-SGD each batch is a single row. In a federated run each is one client's.
 """
 
 import contextlib
@@ -20,27 +20,28 @@ from pipeline.gradient.network import Network
 
 @dataclass(frozen=True, eq=False)
 class MappedGradients:
-    """vmap runs the module on each batch by itself, and refuses any operation that would join two."""
+    """Computes a gradient for each of many batches.
+
+    vmap runs the module on each batch by itself, and refuses any operation that would join two.
+    """
 
     network: Network
     copies_weights: bool  # for each batch, as a layer that works in place needs. GRU is one
 
     @classmethod
     def of(cls, network: Network) -> Self | None:
-        """None if it cannot give what a loop over single rows does.
+        """Return a mapping that gives what a loop over single rows does, or None if none does.
 
         vmap cannot run every module, and misses weights that one reaches by another route.
         """
         x, y = network.sample_batch()
-        for mapped in (cls(network, False), cls(network, True)):
+        for mapped in (cls(network, copies_weights=False), cls(network, copies_weights=True)):
             with contextlib.suppress(Exception), perturbed(network.model, 0.1):
                 network.model.train()
                 mapped(x[:, None], y[:, None])
                 network.model.eval()  # no dropout, so that the two can be compared
-                found, expected = (
-                    each.nan_to_num(0, 0, 0)
-                    for each in (mapped(x[:, None], y[:, None]), network.row_gradients(x, y))
-                )
+                found = mapped(x[:, None], y[:, None]).nan_to_num(0, 0, 0)
+                expected = network.row_gradients(x, y).nan_to_num(0, 0, 0)
                 if (found - expected).norm() <= 1e-3 * expected.norm():
                     return mapped
         return None
@@ -49,11 +50,16 @@ class MappedGradients:
         self,
         x: torch.Tensor,
         y: torch.Tensor,
-        shares: torch.Tensor | None = None,
+        loss_weights: torch.Tensor | None = None,
         weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Batches x weights. `shares` multiply the rows' losses, and `weights` are each batch's own."""
-        network, loss_of = self.network, LOSSES[self.network.outcome.loss]
+        """Return the gradients as batches x weights.
+
+        `x` and `y` begin with the axes batches x rows, as do `loss_weights`, which multiply the rows' losses.
+        `weights`, as batches x weights, are each batch's own. Without them, all use the network's.
+        """
+        network = self.network
+        loss_of = LOSSES[network.outcome.loss]
         learned = {name: each for name, each in network.model.named_parameters() if each.requires_grad}
         if weights is None and self.copies_weights:
             weights = network.weights.expand(len(y), -1).clone()
@@ -66,15 +72,15 @@ class MappedGradients:
             }
 
         def loss(
-            own: dict[str, torch.Tensor], rows: torch.Tensor, labels: torch.Tensor, parts: torch.Tensor
+            own: dict[str, torch.Tensor], rows: torch.Tensor, labels: torch.Tensor, factors: torch.Tensor
         ) -> torch.Tensor:
-            return (
-                loss_of(functional_call(network.model, own, (scaled(rows),)), labels, "none") * parts
-            ).sum()
+            output = functional_call(network.model, own, (scaled(rows),))
+            return (loss_of(output, labels, "none") * factors).sum()
 
-        shares = torch.ones(y.shape, device=y.device) if shares is None else shares
+        if loss_weights is None:
+            loss_weights = torch.ones(y.shape, device=y.device)
+        weights_axis = None if weights is None else 0
         with unchanged(network.model), warnings.catch_warnings(action="ignore"):
-            found = vmap(grad(loss), (None if weights is None else 0, 0, 0, 0), randomness="different")(
-                named, x, y, shares
-            )
+            gradients_of = vmap(grad(loss), (weights_axis, 0, 0, 0), randomness="different")
+            found = gradients_of(named, x, y, loss_weights)
         return torch.cat([found[name].reshape(len(y), -1) for name in named], dim=1)

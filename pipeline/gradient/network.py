@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import safetensors.torch
@@ -20,16 +20,18 @@ from models.learners import NETWORK_TRAINING, Exported
 from models.learners.learner import Learner
 from models.learners.networks import LOSSES, PREDICT_ROWS, Untrained, class_scores, seeded
 from models.learners.own_file import explained
-from models.learners.probing import changes_weights, mixes_rows
+from models.learners.probing import Scores, changes_weights, mixes_rows
 from models.learners.snapshot import unchanged
 from pipeline.errors import UserError
 from pipeline.outcomes.base import Outcome
 
-FEW_WEIGHTS = 1_000_000
+FEW_WEIGHTS = 1_000_000  # below which a model trains on one thread
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
+    """A torch module, with its loss and a flat view of the weights that it learns."""
+
     made: Untrained
     learner: Learner
     weights: torch.Tensor  # the model's parameters are views of it
@@ -38,7 +40,7 @@ class Network:
 
     @classmethod
     def of(cls, learner: Learner, sample: Rows, outcome: Outcome, seed: int, device: str) -> Self:
-        """Made and checked on `sample`, a few rows that are not private."""
+        """Make the network and check it on `sample`, a few rows that are not private."""
         rng = np.random.default_rng(seed)
         rng.integers(256, size=(4, *sample.x.shape[1:]))  # stored runs' frozen weights come from what follows
         made = learner.load().untrained(sample, learner.context(outcome, rng, device))
@@ -51,6 +53,7 @@ class Network:
                 "--model-params is for the model itself. Training has flags of its own; see --help."
             )
         if learner.start:
+            assert isinstance(made.model, Scores)  # only a user's own module takes initial weights
             _load_start(made.model.inner, learner.start)
         model = made.model.to(resolve_device(device), memory_format=torch.contiguous_format)
         for layer in model.modules():
@@ -76,19 +79,24 @@ class Network:
 
     @property
     def changes_its_weights(self) -> bool:
+        """Whether a forward pass alters the module's own weights."""
         return changes_weights(self.model, scaled(self.sample_batch()[0]))
 
     def sample_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the inputs of the sample rows, with dummy labels."""
         return self.batch(np.array(self.inputs(self.sample)), self.outcome.dummy_labels(len(self.sample)))
 
     def check_can_read(self, x: np.ndarray) -> None:
-        """So that a row which a user's module fails on stops the run before its charge."""
+        """Run the module on these inputs, so that a row which it fails on stops the run before its charge."""
         with explained(self.learner.name, self.learner.source()):
             self.best_classes(x)
 
     @contextlib.contextmanager
     def stepping(self, rng: np.random.Generator) -> Iterator[None]:
-        """`rng` must be secret: with known dropout masks, one more row would hand every later row another."""
+        """Seed torch from `rng`, and choose its number of threads, for the length of one step.
+
+        `rng` must be secret: with known dropout masks, one more row would hand every later row another.
+        """
         threads = torch.get_num_threads()
         # A small model's threads mostly wait for each other, and for very long on a busy machine.
         torch.set_num_threads(1 if len(self.weights) < FEW_WEIGHTS else threads)
@@ -99,17 +107,19 @@ class Network:
             torch.set_num_threads(threads)
 
     def inputs(self, rows: Rows) -> np.ndarray:
+        """Return what this model reads of the rows: their features, or their pixels."""
         if self.learner.file:
             return rows.for_network
         return rows.features if self.learner.kind.uses_features else rows.x
 
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        """Summed over the rows."""
+        """Return the loss, summed over the rows."""
         return LOSSES[self.outcome.loss](self.model(scaled(x)), y, "sum")
 
     def row_gradients(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        """One row at a time, from a state that no other has touched."""
-        learned, found = self.learned, self.weights.new_zeros((len(y), len(self.weights)))
+        """Return the gradients as rows x weights, each from a state that no other row has touched."""
+        learned = self.learned
+        found = self.weights.new_zeros((len(y), len(self.weights)))
         with unchanged(self.model) as snapshot:
             for row in range(len(y)):
                 # The run is paid for, so an example that fails counts for nothing, and stops nothing.
@@ -121,13 +131,18 @@ class Network:
         return found
 
     def batch(self, x: np.ndarray, y: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return inputs and labels as tensors on the network's device."""
         return torch.as_tensor(x, device=self.weights.device), torch.as_tensor(y, device=self.weights.device)
 
     def accuracy(self, x: np.ndarray, y: np.ndarray) -> float:
-        return float(np.mean(self.best_classes(x) == y)) if len(y) and self.outcome.classes else float("nan")
+        """Return the share of the rows classified correctly, or NaN if there are no rows or no classes."""
+        if len(y) == 0 or not self.outcome.classes:
+            return float("nan")
+        return float(np.mean(self.best_classes(x) == y))
 
     @torch.no_grad()
     def best_classes(self, x: np.ndarray) -> np.ndarray:
+        """Return the class with the highest score for each row, and leave the module's state as it was."""
         self.model.eval()
 
         def best(chunk: np.ndarray) -> np.ndarray:
@@ -143,10 +158,12 @@ class Network:
         self.weights.copy_(torch.tensor(stored))
 
     def exported(self, stored: np.ndarray) -> Exported:
+        """Set the weights to `stored`, and return the model as plain numbers."""
         self.set_weights(stored)
         return self.made.export()
 
     def _try_out(self) -> None:
+        """Refuse a user's module that mixes the rows of a batch, or that fails in a backward pass."""
         x, y = self.sample_batch()
         with explained(self.learner.name, self.learner.source()):
             if mixes_rows(self.model, scaled(x)):
@@ -161,7 +178,7 @@ class Network:
                     torch.autograd.grad(self.loss(x[:count], y[:count]), self.learned, allow_unused=True)
 
 
-def _load_start(module: Any, path: Path) -> None:
+def _load_start(module: nn.Module, path: Path) -> None:
     try:
         module.load_state_dict(safetensors.torch.load_file(path))
     except (SafetensorError, RuntimeError) as error:

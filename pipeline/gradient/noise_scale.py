@@ -25,6 +25,8 @@ MAX_TRIES = 30
 
 @dataclass(frozen=True, kw_only=True)
 class StepsRequest:
+    """A run of Gaussian steps on Poisson samples, with a target epsilon, a stated noise, or both."""
+
     rate: float
     steps: int
     epsilon: float | None
@@ -36,7 +38,7 @@ class StepsRequest:
 
 
 class FullBatchRequest(StepsRequest):
-    """Steps on all the units, which compose exactly."""
+    """A run of steps on all the units, which compose exactly."""
 
     def cost(self, multiplier: float) -> Cost:
         return GaussianCost(math.sqrt(self.steps) / multiplier)
@@ -44,7 +46,7 @@ class FullBatchRequest(StepsRequest):
 
 @functools.lru_cache(maxsize=64)
 def steps_cost(request: StepsRequest, budget: Budget | None = None, extras: Extras = NO_EXTRAS) -> Cost:
-    """The cost of the steps with the stated noise, or else with the least that meets the target.
+    """Return the cost of the steps with the stated noise, or else with the least that meets the target.
 
     >>> steps_cost(FullBatchRequest(rate=1, steps=4, epsilon=None, delta=1e-5, noise_multiplier=8))
     GaussianCost(mu=0.25)
@@ -58,26 +60,27 @@ def steps_cost(request: StepsRequest, budget: Budget | None = None, extras: Extr
             steps = _least_noise(request, target)
         return extras.added_to(steps, request.epsilon, request.delta, budget)
     cost = extras.added_to(request.cost(request.noise_multiplier), request.epsilon, request.delta, budget)
-    if (
-        request.epsilon
-        and (spent := worst_case_epsilon([cost, *extras.survey], request.delta)) > request.epsilon
-    ):
-        raise UserError(
-            f"Epsilon {request.epsilon:g} cannot be met with --noise-multiplier "
-            f"{request.noise_multiplier:g}, which costs {epsilon_text(spent)}. Leave out one of the two."
-        )
+    if request.epsilon:
+        spent = worst_case_epsilon([cost, *extras.survey], request.delta)
+        if spent > request.epsilon:
+            raise UserError(
+                f"Epsilon {request.epsilon:g} cannot be met with --noise-multiplier "
+                f"{request.noise_multiplier:g}, which costs {epsilon_text(spent)}. Leave out one of the two."
+            )
     return cost
 
 
 def moments_accountant_epsilon(costs: Sequence[Cost], delta: float) -> float:
-    """The older, looser figure, to compare with papers."""
-    return classic_epsilon(
-        total_rdp(costs, MOMENTS_ORDERS), delta - threshold_delta(costs), MOMENTS_ORDERS
-    ).epsilon
+    """Return the moments accountant's epsilon, which is older and looser, to compare with papers."""
+    rdp = total_rdp(costs, MOMENTS_ORDERS)
+    return classic_epsilon(rdp, delta - threshold_delta(costs), MOMENTS_ORDERS).epsilon
 
 
 def _least_noise(request: StepsRequest, target: Target) -> Cost:
-    """A try is slow, so it steers by how far off it is. It returns only noise that it has checked."""
+    """Search for the least noise multiplier that meets the target, and return its cost.
+
+    A try is slow, so it steers by how far off it is. It returns only noise that it has checked.
+    """
 
     def share_used(multiplier: float) -> float:
         costs = [request.cost(multiplier), *target.reserved]
@@ -88,8 +91,10 @@ def _least_noise(request: StepsRequest, target: Target) -> Cost:
 
     # The central limit theorem's estimate, which is close when there are many steps.
     spread = gdp_mu(target.epsilon, target.delta) / (request.rate * math.sqrt(request.steps))
-    multiplier, unsafe, safe = math.log1p(spread**2) ** -0.5, 0.0, math.inf
-    last: tuple[float, float] | None = None
+    multiplier = math.log1p(spread**2) ** -0.5
+    unsafe, safe = 0.0, math.inf  # the multipliers that bracket the answer
+    aim = 0.5 + CLOSE_ENOUGH / 2  # midway between close enough and the whole target
+    last_multiplier = last_used = math.nan
     for _ in range(MAX_TRIES):
         multiplier = round_up(min(max(multiplier, MULTIPLIER_RANGE[0]), MULTIPLIER_RANGE[1]), digits=4)
         if multiplier in (safe, unsafe):
@@ -103,12 +108,13 @@ def _least_noise(request: StepsRequest, target: Target) -> Cost:
             unsafe = multiplier
         # With little noise, epsilon falls much faster than the noise rises.
         steepness = 1 + 2 / multiplier**2
-        if last and 0 < last[1] * used < math.inf:  # the secant, in logarithms
-            steepness = max(0.5, math.log(last[1] / used) / math.log(multiplier / last[0]))
-        last = multiplier, used
-        multiplier *= min(max(used / (0.5 + CLOSE_ENOUGH / 2), 0.25), 4) ** (1 / steepness)
-        if not unsafe < multiplier < safe:
-            multiplier = math.sqrt(unsafe * safe) if unsafe and safe < math.inf else multiplier
+        if 0 < last_used * used < math.inf:  # after the first try: the secant, in logarithms
+            steepness = max(0.5, math.log(last_used / used) / math.log(multiplier / last_multiplier))
+        last_multiplier, last_used = multiplier, used
+        multiplier *= min(max(used / aim, 0.25), 4) ** (1 / steepness)
+        is_bracketed = unsafe > 0 and safe < math.inf
+        if is_bracketed and not unsafe < multiplier < safe:
+            multiplier = math.sqrt(unsafe * safe)
     if safe == math.inf:
         raise UserError(f"Epsilon {target.epsilon:g} cannot be met. Raise it, or take fewer steps.")
     return request.cost(safe)

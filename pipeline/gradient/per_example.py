@@ -14,7 +14,10 @@ from pipeline.gradient.network import Network
 
 
 class Hooked:
-    """Quick, but true only for a model that keeps the rows of a batch apart and remembers nothing."""
+    """Takes per-example gradients from Opacus's hooks.
+
+    It is quick, but true only for a model that keeps the rows of a batch apart and remembers nothing.
+    """
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -28,6 +31,7 @@ class Hooked:
         )
 
     def clipped_sum(self, x: torch.Tensor, y: torch.Tensor, clipping: Clipping) -> torch.Tensor:
+        """Return the sum of the rows' clipped gradients, as one flat vector."""
         self._clipper.max_grad_norm = clipping.clip
         self._clipper.zero_grad(set_to_none=True)
         with warnings.catch_warnings():
@@ -35,16 +39,15 @@ class Hooked:
             self._network.loss(x, y).backward()
         parts = list(map(_finite, self._clipper.grad_samples))
         if clipping.is_auto:
-            clipping.mark(
-                torch.stack([part.flatten(1).norm(dim=1) for part in parts]).norm(dim=0).cpu().numpy()
-            )
+            lengths = torch.stack([part.flatten(1).norm(dim=1) for part in parts]).norm(dim=0)
+            clipping.count_lengths(lengths.cpu().numpy())
         self._clipper.clip_and_accumulate()
         sums = [weights.summed_grad.contiguous() for weights in self._network.learned]  # type: ignore[attr-defined]
         return parameters_to_vector(sums)
 
 
 class Isolated:
-    """The module sees a batch of one example, from a state that no other example has touched."""
+    """Shows the module one example at a time, from a state that no other example has touched."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -52,12 +55,14 @@ class Isolated:
         network.model.train()
 
     def clipped_sum(self, x: torch.Tensor, y: torch.Tensor, clipping: Clipping) -> torch.Tensor:
+        """Return the sum of the rows' clipped gradients, as one flat vector."""
         gradients = _finite(self.gradients(x, y))
         lengths = gradients.norm(dim=1)
-        clipping.mark(lengths.cpu().numpy())
+        clipping.count_lengths(lengths.cpu().numpy())
         return (clipping.clip / lengths).clamp(max=1) @ gradients
 
     def gradients(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        """Return the unclipped gradients as rows x weights, by vmap if it can run them and else by a loop."""
         if self._mapped:
             with contextlib.suppress(Exception):
                 return self._mapped(x[:, None], y[:, None])
@@ -65,5 +70,5 @@ class Isolated:
 
 
 def _finite(gradients: torch.Tensor) -> torch.Tensor:
-    """One row's NaN would pass through the clip, and show in every weight."""
+    """Zero NaN and infinity in place. One row's NaN would pass through the clip, and show in every weight."""
     return gradients if gradients.sum().isfinite() else gradients.nan_to_num_(0, 0, 0)

@@ -24,7 +24,8 @@ from pipeline.privacy.units.split import Split
 from pipeline.spec.plan import Plan, StudyTerms, given_or, open_data, run_fields, survey_cost
 from pipeline.storage.digests import digest_json
 
-USUAL_CLIENTS, USUAL_EXPECTED_CLIENTS = 3000, 1000
+USUAL_CLIENTS = 3000
+USUAL_EXPECTED_CLIENTS = 1000
 SERVER_RATES = {"sgd": 1.0, "adam": 0.02}
 SAMPLING_FLAGS = ("sample_rate", "learning_rate", "expected_units", "clip_quantile")
 PRIVACY_FLAGS = ("epsilon", "noise_multiplier", "budget", "clip", "row_cap", "calibration_share", "holdout")
@@ -32,6 +33,8 @@ PRIVACY_FLAGS = ("epsilon", "noise_multiplier", "budget", "clip", "row_cap", "ca
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class GradientPlan(Plan):
+    """What the plans of DP-SGD and of federated averaging share: the steps, and the noise asked for."""
+
     descent: Descent
     request: StepsRequest
 
@@ -54,16 +57,15 @@ class GradientPlan(Plan):
             recalibration=usual_share,
             needs_pool=not is_exempt,
         )
-        model = Learner.parse("--model", flags.model, flags.model_params, NETWORKS).starting_from(
-            flags.initial_weights
-        )
+        model = Learner.parse("--model", flags.model, flags.model_params, NETWORKS)
+        model = model.starting_from(flags.initial_weights)
         model.check_suits("--model", source.kind, outcome)
         descent = cls._descent(_Choices(flags, Plan(**shared, survey_cost=None), model, is_stated))
         # A study takes no credit for sampling, and Newton steps use every unit.
         kind = FullBatchRequest if agreed or isinstance(descent, Newton) else StepsRequest
-        epsilon = (
-            DEFAULT_EPSILON if flags.epsilon is None and flags.noise_multiplier is None else flags.epsilon
-        )
+        epsilon = flags.epsilon
+        if epsilon is None and flags.noise_multiplier is None:
+            epsilon = DEFAULT_EPSILON
         request = flags.filled(kind, rate=descent.sample_rate, steps=descent.steps, epsilon=epsilon)
         is_gaussian = kind is FullBatchRequest and flags.noise_multiplier is None
         survey = survey_cost(flags, source, agreed, epsilon, is_gaussian=is_gaussian)
@@ -71,11 +73,12 @@ class GradientPlan(Plan):
 
     @staticmethod
     def _states_mechanism(flags: Any) -> bool:
-        """Whoever gives the papers' own parameters gets their mechanism, with nothing added to it."""
+        """Whether the user gave the papers' own parameters, and so gets their mechanism unchanged."""
         return flags.clip != AUTO and (flags.clip is not None or flags.noise_multiplier is not None)
 
     @staticmethod
     def _descent(choices: "_Choices") -> Descent:
+        """Return the settings of this method's steps, with every default filled in."""
         raise NotImplementedError
 
     @property
@@ -95,11 +98,11 @@ class GradientPlan(Plan):
 
     @property
     def stores_row_features(self) -> bool:
-        """Newton steps use a table's ramps without writing them out."""
+        """Whether the private rows' features are written out. Newton steps use a table's ramps without."""
         is_additive = self.features == "ramps" and self.source.kind == "table"
-        return self.descent.model.kind.uses_features and not (
-            is_additive and isinstance(self.descent, Newton)
-        )
+        if is_additive and isinstance(self.descent, Newton):
+            return False
+        return self.descent.model.kind.uses_features
 
     def cost(self, public: PublicData) -> Cost:
         return steps_cost(self.request, None, Extras.of(self.settings))
@@ -117,11 +120,14 @@ class GradientPlan(Plan):
     def report_key(self) -> list[Any]:
         """A release holds a user's files as they are written, so even a comment gives another."""
         model = self.descent.model
-        return [*super().report_key(), model.to_json("model")] if model.file else super().report_key()
+        if model.file:
+            return [*super().report_key(), model.to_json("model")]
+        return super().report_key()
 
 
 class DpsgdPlan(GradientPlan):
-    """
+    """The plan of a DP-SGD run, which takes Newton steps where they suit the model and the data.
+
     >>> plan = DpsgdPlan.of(dataset="adult", epsilon=2)
     >>> plan.features, plan.settings["optimizer"], plan.descent.steps
     ('ramps', 'newton', 6)
@@ -139,14 +145,9 @@ class DpsgdPlan(GradientPlan):
         has_few_directions = plan.source.kind == "table" or is_pretrained(plan.features)
         is_sampled = choices.is_stated or flags.changed().keys() & {*SAMPLING_FLAGS, "steps", "clip"}
         suits_newton = choices.is_linear and has_few_directions and not is_sampled
-        if (optimizer := flags.optimizer or ("newton" if suits_newton else "adam")) == "newton":
-            flags.refuse(SAMPLING_FLAGS, "to --optimizer newton, which uses every row in every step")
-            if flags.clip == AUTO:
-                raise UserError(
-                    "--clip auto is for --optimizer adam or sgd. Newton steps scale their own clip."
-                )
-            steps = {"steps": given_or(flags.steps, 6), "sample_rate": 1.0, "learning_rate": 1.0}
-            return choices.filled(Newton, **steps, clip=given_or(flags.clip, 1.0), clip_quantile=0.0)
+        optimizer = flags.optimizer or ("newton" if suits_newton else "adam")
+        if optimizer == "newton":
+            return _newton_settings(choices)
         usual_rate = choices.by_model(plan.outcome.defaults.sgd_rate, linear=0.07, other=0.02)
         return choices.filled(
             Dpsgd,
@@ -160,6 +161,8 @@ class DpsgdPlan(GradientPlan):
 
 
 class FederatedPlan(GradientPlan):
+    """The plan of a federated run, with or without privacy."""
+
     flags_type = FederatedFlags
     descent: Federated
 
@@ -174,18 +177,22 @@ class FederatedPlan(GradientPlan):
         simulated = _simulated_clients(choices)
         if flags.no_privacy:
             flags.refuse(PRIVACY_FLAGS, "with --no-privacy")
-        linear, other = (min(rate, defaults.highest_client_rate) for rate in (0.5, 0.1))
+        usual_rate = choices.by_model(
+            defaults.client_rate,
+            linear=min(0.5, defaults.highest_client_rate),
+            other=min(0.1, defaults.highest_client_rate),
+        )
+        if simulated:
+            expected_clients = simulated.count
+        else:
+            expected_clients = given_or(flags.expected_clients, USUAL_EXPECTED_CLIENTS)
         return choices.filled(
             Federated,
             steps=flags.rounds,
             sample_rate=given_or(flags.sample_rate, 0.1),
-            learning_rate=given_or(
-                flags.learning_rate, choices.by_model(defaults.client_rate, linear, other)
-            ),
+            learning_rate=given_or(flags.learning_rate, usual_rate),
             simulated=simulated,
-            expected_clients=simulated.count
-            if simulated
-            else given_or(flags.expected_clients, USUAL_EXPECTED_CLIENTS),
+            expected_clients=expected_clients,
             row_cap=given_or(flags.row_cap, 20 if simulated else 1),
             server_learning_rate=given_or(flags.server_learning_rate, SERVER_RATES[flags.server_optimizer]),
             is_private=not flags.no_privacy,
@@ -215,21 +222,30 @@ class _Choices:
         return self.model.name == "linear" and not self.model.file
 
     def by_model(self, on_unit_rows: float, linear: float, other: float) -> float:
-        """Ramps and an image's features have length 1 in all, so a linear model needs far larger steps."""
-        features, are_images = self.plan.features, self.plan.source.kind == "images"
+        """Return whichever of three defaults suits the model and its features.
+
+        Ramps and an image's features have length 1 in all, so a linear model needs far larger steps.
+        """
+        features = self.plan.features
+        are_images = self.plan.source.kind == "images"
         if self.is_linear and (features == "ramps" or (are_images and features != "none")):
             return on_unit_rows
-        return linear if self.model.name == "linear" and not are_images else other
+        if self.model.name == "linear" and not are_images:
+            return linear
+        return other
 
-    def clip(self, fixed: float, quantile: float) -> dict[str, Any]:
+    def clip(self, fixed: float, quantile: float) -> dict[str, float | str]:
+        """Return the settings `clip` and `clip_quantile`, given the default for each kind of clip."""
         flags = self.flags
         is_fixed = self.is_stated or (self.plan.source.kind == "images" and flags.clip_quantile is None)
-        if (clip := given_or(flags.clip, fixed if is_fixed else AUTO)) == AUTO:
+        clip = given_or(flags.clip, fixed if is_fixed else AUTO)
+        if clip == AUTO:
             return {"clip": AUTO, "clip_quantile": given_or(flags.clip_quantile, quantile)}
         flags.refuse(["clip_quantile"], "to a fixed clip")
         return {"clip": clip, "clip_quantile": 0.0}
 
-    def filled(self, kind: type[Descent], **chosen: Any) -> Descent:
+    def filled(self, kind: type[Descent], **chosen: object) -> Descent:
+        """Make settings of this kind from the chosen values, and from the flags for any others."""
         return self.flags.filled(
             kind,
             model=self.model,
@@ -239,7 +255,23 @@ class _Choices:
         )
 
 
+def _newton_settings(choices: _Choices) -> Descent:
+    flags = choices.flags
+    flags.refuse(SAMPLING_FLAGS, "to --optimizer newton, which uses every row in every step")
+    if flags.clip == AUTO:
+        raise UserError("--clip auto is for --optimizer adam or sgd. Newton steps scale their own clip.")
+    return choices.filled(
+        Newton,
+        steps=given_or(flags.steps, 6),
+        sample_rate=1.0,
+        learning_rate=1.0,
+        clip=given_or(flags.clip, 1.0),
+        clip_quantile=0.0,
+    )
+
+
 def _simulated_clients(choices: _Choices) -> SimulatedClients | None:
+    """Return how the rows are dealt out to simulated clients, or None where the units are the clients."""
     flags, plan = choices.flags, choices.plan
     if plan.unit or plan.agreed:
         flags.refuse(("clients", "partition"), "with --unit, whose values are the clients")

@@ -14,6 +14,8 @@ MAX_NEWTON_STEPS = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Descent:
+    """The settings that every method of training by gradients has."""
+
     not_in_key: ClassVar[tuple[str, ...]] = ("model",)  # they change nothing that is released
 
     model: Learner
@@ -27,31 +29,42 @@ class Descent:
     holdout: float = 0.0
 
     def to_json(self) -> dict[str, Any]:
-        """A setting that has a default is left out while it has it, as stored keys lack it."""
-        names = (
-            field.name
-            for field in dataclasses.fields(self)
-            if field.name not in self.not_in_key and getattr(self, field.name) != field.default
-        )
-        return {**self.model.to_json("model"), **{name: getattr(self, name) for name in names}}
+        """Return the settings that a ledger and a release list.
+
+        A setting that has a default is left out while it has it, as stored keys lack it.
+        """
+        settings = self.model.to_json("model")
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.name not in self.not_in_key and value != field.default:
+                settings[field.name] = value
+        return settings
 
     def fading(self, step: int) -> float:
-        """The steps shrink to nothing, so that the last ones' noise does not decide the model."""
+        """Return the factor on the learning rate at this step, which decays linearly from 1.
+
+        The steps shrink to nothing, so that the last ones' noise does not decide the model.
+        """
         return 1 - step / self.steps
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dpsgd(Descent):
+    """The settings of DP-SGD, with Adam or plain SGD."""
+
     optimizer: str
     expected_units: int
 
     @property
     def divisor(self) -> float:
+        """The number of units that a step is expected to sample."""
         return self.sample_rate * self.expected_units * (1 - self.holdout)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Newton(Descent):
+    """The settings of noisy Newton steps, which train only a linear model."""
+
     not_in_key = ("model", "learning_rate")
 
     def __post_init__(self) -> None:
@@ -65,6 +78,8 @@ class Newton(Descent):
 
 @dataclass(frozen=True, kw_only=True)
 class Federated(Descent):
+    """The settings of federated averaging, in which a step is a round."""
+
     not_in_key = ("model", "simulated", "min_clients", "evaluate_every")
 
     simulated: SimulatedClients | None  # None where the clients are the units
@@ -92,18 +107,17 @@ class Federated(Descent):
 
     @property
     def divisor(self) -> float:
-        """The clients that a round is expected to hear from."""
+        """The number of clients that a round is expected to hear from."""
         taking_part = (1 - self.held_out_share) * (1 - self.holdout) * self.availability * (1 - self.dropout)
         return self.expected_clients * taking_part * self.sample_rate
 
     def to_json(self) -> dict[str, Any]:
-        clients = (
-            {"clients": self.simulated.count, "partition": self.simulated.partition} if self.simulated else {}
-        )
-        settings = {**super().to_json(), **clients}
+        settings = super().to_json()
+        if self.simulated:
+            settings["clients"] = self.simulated.count
+            settings["partition"] = self.simulated.partition
         if self.is_private:
             return settings
         unused = ("clip", "row_cap", "expected_clients")
-        return {name: value for name, value in settings.items() if name not in unused} | {
-            "min_clients": self.min_clients
-        }
+        used = {name: value for name, value in settings.items() if name not in unused}
+        return {**used, "min_clients": self.min_clients}

@@ -31,17 +31,22 @@ if TYPE_CHECKING:
     from pipeline.gradient.network import Network
 
 RECALIBRATION = ("recalibration", "curves")
-RELEASED = ("weights", "doubt", *RECALIBRATION)  # all of a run's state that may leave the private side
+COVARIANCE_FACTOR = "doubt"  # its key in stored states
+# All of a run's state that may leave the private side.
+RELEASED = ("weights", COVARIANCE_FACTOR, *RECALIBRATION)
 
 
 def covariance_factor_in(state: State) -> np.ndarray | None:
-    """Only Newton steps know theirs."""
-    return state["doubt"] * state.get("recalibration", [1])[0] if "doubt" in state else None
+    """Return D, where D D' is the covariance of the recalibrated weights. Only Newton steps know theirs."""
+    if COVARIANCE_FACTOR not in state:
+        return None
+    slope = state["recalibration"][0] if "recalibration" in state else 1
+    return state[COVARIANCE_FACTOR] * slope
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """The public side of a run."""
+    """The public side of a run, from which its stepper and its model are made."""
 
     settings: Descent
     public: PublicData
@@ -56,46 +61,61 @@ class Setup:
         return Split(self.unit is not None, simulated, settings.holdout, settings.seed)
 
     def whole_run(self, private: PrivateData, features: np.ndarray | None, cost: RunCost) -> Stepper:
-        """The steps on the units that are not held out, with recalibration as part of the last."""
+        """Return the steps on the units that are not held out, with recalibration as part of the last.
+
+        `features` are those of all the private rows, if they are known already.
+        """
         kept = self.split.training_rows(private)
         private = private.only(kept)
-        features = features if features is None or kept.all() else features[kept]
-        rows, settings = Rows(private.x, self.featurizer, features), self.settings
+        if features is not None and not kept.all():
+            features = features[kept]
+        rows = Rows(private.x, self.featurizer, features)
         steps: Stepper
-        if isinstance(settings, Newton):
+        if isinstance(self.settings, Newton):
             assert isinstance(cost.main, GaussianCost)
-            steps, last = NewtonStepper(self, rows, self.split.cohort(private), cost.main.mu), 0
-        elif isinstance(cost.main, GaussianCost):
-            multiplier = math.sqrt(settings.steps) / cost.main.mu
-            steps, last = self.stepper(private, features, multiplier), settings.steps - 1
+            steps = NewtonStepper(self, rows, self.split.cohort(private), cost.main.mu)
+            last_step = 0
         else:
-            assert isinstance(cost.main, SampledGaussianCost)
-            steps = self.stepper(private, features, cost.main.noise_multiplier)
-            last = settings.steps - 1
+            steps = self.stepper(private, features, self._noise_multiplier(cost))
+            last_step = self.settings.steps - 1
         if not cost.calibration_mu:
             return steps
 
-        outcome = self.public.outcome
-
         def fit(noise: NoiseSource) -> Recalibration:
-            model, sums = self.model(steps.state()), NoisySums(cost.calibration_mu, noise)
-            scores, public_scores = raw_scores(model, rows), raw_scores(model, self.public_rows)
-            if isinstance(steps, NewtonStepper):
-                return outcome.recalibrate(
-                    scores, steps.cohort, public_scores, sums, CLOSE_PRIOR, steps.class_counts
-                )
-            trained_on = np.ones(len(private.y), dtype=bool)
-            if isinstance(settings, Federated):
-                trained_on[self._clients(private, settings).held_out_rows()] = False
-            return outcome.recalibrate(
-                scores, self.split.cohort(private, trained_on), public_scores, sums, LOOSE_PRIOR
-            )
+            return self._recalibration(steps, private, rows, NoisySums(cost.calibration_mu, noise))
 
-        return Recalibrating(steps, last, fit)
+        return Recalibrating(steps, last_step, fit)
+
+    def _noise_multiplier(self, cost: RunCost) -> float:
+        if isinstance(cost.main, GaussianCost):
+            return math.sqrt(self.settings.steps) / cost.main.mu
+        assert isinstance(cost.main, SampledGaussianCost)
+        return cost.main.noise_multiplier
+
+    def _recalibration(
+        self, steps: Stepper, private: PrivateData, rows: Rows, sums: NoisySums
+    ) -> Recalibration:
+        """Recalibrate the stepper's present model, from noisy sums over the rows that it trained on."""
+        outcome = self.public.outcome
+        model = self.model(steps.state())
+        scores = raw_scores(model, rows)
+        public_scores = raw_scores(model, self.public_rows)
+        if isinstance(steps, NewtonStepper):
+            return outcome.recalibrate(
+                scores, steps.cohort, public_scores, sums, CLOSE_PRIOR, steps.class_counts
+            )
+        trained_on = np.ones(len(private.y), dtype=bool)
+        if isinstance(self.settings, Federated):
+            trained_on[self._clients(private, self.settings).held_out_rows()] = False
+        cohort = self.split.cohort(private, trained_on)
+        return outcome.recalibrate(scores, cohort, public_scores, sums, LOOSE_PRIOR)
 
     def stepper(self, private: PrivateData, features: np.ndarray | None, noise_multiplier: float) -> Stepper:
-        settings, network = self.settings, self.network()
-        x, y = network.inputs(Rows(private.x, self.featurizer, features)), private.y
+        """Return the stepper of DP-SGD or of federated averaging, on all the rows of `private`."""
+        settings = self.settings
+        network = self.network()
+        x = network.inputs(Rows(private.x, self.featurizer, features))
+        y = private.y
         if settings.model.file:
             for rows in (self.public.pool, self.public.test_x):
                 network.check_can_read(network.inputs(Rows(rows, self.featurizer)))
@@ -103,20 +123,22 @@ class Setup:
         if isinstance(settings, Dpsgd):
             from pipeline.gradient.dpsgd import DpsgdStepper
 
-            return DpsgdStepper(
-                settings, network, noise_multiplier, x, y, rows_by_unit(private)[0] if self.unit else None
-            )
+            units = rows_by_unit(private)[0] if self.unit else None
+            return DpsgdStepper(settings, network, noise_multiplier, x, y, units)
         from pipeline.gradient.federated import FederatedStepper
 
         assert isinstance(settings, Federated)
         test = network.inputs(Rows(self.public.test_x, self.featurizer)), self.public.test_y
-        return FederatedStepper(
-            settings, network, noise_multiplier, x, y, self._clients(private, settings), test
-        )
+        clients = self._clients(private, settings)
+        return FederatedStepper(settings, network, noise_multiplier, x, y, clients, test)
 
     def model(self, state: State) -> Fitted:
-        """The network is made afresh, so that nothing but this state can come from the private rows."""
-        weights, outcome = state["weights"], self.public.outcome
+        """Return the model that a stepper's state makes, with any recalibration.
+
+        The network is made afresh, so that nothing but this state can come from the private rows.
+        """
+        weights = state["weights"]
+        outcome = self.public.outcome
         if isinstance(self.settings, Newton):
             model = Fitted.linear(weights[:-1], weights[-1], outcome)
         else:
@@ -145,16 +167,18 @@ class Setup:
         return Clients.of(private, settings.simulated, settings.held_out_share, settings.seed)
 
     def network(self) -> "Network":
+        """Make the untrained network, from public things alone."""
         from pipeline.gradient.network import Network
 
-        settings, featurizer = self.settings, self.featurizer
+        settings = self.settings
+        featurizer = self.featurizer
         sample = Rows(sample_rows(self.public, 4), featurizer)
         return Network.of(settings.model, sample, self.public.outcome, settings.seed, featurizer.device)
 
 
 @dataclass(eq=False)
 class NewtonStepper:
-    """All its rounds are one step."""
+    """Takes all the rounds of noisy Newton steps as one step, which costs `mu` in Gaussian DP."""
 
     setup: Setup
     rows: Rows
@@ -162,27 +186,28 @@ class NewtonStepper:
     mu: float
 
     def __post_init__(self) -> None:
-        shape = self.rows[:0].features.shape[1] + 1, self.setup.public.outcome.nb_outputs
-        self._state = {"weights": np.zeros(shape)}
+        nb_features = self.rows[:0].features.shape[1]
+        self._state = {"weights": np.zeros((nb_features + 1, self.setup.public.outcome.nb_outputs))}
         self.class_counts: ClassCounts | None = None
 
     def step(self, number: int, noise: NoiseSource) -> None:
         from pipeline.gradient.newton import newton_weights
 
         setup = self.setup
-        public = setup.public_rows.features
-        settings = setup.settings
-        sums = NoisySums(self.mu, noise)
-        data = setup.public.outcome, setup.featurizer, self.rows, self.cohort, public
-        weights, self.class_counts, covariance_factor = newton_weights(
-            *data, settings.steps, float(settings.clip), sums
+        solution = newton_weights(
+            setup.public.outcome,
+            setup.featurizer,
+            self.rows,
+            self.cohort,
+            setup.public_rows.features,
+            setup.settings.steps,
+            float(setup.settings.clip),
+            NoisySums(self.mu, noise),
         )
-        self._state = {"weights": np.ascontiguousarray(weights)}
-        self._state |= (
-            {}
-            if covariance_factor is None
-            else {"doubt": np.ascontiguousarray(covariance_factor, np.float32)}
-        )
+        self.class_counts = solution.class_counts
+        self._state = {"weights": np.ascontiguousarray(solution.weights)}
+        if solution.covariance_factor is not None:
+            self._state[COVARIANCE_FACTOR] = np.ascontiguousarray(solution.covariance_factor, np.float32)
 
     def state(self) -> State:
         return self._state
@@ -193,23 +218,26 @@ class NewtonStepper:
 
 @dataclass(eq=False)
 class Recalibrating:
+    """Wraps a stepper, so that its last step also fits a recalibration and adds it to the state."""
+
     steps: Stepper
-    last: int
+    last_step: int
     fit: Callable[[NoiseSource], Recalibration]
 
     def __post_init__(self) -> None:
-        self._found: State = {}
+        self._recalibration_state: State = {}
 
     def step(self, number: int, noise: NoiseSource) -> None:
         self.steps.step(number, noise)
-        if number == self.last:
+        if number == self.last_step:
             found = self.fit(noise)
-            self._found = {"recalibration": np.array([found.slope, *found.intercepts])}
-            self._found |= {"curves": np.array(found.curves)} if found.curves else {}
+            self._recalibration_state = {"recalibration": np.array([found.slope, *found.intercepts])}
+            if found.curves:
+                self._recalibration_state["curves"] = np.array(found.curves)
 
     def state(self) -> State:
-        return self.steps.state() | self._found
+        return self.steps.state() | self._recalibration_state
 
     def restore(self, state: State) -> None:
         self.steps.restore(state)
-        self._found = {name: values for name, values in state.items() if name in RECALIBRATION}
+        self._recalibration_state = {name: values for name, values in state.items() if name in RECALIBRATION}
