@@ -1,7 +1,7 @@
 """Private learning from Python: the scikit-learn estimators, and load_release."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from models.release.predictor import Release, load_release
 
@@ -27,8 +27,8 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """The estimators import scikit-learn, which takes a second that most commands can save."""
+def __getattr__(name: str) -> type:
+    """Import the estimators on first use, since scikit-learn takes a second that most commands can save."""
     if name not in __all__:
         raise AttributeError(f"module 'models' has no attribute {name!r}")
     return getattr(importlib.import_module("models.estimators"), name)

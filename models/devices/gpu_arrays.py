@@ -11,7 +11,7 @@ DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # on Linux, and under WSL
 
 
 def uses_gpu(device: str) -> bool:
-    """It does not touch CUDA, so a process that will fork may ask."""
+    """Whether `device` means a CUDA GPU here. It does not touch CUDA, so a process that will fork may ask."""
     if device != "auto":
         return device.startswith("cuda")
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
@@ -19,7 +19,7 @@ def uses_gpu(device: str) -> bool:
 
 
 def to_device(array: np.ndarray, device: str) -> Array:
-    """A torch tensor on the GPU if one is in use, and otherwise the array itself."""
+    """Return a torch tensor on the GPU if one is in use, and otherwise the array itself."""
     if not uses_gpu(device):
         return array
     import torch
@@ -30,8 +30,10 @@ def to_device(array: np.ndarray, device: str) -> Array:
 
 
 def as_array_like(array: np.ndarray, other: Array) -> Array:
-    """In the same library, and on the same device, as the other."""
-    return array if isinstance(other, np.ndarray) else library(other).tensor(array, device=other.device)
+    """Return `array` in the same library, and on the same device, as `other`."""
+    if isinstance(other, np.ndarray):
+        return array
+    return library(other).tensor(array, device=other.device)
 
 
 def to_numpy(array: Array) -> np.ndarray:

@@ -1,21 +1,24 @@
 """Geometry on stacks of grey images, held by NumPy or by torch."""
 
 import sys
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-Array = Any  # NumPy's or torch's
+# A NumPy array or a torch tensor. The two share no type that a formula for both could be checked against.
+Array = Any
 
 
-def library(array: Array) -> Any:
-    """The module whose functions suit this array, so that one formula serves the CPU and the GPU."""
+def library(array: Array) -> ModuleType:
+    """Return NumPy or torch, whichever holds this array, so that one formula serves the CPU and the GPU."""
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
-def framed(images: Array, before: int, after: int) -> Array:
-    """With a black border."""
-    xp, (count, height, width) = library(images), images.shape
+def zero_padded(images: Array, before: int, after: int) -> Array:
+    """Return images x height x width with a black border, `before` and `after` pixels wide on each axis."""
+    xp = library(images)
+    count, height, width = images.shape
     border = before + after
     padded = xp.zeros((count, height + border, width + border), dtype=xp.float32, device=images.device)
     padded[:, before : before + height, before : before + width] = images
@@ -24,8 +27,9 @@ def framed(images: Array, before: int, after: int) -> Array:
 
 def sample_bilinear(images: Array, rows: Array, columns: Array) -> Array:
     """Read image i at the fractional positions (rows[i], columns[i]); outside it is black."""
-    xp, (count, height, width) = library(images), images.shape
-    padded = framed(images, 1, 2).ravel()
+    xp = library(images)
+    count, height, width = images.shape
+    padded = zero_padded(images, 1, 2).ravel()
     stride = width + 3
     rows = xp.clip(rows + 1, 0, height + 1)
     columns = xp.clip(columns + 1, 0, width + 1)

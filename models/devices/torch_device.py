@@ -11,6 +11,7 @@ from pipeline.errors import UserError
 
 
 def resolve_device(name: str) -> torch.device:
+    """Return the device that `--device` names, and refuse one that this machine lacks."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(name)
@@ -21,27 +22,38 @@ def resolve_device(name: str) -> torch.device:
 
 
 def as_input(x: np.ndarray, device: torch.device) -> torch.Tensor:
-    """Vectors as they are; uint8 images as floats from 0 to 1, with the channels first."""
+    """Return rows as a network's input: vectors as they are, and 8-bit images as `scaled` gives them."""
     return scaled(torch.tensor(x, device=device))
 
 
 def resized(images: np.ndarray, settings: Mapping[str, Any], device: torch.device) -> torch.Tensor:
-    """8-bit images as a backbone's input. Pillow resizes them, as it does for timm and transformers."""
-    side, method = settings["side"], settings.get("resize")
+    """Return 8-bit images as a backbone's normalised input, of shape images x channels x side x side.
+
+    Pillow resizes them, as it does for timm and transformers.
+    """
+    side = settings["side"]
+    method = settings.get("resize")
     if method is None:  # a release of student format 3 or earlier, which must predict as it did
-        how = {"mode": "bilinear"} if "architecture" in settings else {"mode": "bicubic", "antialias": True}
-        batch = torch.nn.functional.interpolate(as_input(images, device), side, **how).clamp(0, 1)
+        is_timm = "architecture" in settings
+        options = {"mode": "bilinear"} if is_timm else {"mode": "bicubic", "antialias": True}
+        batch = torch.nn.functional.interpolate(as_input(images, device), side, **options).clamp(0, 1)
     else:
-        pictures = (Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image) for image in images)
         resampling = Image.Resampling[method.upper()]
-        batch = as_input(
-            np.stack([np.asarray(each.resize((side, side), resampling)) for each in pictures]), device
-        )
+        pictures = [np.asarray(_picture(image).resize((side, side), resampling)) for image in images]
+        batch = as_input(np.stack(pictures), device)
     mean, std = (torch.tensor(settings[name], device=device).reshape(-1, 1, 1) for name in ("mean", "std"))
     return (batch - mean) / std
 
 
+def _picture(image: np.ndarray) -> Image.Image:
+    has_one_channel = image.shape[2:] == (1,)
+    return Image.fromarray(image[..., 0] if has_one_channel else image)
+
+
 def scaled(x: torch.Tensor) -> torch.Tensor:
+    """Return 8-bit images as floats from 0 to 1, with the channels first. Vectors stay as they are."""
     if x.ndim == 2:
         return x
-    return (x.unsqueeze(1) if x.ndim == 3 else x.permute(0, 3, 1, 2).contiguous()) / 255
+    if x.ndim == 3:
+        return x.unsqueeze(1) / 255
+    return x.permute(0, 3, 1, 2).contiguous() / 255

@@ -1,7 +1,7 @@
-"""A table's features without writing them out: each row is a sparse mix of a small table's rows.
+"""A table's features without writing them out, as a sparse linear spline basis times a small matrix.
 
-Ramps are straight between a column's knots, so a number is a mix of the two knots around it, and a category
-or a missing cell is one row of the table.
+Ramps are straight between a column's knots, so a number is a weighted mean of the matrix's rows for the two
+knots around it. A category or a missing cell is one row of the matrix.
 """
 
 from dataclasses import dataclass
@@ -18,47 +18,60 @@ CHUNK_ROWS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Additive:
-    """`mixes(x) @ table` gives the features."""
+    """A table's ramps in factored form: `spline_basis(x) @ table` gives the features."""
 
-    table: csr_array
-    # Of each column's rows in the table. The first is for missing, and then come its knots.
+    table: csr_array  # basis functions x features
+    # Where each column's rows start in `table`. Its first is for missing, and then come its knots.
     starts: np.ndarray
     knots: dict[int, np.ndarray]  # of the columns that are not categories
 
     @classmethod
     def of(cls, featurizer: "Featurizer") -> Self:
-        columns, meanings = featurizer.encoding.columns, featurizer.meanings()
-        owners, knots, values = np.array([each.column for each in meanings]), {}, []
+        """Factor a featurizer, by applying it to every knot and category of every column."""
+        columns = featurizer.encoding.columns
+        meanings = featurizer.meanings()
+        feature_columns = np.array([each.column for each in meanings])
+        knots = {}
+        values = []  # of each column, one for each of its basis functions
         for index, column in enumerate(columns):
-            if column.type != "category":
-                ends = [value for at in np.flatnonzero(owners == index) for value in meanings[at].values]
-                knots[index] = np.unique(np.array(ends or [0, 1], np.float32))
-            values.append(np.append(np.nan, knots.get(index, np.arange(len(column.categories) + 1))))
+            if column.type == "category":
+                values.append(np.append(np.nan, np.arange(len(column.categories) + 1)))
+                continue
+            ends = [end for at in np.flatnonzero(feature_columns == index) for end in meanings[at].values]
+            knots[index] = np.unique(np.array(ends or [0, 1], np.float32))
+            values.append(np.append(np.nan, knots[index]))
         probes = np.zeros((max(map(len, values)), len(columns)), np.float32)
         for index, own in enumerate(values):
             probes[: len(own), index] = own
         features = featurizer(probes).astype(np.float64)
-        blocks = block_diag([features[: len(own), owners == index] for index, own in enumerate(values)])
-        in_order = csr_array(blocks)[:, np.argsort(np.argsort(owners, kind="stable"))]
-        return cls(in_order, np.cumsum([0, *map(len, values)], dtype=np.int32), knots)
+        blocks = [features[: len(own), feature_columns == index] for index, own in enumerate(values)]
+        feature_order = np.argsort(np.argsort(feature_columns, kind="stable"))
+        table = csr_array(block_diag(blocks))[:, feature_order]
+        return cls(table, np.cumsum([0, *map(len, values)], dtype=np.int32), knots)
 
     def spline_basis(self, x: np.ndarray) -> csr_array:
-        """The weights of each column add up to 1."""
+        """Return the sparse basis, as rows x basis functions. A row's weights for each column add up to 1."""
         width = x.shape[1] + len(self.knots)
-        slots, weights = np.empty((len(x), width), np.int32), np.ones((len(x), width), np.float32)
+        slots = np.empty((len(x), width), np.int32)
+        weights = np.ones((len(x), width), np.float32)
         for start in range(0, len(x), CHUNK_ROWS):
             rows = slice(start, start + CHUNK_ROWS)
             self._fill(np.asarray(x[rows]), slots[rows], weights[rows])
-        starts = np.arange(0, slots.size + 1, width, dtype=np.int32 if slots.size < 2**31 else np.int64)
+        index_type = np.int32 if slots.size < 2**31 else np.int64
+        starts = np.arange(0, slots.size + 1, width, dtype=index_type)
         return csr_array((weights.ravel(), slots.ravel(), starts), shape=(len(x), self.starts[-1]))
 
     def linear(self, weights: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-        """The same linear map, of the mixes."""
+        """Turn a linear map of the features into the same map of the spline basis, intercepts included."""
         mapped = self.table @ weights
         mapped[: self.starts[1]] += intercepts
         return mapped
 
     def _fill(self, x: np.ndarray, slots: np.ndarray, weights: np.ndarray) -> None:
+        """Write each row's basis functions into `slots`, and their values into `weights`.
+
+        Every column has one slot. After those, every numeric column has a second, for the knot above.
+        """
         slots[:, : x.shape[1]] = np.fmin(np.fmax(x + 1, 0), np.diff(self.starts).astype(np.float32) - 1)
         slots[:, : x.shape[1]] += self.starts[:-1]
         for upper, (index, knots) in enumerate(self.knots.items(), x.shape[1]):

@@ -13,17 +13,20 @@ import scipy
 from models.features import Featurizer
 
 KIND_SCALES = {"line": 0.73, "bend": 0.4, "flag": 1.0}  # a bend must earn its place against the straight line
-ROUNDS, WEIGHT = 3, 3.0
+ITERATIONS = 3
+PSEUDO_COUNT = 3.0  # a group's variance leans on that of the level above, as if on so many more weights
 
 
 @dataclass(frozen=True, eq=False)
 class ColumnPrior:
-    kinds: np.ndarray  # of each feature
-    groups: np.ndarray  # its column and kind
+    """The groups of features whose weights share a prior variance."""
+
+    kinds: np.ndarray  # of each feature, as a position in KIND_SCALES
+    groups: np.ndarray  # of each feature: one number for each pair of a column and a kind
 
     @classmethod
     def of(cls, featurizer: Featurizer, width: int) -> Self:
-        """Features that are no table's are all alike."""
+        """Group the `width` features by column and kind. Features that are no table's are all one group."""
         meanings = featurizer.meanings()
         kinds = np.array([list(KIND_SCALES).index(each.kind) for each in meanings] or [0] * width)
         columns = np.array([each.column for each in meanings] or [0] * width)
@@ -31,7 +34,7 @@ class ColumnPrior:
 
     @property
     def scales(self) -> np.ndarray:
-        """Features are multiplied by these, so that all their weights start with one variance."""
+        """The factors by which features are multiplied, so that all their weights start with one variance."""
         return np.array(list(KIND_SCALES.values()))[self.kinds]
 
     def posterior_mean(
@@ -42,21 +45,25 @@ class ColumnPrior:
         variances: np.ndarray,
         usual: float,
     ) -> np.ndarray:
-        """Of w, where observed = slopes @ w + N(0, errors). It also moves `variances`, which are w's prior.
+        """Return the posterior mean of w, where observed = slopes @ w + N(0, errors).
 
-        Those beyond the features, such as an intercept's, stay as they are.
+        `slopes` is the design matrix, as observations x weights. `variances` are w's prior, and are
+        re-estimated in place, leaning on the `usual` variance. Those beyond the features, such as an
+        intercept's, stay as they are.
         """
-        own = slice(len(self.kinds))
-        for _ in range(ROUNDS):
-            solved = scipy.linalg.cho_solve(
-                scipy.linalg.cho_factor((slopes * variances) @ slopes.T + errors), slopes
-            )
+        features = slice(len(self.kinds))
+        for _ in range(ITERATIONS):
+            marginal_covariance = (slopes * variances) @ slopes.T + errors
+            solved = scipy.linalg.cho_solve(scipy.linalg.cho_factor(marginal_covariance), slopes)
             mean = variances * (observed @ solved)
+            # How well the observations determine each weight, from 0 to 1.
+            determined = (variances * (slopes * solved).sum(axis=0))[features]
+            squares = mean[features] ** 2
             # Each column leans on the others of its kind.
-            determined, squares = (variances * (slopes * solved).sum(axis=0))[own], mean[own] ** 2
             variance = np.full(len(squares), usual)
-            for sets in (self.kinds, self.groups):
-                size, count = (np.bincount(sets, values)[sets] for values in (squares, determined))
-                variance = (size + WEIGHT * variance) / (count + WEIGHT)
-            variances[own] = variance
+            for groups in (self.kinds, self.groups):
+                sum_of_squares = np.bincount(groups, squares)[groups]
+                effective_count = np.bincount(groups, determined)[groups]
+                variance = (sum_of_squares + PSEUDO_COUNT * variance) / (effective_count + PSEUDO_COUNT)
+            variances[features] = variance
         return mean

@@ -1,29 +1,35 @@
 """The principal directions of public rows' features."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-MAX_ROWS, MAX_EXACT_WIDTH = 20_000, 1500
+MAX_ROWS = 20_000
+MAX_EXACT_WIDTH = 1500  # above which a randomised SVD is used
 FAINTEST = 1e-3  # of the strongest direction's spread
 
 
 @dataclass(frozen=True, eq=False)
 class Directions:
+    """A principal component analysis of some rows."""
+
     centre: np.ndarray
     axes: np.ndarray  # features x directions, from the strongest down
     spreads: np.ndarray  # the rows' deviation along each
 
     @classmethod
     def of(cls, features: np.ndarray, most: int) -> Self:
-        """Fewer than `most` where the rows do not vary in so many."""
-        rows = np.asarray(features[:: -(-len(features) // MAX_ROWS)], dtype=np.float64)
+        """Find up to `most` principal directions of rows x features, or fewer if the rows vary in fewer."""
+        stride = math.ceil(len(features) / MAX_ROWS)
+        rows = np.asarray(features[::stride], dtype=np.float64)
         centre = rows.mean(axis=0)
         rows = (rows - centre) / np.sqrt(len(rows))
         if rows.shape[1] <= MAX_EXACT_WIDTH:
             variances, axes = np.linalg.eigh(rows.T @ rows)
-            spreads, axes = np.sqrt(variances.clip(min=0))[::-1], axes[:, ::-1]
+            spreads = np.sqrt(variances.clip(min=0))[::-1]
+            axes = axes[:, ::-1]
         else:
             from sklearn.utils.extmath import randomized_svd
 
@@ -36,5 +42,5 @@ class Directions:
         return cls(centre, axes * signs, spreads[:count].clip(min=1e-12))
 
     def coordinates(self, features: np.ndarray) -> np.ndarray:
-        """Each with a deviation of 1 over the public rows."""
+        """Return rows x directions. Each coordinate has a deviation of 1 over the public rows."""
         return (features - self.centre) @ (self.axes / self.spreads)

@@ -13,12 +13,16 @@ from pipeline.storage.files import read_array
 
 
 def row_keys(x: np.ndarray) -> list[bytes]:
+    """Return the SHA-256 digest of each row's content."""
     return [hashlib.sha256(row).digest() for row in row_bytes(x)]
 
 
 @dataclass(eq=False, repr=False)
 class Embeddings:
-    """It may hold private rows' embeddings, so it is never saved with a featurizer."""
+    """A cache of embeddings, by the digest of each row.
+
+    It may hold private rows' embeddings, so it is never saved with a featurizer.
+    """
 
     known: dict[bytes, np.ndarray] = field(default_factory=dict)
 
@@ -40,7 +44,9 @@ class Embeddings:
         np.save(folder / "vectors.npy", vectors)
 
     def of(self, x: np.ndarray, embed: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Return each row's embedding. `embed` is called only on the distinct rows that are not known yet."""
         keys = row_keys(x)
-        if new := {key: row for row, key in enumerate(keys) if key not in self.known}:
+        new = {key: row for row, key in enumerate(keys) if key not in self.known}
+        if new:
             self.known.update(zip(new, embed(x[list(new.values())]), strict=True))
         return np.array([self.known[key] for key in keys])

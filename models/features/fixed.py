@@ -11,7 +11,7 @@ import numpy as np
 from models.devices.gpu_arrays import as_array_like, to_device, to_numpy, uses_gpu
 from models.devices.image_geometry import Array, library
 from models.features import Featurizer, in_chunks, unit_rows
-from models.features.gradients import deskew, evened, gradient_histograms, pooling
+from models.features.gradients import contrast_normalised, deskew, gradient_histograms, pooling
 from pipeline.reading.encodings import Encoding
 
 CHUNK_PIXELS = 100_000  # to stay in the cache
@@ -21,39 +21,54 @@ COLOUR_WEIGHT = 1.0
 
 @dataclass(frozen=True)
 class Edges:
-    """A release stores these. One that has none was made with the defaults."""
+    """The settings of the histograms of oriented gradients.
+
+    A release stores these. One that has none was made with the defaults.
+    """
 
     grid: int = 7
     brightened: bool = False  # by a square root, which brings out dark objects
-    evened: bool = False
+    evened: bool = False  # normalised for contrast
 
     def __call__(self, images: Array) -> Array:
-        grey = library(images).sqrt(_grey(images)) if self.brightened else _grey(images)
+        """Return images x features, each row of length 1, given images with values from 0 to 1."""
+        grey = _grey(images)
+        if self.brightened:
+            grey = library(images).sqrt(grey)
         histograms = gradient_histograms(grey, self.grid)
-        return unit_rows((evened(histograms) if self.evened else histograms).reshape(len(images), -1))
+        if self.evened:
+            histograms = contrast_normalised(histograms)
+        return unit_rows(histograms.reshape(len(images), -1))
 
 
 def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    edges = Edges(evened=True) if name == "strokes" else Edges(grid=9, brightened=True, evened=True)
-    return ({} if name == "none" else dataclasses.asdict(edges)), {}
+    """Return the settings of the features of this name. They learn nothing from the pool."""
+    if name == "none":
+        return {}, {}
+    if name == "strokes":
+        return dataclasses.asdict(Edges(evened=True)), {}
+    return dataclasses.asdict(Edges(grid=9, brightened=True, evened=True)), {}
 
 
 def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the function from 8-bit images to images x features."""
     formula = FORMULAS[featurizer.name]
     edges = Edges(**featurizer.settings)
     device = featurizer.device
     pixels = GPU_CHUNK_PIXELS if uses_gpu(device) else CHUNK_PIXELS
     rows = max(1, pixels // math.prod(featurizer.encoding.shape[:2]))
-    return lambda images: in_chunks(
-        lambda chunk: to_numpy(formula(to_device(chunk.astype(np.float32), device) / 255, edges)),
-        images,
-        rows,
-    )
+
+    def transform(chunk: np.ndarray) -> np.ndarray:
+        images = to_device(chunk.astype(np.float32), device) / 255
+        return to_numpy(formula(images, edges))
+
+    return lambda images: in_chunks(transform, images, rows)
 
 
 def _edges_and_colour(images: Array, edges: Edges) -> Array:
-    """Edges alone cannot tell red from green, or dark from bright."""
-    xp, (count, height, width) = library(images), images.shape[:3]
+    """Add each cell's mean colour, since edges alone cannot tell red from green, or dark from bright."""
+    xp = library(images)
+    count, height, width = images.shape[:3]
     down, across = (
         as_array_like(weights / weights.sum(axis=1, keepdims=True), images)
         for weights in (pooling(height, edges.grid), pooling(width, edges.grid))

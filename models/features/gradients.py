@@ -3,7 +3,7 @@
 import numpy as np
 
 from models.devices.gpu_arrays import as_array_like
-from models.devices.image_geometry import Array, framed, library, sample_bilinear
+from models.devices.image_geometry import Array, library, sample_bilinear, zero_padded
 
 ORIENTATIONS = 12
 FAINT_CELL = 0.3  # of an image's mean, below which a cell's edges are not raised much
@@ -13,7 +13,8 @@ def deskew(images: Array) -> Array:
     """Centre each image on its ink, and shear it until the ink stands upright."""
     _, height, width = images.shape
     rows, columns = (as_array_like(np.arange(side, dtype=np.float32), images) for side in (height, width))
-    row_ink, row_moment = images.sum(axis=2), images @ columns
+    row_ink = images.sum(axis=2)
+    row_moment = images @ columns
     ink = row_ink.sum(axis=1, keepdims=True) + 1e-6
     centre_row = (row_ink * rows).sum(axis=1, keepdims=True) / ink
     centre_column = row_moment.sum(axis=1, keepdims=True) / ink
@@ -28,8 +29,9 @@ def deskew(images: Array) -> Array:
 
 
 def gradient_histograms(images: Array, grid: int) -> Array:
-    """Images x cells x orientations."""
-    xp, (count, height, width) = library(images), images.shape
+    """Return the histograms of oriented gradients of grey images, as images x cells x orientations."""
+    xp = library(images)
+    count, height, width = images.shape
     down, across = _sobel(images)
     strength = xp.sqrt(down**2 + across**2).ravel()
     position = ((xp.arctan2(down, across) / np.pi + 1) * (ORIENTATIONS / 2)).ravel()
@@ -44,29 +46,31 @@ def gradient_histograms(images: Array, grid: int) -> Array:
     histograms[first_bin + wrapped[bins]] = strength - upper_share
     histograms[first_bin + wrapped[bins + 1]] = upper_share
 
-    by_row = as_array_like(pooling(height, grid), images) @ histograms.reshape(
-        count, height, width * ORIENTATIONS
-    )
+    by_pixel = histograms.reshape(count, height, width * ORIENTATIONS)
+    by_row = as_array_like(pooling(height, grid), images) @ by_pixel
     pooled = as_array_like(pooling(width, grid), images) @ by_row.reshape(count, grid, width, ORIENTATIONS)
     return xp.sqrt(pooled.reshape(count, -1, ORIENTATIONS))
 
 
-def evened(histograms: Array) -> Array:
-    """Weak edges raised towards strong ones, within and between cells, so that shape outweighs contrast."""
+def contrast_normalised(histograms: Array) -> Array:
+    """Raise weak edges towards strong ones, within and between cells, so that shape outweighs contrast."""
     histograms = histograms**0.7
     energy = (histograms**2).sum(axis=2, keepdims=True)
     return histograms / (energy + FAINT_CELL * energy.mean(axis=1, keepdims=True) + 1e-9) ** 0.25
 
 
 def _sobel(images: Array) -> tuple[Array, Array]:
-    padded = framed(images, 1, 1)
+    """Return each pixel's gradient downwards and across, by the Sobel operator."""
+    padded = zero_padded(images, 1, 1)
     rise = padded[:, 2:] - padded[:, :-2]
     blurred = padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]
-    return rise[:, :, :-2] + 2 * rise[:, :, 1:-1] + rise[:, :, 2:], blurred[:, :, 2:] - blurred[:, :, :-2]
+    down = rise[:, :, :-2] + 2 * rise[:, :, 1:-1] + rise[:, :, 2:]
+    across = blurred[:, :, 2:] - blurred[:, :, :-2]
+    return down, across
 
 
 def pooling(side: int, grid: int) -> np.ndarray:
-    """Gaussian weights, cells x pixels, with a deviation of half a cell."""
+    """Return Gaussian weights along one axis, as cells x pixels, with a deviation of half a cell."""
     cell = side / grid
     centres = (np.arange(grid) + 0.5) * cell - 0.5
     distances = (np.arange(side) - centres[:, None]) / (cell / 2)

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,8 @@ UNUSED = "pooler."  # which some checkpoints lack, so that it would be random
 UNSTORED = ("_", "auto_map", "transformers_version", "attn_impl", "experts_impl", "quantization", "backbone")
 
 
-def transformers(named: ModelName) -> Any:
+def transformers(named: ModelName) -> ModuleType:
+    """Import the transformers library, and silence its logs and progress bars."""
     # Or, for a model with no safetensors file, it would ask the hub to open a public pull request.
     os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "true"
     library = require_extra(named.flag, "transformers", "text" if named.is_text else "backbones")
@@ -35,6 +37,7 @@ def transformers(named: ModelName) -> Any:
 
 @contextlib.contextmanager
 def fetching(named: ModelName) -> Iterator[None]:
+    """Turn any failure to download or load this model into a message for the user."""
     try:
         yield
     except UserError:
@@ -49,7 +52,10 @@ def fetching(named: ModelName) -> Iterator[None]:
 
 
 def settings_file(named: ModelName, file: str) -> Any:
-    """Empty if the model has no such file, or if the cache has none and the hub cannot be reached."""
+    """Return one of the model's JSON files, parsed.
+
+    It is empty if the model has no such file, or if the cache has none and the hub cannot be reached.
+    """
     if named.is_folder:
         path = Path(named.model, file)
         return json.loads(path.read_bytes()) if path.is_file() else {}
@@ -61,7 +67,10 @@ def settings_file(named: ModelName, file: str) -> Any:
 
 
 def stored_network(named: ModelName, main_input: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Its configuration and origin, and its weights under the names that a checkpoint has."""
+    """Fetch an encoder, and return its configuration and origin, then its weights.
+
+    The weights have the names that a checkpoint gives them. `main_input` is the input that it must take.
+    """
     library = transformers(named)
     network, loading = library.AutoModel.from_pretrained(
         named.model, use_safetensors=True, trust_remote_code=False, output_loading_info=True
@@ -70,7 +79,8 @@ def stored_network(named: ModelName, main_input: str) -> tuple[dict[str, Any], d
         raise UserError(
             f"{named.flag} {named.model} is not an encoder of {'text' if named.is_text else 'images'}."
         )
-    if absent := sorted(key for key in loading["missing_keys"] if not key.startswith(UNUSED)):
+    absent = sorted(key for key in loading["missing_keys"] if not key.startswith(UNUSED))
+    if absent:
         raise UserError(
             f"{named.flag} {named.model} lacks {len(absent):,} of its network's weights, such as "
             f"{absent[0]}, which would be random.\nSave the encoder itself with save_pretrained, or choose "
@@ -88,8 +98,8 @@ def stored_network(named: ModelName, main_input: str) -> tuple[dict[str, Any], d
 
 def running(
     named: ModelName, config: Mapping[str, Any], tensors: Mapping[str, np.ndarray], device_name: str
-) -> "tuple[Any, Callable[..., torch.Tensor]]":
-    """The network, and a function from a batch to its last hidden state.
+) -> "tuple[torch.nn.Module, Callable[..., torch.Tensor]]":
+    """Load stored weights, and return the network and a function from a batch to its last hidden state.
 
     Give it batches of one shape only, or one row could change how the others are rounded.
     """
@@ -97,7 +107,8 @@ def running(
 
     from models.devices.torch_device import resolve_device
 
-    library, device = transformers(named), resolve_device(device_name)
+    library = transformers(named)
+    device = resolve_device(device_name)
     stated = library.AutoConfig.for_model(**_plain(config))
     weights = {
         _checkpoint_name(key.removeprefix(PREFIX), stated.model_type): torch.tensor(tensors[key])
@@ -112,21 +123,24 @@ def running(
         raise UserError(
             f"This version of transformers cannot load the stored weights of {named.model}. Upgrade it."
         )
-    kind = torch.bfloat16 if device.type == "cpu" and has_quick_bfloat16() else torch.float32
-    network.to(device, kind).eval()
+    dtype = torch.bfloat16 if device.type == "cpu" and has_quick_bfloat16() else torch.float32
+    network.to(device, dtype).eval()
 
     @torch.inference_mode()
-    def hidden(**inputs: Any) -> torch.Tensor:
+    def hidden(**inputs: torch.Tensor | bool) -> torch.Tensor:
         for name, value in inputs.items():
             if isinstance(value, torch.Tensor):
-                inputs[name] = value.to(device, kind if value.is_floating_point() else None)
+                inputs[name] = value.to(device, dtype if value.is_floating_point() else None)
         return network(**inputs).last_hidden_state.float().cpu()
 
     return network, hidden
 
 
 def _checkpoint_name(key: str, model_type: str) -> str:
-    """Student format 3 stored the live network's names, which transformers 5 changed for these models."""
+    """Return the name that a checkpoint gives a stored weight.
+
+    Student format 3 stored the live network's names, which transformers 5 changed for these models.
+    """
     is_dino = model_type.startswith("dinov2")
     if not (is_dino or model_type in ("vit", "vit_mae", "vit_msn", "deit", "beit", "ijepa", "swin")):
         return key
@@ -135,25 +149,27 @@ def _checkpoint_name(key: str, model_type: str) -> str:
         f"attention.{name[0]}_proj.": f"attention.{inner}.{name}." for name in ("query", "key", "value")
     }
     renamed |= {"attention.o_proj.": "attention.output.dense.", ".relative_position_bias.": f".{inner}."}
-    renamed |= {} if is_dino else {"mlp.fc1.": "intermediate.dense.", "mlp.fc2.": "output.dense."}
+    if not is_dino:
+        renamed |= {"mlp.fc1.": "intermediate.dense.", "mlp.fc2.": "output.dense."}
     for new, old in renamed.items():
         key = key.replace(new, old)
     return re.sub(r"^layers\.", "encoder.layer.", key)
 
 
 def has_quick_bfloat16() -> bool:
-    """Where the processor has it, it is about twice as fast."""
+    """Whether the processor has bfloat16 instructions, which make a network about twice as fast."""
     import torch
 
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
 def in_full_batches(embed: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, size: int) -> np.ndarray:
-    """The last is filled up with repeats."""
+    """Embed the rows in batches of exactly `size`. The last is filled up with repeats."""
     batches = (rows[start : start + size] for start in range(0, len(rows), size))
     return np.concatenate([embed(batch[np.arange(size) % len(batch)])[: len(batch)] for batch in batches])
 
 
 def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a configuration without its UNSTORED settings, at any depth."""
     kept = {key: value for key, value in config.items() if not key.startswith(UNSTORED)}
     return {key: _plain(value) if isinstance(value, dict) else value for key, value in kept.items()}

@@ -17,8 +17,10 @@ TABLE_FEATURES = {
     **dict.fromkeys(("standard", "none"), "models.features.tabular"),
 }
 FEATURES = {**IMAGE_FEATURES, **TABLE_FEATURES}
-BACKBONE, TEXT = "models.features.backbone", "models.features.text"
-TFIDF, USUAL_TEXT_MODEL = "tfidf", "sentence-transformers/all-MiniLM-L6-v2"
+BACKBONE = "models.features.backbone"
+TEXT = "models.features.text"
+TFIDF = "tfidf"
+USUAL_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
 IDENTITY = re.compile(r"backbone-[0-9a-f]{32}")  # of a folder's model, which a study brings with it
 MODEL_FILES = ("config.json", "model.safetensors")
@@ -27,7 +29,10 @@ TEXT_FILES = ("tokenizer.json", "vocab.txt", "sentence_bert_config.json", "1_Poo
 
 @dataclass(frozen=True)
 class ModelName:
-    """Spelt `text:model` for a sentence encoder, and `model@side` for images of a stated size."""
+    """The name of a pretrained model.
+
+    It is spelt `text:model` for a sentence encoder, and `model@side` for images of a stated size.
+    """
 
     model: str
     is_text: bool = False
@@ -35,11 +40,16 @@ class ModelName:
 
     @classmethod
     def parse(cls, name: str) -> Self:
-        model, _, side = name.rpartition("@") if re.search(r"@\d+$", name) else (name, "", "")
-        return cls(model.removeprefix("text:"), model.startswith("text:"), int(side) if side else None)
+        side = None
+        if re.search(r"@\d+$", name):
+            name, _, digits = name.rpartition("@")
+            side = int(digits)
+        return cls(name.removeprefix("text:"), name.startswith("text:"), side)
 
     def __str__(self) -> str:
-        return "text:" * self.is_text + self.model + (f"@{self.side}" if self.side else "")
+        prefix = "text:" if self.is_text else ""
+        suffix = f"@{self.side}" if self.side else ""
+        return prefix + self.model + suffix
 
     @property
     def flag(self) -> str:
@@ -55,7 +65,9 @@ def is_pretrained(name: str) -> bool:
 
 
 def features_module(name: str, kind: Kind) -> str:
-    offered, named = IMAGE_FEATURES if kind == "images" else TABLE_FEATURES, ModelName.parse(name)
+    """Return the module that computes these features, and refuse a name that does not suit the data."""
+    offered = IMAGE_FEATURES if kind == "images" else TABLE_FEATURES
+    named = ModelName.parse(name)
     if name in offered:
         return offered[name]
     is_model = named.is_folder or HUB_NAME.fullmatch(named.model) or IDENTITY.fullmatch(named.model)
@@ -68,15 +80,18 @@ def features_module(name: str, kind: Kind) -> str:
         )
     if kind == "images" and name not in FEATURES and is_model:
         return BACKBONE
-    backbone = ", a timm or transformers model on the Hugging Face hub, or its folder" * (kind == "images")
+    backbone = ""
+    if kind == "images":
+        backbone = ", a timm or transformers model on the Hugging Face hub, or its folder"
     raise UserError(
         f"For {kind} data, --features must be one of {', '.join(offered)}{backbone}; not {named.model!r}."
     )
 
 
 def features_identity(name: str) -> str:
-    """What keys and releases call them. A folder goes by its content, never by its path."""
-    if name in FEATURES or not (named := ModelName.parse(name)).is_folder:
+    """Return what keys and releases call these features. A folder goes by its content, never by its path."""
+    named = ModelName.parse(name)
+    if name in FEATURES or not named.is_folder:
         return name
     folder = Path(named.model)
     if not all((folder / file).is_file() for file in MODEL_FILES):

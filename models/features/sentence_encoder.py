@@ -10,11 +10,14 @@ from models.features.names import ModelName
 from pipeline.errors import UserError
 from pipeline.reading.encodings import Encoding
 
-BATCH_TOKENS, MAX_TOKENS = 512, 512
+BATCH_TOKENS = 512
+MAX_TOKENS = 512
+# Multiples of 4, each about 12% longer than the last.
 PADDED_LENGTHS = np.unique(np.ceil(1.12 ** np.arange(16, 60) / 4).astype(int) * 4)
 
 
 def pretrained(name: str, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Fetch a sentence encoder, and return its settings, then its weights and tokenizer."""
     named = ModelName.parse(name)
     with hub.fetching(named):
         network, tensors = hub.stored_network(named, "input_ids")
@@ -37,7 +40,10 @@ def pretrained(name: str, encoding: Encoding) -> tuple[dict[str, Any], dict[str,
 
 
 def _pools_by_first(named: ModelName, config: dict[str, Any]) -> bool:
-    """Or else by the mean token. Whatever else sentence-transformers would do with this model is refused."""
+    """Whether the model pools by its first (CLS) token, and not by the mean token.
+
+    Whatever else sentence-transformers would do with this model is refused.
+    """
     modules = {
         each["type"].rpartition(".")[2]: each["path"] for each in hub.settings_file(named, "modules.json")
     }
@@ -48,24 +54,27 @@ def _pools_by_first(named: ModelName, config: dict[str, Any]) -> bool:
         name.removeprefix("pooling_mode_") for name, on in pooling.items() if on is True and "mode_" in name
     ]
     is_decoder = any(name.endswith("ForCausalLM") for name in config.get("architectures") or ())
-    modes = np.ravel(pooling.get("pooling_mode") or by_switches or ("lasttoken" if is_decoder else "mean"))
+    usual_mode = "lasttoken" if is_decoder else "mean"
+    modes = np.ravel(pooling.get("pooling_mode") or by_switches or usual_mode)
     library = hub.settings_file(named, "config_sentence_transformers.json")
-    unmatched = [
-        *(f"a {name} module" for name in modules.keys() - {"Transformer", "Pooling", "Normalize"}),
-        *[f"{' and '.join(modes)} pooling"]
-        * ("+".join(modes) not in ("mean", "mean_tokens", "cls", "cls_token")),
-        *["a default prompt"] * bool((library.get("prompts") or {}).get(library.get("default_prompt_name"))),
-    ]
-    if unmatched:
+    unsupported = [f"a {name} module" for name in modules.keys() - {"Transformer", "Pooling", "Normalize"}]
+    if "+".join(modes) not in ("mean", "mean_tokens", "cls", "cls_token"):
+        unsupported.append(f"{' and '.join(modes)} pooling")
+    prompts = library.get("prompts") or {}
+    if prompts.get(library.get("default_prompt_name")):
+        unsupported.append("a default prompt")
+    if unsupported:
         raise UserError(
-            f"--text-model {named.model} uses {unmatched[0]}, which is not supported. Choose one that is a "
+            f"--text-model {named.model} uses {unsupported[0]}, which is not supported. Choose one that is a "
             "transformer with mean or CLS pooling."
         )
     return bool(modes[0].startswith("cls"))
 
 
 def embedder(featurizer: Featurizer) -> Callable[[Sequence[str]], np.ndarray]:
-    settings, named = featurizer.settings, ModelName.parse(featurizer.name)
+    """Load the encoder, and return a function from texts to embeddings of length 1."""
+    settings = featurizer.settings
+    named = ModelName.parse(featurizer.name)
     hidden = hub.running(named, settings["config"], featurizer.tensors, featurizer.device)[1]
 
     import torch
@@ -79,23 +88,25 @@ def embedder(featurizer: Featurizer) -> Callable[[Sequence[str]], np.ndarray]:
         ids = torch.from_numpy(padded)
         mask = ids >= 0
         state = hidden(input_ids=ids.where(mask, settings["padding"]), attention_mask=mask.long())
-        return unit_rows(
-            (state[:, 0] if settings["by_first"] else (state * mask[..., None]).sum(dim=1)).numpy()
-        )
+        if settings["by_first"]:
+            return unit_rows(state[:, 0].numpy())
+        return unit_rows((state * mask[..., None]).sum(dim=1).numpy())
 
     def embed(texts: Sequence[str]) -> np.ndarray:
-        texts = [text.lower() for text in texts] if settings.get("lower_case") else texts
+        if settings.get("lower_case"):
+            texts = [text.lower() for text in texts]
         tokens = [tokenizer.encode(text).ids or [settings["padding"]] for text in texts]
         # A text's own length sets its batch's shape. It always gets some padding, since a batch with none
         # takes another path.
         lengths = PADDED_LENGTHS[np.searchsorted(PADDED_LENGTHS, list(map(len, tokens)), "right")]
-        lengths, parts = lengths.clip(max=settings["tokens"] + 1), []
+        lengths = lengths.clip(max=settings["tokens"] + 1)
+        parts = []
         for length in np.unique(lengths):
             rows = np.flatnonzero(lengths == length)
             padded = np.array([tokens[row] + [-1] * (length - len(tokens[row])) for row in rows])
-            parts.append(
-                hub.in_full_batches(embed_batch, padded, featurizer.batch_rows(BATCH_TOKENS // length))
-            )
-        return np.concatenate(parts)[np.argsort(np.argsort(lengths, kind="stable"))]
+            batch_rows = featurizer.batch_rows(BATCH_TOKENS // length)
+            parts.append(hub.in_full_batches(embed_batch, padded, batch_rows))
+        original_order = np.argsort(np.argsort(lengths, kind="stable"))
+        return np.concatenate(parts)[original_order]
 
     return embed

@@ -5,16 +5,21 @@ import scipy
 
 from models.devices.image_geometry import sample_bilinear
 
-MAX_IMAGES, MAX_PIXELS = 3000, 25_000_000
-TURN, STRETCH, SHIFT = 0.25, 0.18, 0.035  # at most: radians, log scale, and share of the side
+MAX_IMAGES = 3000
+MAX_PIXELS = 25_000_000
+# The most that jitter changes an image.
+TURN = 0.25  # radians
+STRETCH = 0.18  # on a log scale
+SHIFT = 0.035  # of the side
 
 
-def how_many(shape: tuple[int, ...]) -> int:
+def sample_size(shape: tuple[int, ...]) -> int:
+    """Return how many images of this shape to make or to jitter."""
     return min(MAX_IMAGES, MAX_PIXELS // (shape[0] * shape[1]))
 
 
-def nudged(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Each turned, stretched and shifted a little, which should not change its class."""
+def jittered(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return 8-bit images each turned, stretched and shifted a little, which should not change its class."""
     count, height, width = images.shape[:3]
     turn, tall, wide, lower, right = rng.uniform(-1, 1, (5, count, 1, 1)).astype(np.float32)
     down = (np.arange(height, dtype=np.float32)[:, None] - (height - 1) / 2) * np.exp(STRETCH * tall)
@@ -28,12 +33,18 @@ def nudged(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def random_shapes(shape: tuple[int, ...]) -> np.ndarray:
-    """Made-up images, from which to learn what holds of any: that an edge resembles those beside it."""
-    rng, (height, width) = np.random.default_rng(0), shape[:2]
-    count = how_many(shape)
+    """Return 8-bit images of random blobs.
+
+    They teach what holds of any image: that an edge resembles those beside it.
+    """
+    rng = np.random.default_rng(0)
+    height, width = shape[:2]
+    count = sample_size(shape)
     field = rng.standard_normal((count, height, width), dtype=np.float32)
     field = scipy.ndimage.gaussian_filter(field, (0, height / 8, width / 8))
     inked = (field / field.std() * 4 - 2).clip(0, 1)
-    return (
-        inked.reshape(*inked.shape, *[1] * len(shape[2:])) * rng.uniform(100, 255, (count, 1, 1, *shape[2:]))
-    ).astype(np.uint8)
+    channels = shape[2:]  # empty for grey images
+    if channels:
+        inked = inked[..., None]
+    colours = rng.uniform(100, 255, (count, 1, 1, *channels))
+    return (inked * colours).astype(np.uint8)

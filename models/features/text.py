@@ -16,6 +16,7 @@ pretrained = sentence_encoder.pretrained
 
 
 def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Fit the ramps of any other columns, and the vocabulary if the text model is TF-IDF."""
     tensors = {}
     if any(column.type != "category" or column.categories for column in encoding.columns):
         table = dataclasses.replace(encoding, shape=(len(encoding.columns),), texts=())
@@ -29,13 +30,19 @@ def fit(name: str, pool: np.ndarray, encoding: Encoding) -> tuple[dict[str, Any]
 
 
 def transformer(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the function from encoded rows to rows x features."""
     embed = embedder(featurizer) if "words" in featurizer.settings else featurizer.embedded
     if "indicators" not in featurizer.tensors:
         return embed
-    table, width = ramps.transformer(featurizer), len(featurizer.encoding.columns)
+    table = ramps.transformer(featurizer)
+    width = len(featurizer.encoding.columns)
     return lambda x: np.hstack([table(x[:, :width]), embed(x)])
 
 
 def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
-    embed = (tfidf if "words" in featurizer.settings else sentence_encoder).embedder(featurizer)
+    """Return the function from encoded rows to their text columns' embeddings, side by side."""
+    if "words" in featurizer.settings:
+        embed = tfidf.embedder(featurizer)
+    else:
+        embed = sentence_encoder.embedder(featurizer)
     return lambda x: np.hstack([embed(column) for column in unpacked(x, featurizer.encoding)])

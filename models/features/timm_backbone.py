@@ -1,6 +1,7 @@
 """Backbones from the timm library."""
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,13 @@ NO_FILES = {"pretrained": False, "checkpoint_path": None}  # whatever stored set
 def pretrained(
     named: ModelName, config: dict[str, Any], enlarged: int
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Fetch a backbone, and return its settings and weights. `enlarged` limits the default image size."""
     place = "local-dir" if named.is_folder else "hf-hub"
     network = _timm().create_model(f"{place}:{named.model}", pretrained=True, num_classes=0)
     stated = network.pretrained_cfg
     native = stated["input_size"][-1]
-    side = native if stated.get("fixed_input_size") else named.side or min(native, enlarged)
+    wanted_side = named.side or min(native, enlarged)
+    side = native if stated.get("fixed_input_size") else wanted_side
     settings = {
         "architecture": config["architecture"],
         "arguments": {**config.get("model_args", {}), "num_classes": 0},
@@ -36,7 +39,10 @@ def pretrained(
 
 
 def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
-    settings, device, timm = featurizer.settings, resolve_device(featurizer.device), _timm()
+    """Load the network, and return a function from 8-bit images to embeddings of length 1."""
+    settings = featurizer.settings
+    device = resolve_device(featurizer.device)
+    timm = _timm()
     if not timm.is_model(settings["architecture"]) or ":" in settings["architecture"]:
         raise UserError(f"This version of timm has no {settings['architecture']!r}. Upgrade it.")
     network = timm.create_model(settings["architecture"], **settings["arguments"] | NO_FILES)
@@ -54,5 +60,5 @@ def embedder(featurizer: Featurizer) -> Callable[[np.ndarray], np.ndarray]:
     return lambda images: in_full_batches(embed, images, featurizer.batch_rows(BATCH_ROWS))
 
 
-def _timm() -> Any:
+def _timm() -> ModuleType:
     return require_extra("A pretrained backbone", "timm", "backbones")
