@@ -19,6 +19,8 @@ Predictor = Callable[[Rows], np.ndarray]  # gives the outcome's outputs, such as
 
 @dataclass(frozen=True)
 class Context:
+    """All that a learner's `fit` is given besides its rows and labels."""
+
     outcome: Outcome  # narrowed to the classes that the rows have, unless the model may be a network
     params: dict[str, Any]
     rng: np.random.Generator  # this model's own stream
@@ -27,6 +29,7 @@ class Context:
     factory: str = ""
 
     def seed(self) -> int:
+        """Draw a new seed from this model's stream."""
         return int(self.rng.integers(2**31))
 
 
@@ -42,6 +45,8 @@ class Exported:
 
 @dataclass(frozen=True)
 class Trained:
+    """What a learner's `fit` returns: the functions that apply the model and export it."""
+
     predict: Predictor
     export: Callable[[], Exported]
     best_classes: Callable[[Rows], np.ndarray] | None = None  # a shortcut, where only the vote is needed
@@ -49,6 +54,8 @@ class Trained:
 
 @dataclass(frozen=True)
 class LearnerKind:
+    """An entry in a registry of learners: its module, its default hyperparameters and what it suits."""
+
     module: str  # imported only when needed, since torch takes seconds
     defaults: dict[str, Any]
     takes_any: bool = False  # of its scikit-learn estimator's other parameters
@@ -87,6 +94,7 @@ LEARNERS = {
     ),
 }
 OWN_FILE = LearnerKind("models.learners.own_file", {}, takes_any=True, may_be_network=True)
+# The module that restores each kind of export.
 RESTORERS = {
     "dense": "models.learners.dense",
     "kernel-ridge": "models.learners.kernel_ridge",

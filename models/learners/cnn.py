@@ -1,5 +1,6 @@
 """A small convolutional network, trained on the images themselves."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,8 +15,9 @@ MAX_GRID = 8  # of the last layer, whatever the images' size
 
 
 def network(input_shape: Sequence[int], nb_classes: int) -> nn.Module:
+    """Make two strided convolutions and a linear layer, for inputs of channels x height x width."""
     channels, *sides = input_shape
-    quartered = [-(-side // 4) for side in sides]
+    quartered = [math.ceil(side / 4) for side in sides]  # by the two strides
     height, width = (min(MAX_GRID, side) for side in quartered)
     model = nn.Sequential(
         nn.Conv2d(channels, 16, 5, stride=2, padding=2),
@@ -30,6 +32,7 @@ def network(input_shape: Sequence[int], nb_classes: int) -> nn.Module:
 
 
 def untrained(rows: Rows, context: Context) -> networks.Untrained:
+    """Make the network for these rows, with initial weights from the context's stream."""
     settings = {"input_shape": networks.input_shape(rows.x), "nb_classes": context.outcome.nb_outputs}
     with networks.seeded(context.seed()):
         model = network(networks.input_shape(rows.x), context.outcome.nb_outputs)
@@ -40,13 +43,16 @@ def untrained(rows: Rows, context: Context) -> networks.Untrained:
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     made = untrained(rows, context)
-    return Trained(_on_pixels(made.train(rows.x, y, context), context.outcome, context.device), made.export)
+    model = made.train(rows.x, y, context)
+    return Trained(_on_pixels(model, context.outcome, context.device), made.export)
 
 
 def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
-    return _on_pixels(networks.load_weights(network(**exported.settings), exported.tensors), outcome, device)
+    model = networks.load_weights(network(**exported.settings), exported.tensors)
+    return _on_pixels(model, outcome, device)
 
 
 def _on_pixels(model: nn.Module, outcome: Outcome, device: str) -> Predictor:
+    """Return a predictor that reads the images themselves, even where the rows have a backbone."""
     predict = networks.predictor(model, outcome, device)
     return lambda rows: predict(Rows(rows.x, None))

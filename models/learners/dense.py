@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from models.features.rows import Rows
 from models.learners import Context, Exported, Predictor, Trained
 from pipeline.errors import UserError
 from pipeline.outcomes.base import Outcome
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "relu": lambda x: np.maximum(x, 0),
@@ -22,6 +25,7 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 def export_layers(
     weights: Sequence[np.ndarray], biases: Sequence[np.ndarray], activation: str = "relu"
 ) -> Exported:
+    """Export dense layers, whose weights are inputs x outputs. The last layer has no activation."""
     tensors = {f"weights_{layer}": values for layer, values in enumerate(weights)}
     tensors |= {f"biases_{layer}": values for layer, values in enumerate(biases)}
     return Exported("dense", tensors, {"layers": len(weights), "activation": activation})
@@ -40,16 +44,21 @@ def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predi
 
 
 def trained(exported: Exported, outcome: Outcome) -> Trained:
+    """Return the model that exported dense layers make."""
+
     def best_classes(rows: Rows) -> np.ndarray:
-        """One score is the second class's log-odds."""
         scores = _scores(exported, rows)
-        return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(np.int64)
+        if scores.shape[1] > 1:
+            return scores.argmax(axis=1)
+        return (scores[:, 0] > 0).astype(np.int64)  # a single score is the second class's log-odds
 
     return Trained(restore(exported, outcome), lambda: exported, best_classes)
 
 
-def fit_estimator(kinds: Sequence[Any], rows: Rows, y: np.ndarray, context: Context) -> Any:
-    """Fits whichever of these scikit-learn classes suits the outcome."""
+def fit_estimator(
+    kinds: "Sequence[type[BaseEstimator]]", rows: Rows, y: np.ndarray, context: Context
+) -> "BaseEstimator":
+    """Fit whichever of these scikit-learn classes suits the outcome."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.utils import get_tags
 
@@ -64,5 +73,6 @@ def fit_estimator(kinds: Sequence[Any], rows: Rows, y: np.ndarray, context: Cont
         raise UserError(f"{kind.__name__} refused its parameters or its rows: {error}") from error
 
 
-def predictor_of(estimator: Any, outcome: Outcome) -> Predictor:
+def predictor_of(estimator: "BaseEstimator", outcome: Outcome) -> Predictor:
+    """Return the predictor of a fitted scikit-learn estimator that models all the outcome's outputs."""
     return lambda rows: outcome.estimator_outputs(estimator, rows.features, np.arange(outcome.nb_outputs))

@@ -10,40 +10,45 @@ from models.learners import Context, Exported, Predictor, Trained
 from pipeline.outcomes.base import Outcome
 
 CHUNK_ROWS = 2048
+JITTER = 1e-4  # on the diagonal, which keeps the system solvable when rows repeat
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
-    x, params = rows.features, context.params
+    """Solve (K' K + alpha L) w = K' y, for the kernel K of rows with landmarks and L of the landmarks."""
+    x = rows.features
+    params = context.params
     landmarks = x[context.rng.permutation(len(x))[: params["landmarks"]]]
     # Relative to the rows' spread, so that one default suits features of any scale.
     gamma = params["gamma"] / (float(landmarks.var(axis=0).sum()) or 1)
-    marks = to_device(landmarks, context.device)
-    xp = library(marks)
-    # The small diagonal keeps this solvable when rows repeat.
-    diagonal = 1e-4 * xp.eye(len(marks), dtype=xp.float64, device=marks.device)
-    normal, moments = params["alpha"] * _kernel(marks, marks, gamma) + diagonal, 0
+    centres = to_device(landmarks, context.device)
+    xp = library(centres)
+    diagonal = JITTER * xp.eye(len(centres), dtype=xp.float64, device=centres.device)
+    normal = params["alpha"] * _kernel(centres, centres, gamma) + diagonal
+    moments = 0
     labels, scale = context.outcome.least_squares_targets(y)
     targets = labels.astype(np.float64)
     for start in range(0, len(x), CHUNK_ROWS):
-        similarity = _kernel(as_array_like(x[start : start + CHUNK_ROWS], marks), marks, gamma)
+        similarity = _kernel(as_array_like(x[start : start + CHUNK_ROWS], centres), centres, gamma)
         normal += similarity.T @ similarity
-        moments += similarity.T @ as_array_like(targets[start : start + CHUNK_ROWS], marks)
+        moments += similarity.T @ as_array_like(targets[start : start + CHUNK_ROWS], centres)
     weights = scale * to_numpy(xp.linalg.solve(normal, moments))
     exported = Exported("kernel-ridge", {"landmarks": landmarks, "weights": weights}, {"gamma": gamma})
     return Trained(restore(exported, context.outcome, context.device), lambda: exported)
 
 
 def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
-    marks, weights = (to_device(exported.tensors[name], device) for name in ("landmarks", "weights"))
+    centres, weights = (to_device(exported.tensors[name], device) for name in ("landmarks", "weights"))
 
     def scores(x: np.ndarray) -> np.ndarray:
-        return to_numpy(_kernel(as_array_like(x, marks), marks, exported.settings["gamma"]) @ weights)
+        return to_numpy(_kernel(as_array_like(x, centres), centres, exported.settings["gamma"]) @ weights)
 
     return lambda rows: outcome.inverse_link(in_chunks(scores, rows.features, CHUNK_ROWS))
 
 
 def _kernel(x: Array, landmarks: Array, gamma: float) -> Array:
-    xp, centre = library(x), landmarks.mean(axis=0)  # uncentred features would lose differences to rounding
+    """Return exp(-gamma x squared distance), as rows x landmarks in 64 bits."""
+    xp = library(x)
+    centre = landmarks.mean(axis=0)  # uncentred features would lose differences to rounding
     x, landmarks = x - centre, landmarks - centre
     distances = (x**2).sum(axis=1)[:, None] + (landmarks**2).sum(axis=1) - 2 * (x @ landmarks.T)
     return xp.asarray(xp.exp(-gamma * distances.clip(min=0)), dtype=xp.float64)

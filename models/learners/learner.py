@@ -8,7 +8,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from types import ModuleType
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -30,9 +31,13 @@ ALIASES = {
 }
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 
+Number = TypeVar("Number", bound=float)
+
 
 @dataclass(frozen=True)
 class Learner:
+    """A choice of model and its hyperparameters, which is built in or from the user's own file."""
+
     name: str  # a built-in's, or the factory's
     params: dict[str, Any] = field(default_factory=dict)  # only those that differ from the defaults
     file: Path | None = None
@@ -43,6 +48,10 @@ class Learner:
     def parse(
         cls, flag: str, name: str, params: str | None = None, choices: Mapping[str, LearnerKind] = LEARNERS
     ) -> Self:
+        """Read a built-in model's name or `file.py:factory`, with the text of its hyperparameters.
+
+        `flag` is the flag that gave them, for messages.
+        """
         stated = _parse_params(f"{flag}-params", params or "")
         path, _, factory = name.rpartition(":")
         if path.endswith(".py") and factory.isidentifier():
@@ -50,13 +59,15 @@ class Learner:
             if not file.is_file():
                 raise UserError(f"{flag}: the file {path} does not exist. Check the path.")
             return cls(factory, stated, file)
-        built_in = re.sub(r"[ _]", "-", name.strip().lower())
-        built_in = next((known for known in (built_in, *ALIASES.get(built_in, ())) if known in choices), "")
+        spelling = re.sub(r"[ _]", "-", name.strip().lower())
+        candidates = (spelling, *ALIASES.get(spelling, ()))
+        built_in = next((known for known in candidates if known in choices), None)
         if not built_in:
             raise UserError(f"{flag} must be one of {', '.join(choices)}, or file.py:factory; not {name!r}.")
         return cls(built_in, _canonical(f"{flag}-params", stated, choices[built_in]), None, choices)
 
     def starting_from(self, weights: str | None) -> Self:
+        """Return this learner with the file that `--initial-weights` names, if any."""
         if weights and not self.file:
             raise UserError("--initial-weights are for your own module. Give --model FILE.py:factory too.")
         if weights and not Path(weights).is_file():
@@ -68,6 +79,7 @@ class Learner:
         return OWN_FILE if self.file else self.choices[self.name]
 
     def check_suits(self, flag: str, kind: Kind, outcome: Outcome) -> None:
+        """Refuse a model that cannot learn this kind of data or this outcome."""
         if not self.kind.uses_features and kind != "images":
             raise UserError(f"{flag} {self.name} needs images, but this is {kind} data. Try mlp.")
         if outcome.estimator_type not in self.kind.estimator_types:
@@ -76,23 +88,29 @@ class Learner:
             )
 
     def source(self) -> ModelSource:
-        """The user's files as they are now. It is empty for a built-in model."""
+        """Return the user's files as they are now. It is empty for a built-in model."""
         return ModelSource.read(self.file) if self.file else ModelSource()
 
     def code_digest(self) -> str | None:
-        """A digest of what a user's files do, which comments do not change. None for a built-in model."""
+        """Return a digest of what a user's files do, whatever their comments, or None for a built-in."""
         return self.source().code_digest() if self.file else None
 
     def to_json(self, role: str) -> dict[str, Any]:
-        """The settings that a release or a ledger lists. A file goes by its exact text, never by its path."""
+        """Return the settings that a release or a ledger lists.
+
+        A file goes by its exact text, never by its path.
+        """
         return self._settings(role, self.source().text_digests(role) if self.file else {})
 
     def key(self, role: str) -> dict[str, Any]:
-        """The settings that decide what the model learns. A file goes by its code, without its comments."""
+        """Return the settings that decide what the model learns.
+
+        A file goes by its code, without its comments.
+        """
         return self._settings(role, {f"{role}_source": self.code_digest()} if self.file else {})
 
-    def _settings(self, role: str, source: dict[str, Any]) -> dict[str, Any]:
-        settings = {role: self.name, **source}
+    def _settings(self, role: str, source: Mapping[str, str | None]) -> dict[str, Any]:
+        settings: dict[str, Any] = {role: self.name, **source}
         if self.start:
             settings["initial_weights"] = digest_file(self.start)
         if self.params:
@@ -102,17 +120,21 @@ class Learner:
             settings[f"{role}_min_steps"] = 0
         return settings
 
-    def load(self) -> Any:
+    def load(self) -> ModuleType:
+        """Import and return the module that trains this kind of model."""
         return importlib.import_module(self.kind.module)
 
     def preload(self) -> None:
-        """In a process that will fork, so that its children need not each import the same libraries."""
+        """Import the model's libraries in a process that will fork, so that its children need not each."""
         self.load()
         if self.kind.may_be_network and not self.file:
             importlib.import_module("torch._dynamo")  # which every optimiser imports, in over a second
 
     def load_libraries(self) -> None:
-        """Also those of a user's file, which it runs. So never call it in a process that will fork."""
+        """Import the model's libraries, and also those of a user's file.
+
+        It runs that file, so never call it in a process that will fork.
+        """
         module = self.load()
         if self.file:
             module.run_file(self.source(), self.name)
@@ -120,12 +142,14 @@ class Learner:
     def fit(
         self, rows: Rows, y: np.ndarray, outcome: Outcome, rng: np.random.Generator, device: str = "auto"
     ) -> "Fitted":
-        seen, present, labels = outcome.narrowed(y)
+        """Train a model on the rows and their labels. If the labels are all alike, it is a constant."""
+        modelled, present, labels = outcome.narrowed(y)
         if not np.ptp(y):
             return Fitted(None, present, outcome)
         if self.kind.may_be_network:  # whose shape may be fixed, by its author or by a stack
-            seen, present, labels = outcome, np.arange(outcome.nb_outputs), y
-        return Fitted(self.load().fit(rows, labels, self.context(seen, rng, device)), present, outcome)
+            modelled, present, labels = outcome, np.arange(outcome.nb_outputs), y
+        model = self.load().fit(rows, labels, self.context(modelled, rng, device))
+        return Fitted(model, present, outcome)
 
     def context(self, outcome: Outcome, rng: np.random.Generator, device: str) -> Context:
         return Context(outcome, self.kind.defaults | self.params, rng, device, self.source(), self.name)
@@ -143,18 +167,21 @@ class Fitted:
 
     @classmethod
     def linear(cls, weights: np.ndarray, intercepts: np.ndarray, outcome: Outcome) -> Self:
+        """Return the linear model with these weights, which are features x outputs."""
         model = trained(export_layers([weights], [intercepts]), outcome)
         return cls(model, np.arange(outcome.nb_outputs), outcome)
 
     @property
     def kind(self) -> str:
-        """That of its export, or "partial" if it does not model every output."""
-        is_whole = self.model is not None and len(self.present) == self.outcome.nb_outputs
-        return self.model.export().kind if self.model and is_whole else "partial"
+        """The kind of its export, or "partial" if it does not model every output."""
+        if self.model is None or len(self.present) != self.outcome.nb_outputs:
+            return "partial"
+        return self.model.export().kind
 
     def predict(self, rows: Rows) -> np.ndarray:
-        """The outcome's outputs."""
-        outcome, outputs = self.outcome, np.zeros((len(rows), self.outcome.nb_outputs))
+        """Return the outcome's outputs, such as probabilities, as rows x outputs."""
+        outcome = self.outcome
+        outputs = np.zeros((len(rows), outcome.nb_outputs))
         if len(rows) == 0:
             return outputs
         outputs[:, self.present] = self.model.predict(rows) if self.model else outcome.constant_output
@@ -163,6 +190,7 @@ class Fitted:
         return outcome.inverse_link(self.recalibration(outcome.link(outputs, self.smoothing)))
 
     def classes(self, rows: Rows) -> np.ndarray:
+        """Return the index of each row's likeliest class."""
         if self.recalibration:
             return self.predict(rows).argmax(axis=1)
         if self.model is None or len(rows) == 0:
@@ -173,14 +201,13 @@ class Fitted:
 
 
 def _parse_params(flag: str, text: str) -> dict[str, Any]:
-    """`C=5,class_weight=balanced`, or a JSON object."""
+    """Parse `C=5,class_weight=balanced`, or a JSON object, into values sorted by name."""
     try:
         if text.lstrip().startswith("{"):
             stated = json.loads(text)
         else:
-            pairs = (
-                pair.split("=", 1) for pair in re.split(r"[,;\s]\s*(?=\w+\s*=)", text.strip(" ,")) if pair
-            )
+            assignments = re.split(r"[,;\s]\s*(?=\w+\s*=)", text.strip(" ,"))
+            pairs = (assignment.split("=", 1) for assignment in assignments if assignment)
             stated = {name.strip(): _parse_value(value.strip(" ,")) for name, value in pairs}
         json.dumps(stated, allow_nan=False)
     except (ValueError, TypeError):
@@ -190,24 +217,29 @@ def _parse_params(flag: str, text: str) -> dict[str, Any]:
     return dict(sorted(stated.items()))
 
 
-def _parse_value(text: str) -> Any:
+def _parse_value(text: str) -> object:
+    if text.lower() in WORDS:
+        return WORDS[text.lower()]
     try:
-        return WORDS[text.lower()] if text.lower() in WORDS else ast.literal_eval(text)
+        return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return text
 
 
-def checked_number(where: str, name: str, value: Any, kind: type, *, allows_zero: bool = False) -> Any:
-    """A hyperparameter as a positive int or float, whichever `kind` is."""
-    is_numeric = isinstance(value, int | float) and (kind is float or value == int(value))
-    if not is_numeric or value < 0 or (value == 0 and not allows_zero):
-        wanted = "number" if kind is float else "whole number"
-        raise UserError(f"{where}: {name} must be a positive {wanted}, not {value!r}.")
-    return kind(value)
+def checked_number(
+    where: str, name: str, value: object, kind: type[Number], *, allows_zero: bool = False
+) -> Number:
+    """Return a hyperparameter as a positive int or float, whichever `kind` is, and refuse any other value."""
+    if isinstance(value, int | float) and (kind is float or value == int(value)):
+        is_too_small = value < 0 or (value == 0 and not allows_zero)
+        if not is_too_small:
+            return kind(value)
+    wanted = "number" if kind is float else "whole number"
+    raise UserError(f"{where}: {name} must be a positive {wanted}, not {value!r}.")
 
 
 def _canonical(flag: str, stated: dict[str, Any], kind: LearnerKind) -> dict[str, Any]:
-    """So that C=5 and C=5.0, or a default spelt out, are the same draw."""
+    """Check hyperparameters and drop the defaults, so that C=5 and C=5.0, or a default, are one draw."""
     params = {}
     for name, value in stated.items():
         default = kind.defaults.get(name)

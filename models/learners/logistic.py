@@ -17,6 +17,7 @@ MAX_PAIRED_ROWS = 500
 
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
+    """Fit scikit-learn's logistic regression. With C=auto, `suited_c` chooses C from these rows."""
     params = dict(context.params)
     if params["C"] == "auto":
         params["C"] = suited_c(rows.features, y)
@@ -34,17 +35,22 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
 
 
 def suited_c(features: np.ndarray, y: np.ndarray) -> float:
-    """Twice the weights' variance, estimated from how far the labels follow the features beyond chance.
+    """Return twice the weights' variance, estimated from how far the labels follow the features.
 
-    So a teacher is held back more where its own rows show a weak signal.
+    Only what goes beyond chance counts, so a teacher is held back more where its own rows show a weak signal.
     """
-    x, labels = features - features.mean(axis=0), np.eye(y.max() + 1, dtype=np.float32)[y]
-    errors = (labels - labels.mean(axis=0))[:, int(labels.shape[1] == 2) :]
-    spread = (errors.T @ errors / len(y)).astype(np.float64)
+    x = features - features.mean(axis=0)
+    one_hot = np.eye(y.max() + 1, dtype=np.float32)[y]
+    residuals = one_hot - one_hot.mean(axis=0)
+    if one_hot.shape[1] == 2:  # two classes have one set of weights
+        residuals = residuals[:, 1:]
+    label_covariance = (residuals.T @ residuals / len(y)).astype(np.float64)
     squares = np.einsum("ij,ij->i", x, x, dtype=np.float64)
     # The sum of all pairs' squared products, from those of the first rows. A shard's order is that of hashes.
-    some = min(len(x), MAX_PAIRED_ROWS)
-    pairs = np.square(x[:some] @ x[:some].T, dtype=np.float64).sum() - np.square(squares[:some]).sum()
-    products = pairs * len(x) * (len(x) - 1) / max(1, some * (some - 1)) + np.square(squares).sum()
-    excess = np.square(x.T @ errors, dtype=np.float64).sum() - np.trace(spread) * squares.sum()
-    return float(np.clip(2 * excess / (np.square(spread).sum() * products or 1), *AUTO_C_RANGE))
+    count = min(len(x), MAX_PAIRED_ROWS)
+    pairs = np.square(x[:count] @ x[:count].T, dtype=np.float64).sum() - np.square(squares[:count]).sum()
+    products = pairs * len(x) * (len(x) - 1) / max(1, count * (count - 1)) + np.square(squares).sum()
+    observed = np.square(x.T @ residuals, dtype=np.float64).sum()
+    by_chance = np.trace(label_covariance) * squares.sum()
+    per_unit_variance = np.square(label_covariance).sum() * products
+    return float(np.clip(2 * (observed - by_chance) / (per_unit_variance or 1), *AUTO_C_RANGE))

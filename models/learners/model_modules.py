@@ -29,12 +29,12 @@ class ModelModules:
         self.main = self._new_module(USER_MODULE)
         exec(compile(source.main, SOURCE_FILE, "exec"), vars(self.main))
 
-    def unpickled(self, content: bytes) -> Any:
-        """An estimator whose classes may come from any of the files."""
+    def unpickled(self, content: bytes) -> object:
+        """Unpickle an estimator whose classes may come from any of the files."""
         load = self._load
 
         class Unpickler(pickle.Unpickler):
-            def find_class(self, module: str, name: str) -> Any:
+            def find_class(self, module: str, name: str) -> object:
                 if module.startswith(PREFIX):
                     load(module.removeprefix(PREFIX))
                 return super().find_class(module, name)
@@ -43,7 +43,7 @@ class ModelModules:
 
     def _new_module(self, name: str) -> types.ModuleType:
         module = sys.modules[name] = types.ModuleType(name)
-        if self._source.as_array_like:
+        if self._source.local_files:
             vars(module)["__builtins__"] = {**vars(builtins), "__import__": self._import}
             # Through this, a Snapshot reaches the modules that are imported inside a function.
             vars(module)["__modules_beside__"] = self._loaded
@@ -53,11 +53,11 @@ class ModelModules:
         self,
         name: str,
         globals: Mapping[str, Any] | None = None,
-        locals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, object] | None = None,
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> types.ModuleType:
-        """What an import statement calls in the user's files."""
+        """Stand in for `__import__` in the user's files, and find their local files first."""
         target = _absolute_name(name, (globals or {}).get("__package__"), level)
         top_name = target.partition(".")[0]
         if not self._has(top_name):
@@ -72,9 +72,10 @@ class ModelModules:
 
     def _has(self, name: str) -> bool:
         stem = name.replace(".", "/")
-        return any(path == f"{stem}.py" or path.startswith(f"{stem}/") for path in self._source.as_array_like)
+        return any(path == f"{stem}.py" or path.startswith(f"{stem}/") for path in self._source.local_files)
 
     def _load(self, name: str) -> types.ModuleType:
+        """Return the local module of this dotted name. It and its packages are run if they have not been."""
         parent_name, _, own_name = name.rpartition(".")
         parent = self._load(parent_name) if parent_name else None
         if name not in self._loaded:
@@ -86,8 +87,8 @@ class ModelModules:
         return self._loaded[name]
 
     def _run(self, name: str) -> types.ModuleType:
-        as_array_like = self._source.as_array_like
-        path = next((path for path in paths_for(name.replace(".", "/")) if path in as_array_like), None)
+        local_files = self._source.local_files
+        path = next((path for path in paths_for(name.replace(".", "/")) if path in local_files), None)
         # It is listed before it runs, so that two files may import each other.
         module = self._loaded[name] = self._new_module(PREFIX + name)
         is_package = path is None or path.endswith(PACKAGE_FILE)
@@ -96,7 +97,7 @@ class ModelModules:
             return module
         module.__file__ = str(self._source.folder / path) if self._source.folder else path
         try:
-            exec(compile(as_array_like[path], path, "exec"), vars(module))
+            exec(compile(local_files[path], path, "exec"), vars(module))
         except BaseException:
             del self._loaded[name]
             raise
@@ -104,7 +105,7 @@ class ModelModules:
 
 
 def _absolute_name(name: str, package: str | None, level: int) -> str:
-    """The dotted name that an import means, counted from the model's folder."""
+    """Return the dotted name that an import means, counted from the model's folder."""
     if level == 0:
         return name
     parents = (package or "").split(".")[1:]

@@ -8,11 +8,11 @@ import functools
 import hashlib
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from pipeline.storage.digests import digest_json
 
@@ -27,46 +27,45 @@ class ModelSource:
     """The text of each file. Files other than `main` go by a relative path, such as layers/attention.py."""
 
     main: bytes = b""
-    as_array_like: Mapping[str, bytes] = field(
-        default_factory=dict
-    )  # these are run with it, and released with it
+    local_files: Mapping[str, bytes] = field(default_factory=dict)  # beside `main`, run and released with it
     on_path: Mapping[str, bytes] = field(default_factory=dict)  # Python imports these from PYTHONPATH
     folder: Path | None = None  # None for a model that was loaded from a release
 
     @classmethod
     def read(cls, file: Path) -> Self:
-        """The file, with every local file that it imports, directly or through another."""
-        main, folder = file.read_bytes(), file.absolute().parent
-        as_array_like = _imported_files([_Module("", main)], [folder])
-        importers = [_Module("", main), *(_Module(path, text) for path, text in as_array_like.items())]
-        taken = {_top_name(path) for path in as_array_like}
+        """Read the file, with every local file that it imports, directly or through another."""
+        main = file.read_bytes()
+        folder = file.absolute().parent
+        local_files = _imported_files([_Module("", main)], [folder])
+        importers = [_Module("", main), *(_Module(path, text) for path, text in local_files.items())]
+        taken = {_top_name(path) for path in local_files}
         on_path = _imported_files(importers, _python_path(), skipped=taken)
-        return cls(main, as_array_like, on_path, folder)
+        return cls(main, local_files, on_path, folder)
 
     @classmethod
     def from_release(cls, files: Mapping[str, bytes]) -> Self:
-        """The reverse of `release_files`."""
-        as_array_like = {}
+        """Read the source from a release's files, as the reverse of `release_files`."""
+        local_files = {}
         for name, text in files.items():
             if name.startswith(STORED_PREFIX) and name != SOURCE_FILE:
                 parts = name.removeprefix(STORED_PREFIX).removesuffix(".py").split(".")
-                as_array_like["/".join(parts) + ".py"] = text
-        return cls(files[SOURCE_FILE], as_array_like)
+                local_files["/".join(parts) + ".py"] = text
+        return cls(files[SOURCE_FILE], local_files)
 
     def release_files(self) -> dict[str, bytes]:
-        """The files that a release holds, by name. A release has no subfolders."""
-        as_array_like = {
-            STORED_PREFIX + path.replace("/", "."): text for path, text in self.as_array_like.items()
+        """Return the files that a release holds, by name. A release has no subfolders."""
+        local_files = {
+            STORED_PREFIX + path.replace("/", "."): text for path, text in self.local_files.items()
         }
-        return {SOURCE_FILE: self.main, **as_array_like}
+        return {SOURCE_FILE: self.main, **local_files}
 
     def code_digest(self) -> str:
-        """A digest of what the files do. Comments, docstrings and layout do not change it."""
+        """Return a digest of what the files do. Comments, docstrings and layout do not change it."""
         imported = {path: _parsed(text).digest for path, text in self._imported.items()}
         return digest_json([_parsed(self.main).digest, imported])
 
     def text_digests(self, role: str) -> dict[str, str]:
-        """Digests of the exact text, as the settings of a release or of a ledger's entry list them."""
+        """Return digests of the exact text, as the settings of a release or of a ledger's entry list them."""
         digests = {f"{role}_source": _digest(self.main)}
         if self._imported:
             imported = {path: _digest(text) for path, text in self._imported.items()}
@@ -75,7 +74,7 @@ class ModelSource:
 
     @property
     def _imported(self) -> dict[str, bytes]:
-        return {**self.as_array_like, **self.on_path}
+        return {**self.local_files, **self.on_path}
 
 
 def is_library(top_name: str) -> bool:
@@ -101,15 +100,15 @@ class _Module(NamedTuple):
 
 
 def _imported_files(
-    importers: list[_Module], folders: list[Path], skipped: set[str] | None = None
+    importers: list[_Module], folders: list[Path], skipped: Container[str] = ()
 ) -> dict[str, bytes]:
-    """The files in these folders that the importers need, apart from the top-level names in `skipped`."""
+    """Return the files in these folders that the importers need, bar the top-level names in `skipped`."""
     found: dict[str, bytes] = {}
     waiting = list(importers)
     while waiting:
         for name in _imported_names(waiting.pop()):
             top_name = name.partition(".")[0]
-            if top_name in (skipped or ()):
+            if top_name in skipped:
                 continue
             for path, file in _files_of(name, folders):
                 if path not in found and not is_library(top_name):
@@ -119,17 +118,19 @@ def _imported_files(
 
 
 def _files_of(name: str, folders: list[Path]) -> Iterator[tuple[str, Path]]:
-    """The files that importing a dotted name runs: each package's above it, and then its own."""
+    """Yield the files that importing a dotted name runs: each package's above it, and then its own."""
     parts = name.split(".")
     for depth in range(1, len(parts) + 1):
         stem = "/".join(parts[:depth])
         candidates = [(path, folder / path) for folder in folders for path in paths_for(stem)]
-        if first := next((each for each in candidates if each[1].is_file()), None):
-            yield first
+        for path, file in candidates:
+            if file.is_file():
+                yield path, file
+                break
 
 
 def paths_for(stem: str) -> tuple[str, str]:
-    """Where a module such as layers/attention may be, in Python's order of preference."""
+    """Return where a module such as layers/attention may be, in Python's order of preference."""
     return f"{stem}/{PACKAGE_FILE}", f"{stem}.py"
 
 
@@ -138,7 +139,10 @@ def _top_name(path: str) -> str:
 
 
 def _imported_names(module: _Module) -> Iterator[str]:
-    """Dotted names, with relative imports resolved. In `from a import b`, b may be a module too."""
+    """Yield the dotted names that a module imports, with relative imports resolved.
+
+    In `from a import b`, b may be a module too.
+    """
     package = module.path.split("/")[:-1]
     for level, name in _parsed(module.text).imports:
         if level == 0:
@@ -175,13 +179,13 @@ class _WhatRuns(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if isinstance(node.value, ast.Constant) else node
 
-    def visit_If(self, node: ast.If) -> Any:
+    def visit_If(self, node: ast.If) -> ast.If | list[ast.stmt]:
         self.generic_visit(node)
         return node.orelse if ast.unparse(node.test) == "__name__ == '__main__'" else node
 
 
-def _as_json(node: Any) -> Any:
-    """Empty fields are left out, since each version of Python adds some."""
+def _as_json(node: object) -> object:
+    """Return a syntax tree as JSON. Empty fields are left out, since each version of Python adds some."""
     if isinstance(node, list):
         return [_as_json(each) for each in node]
     if not isinstance(node, ast.AST):

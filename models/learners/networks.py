@@ -21,20 +21,27 @@ MIN_STEPS = 100  # where no epochs are stated, since a small shard has only a st
 MAX_SHIFT = 2
 WARM_UP = 0.3  # of the steps
 PREDICT_ROWS = 250
+HUBER_DELTA = 2.0
+MAX_LOG_HAZARD = 2  # past which the hazard grows linearly with the score, so that nothing overflows
 
 
 @dataclass(frozen=True, eq=False)
 class BatchPlan:
-    """It is drawn in advance, so that a network trains alike alone and in a stack."""
+    """The rows, shifts and learning rate of every step of training.
+
+    It is drawn in advance, so that a network trains alike alone and in a stack.
+    """
 
     picks: np.ndarray  # steps x batch x (row, shift down, shift across)
     rates: np.ndarray  # each step's learning rate
 
     @classmethod
     def drawn(cls, nb_rows: int, training: dict[str, Any], rng: np.random.Generator) -> Self:
+        """Draw batches with replacement, under a learning rate that warms up and then decays to 0."""
         batch, epochs = training["batch_size"], training["epochs"]
-        steps_an_epoch = math.ceil(nb_rows / batch)
-        steps = epochs * steps_an_epoch if epochs else max(MIN_STEPS, USUAL_EPOCHS * steps_an_epoch)
+        steps_per_epoch = math.ceil(nb_rows / batch)
+        usual_steps = max(MIN_STEPS, USUAL_EPOCHS * steps_per_epoch)
+        steps = epochs * steps_per_epoch if epochs else usual_steps
         picks = rng.integers(
             [0, -MAX_SHIFT, -MAX_SHIFT], [nb_rows, MAX_SHIFT + 1, MAX_SHIFT + 1], size=(steps, batch, 3)
         )
@@ -43,7 +50,7 @@ class BatchPlan:
 
 
 def picked(x: torch.Tensor, picks: torch.Tensor) -> torch.Tensor:
-    """A network's input: these rows and, if they are images, shifted."""
+    """Return a network's input for one batch of a `BatchPlan`: its rows, shifted if they are images."""
     rows, down, across = picks.T
     if x.ndim == 2:
         return x[rows]
@@ -56,7 +63,7 @@ def picked(x: torch.Tensor, picks: torch.Tensor) -> torch.Tensor:
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """So that a model's weights and dropout never depend on what was trained before it in this process."""
+    """Seed torch for a while, so that weights and dropout never depend on what was trained before."""
     # A GPU has a generator only once CUDA has started, which this must not cause.
     with torch.random.fork_rng(devices=range(len(torch.cuda.default_generators))):
         torch.manual_seed(seed)
@@ -64,31 +71,37 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def input_shape(x: np.ndarray) -> tuple[int, ...]:
+    """Return the shape of one row as a network sees it, with any channels first."""
     return tuple(as_input(x[:1], torch.device("cpu")).shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
 class Untrained:
+    """A new torch module, with the hyperparameters of its training and the function that exports it."""
+
     model: nn.Module
     training: dict[str, Any]
     export: Callable[[], Exported]  # with whatever weights it has by then
 
     def train(self, x: np.ndarray, y: np.ndarray, context: Context) -> nn.Module:
+        """Train the module in place with Adam, and return it."""
         device = resolve_device(context.device)
         plan = BatchPlan.drawn(len(x), self.training, context.rng)
         model = self.model.to(device).train()
         rows, labels, picks = (torch.tensor(values, device=device) for values in (x, y, plan.picks))
         optimiser = torch.optim.Adam(model.parameters(), fused=device.type != "mps")
+        loss_of = LOSSES[context.outcome.loss]
         for batch, rate in zip(picks, plan.rates.tolist(), strict=True):
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
-            LOSSES[context.outcome.loss](model(picked(rows, batch)), labels[batch[:, 0]], "mean").backward()
+            loss = loss_of(model(picked(rows, batch)), labels[batch[:, 0]], "mean")
+            loss.backward()
             optimiser.step()
         return model
 
 
 def checked_scores(model: nn.Module, x: np.ndarray, outcome: Outcome) -> Scores:
-    """Of a user's module, given two rows."""
+    """Check the shape of a user's module's output on two rows, and wrap it so that it gives scores."""
     batch = as_input(x, torch.device("cpu"))
     with torch.no_grad():  # also gives lazy layers their sizes
         outcome.check_scores_shape(tuple(model.cpu().eval()(batch).shape[1:]))
@@ -96,7 +109,7 @@ def checked_scores(model: nn.Module, x: np.ndarray, outcome: Outcome) -> Scores:
 
 
 def class_scores(output: torch.Tensor) -> torch.Tensor:
-    """Rows x classes. A single output is the second class's log-odds."""
+    """Return a module's output as rows x classes. A single output is the second class's log-odds."""
     scores = output.reshape(len(output), -1)
     return nn.functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
@@ -106,17 +119,19 @@ def _cross_entropy(output: torch.Tensor, y: torch.Tensor, reduction: str) -> tor
 
 
 def _huber(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tensor:
-    return nn.functional.huber_loss(output.reshape(len(output)), y, reduction, delta=2.0)
+    return nn.functional.huber_loss(output.reshape(len(output)), y, reduction, delta=HUBER_DELTA)
 
 
 def _hazard(output: torch.Tensor, y: torch.Tensor, reduction: str) -> torch.Tensor:
-    """Minus the log likelihood of a constant hazard.
+    """Return minus the log likelihood of a constant hazard, whose logarithm is the output.
 
-    Past a score of 2 it grows linearly, so nothing overflows.
+    A label is 1 + its time, with the horizon at 1, and is negative if that time is censored.
     """
-    scores, times = output.reshape(len(output)), y.abs() - 1
-    hazards = scores.clamp(max=2).exp() * (1 + (scores - 2).clamp(min=0))
-    losses = hazards * times.clamp(1 / 32, 1) - scores * ((y > 0) & (times <= 1))
+    scores = output.reshape(len(output))
+    times = y.abs() - 1
+    has_event = (y > 0) & (times <= 1)
+    hazards = scores.clamp(max=MAX_LOG_HAZARD).exp() * (1 + (scores - MAX_LOG_HAZARD).clamp(min=0))
+    losses = hazards * times.clamp(1 / 32, 1) - scores * has_event
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
@@ -124,6 +139,7 @@ LOSSES = {"cross-entropy": _cross_entropy, "huber": _huber, "hazard": _hazard}
 
 
 def predictor(model: nn.Module, outcome: Outcome, device_name: str) -> Predictor:
+    """Move the module to the device, and return the function from rows to the outcome's outputs."""
     device = resolve_device(device_name)
     model.to(device).eval()
 

@@ -8,41 +8,50 @@ from torch import nn
 
 from models.learners.snapshot import unchanged
 
-SHAKES, TINY = 8, 1e-7
+PERTURBATIONS = 8
+TINY = 1e-7
 
 
 class Scores(nn.Module):
-    """A user's module, with its output as rows x scores."""
+    """A user's module, with its output as rows x scores.
+
+    `output` says what the module itself gives: "scores", or probabilities from a "softmax" or a "sigmoid".
+    """
 
     def __init__(self, inner: nn.Module, output: str) -> None:
         super().__init__()
-        self.inner, self.output = inner, output
+        self.inner = inner
+        self.output = output
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         values = self.inner(x).reshape(len(x), -1)  # squeeze() drops the axis of a batch of one
         if self.output == "softmax":
             return torch.log(values + TINY)
-        return torch.log(values + TINY) - torch.log(1 - values + TINY) if self.output == "sigmoid" else values
+        if self.output == "sigmoid":
+            return torch.log(values + TINY) - torch.log(1 - values + TINY)
+        return values
 
 
 @contextlib.contextmanager
 def perturbed(model: nn.Module, deviation: float, seed: int = 0) -> Iterator[None]:
-    """With other weights for a while, since a head of zeros hides whatever comes before it."""
+    """Add Gaussian noise to the weights for a while, since a head of zeros hides whatever comes before it."""
     generator = torch.Generator().manual_seed(seed)
     with unchanged(model), torch.random.fork_rng(devices=[]):
         for weights in model.parameters():
             if weights.requires_grad:
-                weights.data.add_(
-                    torch.randn(weights.shape, generator=generator).to(weights), alpha=deviation
-                )
+                noise = torch.randn(weights.shape, generator=generator).to(weights)
+                weights.data.add_(noise, alpha=deviation)
         yield
 
 
 @torch.no_grad()
 def output_kind(model: nn.Module, x: torch.Tensor) -> str:
-    """Scores leave the range from 0 to 1 once the weights are large. Predictor never do."""
+    """Return whether the module ends in "scores", a "softmax" or a "sigmoid".
+
+    Scores leave the range from 0 to 1 once the weights are large. Probabilities never do.
+    """
     outputs = []
-    for seed in range(SHAKES):
+    for seed in range(PERTURBATIONS):
         with perturbed(model, 3, seed):
             outputs.append(model.eval()(x).reshape(len(x), -1).clone())
         if ((outputs[-1] < 0) | (outputs[-1] > 1)).any():
@@ -51,12 +60,17 @@ def output_kind(model: nn.Module, x: torch.Tensor) -> str:
     values = values[values.isfinite().all(dim=1)]
     if not (values > 0.1).any():
         return "scores"
-    return "softmax" if values.shape[1] > 1 and (values.sum(dim=1) - 1).abs().max() < 1e-3 else "sigmoid"
+    if values.shape[1] > 1 and (values.sum(dim=1) - 1).abs().max() < 1e-3:
+        return "softmax"
+    return "sigmoid"
 
 
 @torch.no_grad()
 def mixes_rows(model: nn.Module, x: torch.Tensor) -> bool:
-    """Or keeps statistics of them. The guarantee does not rest on this: it only saves a useless model."""
+    """Whether a row's output depends on the others in its batch, or the module keeps statistics of them.
+
+    The guarantee does not rest on this: it only saves a useless model.
+    """
     rows = torch.cat([torch.zeros_like(x[:1]), x])
     for first in rows[:2]:
         outputs = []
@@ -76,6 +90,7 @@ def mixes_rows(model: nn.Module, x: torch.Tensor) -> bool:
 
 @torch.no_grad()
 def changes_weights(model: nn.Module, x: torch.Tensor) -> bool:
+    """Whether a forward pass in training mode alters the module's own weights."""
     with perturbed(model, 3):
         before = [weights.clone() for weights in model.parameters()]
         model.train()(x)

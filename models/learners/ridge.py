@@ -11,24 +11,27 @@ from models.learners.dense import export_layers, restore
 
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     features = rows.features_on(context.device)
-    xp, (labels, scale) = library(features), context.outcome.least_squares_targets(y)
+    xp = library(features)
+    labels, scale = context.outcome.least_squares_targets(y)
     targets = as_array_like(labels, features)
-    has_intercept = context.outcome.defaults.has_intercept_on_images
-    centre, shares = (
-        each.mean(axis=0) * (has_intercept or not rows.are_images) for each in (features, targets)
-    )
+    has_intercept = context.outcome.defaults.has_intercept_on_images or not rows.are_images
+    # Without an intercept, nothing is centred.
+    centring = 1 if has_intercept else 0
+    centre = features.mean(axis=0) * centring
+    target_mean = targets.mean(axis=0) * centring
     x = features - centre
     # Relative to the rows' size, so that one default suits features of any scale.
     size = float((x**2).sum(axis=1).mean()) or 1
     penalty = context.params["alpha"] * size * xp.eye(min(x.shape), dtype=xp.float32, device=x.device)
-    if len(x) < x.shape[1]:
-        weights = x.T @ xp.linalg.solve(x @ x.T + penalty, targets - shares)
+    if len(x) < x.shape[1]:  # the dual form is the smaller system
+        weights = x.T @ xp.linalg.solve(x @ x.T + penalty, targets - target_mean)
     else:
-        weights = xp.linalg.solve(x.T @ x + penalty, x.T @ (targets - shares))
-    biases = shares - centre @ weights
+        weights = xp.linalg.solve(x.T @ x + penalty, x.T @ (targets - target_mean))
+    biases = target_mean - centre @ weights
     exported = export_layers([scale * to_numpy(weights)], [scale * to_numpy(biases)])
-    return Trained(
-        restore(exported, context.outcome),
-        lambda: exported,
-        lambda queries: to_numpy((queries.features_on(context.device) @ weights + biases).argmax(axis=1)),
-    )
+
+    def best_classes(queries: Rows) -> np.ndarray:
+        scores = queries.features_on(context.device) @ weights + biases
+        return to_numpy(scores.argmax(axis=1))
+
+    return Trained(restore(exported, context.outcome), lambda: exported, best_classes)

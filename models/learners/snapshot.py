@@ -7,9 +7,12 @@ import random
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import torch
 
 # A fixed name: the user's may clash with a package (models.py), and a path must not reach a release.
 USER_MODULE = "pate_user_model"
@@ -21,14 +24,19 @@ def is_users_module(name: object) -> bool:
 
 
 class Snapshot:
-    """Weights, buffers, attributes, random generators, and the variables of the model's own files."""
+    """A record of a model's state, which `restore` puts back.
+
+    It covers weights, buffers, attributes, random generators, and the variables of the model's own files.
+    """
 
     def __init__(self, model: object) -> None:
         self._undo: list[Callable[[], object]] = []
         self._torch = sys.modules.get("torch")
-        seen, waiting = {}, [model, random, np.random]
+        seen = {}  # it holds each object, so that no other can take its id
+        waiting = [model, random, np.random]
         while waiting:
-            if id(item := waiting.pop()) not in seen:
+            item = waiting.pop()
+            if id(item) not in seen:
                 seen[id(item)] = item
                 waiting += self._keep(item)
 
@@ -36,8 +44,8 @@ class Snapshot:
         for undo in self._undo:
             undo()
 
-    def _keep(self, item: Any) -> Iterable[Any]:
-        """Remembers one object, and gives those that it holds."""
+    def _keep(self, item: Any) -> Iterable[object]:
+        """Remember how to restore one object, and return the objects that it holds."""
         if self._torch and isinstance(item, self._torch.Tensor):
             return self._keep_tensor(item)
         if isinstance(item, np.ndarray):
@@ -53,14 +61,14 @@ class Snapshot:
                 return self._keep_attribute(item, "cell_contents")
         if isinstance(item, np.random.Generator):
             return self._keep_attribute(item.bit_generator, "state")
-        generators: Any = (np.random.RandomState, *([self._torch.Generator] if self._torch else []))
+        is_torch_generator = self._torch and isinstance(item, self._torch.Generator)
         if item is random or isinstance(item, random.Random):
             self._undo.append(functools.partial(item.setstate, item.getstate()))
-        elif item is np.random or isinstance(item, generators):
+        elif item is np.random or isinstance(item, np.random.RandomState) or is_torch_generator:
             self._undo.append(functools.partial(item.set_state, item.get_state()))
         return self._keep_object(item)
 
-    def _keep_object(self, item: Any) -> Iterable[Any]:
+    def _keep_object(self, item: object) -> Iterable[object]:
         if isinstance(item, types.MethodType):
             return item.__self__, item.__func__
         if isinstance(item, types.ModuleType):
@@ -75,14 +83,20 @@ class Snapshot:
         is_model = any(hasattr(type(item), method) for method in ("fit", "forward"))
         if is_users or is_model or isinstance(item, types.SimpleNamespace):
             kind = type(item)  # which a lazy layer changes
-            self._undo.append(lambda: None if type(item) is kind else setattr(item, "__class__", kind))
+
+            def undo() -> None:
+                if type(item) is not kind:
+                    item.__class__ = kind
+
+            self._undo.append(undo)
             return getattr(item, "__dict__", None), kind
         return ()
 
-    def _keep_tensor(self, tensor: Any) -> Iterable[Any]:
+    def _keep_tensor(self, tensor: "torch.Tensor") -> Iterable[object]:
         if str(tensor.layout) != "torch.strided" or tensor.is_inference():
             return ()
-        storage, values = tensor.data, tensor.data.clone()
+        storage = tensor.data
+        values = storage.clone()
 
         def undo() -> None:
             tensor.data = storage  # a forward pass may have pointed it elsewhere
@@ -92,7 +106,7 @@ class Snapshot:
         self._undo.append(undo)
         return ()
 
-    def _keep_container(self, container: Any) -> Iterable[Any]:
+    def _keep_container(self, container: Any) -> Iterable[object]:
         if not container:
             self._undo.append(container.clear)
             return ()
@@ -101,17 +115,22 @@ class Snapshot:
 
         def undo() -> None:
             container.clear()
-            (container.update if isinstance(container, dict | set) else container.extend)(content)
+            if isinstance(container, dict | set):
+                container.update(content)
+            else:
+                container.extend(content)
 
         self._undo.append(undo)
-        return [value for key, value in container.items() if key != "__builtins__"] if is_dict else content
+        if is_dict:
+            return [value for key, value in container.items() if key != "__builtins__"]
+        return content
 
-    def _keep_attribute(self, owner: object, name: str) -> Iterable[Any]:
+    def _keep_attribute(self, owner: object, name: str) -> Iterable[object]:
         value = getattr(owner, name)
         self._undo.append(lambda: setattr(owner, name, value))
         return (value,)
 
-    def _keep_class(self, kind: type) -> Iterable[Any]:
+    def _keep_class(self, kind: type) -> Iterable[object]:
         before = dict(vars(kind))
 
         def undo() -> None:
@@ -127,6 +146,7 @@ class Snapshot:
 
 @contextlib.contextmanager
 def unchanged(model: object) -> Iterator[Snapshot]:
+    """Put the model's state back as it was when the block ends."""
     snapshot = Snapshot(model)
     try:
         yield snapshot

@@ -16,18 +16,26 @@ from models.devices.torch_device import as_input
 from models.features import in_chunks
 from models.learners.networks import BatchPlan, class_scores, picked
 
-BETAS, TINY = (0.9, 0.999), 1e-8  # Adam's, as in torch
+# Adam's constants, as in torch.
+BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
 PREDICT_VALUES = 20_000_000  # of input, over all the networks, in one pass
 
 
 class Stack:
+    """Networks of one shape, whose weights and buffers are stacked along a new first axis."""
+
     def __init__(self, models: Sequence[nn.Module], device: torch.device) -> None:
-        self.size, self.device = len(models), device
+        self.size = len(models)
+        self.device = device
         self.weights, self.buffers = stack_module_state([model.to(device).train() for model in models])
         self._skeleton = copy.deepcopy(models[0])
 
     def train(self, x: np.ndarray, y: np.ndarray, plans: Sequence[BatchPlan]) -> None:
-        """Each plan picks only its own network's rows of `x`."""
+        """Train each network by its own plan, with Adam.
+
+        Each plan picks only its own network's rows of `x`.
+        """
         steps = max(len(plan.rates) for plan in plans)
         padded_picks = [np.resize(plan.picks, (steps, *plan.picks.shape[1:])) for plan in plans]
         padded_rates = [np.pad(plan.rates, (0, steps - len(plan.rates))) for plan in plans]
@@ -38,21 +46,21 @@ class Stack:
         self._skeleton.train()
         for step, (batches, rate) in enumerate(zip(picks, rates, strict=True), start=1):
             earlier = [buffer.clone() for buffer in self.buffers.values()]
-            scores = self._scores(picked(rows, batches.flatten(0, 1)).unflatten(0, batches.shape[:2]), 0)
+            inputs = picked(rows, batches.flatten(0, 1)).unflatten(0, batches.shape[:2])
+            scores = self._scores(inputs, network_axis=0)
             losses = nn.functional.cross_entropy(scores.mT, labels[batches[:, :, 0]], reduction="none")
             gradients = torch.autograd.grad(losses.mean(dim=1).sum(), learned, materialize_grads=True)
             with torch.no_grad():
                 for weight, gradient, (first, second) in zip(learned, gradients, moments, strict=True):
-                    first.lerp_(gradient, 1 - BETAS[0])
-                    second.lerp_(gradient.square(), 1 - BETAS[1])
-                    move = first / (1 - BETAS[0] ** step) / ((second / (1 - BETAS[1] ** step)).sqrt() + TINY)
+                    move = _adam_direction(gradient, first, second, step)
+                    # A network whose plan has ended has a rate of 0.
                     weight -= torch.where(_each(rate, move) > 0, _each(rate, move) * move, 0)
                 for buffer, before in zip(self.buffers.values(), earlier, strict=True):
                     buffer.copy_(torch.where(_each(rate, buffer) > 0, buffer, before))
 
     @torch.no_grad()
     def classes(self, x: np.ndarray) -> np.ndarray:
-        """Networks x rows."""
+        """Return each network's best class for each row, as networks x rows."""
         self._skeleton.eval()
         if len(x) == 0:
             return np.empty((self.size, 0), dtype=np.int64)
@@ -63,14 +71,28 @@ class Stack:
         return in_chunks(best, x, max(1, PREDICT_VALUES // (self.size * x[0].size))).T
 
     def _scores(self, inputs: torch.Tensor, network_axis: int | None) -> torch.Tensor:
-        def run(weights: dict, buffers: dict, batch: torch.Tensor) -> torch.Tensor:
+        """Return networks x rows x classes. With no `network_axis`, all the networks get the same rows."""
+
+        def run(
+            weights: dict[str, torch.Tensor], buffers: dict[str, torch.Tensor], batch: torch.Tensor
+        ) -> torch.Tensor:
             return class_scores(functional_call(self._skeleton, (weights, buffers), (batch,)))
 
-        return torch.vmap(run, (0, 0, network_axis), randomness="different")(
-            self.weights, self.buffers, inputs
-        )
+        run_all = torch.vmap(run, (0, 0, network_axis), randomness="different")
+        return run_all(self.weights, self.buffers, inputs)
+
+
+def _adam_direction(
+    gradient: torch.Tensor, first: torch.Tensor, second: torch.Tensor, step: int
+) -> torch.Tensor:
+    """Update Adam's first and second moments in place, and return its step before the learning rate."""
+    first.lerp_(gradient, 1 - BETAS[0])
+    second.lerp_(gradient.square(), 1 - BETAS[1])
+    mean = first / (1 - BETAS[0] ** step)
+    mean_square = second / (1 - BETAS[1] ** step)
+    return mean / (mean_square.sqrt() + ADAM_EPSILON)
 
 
 def _each(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    """One value for each network, shaped to broadcast over its part of a stacked tensor."""
+    """Reshape one value for each network, to broadcast over its part of a stacked tensor."""
     return values.reshape(-1, *[1] * (like.ndim - 1))

@@ -1,7 +1,7 @@
 """Decision trees as flat arrays. A pickle would run code, and would differ from one run to the next."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,13 +9,24 @@ from models.features.rows import Rows
 from models.learners import Exported, Predictor
 from pipeline.outcomes.base import Outcome
 
-LEAF = -1
+if TYPE_CHECKING:
+    from sklearn.tree import BaseDecisionTree
+
+LEAF = -1  # in place of a child, as in scikit-learn
 
 
 def export_trees(
-    trees: Sequence[Any], leaf_values: Sequence[np.ndarray], start: np.ndarray, *, as_scores: bool
+    trees: "Sequence[BaseDecisionTree]",
+    leaf_values: Sequence[np.ndarray],
+    start: np.ndarray,
+    *,
+    as_scores: bool,
 ) -> Exported:
-    """The output is `start` plus, for each tree, the value of the leaf that a row reaches."""
+    """Export trees whose output is `start` plus, for each tree, the value of the leaf that a row reaches.
+
+    Each of `leaf_values` is one tree's nodes x outputs. With `as_scores`, the sum goes through the inverse
+    link.
+    """
     tensors = {
         name: np.concatenate([getattr(tree.tree_, name) for tree in trees])
         for name in ("children_left", "children_right", "feature", "threshold")
@@ -34,11 +45,12 @@ def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predi
         total = np.tile(exported.tensors["start"], (len(rows), 1))
         for root in exported.tensors["roots"]:
             nodes = np.full(len(rows), root)
-            while len(moving := np.flatnonzero(left[nodes] != LEAF)):
+            moving = np.flatnonzero(left[nodes] != LEAF)
+            while len(moving):
                 at = nodes[moving]
-                nodes[moving] = root + np.where(
-                    rows.features[moving, feature[at]] <= threshold[at], left[at], right[at]
-                )
+                goes_left = rows.features[moving, feature[at]] <= threshold[at]
+                nodes[moving] = root + np.where(goes_left, left[at], right[at])
+                moving = np.flatnonzero(left[nodes] != LEAF)
             total += exported.tensors["values"][nodes]
         return outcome.inverse_link(total) if exported.settings["as_scores"] else total
 
