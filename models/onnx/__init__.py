@@ -18,13 +18,15 @@ OWN_CODE = "Export cannot convert a model from its author's own file. Apply it w
 
 
 def onnx_model(folder: Path) -> "onnx.ModelProto":
+    """Convert the release in `folder`. Its classes and its guarantee go in the model's metadata."""
     require_extra("Export", "onnx", "export")
     from models.onnx.features import features_of
     from models.onnx.graph import Graph
     from models.onnx.models import outputs_of
 
     release = read_release(folder, trust_code=False, device="cpu", if_own=OWN_CODE)
-    if (encoding := release.featurizer.encoding).kind == "images" or encoding.texts:
+    encoding = release.featurizer.encoding
+    if encoding.kind == "images" or encoding.texts:
         raise UserError(OTHER_DATA.format("text" if encoding.texts else "images"))
     graph = Graph(release.outcome.onnx_name)
     features, unreadable = features_of(graph, release)
@@ -33,15 +35,12 @@ def onnx_model(folder: Path) -> "onnx.ModelProto":
         outputs = graph.Where(rows, float("nan"), outputs)
     report = read_json(folder / "report.json") if (folder / "report.json").is_file() else {}
     stated = {"classes": release.outcome.classes, **{key: report.get(key) for key in STATED}}
-    return graph.model(
-        outputs,
-        release.outcome.onnx_width,
-        {key: json.dumps(value, ensure_ascii=False) for key, value in stated.items()},
-    )
+    metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in stated.items()}
+    return graph.model(outputs, release.outcome.onnx_width, metadata)
 
 
 def described_inputs(model: "onnx.ModelProto") -> list[list[str]]:
-    """The headers, then a line for each input."""
+    """Return a table of the model's inputs: the headers, then a line for each."""
     from onnx import TensorProto
 
     inputs = model.graph.input
@@ -49,5 +48,6 @@ def described_inputs(model: "onnx.ModelProto") -> list[list[str]]:
         [each.name, TensorProto.DataType.Name(each.type.tensor_type.elem_type).lower(), each.doc_string]
         for each in inputs[:LISTED_INPUTS]
     ]
-    more = [[f"and {len(inputs) - len(lines):,} more", "", ""]] if len(inputs) > len(lines) else []
-    return [["Name", "Type", "Holds"], *lines, *more]
+    if len(inputs) > len(lines):
+        lines.append([f"and {len(inputs) - len(lines):,} more", "", ""])
+    return [["Name", "Type", "Holds"], *lines]

@@ -12,7 +12,7 @@ DAYS_TO_1970 = 719_468  # from 1 March of the year 0
 
 
 def number_from(graph: Graph, text: Value) -> Value:
-    """Yes and no are 1 and 0, and other text is missing."""
+    """Parse text as 32-bit numbers. Yes and no are 1 and 0, and other text is missing."""
     plain = graph.Where(graph.RegexFullMatch(text, pattern=NUMBER), text, "NaN")
     for words, digit in ((TRUE, "1"), (FALSE, "0")):
         plain = graph.Where(graph.RegexFullMatch(text, pattern=cell_pattern(words)), digit, plain)
@@ -20,9 +20,13 @@ def number_from(graph: Graph, text: Value) -> Value:
 
 
 def days_from(graph: Graph, text: Value) -> tuple[Value, Value]:
-    """Days since 1970, and which rows have a date in another spelling, which must not pass for missing."""
+    """Parse ISO dates as days since 1970, which are NaN where there is no such date.
+
+    It also returns which rows have a date in another spelling, which must not pass for missing.
+    """
 
     def split(whole: Value, mark: str, count: int, padding: str) -> list[Value]:
+        """Return the first `count` parts. `padding` is appended, so that there are enough."""
         parts = graph.StringSplit(graph.StringConcat(whole, padding), delimiter=mark)
         return [graph.Gather(parts, index, axis=2) for index in range(count)]
 
@@ -41,8 +45,12 @@ def days_from(graph: Graph, text: Value) -> tuple[Value, Value]:
 
 
 def _first_day(graph: Graph, year: Value, month: Value) -> Value:
-    """Counted in years that begin in March, so that a leap day comes last."""
+    """Return the first of a month, as days since 1970.
+
+    It counts in years that begin in March, so that a leap day comes last.
+    """
     year = graph.Sub(year, graph.cast(graph.Less(month, 3), np.int64))
-    into_year = graph.Div(graph.Add(graph.Mul(graph.Mod(graph.Add(month, 9), 12), 153), 2), 5)
+    months_since_march = graph.Mod(graph.Add(month, 9), 12)
+    into_year = graph.Div(graph.Add(graph.Mul(months_since_march, 153), 2), 5)  # five months have 153 days
     leap_days = graph.Add(graph.Sub(graph.Div(year, 4), graph.Div(year, 100)), graph.Div(year, 400))
     return graph.Add(graph.Add(graph.Mul(year, 365), leap_days), graph.Sub(into_year, DAYS_TO_1970))

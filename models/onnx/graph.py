@@ -10,7 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from pipeline.errors import UserError
 
-OPSET, IR_VERSION = 20, 9  # the first with regular expressions
+OPSET = 20  # the first with regular expressions
+IR_VERSION = 9
 MAX_BYTES = 2_000_000_000  # of one protobuf message
 
 
@@ -19,7 +20,10 @@ class Value(str):
 
 
 class Graph:
-    """`graph.Add(value, 1.0)` adds that operator. Inner names are in capitals, which no column's name is."""
+    """An ONNX graph that is being built.
+
+    `graph.Add(value, 1.0)` adds that operator. Inner names are in capitals, which no column's name is.
+    """
 
     def __init__(self, output: str) -> None:
         self._output = output
@@ -31,6 +35,7 @@ class Graph:
         return functools.partial(self._add, operator)
 
     def input(self, name: str, description: str, *, is_text: bool) -> Value:
+        """Add an input of shape [N, 1], which holds strings or 32-bit floats."""
         if name == self._output:
             raise UserError(
                 f"The model has a column named {self._output!r}, which Export needs for its output."
@@ -46,13 +51,15 @@ class Graph:
         return self.cast(value, np.float64)
 
     def beside(self, values: list[Value]) -> Value:
+        """Join tensors side by side, along their second axis."""
         return self.Concat(*values, axis=1)
 
     def blank_rows(self) -> Value:
-        """Zeros of shape [N, 1]."""
+        """Return zeros of shape [N, 1]."""
         return self.doubles(self.ConstantOfShape(self.Shape(Value(self._inputs[0].name))))
 
     def model(self, probabilities: Value, nb_classes: int, metadata: Mapping[str, str]) -> onnx.ModelProto:
+        """Finish the model, with `probabilities` as its one output, of shape [N, nb_classes]."""
         if sum(len(constant.raw_data) for constant in self._constants) > MAX_BYTES:
             raise UserError("The model is over ONNX's limit of 2 GB. Apply it with Predict.")
         last = helper.make_node("Cast", [probabilities], [self._output], to=TensorProto.FLOAT)
@@ -66,14 +73,14 @@ class Graph:
         helper.set_model_props(model, dict(metadata))
         return model
 
-    def _add(self, operator: str, *arguments: Any, **attributes: Any) -> Value:
+    def _add(self, operator: str, *arguments: object, **attributes: Any) -> Value:
         inputs = [each if isinstance(each, Value) else self._constant(each) for each in arguments]
         name = f"NODE_{len(self._nodes)}"
         outputs = [name, f"{name}_COUNTS"] if operator == "StringSplit" else [name]
         self._nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
         return Value(name)
 
-    def _constant(self, content: Any) -> Value:
+    def _constant(self, content: object) -> Value:
         name = Value(f"CONSTANT_{len(self._constants)}")
         array = np.asarray(content, dtype=object if isinstance(content, str) else None)
         self._constants.append(numpy_helper.from_array(array, name))

@@ -12,7 +12,7 @@ ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "logistic": "Sigmoid", "identity"
 
 
 def outputs_of(graph: Graph, fitted: Fitted, features: Value) -> Value:
-    """As `Fitted.predict` computes them."""
+    """Return the model's outputs, as `Fitted.predict` computes them."""
     outcome = fitted.outcome
     if fitted.model:
         exported = fitted.model.export()
@@ -20,7 +20,8 @@ def outputs_of(graph: Graph, fitted: Fitted, features: Value) -> Value:
     else:
         modelled = graph.Add(graph.blank_rows(), outcome.constant_output)
     outputs = graph.MatMul(modelled, np.eye(outcome.nb_outputs)[fitted.present])
-    if (recalibration := fitted.recalibration) is None:
+    recalibration = fitted.recalibration
+    if recalibration is None:
         return outputs
     scores = graph.Mul(outcome.onnx_link(graph, outputs, float(fitted.smoothing)), float(recalibration.slope))
     scores = graph.Add(scores, np.array(recalibration.intercepts, np.float64))
@@ -32,7 +33,9 @@ def _dense(graph: Graph, exported: Exported, values: Value, outcome: Outcome) ->
         weights, biases = (
             exported.tensors[f"{name}_{layer}"].astype(float) for name in ("weights", "biases")
         )
-        values = getattr(graph, ACTIVATIONS[exported.settings["activation"]])(values) if layer else values
+        if layer > 0:
+            activation = getattr(graph, ACTIVATIONS[exported.settings["activation"]])
+            values = activation(values)
         values = graph.Add(graph.MatMul(values, weights), biases)
     return outcome.onnx_inverse_link(graph, values, biases.size)
 
@@ -40,7 +43,8 @@ def _dense(graph: Graph, exported: Exported, values: Value, outcome: Outcome) ->
 def _kernel_ridge(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
     landmarks, weights = (exported.tensors[name].astype(float) for name in ("landmarks", "weights"))
     centre = landmarks.mean(axis=0)
-    x, landmarks = graph.Sub(features, centre), landmarks - centre
+    x = graph.Sub(features, centre)
+    landmarks = landmarks - centre
     lengths = graph.Add(graph.ReduceSum(graph.Mul(x, x), [1]), (landmarks**2).sum(axis=1))
     distances = graph.Max(graph.Sub(lengths, graph.MatMul(x, 2 * landmarks.T)), 0.0)
     similarity = graph.Exp(graph.Mul(distances, -float(exported.settings["gamma"])))
@@ -48,28 +52,30 @@ def _kernel_ridge(graph: Graph, exported: Exported, features: Value, outcome: Ou
 
 
 def _trees(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
-    """All the trees descend together, and a leaf leads to itself."""
+    """Descend all the trees together, one level at a time. A leaf leads to itself."""
     tensors = exported.tensors
-    roots, is_leaf = tensors["roots"].astype(np.int64), tensors["children_left"] == LEAF
-    own, offsets = np.arange(len(is_leaf)), np.repeat(roots, np.diff([*roots, len(is_leaf)]))
-    left, right = (
-        np.where(is_leaf, own, offsets + tensors[f"children_{side}"]) for side in ("left", "right")
-    )
+    roots = tensors["roots"].astype(np.int64)
+    is_leaf = tensors["children_left"] == LEAF
+    itself = np.arange(len(is_leaf))
+    offsets = np.repeat(roots, np.diff([*roots, len(is_leaf)]))  # children are numbered within their tree
+    left = np.where(is_leaf, itself, offsets + tensors["children_left"])
+    right = np.where(is_leaf, itself, offsets + tensors["children_right"])
     tables = [
         graph.Identity(table) for table in (tensors["feature"].clip(min=0), tensors["threshold"], left, right)
     ]
-    nodes, level = graph.Add(graph.cast(graph.blank_rows(), np.int64), roots), roots
-    while len(level := level[~is_leaf[level]]):
+    nodes = graph.Add(graph.cast(graph.blank_rows(), np.int64), roots)  # rows x trees
+    splits = roots[~is_leaf[roots]]  # the nodes at this depth that are not leaves
+    while len(splits):
         feature, threshold, *children = (graph.Gather(table, nodes) for table in tables)
         goes_left = graph.LessOrEqual(graph.GatherElements(features, feature, axis=1), threshold)
-        nodes, level = graph.Where(goes_left, *children), np.append(left[level], right[level])
+        nodes = graph.Where(goes_left, *children)
+        below = np.append(left[splits], right[splits])
+        splits = below[~is_leaf[below]]
     leaves = graph.ReduceSum(graph.Gather(tensors["values"], nodes), [1], keepdims=0)
     total = graph.Add(leaves, tensors["start"])
-    return (
-        outcome.onnx_inverse_link(graph, total, tensors["start"].size)
-        if exported.settings["as_scores"]
-        else total
-    )
+    if exported.settings["as_scores"]:
+        return outcome.onnx_inverse_link(graph, total, tensors["start"].size)
+    return total
 
 
 CONVERTERS = {"dense": _dense, "kernel-ridge": _kernel_ridge, "trees": _trees}

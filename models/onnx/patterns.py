@@ -13,28 +13,36 @@ LONGEST_LIGATURE = 4
 
 
 def cell_pattern(values: Iterable[str], numbers: Iterable[str] = ()) -> str:
-    """`numbers` also match with any zeros before and after them."""
-    spelt = [
-        _text_mark(value) + _spelling(value) + ("(?:[.,]00?)?" if re.fullmatch(r"[+-]?\d+", value) else "")
-        for value in sorted(values)
-    ]
-    padded = [f"0*{_spelling(number)}" + ("0*" if "." in number else r"(?:\.0*)?") for number in numbers]
-    return f"{SPACE}*(?:{'|'.join([*spelt, *padded])}){SPACE}*"
+    """Return a pattern for every cell that folds to one of the values, with any space around it.
+
+    `numbers` also match with any zeros before and after them.
+    """
+    alternatives = []
+    for value in sorted(values):
+        is_integer = re.fullmatch(r"[+-]?\d+", value)
+        zero_fraction = "(?:[.,]00?)?" if is_integer else ""
+        alternatives.append(_text_mark(value) + _spelling(value) + zero_fraction)
+    for number in numbers:
+        trailing_zeros = "0*" if "." in number else r"(?:\.0*)?"
+        alternatives.append(f"0*{_spelling(number)}{trailing_zeros}")
+    return f"{SPACE}*(?:{'|'.join(alternatives)}){SPACE}*"
 
 
 def _text_mark(value: str) -> str:
-    """The apostrophe that keeps a spreadsheet from running a cell, and that the readers ignore."""
+    """Match the apostrophe that keeps a spreadsheet from running a cell, and that the readers ignore."""
     return "'*" if re.match(FORMULA, value) else ""
 
 
 def _spelling(value: str) -> str:
+    """Match each way to write a folded value, where one character may stand for several, as ß for ss."""
     parts = []
     while value:
-        piece = next(
-            (value[:n] for n in range(LONGEST_LIGATURE, 1, -1) if value[:n] in _unfolded()), value[0]
-        )
-        letters = "".join(map(_letter, piece))
-        parts.append(f"(?:{letters}|{_one_of(_unfolded()[piece])})" if len(piece) > 1 else letters)
+        prefixes = (value[:length] for length in range(LONGEST_LIGATURE, 1, -1))
+        piece = next((prefix for prefix in prefixes if prefix in _unfolded()), value[0])
+        pattern = "".join(map(_letter, piece))
+        if len(piece) > 1:
+            pattern = f"(?:{pattern}|{_one_of(_unfolded()[piece])})"
+        parts.append(pattern)
         value = value[len(piece) :]
     return "".join(parts)
 
@@ -43,8 +51,10 @@ def _letter(letter: str) -> str:
     if letter == " ":
         return f"{SPACE}+"
     whole = _one_of(letter + _unfolded().get(letter, ""))
-    marks = unicodedata.normalize("NFD", letter)
-    return whole if marks == letter else f"(?:{whole}|{''.join(map(_letter, marks))})"
+    decomposed = unicodedata.normalize("NFD", letter)
+    if decomposed == letter:
+        return whole
+    return f"(?:{whole}|{''.join(map(_letter, decomposed))})"
 
 
 def _one_of(characters: str) -> str:
@@ -54,9 +64,10 @@ def _one_of(characters: str) -> str:
 
 @functools.cache
 def _unfolded() -> dict[str, str]:
-    """The other characters that fold to a text: capitals, full-width forms, ß for ss, ² for 2."""
+    """Map a text to the other characters that fold to it: capitals, full-width forms, ß for ss, ² for 2."""
     found: dict[str, str] = {}
     for character in map(chr, range(0x10000)):
-        if (folded := fold(character)) and folded != character:
+        folded = fold(character)
+        if folded and folded != character:
             found[folded] = found.get(folded, "") + character
     return found

@@ -13,7 +13,7 @@ from pipeline.storage.files import save_whole
 
 @contextlib.contextmanager
 def temporary_release(write: Callable[[Path], object]) -> Iterator[Path]:
-    """A folder of what `write` puts there, with its manifest."""
+    """Yield a temporary folder of what `write` puts there, with its manifest."""
     with tempfile.TemporaryDirectory() as temporary:
         artifact = Artifact(Path(temporary, "release"), "release")
         with artifact.building(Path(temporary, "draft")) as folder:
@@ -22,6 +22,7 @@ def temporary_release(write: Callable[[Path], object]) -> Iterator[Path]:
 
 
 def replace_release(folder: Path, files: Mapping[str, bytes], beside: Collection[str] = ()) -> None:
+    """Write a release's files into `folder`, and delete those of an earlier one. Names in `beside` stay."""
     for stale in release_files(folder, beside) - files.keys():
         (folder / stale).unlink()
     # The manifest goes first. After a kill, it shows a rerun that the files there are the release's own.
@@ -30,7 +31,10 @@ def replace_release(folder: Path, files: Mapping[str, bytes], beside: Collection
 
 
 def release_files(folder: Path, beside: Collection[str] = ()) -> set[str]:
-    """Anything else in the folder is refused, since it would be handed over with the release."""
+    """Return the names of the files of any release in `folder`, apart from those in `beside`.
+
+    Anything else in the folder is refused, since it would be handed over with the release.
+    """
     found = {path.name for path in folder.glob("[!.]*")} - set(beside)
     try:
         listed = {MANIFEST, *json.loads((folder / MANIFEST).read_bytes())["files"]}

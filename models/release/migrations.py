@@ -11,13 +11,19 @@ FIRST_MISSING = {"", *r"? - -- . na n/a n.a. #n/a <na> nan nat null \n missing".
 
 
 def migrated(featurizer: Featurizer, description: dict[str, Any]) -> Featurizer:
-    """`description` is the release's student.json. Format 3 marks the models that format 1 had trained."""
+    """Return a stored featurizer that reads cells as it did when it was released.
+
+    `description` is the release's student.json. Format 3 marks the models that format 1 had trained.
+    """
     is_first = description.get("former_reader", description["format"] < 3)
     return with_first_columns(featurizer) if is_first else featurizer
 
 
 def with_first_columns(featurizer: Featurizer) -> Featurizer:
-    """Format 1 had one way to read all cells. Today each column says how its own are read."""
+    """Return the featurizer with columns that read their cells as format 1 did.
+
+    Format 1 had one way to read all cells. Today each column says how its own are read.
+    """
 
     def stated(column: Column) -> Column:
         if column.type != "category":

@@ -29,14 +29,18 @@ from pipeline.storage.artifacts import MANIFEST, is_intact
 from pipeline.storage.files import read_json, read_tensors, write_json, write_tensors
 
 STUDENT_FORMAT = 4
-DESCRIPTION, WEIGHTS = "student.json", "student.safetensors"
+DESCRIPTION = "student.json"
+WEIGHTS = "student.safetensors"
 STATEMENTS = ("report.json", "PRIVACY.md")
 REPORT_KEYS = frozenset({"method", "epsilon", "delta", "settings"})  # every format of report.json has them
-CHUNK_ROWS, THREADS = 20_000, 4
+CHUNK_ROWS = 20_000
+THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class ReleasedModel:
+    """A fitted model with its featurizer, and the names of its unit and label columns."""
+
     featurizer: Featurizer
     fitted: Fitted
     unit: str | None = None
@@ -47,33 +51,38 @@ class ReleasedModel:
         return self.fitted.outcome
 
     def with_outcome(self, outcome: Outcome) -> Self:
-        """The same outcome, with its event named."""
+        """Return this model with another form of the same outcome, such as one whose event is named."""
         return dataclasses.replace(self, fitted=dataclasses.replace(self.fitted, outcome=outcome))
 
-    def read(self, data: Any, options: ReadOptions) -> Loaded:
-        """Its warnings include the columns that are blank, or unlike the public data's."""
+    def read(self, data: object, options: ReadOptions) -> Loaded:
+        """Read and encode unlabelled rows from a path, a DataFrame or an array.
+
+        Its warnings include the columns that are blank, or unlike the public data's.
+        """
         source = self._open(data, options)
         encoding = self.featurizer.encoding.with_missing(options.missing_codes)
         loaded = source.read(encoding, Roles(unit=self.unit), labelled=False)
         unlike = unlike_columns(self.columns(), loaded.x, source.name) if encoding.columns else ()
         return dataclasses.replace(loaded, warnings=[*loaded.warnings, *unlike])
 
-    def cells(self, data: Any, options: ReadOptions, names: Sequence[str]) -> list[list[str]]:
+    def cells(self, data: object, options: ReadOptions, names: Sequence[str]) -> list[list[str]]:
+        """Return the text of the named columns of `data`, as one list for each column."""
         encoding = self.featurizer.encoding.with_missing(options.missing_codes)
         return self._open(data, options).cells(
             names, encoding, Roles(unit=self.unit), "--keep", labelled=False
         )
 
-    def _open(self, data: Any, options: ReadOptions) -> Input:
+    def _open(self, data: object, options: ReadOptions) -> Input:
         return open_input(data, dataclasses.replace(options, part="test"))
 
     def columns(self) -> list[Column]:
-        """Where a release has no usual values, its features' ranges stand in."""
+        """Return the columns. Where a release has no usual values, its features' ranges stand in."""
         spans = {each.column: each.values for each in self.featurizer.meanings() if each.kind == "line"}
         columns = enumerate(self.featurizer.encoding.columns)
         return [dataclasses.replace(each, limits=each.limits or spans.get(at, ())) for at, each in columns]
 
     def predict(self, x: np.ndarray) -> np.ndarray:
+        """Return the outcome's outputs for encoded rows, as rows x outputs."""
         chunks = [
             Rows(x[start : start + CHUNK_ROWS], self.featurizer) for start in range(0, len(x), CHUNK_ROWS)
         ]
@@ -85,6 +94,7 @@ class ReleasedModel:
 
 
 def save_release(folder: Path, release: ReleasedModel) -> None:
+    """Write the model and its featurizer into `folder`."""
     fitted = release.fitted
     exported = fitted.model.export() if fitted.model else Exported("constant")
     description = {
@@ -96,7 +106,7 @@ def save_release(folder: Path, release: ReleasedModel) -> None:
         "settings": exported.settings,
         "modelled_classes": fitted.present.tolist(),
         "files": sorted(exported.files),
-        "recalibration": fitted.recalibration and fitted.recalibration.to_json(),
+        "recalibration": fitted.recalibration.to_json() if fitted.recalibration else None,
         "smoothing": fitted.smoothing,
     }
     write_json(folder / DESCRIPTION, description)
@@ -107,8 +117,10 @@ def save_release(folder: Path, release: ReleasedModel) -> None:
 
 
 def edited_files_warning(path: Path) -> str | None:
+    """Return a warning if any of the release's files differs from its manifest, and otherwise None."""
     names = sorted({*STATEMENTS, *read_json(path / MANIFEST)["files"]})
-    if not (edited := [name for name in names if not is_intact(path, [name])]):
+    edited = [name for name in names if not is_intact(path, [name])]
+    if not edited:
         return None
     return (
         f"{', '.join(map(repr, edited))} in {path} changed after the release was made, so the epsilon and "
@@ -117,7 +129,7 @@ def edited_files_warning(path: Path) -> str | None:
 
 
 def read_report(path: Path) -> dict[str, Any]:
-    """The report.json of the release in `path`, which states its guarantee."""
+    """Return the report.json of the release in `path`, which states its guarantee."""
     try:
         report = read_json(path / "report.json")
     except (OSError, ValueError):
@@ -130,7 +142,11 @@ def read_report(path: Path) -> dict[str, Any]:
 
 
 def read_release(path: Path, *, trust_code: bool, device: str, if_own: str = "") -> ReleasedModel:
-    """The model alone, tried on one row so that files which do not fit together show at once."""
+    """Load the model alone, and try it on one row so that files which do not fit together show at once.
+
+    A model from its author's own file is not tried, and needs `trust_code`. `if_own` replaces the message
+    that refuses it.
+    """
     try:
         release, is_own = _assembled(path, trust_code, device, if_own)
         encoding = release.featurizer.encoding
@@ -145,6 +161,7 @@ def read_release(path: Path, *, trust_code: bool, device: str, if_own: str = "")
 
 
 def _assembled(path: Path, trust_code: bool, device: str, if_own: str) -> tuple[ReleasedModel, bool]:
+    """Return the release, and whether it comes from its author's own file."""
     _check_intact(path, [DESCRIPTION])
     stored = read_json(path / DESCRIPTION)
     if stored["format"] > STUDENT_FORMAT or stored["model"] not in ("constant", *RESTORERS):
@@ -159,7 +176,8 @@ def _assembled(path: Path, trust_code: bool, device: str, if_own: str) -> tuple[
 
     files = {name: (path / name).read_bytes() for name in stored["files"]}
     exported = Exported(stored["model"], read_tensors(path / WEIGHTS), stored["settings"], files)
-    outcome, present = outcome_from_json(stored), np.array(stored["modelled_classes"])
+    outcome = outcome_from_json(stored)
+    present = np.array(stored["modelled_classes"])
     if stored.get("positive") not in (None, *range(outcome.nb_outputs)):
         raise ValueError("The event is not one of the classes.")
     model = None if exported.kind == "constant" else restored(exported, outcome, device)
@@ -170,13 +188,13 @@ def _assembled(path: Path, trust_code: bool, device: str, if_own: str) -> tuple[
 
 
 def restored(exported: Exported, outcome: Outcome, device: str) -> Trained:
-    return Trained(
-        importlib.import_module(RESTORERS[exported.kind]).restore(exported, outcome, device), lambda: exported
-    )
+    """Rebuild a model from its export."""
+    restorer = importlib.import_module(RESTORERS[exported.kind])
+    return Trained(restorer.restore(exported, outcome, device), lambda: exported)
 
 
 def frozen(fitted: Fitted) -> Fitted:
-    """What it releases is fixed now, whatever rows a user's own model may see and keep later."""
+    """Return the model with its export fixed now, whatever rows a user's own model may see and keep later."""
     if fitted.model is None:
         return fitted
     exported = fitted.model.export()
@@ -184,10 +202,9 @@ def frozen(fitted: Fitted) -> Fitted:
 
 
 def restored_copy(fitted: Fitted, device: str) -> Fitted:
-    """For scoring private rows, so that the model which is released never sees one."""
-    return dataclasses.replace(
-        fitted, model=fitted.model and restored(fitted.model.export(), fitted.outcome, device)
-    )
+    """Return a copy for scoring private rows, so that the model which is released never sees one."""
+    copy = restored(fitted.model.export(), fitted.outcome, device) if fitted.model else None
+    return dataclasses.replace(fitted, model=copy)
 
 
 def _check_intact(path: Path, names: list[str]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from models.release.model import ReleasedModel
-from pipeline.outcomes.base import risk_column
+from pipeline.outcomes.base import Outcome, risk_column
 from pipeline.reading.column_checks import warning_lines
 from pipeline.reading.options import ReadOptions, fold_name
 
@@ -22,7 +22,11 @@ def prediction_table(
     positive: str | None = None,
     at: Sequence[float] = (),
 ) -> tuple[dict[str, Any], list[str]]:
-    """Its columns, and any notes on how the data was read."""
+    """Return the table's columns by name, and any notes on how the data was read.
+
+    `keep` names columns of `data` to copy. `cutoff` flags the rows by their risk of the event, which
+    `positive` may name. `at` lists the times at which to give a survival model's risks.
+    """
     outcome = release.outcome.with_event(positive) if positive else release.outcome
     if cutoff is not None:  # so that a mistake shows before the file is read
         outcome.flagged(np.empty((0, outcome.nb_outputs)), cutoff)
@@ -31,24 +35,31 @@ def prediction_table(
     names = [fold_name(name) for name in keep]
     kept = release.cells(data, options, names) if keep else []
     loaded = release.read(data, options)
-    outputs = release.predict(loaded.x)
-    own = {} if cutoff is None else outcome.flagged(outputs, cutoff)
-    own |= {name: values for name, values in outcome.predictions(outputs).items() if name not in own}
-    for time, risks in zip(at, outcome.risks_at(outputs, at).T if at else (), strict=True):
-        own[risk_column(time)] = risks.round(6)
+    predictions = _prediction_columns(outcome, release.predict(loaded.x), cutoff, at)
+
+    taken_names = ("row", *predictions)
     columns: dict[str, Any] = {"row": np.arange(len(loaded.x))}
     if loaded.files:
         columns["file"] = loaded.files
     if loaded.units:
-        columns[release.unit if release.unit and release.unit not in ("row", *own) else "unit"] = list(
-            map(str.strip, loaded.units)
-        )
+        unit_name = release.unit if release.unit and release.unit not in taken_names else "unit"
+        columns[unit_name] = [unit.strip() for unit in loaded.units]
     for name, cells in zip(keep, kept, strict=True):
         if name != release.unit:
-            columns[f"data_{name}" if name in ("row", *own) else name] = cells
-    warnings = (
-        ["\n".join(["Warning: check these columns", *warning_lines(loaded.warnings)])]
-        if loaded.warnings
-        else []
-    )
-    return columns | own, [*loaded.notes, *warnings]
+            columns[f"data_{name}" if name in taken_names else name] = cells
+    notes = list(loaded.notes)
+    if loaded.warnings:
+        notes.append("\n".join(["Warning: check these columns", *warning_lines(loaded.warnings)]))
+    return columns | predictions, notes
+
+
+def _prediction_columns(
+    outcome: Outcome, outputs: np.ndarray, cutoff: float | None, at: Sequence[float]
+) -> dict[str, np.ndarray]:
+    columns = {} if cutoff is None else outcome.flagged(outputs, cutoff)
+    for name, values in outcome.predictions(outputs).items():
+        columns.setdefault(name, values)
+    if at:
+        for time, risks in zip(at, outcome.risks_at(outputs, at).T, strict=True):
+            columns[risk_column(time)] = risks.round(6)
+    return columns

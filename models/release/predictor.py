@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from pipeline.reading.options import ReadOptions, fold_value, parse_codes
 from pipeline.storage.artifacts import MANIFEST
 from pipeline.storage.files import read_json
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from sklearn.utils import Tags
+
 
 @dataclass(frozen=True, eq=False)
 class SurvivalFunction:
@@ -26,34 +30,41 @@ class SurvivalFunction:
     x: np.ndarray
     y: np.ndarray
 
-    def __call__(self, times: Any) -> Any:
-        if np.any((np.asarray(times) < 0) | (np.asarray(times) > self.x[-1])):
+    def __call__(self, times: "ArrayLike") -> np.ndarray | float:
+        times = np.asarray(times)
+        if np.any((times < 0) | (times > self.x[-1])):
             raise ValueError(f"The times must be from 0 to the horizon of {self.x[-1]:g}.")
         return np.exp(np.interp(times, self.x, np.log(self.y + 1e-300)))
 
 
 class Release:
-    """It is already fitted, so `fit` and `clone` leave it as it is. A pickle holds the release's files."""
+    """A released model, with the methods of a scikit-learn estimator.
+
+    It is already fitted, so `fit` and `clone` leave it as it is. A pickle holds the release's files.
+    """
 
     def __init__(self, folder: Path, trust_code: bool, device: str, labels: Sequence[Any] | None) -> None:
         self._model = read_release(folder, trust_code=trust_code, device=device)
         self._options = trust_code, device, labels
         listed = {MANIFEST, *read_json(folder / MANIFEST)["files"]}
         self._files = {path.name: path.read_bytes() for path in folder.iterdir() if path.name in listed}
-        self._outcome, classes = self._model.outcome, self._model.outcome.classes
+        self._outcome = self._model.outcome
+        classes = self._outcome.classes
         names = list(map(fold_value, classes))
         self._labels = np.array(classes) if labels is None else np.unique(labels)
         stated = [fold_value(str(label)) for label in self._labels]
         if sorted(stated) != sorted(names):
             raise UserError(f"classes must be this model's: {', '.join(classes)}.")
-        self._order = [names.index(name) for name in stated]
+        self._order = [names.index(name) for name in stated]  # each label's position in the model's classes
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The classes' names, in the order of `predict_proba`'s columns."""
         return tuple(self._outcome.classes[index] for index in self._order)
 
     @property
     def classes_(self) -> np.ndarray:
+        """The values that `predict` gives for the classes, in the same order."""
         if not np.array_equal(self._labels, np.sort(self._labels)):
             warnings.warn(
                 "scikit-learn's scorers expect the classes in sorted order, and these are not. "
@@ -62,13 +73,13 @@ class Release:
             )
         return self._labels
 
-    def predict(self, data: Any, **read_options: Any) -> np.ndarray:
-        """The class or the number of each row of a path, DataFrame or array like the public data."""
+    def predict(self, data: object, **read_options: Any) -> np.ndarray:
+        """Return the class or number of each row of a path, DataFrame or array like the public data."""
         outputs = self._model.predict(self._read(data, read_options))
         return self._outcome.predicted(outputs, self._labels[np.argsort(self._order).astype(int)])
 
-    def predict_proba(self, data: Any, **read_options: Any) -> np.ndarray:
-        """Rows x classes, in the order of `classes`."""
+    def predict_proba(self, data: object, **read_options: Any) -> np.ndarray:
+        """Return the probabilities as rows x classes, in the order of `classes`."""
         if not self.classes:
             raise UserError(
                 f"This model predicts {self._outcome.noun}, and has no probabilities. Use predict."
@@ -76,9 +87,9 @@ class Release:
         return self._model.predict(self._read(data, read_options))[:, self._order]
 
     def predict_survival_function(
-        self, data: Any, return_array: bool = False, **read_options: Any
+        self, data: object, return_array: bool = False, **read_options: Any
     ) -> np.ndarray:
-        """For each row, a function of time or, as an array, its values at `unique_times_`."""
+        """Return a `SurvivalFunction` for each row or, as rows x times, its values at `unique_times_`."""
         outputs = self._model.predict(self._read(data, read_options))
         curves = 1 - self._outcome.risks_at(outputs, self.unique_times_.tolist())
         if return_array:
@@ -87,35 +98,37 @@ class Release:
 
     @property
     def unique_times_(self) -> np.ndarray:
+        """The times at which a survival model's curves are known. It is empty for any other model."""
         return getattr(self._outcome, "times", np.empty(0))
 
-    def _read(self, data: Any, read_options: dict[str, Any]) -> np.ndarray:
-        model, is_frame = self._model, hasattr(data, "columns")
+    def _read(self, data: object, read_options: dict[str, Any]) -> np.ndarray:
+        model = self._model
+        is_frame = hasattr(data, "columns")
         if is_frame and model.featurizer.encoding.kind == "vectors":
             data = np.asarray(data, dtype=np.float64)
         stated = read_options.pop("missing", None)
-        codes = (
-            stated.split(",")
-            if isinstance(stated, str)
-            else map(str, np.ravel(np.array(stated or [], object)))
-        )
+        if isinstance(stated, str):
+            codes = stated.split(",")
+        else:
+            codes = [str(code) for code in np.ravel(np.array(stated or [], object))]
         loaded = model.read(data, ReadOptions(**read_options, missing_codes=parse_codes(codes)))
         x = loaded.x
-        for found in loaded.warnings if len(x) >= FEW_ROWS else ():
-            if found.share == 1:
-                warnings.warn(f"Column {found.column!r}: {found.finding}.", stacklevel=2)
+        if len(x) >= FEW_ROWS:
+            for found in loaded.warnings:
+                if found.share == 1:
+                    warnings.warn(f"Column {found.column!r}: {found.finding}.", stacklevel=2)
         if is_frame:
             _restore_none(x, model.featurizer)
         return x
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy, R², or Harrell's C."""
+    def score(self, X: object, y: object, sample_weight: object = None) -> float:
+        """Return the accuracy, R² or Harrell's C, whichever suits the outcome."""
         return self._outcome.estimator_score(y, self.predict(X), sample_weight)
 
-    def fit(self, X: Any = None, y: Any = None, **unused: Any) -> Self:
+    def fit(self, X: object = None, y: object = None, **unused: object) -> Self:
         return self
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
+    def get_params(self, deep: bool = True) -> dict[str, object]:
         return {}
 
     def __sklearn_clone__(self) -> Self:
@@ -124,7 +137,7 @@ class Release:
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> "Tags":
         from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 
         kind = self._outcome.estimator_type
@@ -136,7 +149,7 @@ class Release:
             input_tags=InputTags(allow_nan=True),
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return unpacked, (self._files, *self._options)
 
     def __repr__(self) -> str:
@@ -161,7 +174,7 @@ def load_release(
 
 
 def unpacked(files: dict[str, bytes], trust_code: bool, device: str, labels: Sequence[Any] | None) -> Release:
-    """Stored pickles call this by name."""
+    """Rebuild a `Release` from its files. Stored pickles call this by name."""
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)
@@ -171,14 +184,18 @@ def unpacked(files: dict[str, bytes], trust_code: bool, device: str, labels: Seq
 def _restore_none(x: np.ndarray, featurizer: Featurizer) -> None:
     """pandas reads the category None as missing. Where no public cell was missing, that can be undone."""
     for index, column in enumerate(featurizer.encoding.columns):
-        if "none" not in column.categories or not (is_missing := np.isnan(x[:, index])).any():
+        if "none" not in column.categories:
             continue
+        is_missing = np.isnan(x[:, index])
+        if not is_missing.any():
+            continue
+        none_code = column.categories.index("none")
         indicators = featurizer.tensors.get("indicators", np.empty(0)).tolist()
-        if [index, column.categories.index("none")] not in indicators:
+        if [index, none_code] not in indicators:
             continue
         if [index, -1] not in indicators:
-            x[is_missing, index] = column.categories.index("none")
-        elif not (x[:, index] == column.categories.index("none")).any():
+            x[is_missing, index] = none_code
+        elif not (x[:, index] == none_code).any():
             warnings.warn(
                 f"This model tells None from a blank in {column.name!r}, and pandas reads both as missing. "
                 "Read the file with keep_default_na=False, or give its path.",
