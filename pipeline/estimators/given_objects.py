@@ -31,32 +31,38 @@ def {name}(parameters=None):
 
 
 @contextlib.contextmanager
-def as_files(parameters: Mapping[str, Any]) -> Iterator[dict[str, str]]:
-    """The flags that stand in for them, while the files last."""
+def as_files(parameters: Mapping[str, object]) -> Iterator[dict[str, str]]:
+    """Write any schema, teacher or student that is an object to a temporary file, and yield their flags."""
     with tempfile.TemporaryDirectory() as folder:
         flags = {}
-        if isinstance(schema := parameters["schema"], pd.DataFrame):
+        schema = parameters["schema"]
+        if isinstance(schema, pd.DataFrame):
             flags["schema"] = str(Path(folder, "schema.csv"))
-            table = schema.map(
-                lambda cell: "|".join(map(str, cell)) if pd.api.types.is_list_like(cell) else cell
-            )
-            table.to_csv(flags["schema"], index=schema.index.name is not None)
+            schema.map(_as_cell).to_csv(flags["schema"], index=schema.index.name is not None)
         for role in ("teacher", "student"):
-            if hasattr(model := parameters.get(role), "get_params"):
-                name, classes = type(model).__name__, list[type]()
-                call = _call(model, classes)
-                digests = list(filter(None, map(_code_digest, classes)))
-                file = Path(folder, f"{role}.py")
-                file.write_text(SOURCE.format(name=name, call=call, digests=digests), "utf-8")
-                flags[role] = f"{file}:{name}"
-                if role == "teacher" and not parameters.get("teacher_params"):
-                    # Other parameters are then other settings, which are paid for, and not changed code.
-                    flags["teacher_params"] = json.dumps({"parameters": digest_json(call)[:16]})
+            model = parameters.get(role)
+            if not hasattr(model, "get_params"):
+                continue
+            name = type(model).__name__
+            classes: list[type] = []
+            call = _call(model, classes)
+            digests = list(filter(None, map(_code_digest, classes)))
+            file = Path(folder, f"{role}.py")
+            file.write_text(SOURCE.format(name=name, call=call, digests=digests), "utf-8")
+            flags[role] = f"{file}:{name}"
+            if role == "teacher" and not parameters.get("teacher_params"):
+                # Other parameters are then other settings, which are paid for, and not changed code.
+                flags["teacher_params"] = json.dumps({"parameters": digest_json(call)[:16]})
         yield flags
 
 
+def _as_cell(cell: Any) -> object:
+    """Return a list as a schema file writes it, with | between its items. Any other cell stays as it is."""
+    return "|".join(map(str, cell)) if pd.api.types.is_list_like(cell) else cell
+
+
 def _call(value: Any, classes: list[type]) -> str:
-    """Code that makes it afresh from its parameters, so that nothing it was fitted to reaches a teacher.
+    """Return code that makes a value from its parameters, so that nothing it was fitted to reaches a teacher.
 
     The ledger knows a model by this text, which unlike a pickle is the same in every process.
     The class of each estimator in it is added to `classes`.
@@ -72,7 +78,8 @@ def _call(value: Any, classes: list[type]) -> str:
     try:
         if isinstance(value, type) or not hasattr(value, "get_params"):
             return f"pickle.loads({pickle.dumps(value, protocol=5)!r})"
-        pickle.dumps(kind := type(value))
+        kind = type(value)
+        pickle.dumps(kind)  # which fails unless the class can be imported by name
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise UserError(f"A model must be made of things that can be imported by name: {error}") from None
     classes.append(kind)
@@ -81,7 +88,7 @@ def _call(value: Any, classes: list[type]) -> str:
 
 
 def _code_digest(kind: type) -> str | None:
-    """For a class of the user's own, which may be edited under the same name. None for a library's."""
+    """Return a digest of a user's own class, which may be edited under one name, or None for a library's."""
     if kind.__module__ == "__main__":  # as in a notebook, which has no file to read
         methods = filter(inspect.isfunction, vars(kind).values())
         return digest_json([_bytecode(method.__code__) for method in methods])
@@ -91,9 +98,9 @@ def _code_digest(kind: type) -> str | None:
     return ModelSource.read(Path(file)).code_digest()
 
 
-def _bytecode(code: CodeType) -> list[Any]:
-    """Its instructions with their values, which a comment or a docstring does not change."""
-    instructions = []
+def _bytecode(code: CodeType) -> list[object]:
+    """Return the code's instructions with their values, which a comment or a docstring does not change."""
+    instructions: list[object] = []
     for each in dis.get_instructions(code):
         value = each.argval
         if isinstance(value, frozenset):  # whose order differs between processes
