@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from models.learners.networks import Untrained
+
 PICKLE_FILE = "student.pickle"
 
 

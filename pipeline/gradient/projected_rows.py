@@ -116,9 +116,11 @@ class ProjectedRows:
             found.append(_SmallUnits(units, rows, np.concatenate(gram_matrices)))
         return found
 
-    def _projected(self, stored: "csr_array") -> np.ndarray:
-        """Return some of the stored rows as dense coordinates. Without a matrix, they are so already."""
-        return stored if self.matrix is None else stored.toarray() @ self.matrix
+    def _projected(self, stored: "np.ndarray | csr_array") -> np.ndarray:
+        """Return some of the stored rows as coordinates. Only a sparse basis still needs its matrix."""
+        if isinstance(stored, np.ndarray):
+            return stored
+        return stored.toarray() @ self.matrix
 
 
 def _linear(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
