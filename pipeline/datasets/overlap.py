@@ -12,6 +12,7 @@ UNPROTECTED = "and its rows get no protection"
 
 
 def check_units_apart(flag: str, others: Loaded, private_ids: set[str], roles: Roles) -> None:
+    """Refuse public or test rows that have the id of a private unit."""
     for row, text in enumerate(others.units or ()):
         if unit_id(text, roles) in private_ids:
             raise UserError(
@@ -21,7 +22,10 @@ def check_units_apart(flag: str, others: Loaded, private_ids: set[str], roles: R
 
 
 def check_rows_apart(name: str, theirs: np.ndarray, ours: np.ndarray) -> None:
-    """Given sorted marks, catches private rows that were saved again, in any order, labelled or not."""
+    """Refuse public or test rows that are private ones saved again, in any order, labelled or not.
+
+    `theirs` and `ours` are the sorted row hashes of those rows and of the private ones.
+    """
     if np.array_equal(ours, theirs) or beyond_chance(ours, theirs):
         raise UserError(
             f"{name} shares {np.isin(theirs, ours).sum():,} rows with the private data, more than strangers "

@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -48,6 +48,8 @@ SPLITS = {"--private": "train", "--public": "val", "--test": "test"}  # of a fil
 
 
 class Files(Source):
+    """The user's own private, public and test rows, each a file, a folder or an object in memory."""
+
     def __init__(self, settings: DataSettings, files: OwnFiles, kind: Kind | None = None) -> None:
         """`kind` is that of a study or a release, which the files must then have."""
         super().__init__(settings)
@@ -55,38 +57,58 @@ class Files(Source):
         given = (("--private", files.private), ("--public", files.public), ("--test", files.test))
         self._given = {flag: path for flag, path in given if path}
         self._unprotected = {flag: path for flag, path in self._given.items() if flag != "--private"}
+        self._kind = self._common_kind(kind)
+
+    def _common_kind(self, required: Kind | None) -> Kind:
+        """Return the kind of data that all the files hold, once they are seen to suit the flags."""
+        files = self.files
         kinds = {flag: kind_of(path) for flag, path in self._given.items()}
-        first, self._kind = (
-            ("the model's input", kind) if kind else next(iter(kinds.items()), ("--schema", "table"))
-        )
+        if required:
+            first, kind = "the model's input", required
+        elif kinds:
+            first, kind = next(iter(kinds.items()))
+        else:
+            first, kind = "--schema", "table"
         for flag, path in self._given.items():
-            if kinds[flag] != self._kind:
+            if kinds[flag] != kind:
                 raise UserError(
-                    f"{flag} {path} holds {kinds[flag]} data, but {first} holds {self._kind}. Use one kind."
+                    f"{flag} {path} holds {kinds[flag]} data, but {first} holds {kind}. Use one kind."
                 )
+        self._refuse_the_private_file()
+        if kind == "table" and files.roles.label is None:
+            table = next(iter(self._given.values()), "the table")
+            raise UserError(f"Say which column of {table} holds the class, with --label.")
+        if (files.schema or files.roles.text) and kind != "table":
+            flag = "--schema" if files.schema else "--text"
+            raise UserError(f"{flag} describes a table, but {first} holds {kind}. Leave it out.")
+        return kind
+
+    def _refuse_the_private_file(self) -> None:
+        """Refuse a public or test path that is the private file itself, unless it holds several splits."""
+        private = self.files.private
         for flag, path in self._unprotected.items():
-            is_same = (
-                isinstance(path, Path) and isinstance(files.private, Path) and path.samefile(files.private)
-            )
-            if is_same and not open_input(path, files.options).has_splits():
+            is_same = isinstance(path, Path) and isinstance(private, Path) and path.samefile(private)
+            if is_same and not open_input(path, self.files.options).has_splits():
                 raise UserError(
                     f"{flag} is the private data itself, and its rows get no protection. Give other rows."
                 )
-        if self._kind == "table" and files.roles.label is None:
-            raise UserError(
-                f"Say which column of {next(iter(self._given.values()), 'the table')} holds the class, with "
-                "--label."
-            )
-        if (files.schema or files.roles.text) and self._kind != "table":
-            flag = "--schema" if files.schema else "--text"
-            raise UserError(f"{flag} describes a table, but {first} holds {self._kind}. Leave it out.")
+
+    def _refuse_a_private_copy(self) -> None:
+        """Refuse a public or test file with the private file's bytes, unless it holds several splits."""
+        for flag, path in self._unprotected.items():
+            digest = _digest(path)
+            if digest and digest == self.file_digest() and not self._open(flag).has_splits():
+                raise UserError(
+                    f"{flag} {path} is a copy of the private data, and its rows get no protection. "
+                    "Give other rows."
+                )
 
     @property
     def name(self) -> str:
         private = self.files.private
-        return (
-            private.absolute().stem if isinstance(private, Path) else private.name if private else "the study"
-        )
+        if isinstance(private, Path):
+            return private.absolute().stem
+        return private.name if private else "the study"
 
     @property
     def kind(self) -> Kind:
@@ -94,7 +116,7 @@ class Files(Source):
 
     @property
     def expected_outcome(self) -> Outcome:
-        """Until a test file's classes are read, it is taken to have two, whose runs need the most stages."""
+        """The stated outcome or, until a test file is read, two classes, whose runs need the most stages."""
         return self._stated_outcome or of_classes(("no", "yes"))
 
     @property
@@ -110,35 +132,27 @@ class Files(Source):
     def file_digest(self) -> str | None:
         return _digest(self.files.private)
 
-    def public_fingerprint(self) -> Any:
+    def public_fingerprint(self) -> object:
         how = {
             name: vars(value) if isinstance(value, Roles | ReadOptions | Outcome) else value
             for name, value in vars(self.files).items()
             if not isinstance(value, Origin | Survey)
         }
-        described = {**self._unprotected, **({"--schema": self.files.schema} if self.files.schema else {})}
-        # With nothing else to go by, the encoding follows the private file's format.
-        return [
-            how,
-            {flag: fingerprint(path) for flag, path in (described or {"": self._given["--private"]}).items()},
-        ]
+        described = dict(self._unprotected)
+        if self.files.schema:
+            described["--schema"] = self.files.schema
+        if not described:
+            # With nothing else to go by, the encoding follows the private file's format.
+            described[""] = self._given["--private"]
+        return [how, {flag: fingerprint(path) for flag, path in described.items()}]
 
-    def private_fingerprint(self) -> Any:
+    def private_fingerprint(self) -> object:
         return [self.public_fingerprint(), fingerprint(self._given["--private"])]
 
     def load_public(self, announce: Announce = print) -> PublicData:
         files = self.files
-        for flag, path in self._unprotected.items():
-            # Before anything is read, or a note on the terminal would quote it as public.
-            if (
-                (digest := _digest(path))
-                and digest == self.file_digest()
-                and not self._open(flag).has_splits()
-            ):
-                raise UserError(
-                    f"{flag} {path} is a copy of the private data, and its rows get no protection. "
-                    "Give other rows."
-                )
+        # Before anything is read, or a note on the terminal would quote it as public.
+        self._refuse_a_private_copy()
         encoding = self._encoding()
         pool = self._read("--public", encoding, announce, labelled=False) if files.public else None
         test = self._read("--test", encoding, announce, labelled=True) if files.test else None
@@ -150,22 +164,26 @@ class Files(Source):
         if encoding.kind != "table":
             announce(f"Reading {encoding.kind} of shape {' x '.join(map(str, encoding.shape))}.")
         elif seen := [loaded.x for loaded in (pool, test) if loaded]:
-            found = () if files.survey else suspects(encoding, np.vstack(seen), files.roles.not_missing)
-            refuse_likely(list(found), " or ".join(map(str, self._unprotected.values())), is_private=False)
+            if not files.survey:
+                found = list(suspects(encoding, np.vstack(seen), files.roles.not_missing))
+                refuse_likely(found, " or ".join(map(str, self._unprotected.values())), is_private=False)
             encoding = with_usual_values(encoding, seen[0])
             check_usable(encoding)
 
-        unscored = PublicData.without_rows(self._stated_outcome or self._classes_in(test, encoding), encoding)
-        unscored = dataclasses.replace(unscored, pool=np.ascontiguousarray(pool.x)) if pool else unscored
+        outcome = self._stated_outcome or self._classes_in(test, encoding)
+        public = PublicData.without_rows(outcome, encoding)
+        if pool:
+            public = dataclasses.replace(public, pool=np.ascontiguousarray(pool.x))
         if not files.private:
             self._check_named(encoding)
-        return self._with_test(unscored, test, announce) if test else unscored
+        if test:
+            public = self._with_test(public, test, announce)
+        return public
 
     def with_test(self, public: PublicData, announce: Announce) -> PublicData:
-        """The same, with these files' test rows."""
-        return self._with_test(
-            public, self._read("--test", public.encoding, announce, labelled=True), announce
-        )
+        """Return the public data with the test rows of these files in place of its own."""
+        test = self._read("--test", public.encoding, announce, labelled=True)
+        return self._with_test(public, test, announce)
 
     def _with_test(self, public: PublicData, test: Loaded, announce: Announce) -> PublicData:
         y, kept = public.outcome.read(test, self._labels("--test", public.encoding, announce))
@@ -181,8 +199,9 @@ class Files(Source):
         if not (files.roles.unit or files.roles.protect_rows):
             self._open("--private").check_no_repeated_ids(encoding, files.roles)
         units = self._unit_ids(loaded)
-        private_ids, warnings = set(units or ()), list(loaded.warnings)
-        people = Fingerprints.of(loaded.x, loaded.marks, files.roles.unit, private_ids if units else None)
+        private_ids = set(units or ())
+        warnings = list(loaded.warnings)
+        people = Fingerprints.of(loaded.x, loaded.hashes, files.roles.unit, private_ids if units else None)
         for flag, path in self._unprotected.items():
             rows = public.pool if flag == "--public" else public.test_x
             if units is not None or self._kind == "table":
@@ -191,36 +210,37 @@ class Files(Source):
                 warnings += others.warnings
             check_rows_apart(f"{flag} {path}", row_hashes_of(rows), people.parsed_rows)
 
+        x = loaded.x
         if not kept.all():
             announce(f"(private) Left out {np.count_nonzero(~kept):,} rows whose label is unknown.")
-        if self._kind == "table":
-            announce(
-                column_table(
-                    public.encoding,
-                    [*warnings, *self._warnings(public, loaded.x if kept.all() else loaded.x[kept])],
-                )
-            )
-        x = loaded.x
-        if not kept.all():  # first, so that a row that is left out counts as no other row's copy
+            # Before the rows are hashed, so that one that is left out counts as no other row's copy.
             x, y = x[kept], y[kept]
             units = list(itertools.compress(units, kept)) if units else None
+        if self._kind == "table":
+            warnings += self._warnings(public, x)
+            announce(column_table(public.encoding, warnings))
         return dataclasses.replace(PrivateData.of(x, y, units), people=lambda: people)
 
     def other_columns(self, public: PublicData) -> set[str]:
-        header = self._open("--private").header(public.encoding.names) if self.files.private else ()
+        if not self.files.private:
+            return set()
+        header = self._open("--private").header(public.encoding.names)
         return set(header) - self.files.roles.outside
 
     def test_cells(self, column: str, public: PublicData) -> list[str] | None:
         files = self.files
-        names = public.encoding.names
-        if not files.test or column not in (test := self._open("--test")).header(names):
+        if not files.test:
+            return None
+        test = self._open("--test")
+        if column not in test.header(public.encoding.names):
             return None
         (cells,) = test.cells([column], public.encoding, files.roles, "--subgroups", labelled=True)
         loaded = test.read(public.encoding, files.roles, labelled=True)
-        kept = public.outcome.read(loaded, self._labels("--test", public.encoding, silent))[1]
+        _, kept = public.outcome.read(loaded, self._labels("--test", public.encoding, silent))
         return list(itertools.compress(cells, kept))
 
     def _classes_in(self, test: Loaded | None, encoding: Encoding) -> Outcome:
+        """Return the outcome whose classes are the labels of the test rows."""
         if not test:
             raise UserError(f"{NO_CLASSES} For a label that is a number, give --label-range instead.")
         if advice := quantity_advice(set(test.labels or ()), is_table=encoding.kind == "table"):
@@ -229,7 +249,8 @@ class Files(Source):
         return of_classes(classes_in(test, str(self.files.test), codes))
 
     def _labels(self, flag: str, encoding: Encoding, announce: Announce) -> LabelSource:
-        files, column = self.files, self.files.roles.label or "y"
+        files = self.files
+        column = files.roles.label or "y"
         return LabelSource(
             file=str(self._given[flag]),
             column=column,
@@ -245,11 +266,18 @@ class Files(Source):
         )
 
     def _check_few_are_lost(self, loaded: Loaded, is_known: np.ndarray) -> None:
-        """Here the classes were stated, and rows are left out only with --drop-unknown-labels."""
+        """Refuse to leave out too many rows for their labels. Only a surveyed table needs this.
+
+        Here the classes were stated, and rows are left out only with --drop-unknown-labels.
+        """
 
     def _warnings(self, public: PublicData, x: np.ndarray) -> Iterator[ColumnWarning]:
-        """A code that fills much of a private column stops the run, like one in the public files."""
-        files, encoding = self.files, public.encoding
+        """Yield warnings about the columns of the private rows `x`.
+
+        A code for missing that fills much of a private column stops the run, like one in the public files.
+        """
+        files = self.files
+        encoding = public.encoding
         found = list(suspects(encoding, x, files.roles.not_missing))
         common = [each for each in found if each.rows >= max(PRIVATE_ROWS, PRIVATE_SHARE * len(x))]
         if not self._options("--private").is_lenient:
@@ -264,19 +292,23 @@ class Files(Source):
     @functools.cached_property
     def _schema(self) -> "Schema | None":
         files = self.files
-        return (
-            _schema_in(files.schema, str(fingerprint(files.schema)), files.roles, files.options)
-            if files.schema
-            else None
-        )
+        if not files.schema:
+            return None
+        return _schema_in(files.schema, str(fingerprint(files.schema)), files.roles, files.options)
 
     def surveyed_rows(self, agreed: Encoding | None = None) -> "tuple[SurveyedRows, Questions]":
-        """The private table as a survey reads it, and what the flags and any schema or study say of it."""
+        """Return the private table as a survey reads it, and what the flags and any schema say of it.
+
+        `agreed` is a study's encoding, which takes the place of a schema.
+        """
         from pipeline.survey.cells import SurveyedRows
         from pipeline.survey.counting import Questions
 
-        files, label = self.files, self.files.roles.label or ""
-        schema = agreed or (self._schema.encoding if self._schema else None)
+        files = self.files
+        label = files.roles.label or ""
+        schema = agreed
+        if schema is None and self._schema:
+            schema = self._schema.encoding
         stated = schema or Encoding(kind="table", shape=())
         stated = stated.with_missing((*files.options.missing_codes, *files.private_missing))
         if schema and (outcome := self._stated_outcome):
@@ -290,19 +322,19 @@ class Files(Source):
         if not files.private:
             return SurveyedRows.empty(stated.names), questions
         table = self._open("--private").written(files.roles, schema.names if schema else None)
-        return SurveyedRows.of(
-            table, files.roles, dataclasses.replace(files.options, is_lenient=True), stated
-        ), questions
+        lenient = dataclasses.replace(files.options, is_lenient=True)
+        return SurveyedRows.of(table, files.roles, lenient, stated), questions
 
     def _encoding(self) -> Encoding:
-        """How rows become numbers."""
+        """Take the encoding from the schema, the public or test rows, or else the private file's format."""
         files = self.files
         if self._schema:
             return self._schema.encoding
         sample = next(iter(self._unprotected), None)
-        encoding = (
-            self._open(sample).infer(files.roles) if sample else self._open("--private").assume(files.roles)
-        )
+        if sample:
+            encoding = self._open(sample).infer(files.roles)
+        else:
+            encoding = self._open("--private").assume(files.roles)
         return encoding.with_missing(files.options.missing_codes)
 
     def _open(self, flag: str) -> Input:
@@ -329,8 +361,9 @@ class Files(Source):
         return unit_ids(loaded, self.files.roles)
 
     def _check_named(self, encoding: Encoding) -> None:
-        """A misspelt name would leave the column in use, or its code undeclared."""
-        files, features = self.files, encoding.names
+        """Refuse a flag that names no column, as a typo would leave a column in use or a code undeclared."""
+        files = self.files
+        features = encoding.names
         coded = {
             "--missing": files.options.missing_codes,
             "--private-missing": files.private_missing,
@@ -338,7 +371,9 @@ class Files(Source):
         }
         named = {name: flag for flag, codes in coded.items() for name, _ in codes if name}
         named |= dict.fromkeys(files.roles.ignore, "--ignore")
-        for flag in self._given if named else ():
+        if not named:
+            return
+        for flag in self._given:
             header = set(self._open(flag).header(features))
             named = {name: named[name] for name in named if name not in header}
         for name, flag in named.items():
@@ -347,6 +382,7 @@ class Files(Source):
 
 @functools.lru_cache(maxsize=8)
 def _schema_in(path: Path, _content: str, roles: Roles, options: ReadOptions) -> "Schema":
+    """Read a schema. `_content` is only part of the cache's key, so that an edited file is read again."""
     from pipeline.reading.schema import read_schema
 
     read = functools.partial(read_schema, path, roles, options)

@@ -14,21 +14,28 @@ from pipeline.reading.base import row_bytes
 from pipeline.storage.digests import digest_array, digest_file
 from pipeline.storage.files import read_array, read_json, write_json
 
-PRIVATE_ARRAYS, PEOPLE_FILE = ("x", "y", "row_hashes", "unit_hashes"), "people.safetensors"
+PRIVATE_ARRAYS = ("x", "y", "row_hashes", "unit_hashes")
+PEOPLE_FILE = "people.safetensors"
 
 
 def _hashes(*columns: Iterable[bytes]) -> np.ndarray:
+    """Return the SHA-256 of each row's parts joined together, as an array of 32-byte strings."""
     rows = map(b"".join, zip(*columns, strict=True))
     return np.frombuffer(bytearray().join([hashlib.sha256(row).digest() for row in rows]), "S32")
 
 
+def _sorted_prefixes(hashes: np.ndarray) -> np.ndarray:
+    """Sort the first 8 bytes of each hash, which is far quicker than sorting all 32 and rarely ties."""
+    return np.sort(hashes.astype("S8").view(np.uint64))
+
+
 def _by_copy(hashes: np.ndarray) -> np.ndarray:
-    """Makes the k-th copy of a row a unit of its own.
+    """Return unit hashes by which the k-th copy of a row is a unit of its own.
 
     Equal rows are interchangeable, so removing any of them removes the last copy, and moves no other.
     """
-    starts = np.sort(hashes.astype("S8").view(np.uint64))  # far quicker to sort, and usually all different
-    if (starts[1:] != starts[:-1]).all():
+    prefixes = _sorted_prefixes(hashes)
+    if (prefixes[1:] != prefixes[:-1]).all():
         return hashes
     order = np.argsort(hashes, kind="stable")
     ordered = hashes[order]
@@ -41,25 +48,31 @@ def _by_copy(hashes: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(maxsize=8)
 def _people_in(path: Path, _content: str) -> Callable[[], Fingerprints]:
-    """One function for each file, so that what is learned of it can be cached."""
+    """Return a loader of these fingerprints. Each file gets just one, so that its results can be cached."""
     return lambda: Fingerprints.from_bytes(path.read_bytes())
 
 
 @dataclass(frozen=True, eq=False)
 class PrivateData:
+    """The private rows and their labels, with a hash of each row and of its unit.
+
+    `x` is rows x the encoding's shape. The other arrays have an item for each row.
+    """
+
     x: np.ndarray = field(repr=False)
     y: np.ndarray = field(repr=False)  # indices into the public class list, or a number's scores
     row_hashes: np.ndarray = field(repr=False)
-    unit_hashes: np.ndarray = field(
-        repr=False
-    )  # of each row's unit id or, with no ids, of the row and its copy
+    # Of each row's unit id or, with no ids, of the row and which copy of it this is.
+    unit_hashes: np.ndarray = field(repr=False)
     people: Callable[[], Fingerprints] | None = field(default=None, repr=False)  # of a user's own rows
     known_digest: str | None = field(default=None, repr=False)  # of stored rows, which are then not read
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray, units: Sequence[str] | None = None) -> Self:
+        """Hash these rows. `units` has each row's unit id, and without it each row is a unit."""
         labels = y.astype("<f4" if y.dtype.kind == "f" else "<i8")
-        rows, label_bytes = row_bytes(x), row_bytes(labels[:, None])
+        rows = row_bytes(x)
+        label_bytes = row_bytes(labels[:, None])
         if units is None:
             hashes = _hashes(rows, label_bytes)
             return cls(x, labels, hashes, _by_copy(hashes))
@@ -71,14 +84,16 @@ class PrivateData:
         return len(np.unique(self.row_hashes)) < len(self.row_hashes)
 
     def only(self, kept: np.ndarray) -> "PrivateData":
+        """Return the rows where the mask `kept` is true."""
         if kept.all():
             return self
         return PrivateData(self.x[kept], self.y[kept], self.row_hashes[kept], self.unit_hashes[kept])
 
     def counts(self) -> tuple[int, int]:
-        """Rows and units. They are private: only the terminal may show them."""
-        starts = np.sort(self.unit_hashes.astype("S8").view(np.uint64))
-        return len(starts), len(starts) - int(np.count_nonzero(starts[1:] == starts[:-1]))
+        """Return the numbers of rows and of units. They are private: only the terminal may show them."""
+        prefixes = _sorted_prefixes(self.unit_hashes)
+        repeats = int(np.count_nonzero(prefixes[1:] == prefixes[:-1]))
+        return len(prefixes), len(prefixes) - repeats
 
     def save(self, folder: Path) -> None:
         for name in PRIVATE_ARRAYS:
@@ -89,7 +104,7 @@ class PrivateData:
         write_json(folder / "private.json", {"digest": self.digest(), "rows": rows, "units": units})
 
     def digest(self) -> str:
-        """Identifies the rows, whatever their order and whatever file they came from."""
+        """Return a digest of the rows, whatever their order and whatever file they came from."""
         return self.known_digest or digest_array(np.sort(self.row_hashes))
 
     @classmethod

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -29,7 +29,9 @@ class PublicData:
 
     @classmethod
     def without_rows(cls, outcome: Outcome, encoding: Encoding) -> Self:
-        nothing = np.empty((0, *encoding.shape), np.uint8 if encoding.kind == "images" else np.float32)
+        """Return public data with an empty pool and no test rows."""
+        dtype = np.uint8 if encoding.kind == "images" else np.float32
+        nothing = np.empty((0, *encoding.shape), dtype)
         return cls(nothing, nothing, np.empty(0, np.int64), outcome, encoding)
 
     @property
@@ -47,12 +49,13 @@ class PublicData:
     def save(self, folder: Path) -> None:
         for name in ("pool", "test_x", "test_y"):
             np.save(folder / f"{name}.npy", getattr(self, name))
-        description: dict[str, Any] = {"encoding": self.encoding.to_json(), "pool_digest": self.pool_digest()}
-        description |= {"survey": self.survey.to_json()} if self.survey else {}
+        description = {"encoding": self.encoding.to_json(), "pool_digest": self.pool_digest()}
+        if self.survey:
+            description["survey"] = self.survey.to_json()
         write_json(folder / "public.json", self.outcome.to_json() | description)
 
     def pool_digest(self) -> str:
-        """Identifies what can be asked and answered: the pool and the classes, not the scored rows."""
+        """Return a digest of what can be asked and answered: the pool and the classes, not the test rows."""
         return self.known_digest or digest_json([digest_array(self.pool), self.outcome.identity()])
 
     @classmethod

@@ -19,6 +19,7 @@ DATASETS: dict[str, type[Source]] = {
 
 
 def open_source(settings: DataSettings) -> Source:
+    """Return the user's files if any are given, and otherwise the named data set or glyphs."""
     if settings.files:
         return Files(settings, settings.files)
     return DATASETS[settings.dataset or "glyphs"](settings)

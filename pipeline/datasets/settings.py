@@ -24,6 +24,8 @@ NO_CLASSES = (
 
 @dataclass(frozen=True, kw_only=True)
 class OwnFiles:
+    """Where the user's own rows are, and what the flags say about reading them."""
+
     private: Origin | None  # None for the coordinator of a study
     public: Origin | None = None
     test: Origin | None = None
@@ -45,6 +47,8 @@ class OwnFiles:
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings:
+    """A built-in data set with its options, or else the user's own files."""
+
     dataset: str | None = None
     data_dir: Path = Path("data")
     stdnt_share: int | None = None
@@ -54,19 +58,19 @@ class DataSettings:
     files: OwnFiles | None = None
 
     def __post_init__(self) -> None:
-        if self.split != "paper" and (self.files or self.dataset in (None, "glyphs")):
+        is_glyphs = not self.files and self.dataset in (None, "glyphs")
+        if self.split != "paper" and (self.files or is_glyphs):
             raise UserError("--split applies to the published data sets, such as mnist. Leave it out.")
         if self.files and (self.dataset or self.stdnt_share is not None):
             raise UserError(
                 "--dataset and --stdnt-share are for the built-in data. Leave them out with --private."
             )
-        if (self.files or self.dataset not in (None, "glyphs")) and (self.glyph_rows, self.glyph_classes) != (
-            None,
-            None,
-        ):
+        has_glyph_flags = self.glyph_rows is not None or self.glyph_classes is not None
+        if has_glyph_flags and not is_glyphs:
             raise UserError(
                 "--glyph-rows and --glyph-classes apply only to --dataset glyphs. Leave them out."
             )
 
     def pool_rows(self, usual: int) -> int:
+        """Return the size of the pool: --stdnt-share if it is given, or else `usual`."""
         return usual if self.stdnt_share is None else self.stdnt_share

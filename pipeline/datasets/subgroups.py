@@ -15,13 +15,19 @@ from pipeline.outcomes.scores.intervals import Grouping
 from pipeline.reading.encodings import Column
 from pipeline.reading.options import MARKERS, fold_name, fold_value, tidy_value
 
-MAX_GROUPS, FEW_NUMBERS = 20, 10
-OTHER, BLANK = "(other)", "(missing)"
+MAX_GROUPS = 20
+FEW_NUMBERS = 10  # a column with no more distinct numbers gets a group for each
+OTHER = "(other)"
+BLANK = "(missing)"
 
 
 def by_text(column: str, cells: Sequence[str]) -> Grouping:
-    """For public rows only, since they decide which groups there are. Each gets its commonest spelling."""
-    counts, spellings = Counter(cells), dict[str, str]()
+    """Group rows by their cells' text, and name each group by its commonest spelling.
+
+    This is for public rows only, since they decide which groups there are.
+    """
+    counts = Counter(cells)
+    spellings: dict[str, str] = {}
     sizes: Counter[str] = Counter()
     for cell, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
         if (value := fold_value(cell)) not in MARKERS:
@@ -35,7 +41,7 @@ def by_text(column: str, cells: Sequence[str]) -> Grouping:
 
 
 def with_bands(stated: str) -> tuple[str, tuple[float, ...]]:
-    """An item of --subgroups, as a column and the values at which its bands start.
+    """Parse an item of --subgroups into a column and the values at which its bands start.
 
     >>> with_bands("Age:65:50"), with_bands("Q1: sex")
     (('age', (50.0, 65.0)), ('q1:_sex', ()))
@@ -46,22 +52,26 @@ def with_bands(stated: str) -> tuple[str, tuple[float, ...]]:
 
 
 def by_feature(stated: str, public: PublicData, x: np.ndarray) -> Grouping:
-    """For any rows: the public ones, or the stated bands, decide which groups there are."""
+    """Group the converted rows `x` by the column that `stated`, an item of --subgroups, names.
+
+    The rows may be private, since the public ones or the stated bands decide which groups there are.
+    """
     name, starts = with_bands(stated)
     index, column = next(pair for pair in enumerate(public.encoding.columns) if pair[1].name == name)
-    values, known = x[:, index], public.typical_rows[:, index]
+    values = x[:, index]
+    known = public.typical_rows[:, index]
     known = known[~np.isnan(known)]
     if column.type == "category":
-        sizes = np.bincount(known.astype(np.int64), minlength=len(column.categories))[
-            : len(column.categories)
-        ]
+        nb_categories = len(column.categories)
+        sizes = np.bincount(known.astype(np.int64), minlength=nb_categories)[:nb_categories]
         listed = np.sort(np.argsort(-sizes, kind="stable")[:MAX_GROUPS])
+    elif len(known):
+        listed = np.unique(known)
+    elif column.limits == (0, 1):
+        listed = np.arange(2)
     else:
-        listed = (
-            np.unique(known)
-            if len(known)
-            else np.arange(2 if column.limits == (0, 1) else len(column.categories))
-        )
+        listed = np.arange(len(column.categories))
+
     if starts:
         between = [f"{low:g} to under {high:g}" for low, high in itertools.pairwise(starts)]
         names = [f"under {starts[0]:g}", *between, f"{starts[-1]:g} and over"]
@@ -70,12 +80,16 @@ def by_feature(stated: str, public: PublicData, x: np.ndarray) -> Grouping:
         names = [*(column.text(value) for value in listed), OTHER]
         members = np.where(np.isin(values, listed), np.searchsorted(listed, values), len(listed))
     else:
-        names, members = _quarters(column, known, values)
+        names, members = _by_quartile(column, known, values)
     return Grouping(name, [*names, BLANK], np.where(np.isnan(values), len(names), members))
 
 
-def _quarters(column: Column, known: np.ndarray, values: np.ndarray) -> tuple[list[str], np.ndarray]:
-    sample = known if len(known) else np.linspace(*column.limits, 5, dtype=np.float32)  # type: ignore[call-overload]
+def _by_quartile(column: Column, known: np.ndarray, values: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Return the names of the bands between the quartiles of `known`, and the band of each value."""
+    sample = known
+    if not len(sample):
+        lowest, highest = column.limits
+        sample = np.linspace(lowest, highest, 5, dtype=np.float32)
     edges = np.unique(np.quantile(sample, [0.25, 0.5, 0.75], method="nearest"))
     texts = [column.text(edge) for edge in edges]
     between = [f"over {low}, up to {high}" for low, high in itertools.pairwise(texts)]
@@ -83,7 +97,7 @@ def _quarters(column: Column, known: np.ndarray, values: np.ndarray) -> tuple[li
 
 
 def grouping(stated: str, public: PublicData, source: Source, has_holdout: bool) -> Grouping:
-    """The test rows' groups, by a column that --subgroups names."""
+    """Group the test rows by a column that --subgroups names."""
     if public.encoding.kind != "table":
         raise UserError("--subgroups is for a table with two classes. Leave it out.")
     if not (has_holdout or len(public.test_y)):

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,10 @@ MOST_UNLUCKY_LOSS = 0.1  # of the labels
 
 
 class SurveyedFiles(Files):
-    """Whatever would stop a run stops its preview. Once the survey is paid for, no odd feature does."""
+    """The user's files, read by the columns and classes that a survey found.
+
+    Whatever would stop a run stops its preview. Once the survey is paid for, no odd feature does.
+    """
 
     @property
     def survey(self) -> Survey:
@@ -38,8 +40,11 @@ class SurveyedFiles(Files):
     def _stated_outcome(self) -> Outcome | None:
         if stated := super()._stated_outcome:
             return stated
-        found, is_number = self.survey.findings, self.files.is_number
-        if found.is_quantity if is_number is None else is_number:
+        found = self.survey.findings
+        is_number = self.files.is_number
+        if is_number is None:
+            is_number = found.is_quantity
+        if is_number:
             if found.label_range:
                 return stated_outcome((), found.label_range, "the survey")
             raise UserError(
@@ -56,7 +61,7 @@ class SurveyedFiles(Files):
     def _what_is_paid(self) -> str:
         return NOTHING_CHARGED if self.survey.is_preview else ONLY_SURVEY_CHARGED
 
-    def public_fingerprint(self) -> Any:
+    def public_fingerprint(self) -> object:
         return [super().public_fingerprint(), self.survey.digest]
 
     def load_public(self, announce: Announce = print) -> PublicData:
@@ -65,7 +70,8 @@ class SurveyedFiles(Files):
     def _encoding(self) -> Encoding:
         if self._schema:
             return super()._encoding()
-        files, columns = self.files, tuple(map(column_of, self.survey.findings.columns))
+        files = self.files
+        columns = tuple(map(column_of, self.survey.findings.columns))
         if not (columns or files.roles.text):
             raise UserError(
                 "The survey finds no column whose values are common enough to use. It needs more rows, a "
@@ -100,7 +106,10 @@ class SurveyedFiles(Files):
             return
         is_blank = np.isin([fold_value(label) for label in loaded.labels or ()], list(MISSING_FEATURE))
         lost = 1 - is_known[~is_blank].mean()
-        if lost > MOST_UNLUCKY_LOSS + (MOST_DROPPED_LABELS if self.files.drop_unknown_labels else 0):
+        tolerated = MOST_UNLUCKY_LOSS
+        if self.files.drop_unknown_labels:
+            tolerated += MOST_DROPPED_LABELS
+        if lost > tolerated:
             raise UserError(
                 f"The survey did not find the classes of {lost:.0%} of the rows (private), which would be "
                 f"left out. {LIST_THE_CLASSES}\n{self._what_is_paid}"
@@ -114,8 +123,9 @@ class SurveyedFiles(Files):
             )
             encoding = dataclasses.replace(encoding, columns=tuple(columns))
         loaded = self._open(flag).read(encoding, self.files.roles, labelled=labelled)
-        for note in (note for note in loaded.notes if self._schema or "are unused" not in note):
-            announce(note)
+        for note in loaded.notes:
+            if self._schema or "are unused" not in note:
+                announce(note)
         return loaded
 
     def _warnings(self, public: PublicData, x: np.ndarray) -> Iterator[ColumnWarning]:
@@ -124,14 +134,16 @@ class SurveyedFiles(Files):
             columns = tuple(
                 dataclasses.replace(each, limits=(), usual=()) for each in public.encoding.columns
             )
-            public = PublicData.without_rows(
-                public.outcome, dataclasses.replace(public.encoding, columns=columns)
-            )
+            encoding = dataclasses.replace(public.encoding, columns=columns)
+            public = PublicData.without_rows(public.outcome, encoding)
         return super()._warnings(public, x)
 
 
 def with_synthetic_pool(public: PublicData, survey: Survey) -> PublicData:
-    """No text can be made up, so a table with text gets no pool."""
+    """Return the public data with the survey, and with a pool drawn from its findings.
+
+    Text cannot be synthesised, so a table with text gets no pool.
+    """
     if public.encoding.texts:
         return dataclasses.replace(public, survey=survey)
     pool = synthetic_pool(survey.findings, public.encoding.columns)

@@ -8,14 +8,16 @@ import pyarrow as pa
 from pipeline.reading.cells import matching, where_all
 from pipeline.reading.columns import ColumnReader
 
-WORDS, AMOUNT = r"\pL|%", r"^\s*[<>=+-]*\s*[\d.,]+\s*(\pL|%|$)"
+WORDS = r"\pL|%"
+AMOUNT = r"^\s*[<>=+-]*\s*[\d.,]+\s*(\pL|%|$)"
 MAX_LEADING = 3
 
 
 def annotation_rows(readers: Sequence[ColumnReader], columns: Sequence[pa.DictionaryArray]) -> np.ndarray:
-    """Those with no usable value, and with several different words where numbers or dates should be.
+    """Return a mask of the rows that describe the columns.
 
-    Dashes in several such columns count too. Each row is judged by its own cells alone.
+    Such a row has no usable value, and has several different words where numbers or dates should be. Dashes
+    in several such columns count too. Each row is judged by its own cells alone.
     """
     order = sorted(range(len(readers)), key=lambda index: readers[index].column.type == "category")
     measures = [index for index in order if readers[index].column.type != "category"]
@@ -25,15 +27,20 @@ def annotation_rows(readers: Sequence[ColumnReader], columns: Sequence[pa.Dictio
     def has_no_value(position: int, text: pa.Array) -> np.ndarray:
         reader = readers[order[position]]
         values = np.fmin(*reader.readings(text)[:2])
-        return np.isnan(values) | (reader.column.type == "category") & (
-            values == len(reader.column.categories)
-        )
+        if reader.column.type == "category":
+            return np.isnan(values) | (values == len(reader.column.categories))
+        return np.isnan(values)
 
     found = where_all([columns[index] for index in order], has_no_value)
-    words, dashes = [], np.zeros(np.count_nonzero(found), np.int64)
-    for index in measures if found.any() else ():
+    if not found.any():
+        return found
+
+    words = []
+    dashes = np.zeros(np.count_nonzero(found), np.int64)
+    for index in measures:
         text = columns[index].filter(pa.array(found)).dictionary_decode()
-        is_word = readers[index].readings(text)[2] & matching(text, WORDS) & ~matching(text, AMOUNT)
+        _, _, is_present = readers[index].readings(text)
+        is_word = is_present & matching(text, WORDS) & ~matching(text, AMOUNT)
         dashes += matching(text, r"^\s*-+\s*$")
         words.append(np.where(is_word, text.to_numpy(zero_copy_only=False), ""))
     rows = ({cell.strip().lower() for cell in row} - {""} for row in zip(*words, strict=True))
@@ -45,5 +52,5 @@ def annotation_rows(readers: Sequence[ColumnReader], columns: Sequence[pa.Dictio
 
 
 def leading(found: np.ndarray) -> np.ndarray:
-    """Only those right under the header."""
+    """Narrow a mask of rows to the unbroken run right under the header, of at most MAX_LEADING rows."""
     return np.logical_and.accumulate(found) & (np.arange(len(found)) < MAX_LEADING)

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,13 +17,19 @@ from pipeline.reading.memory import Origin
 from pipeline.reading.options import ReadOptions, Roles, fold_name, numeric_codes
 from pipeline.reading.units import has_repeated_id, may_be_id, repeated_id
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MAX_STORED_BYTES = 8_000_000_000
 CHANNEL_COUNTS = (1, 3, 4)
 
 
 class ArrayInput(Input):
+    """Vectors or images in an array `x`, with any labels, unit ids and times in arrays beside it."""
+
     def __init__(self, source: Origin, options: ReadOptions) -> None:
-        self._source, self._split = source, options.part
+        self._source = source
+        self._split = options.part
         self.name = str(source)
 
     @functools.cached_property
@@ -54,19 +60,12 @@ class ArrayInput(Input):
 
     def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded:
         from pipeline.reading.columns import as_finite_float32
-        from pipeline.reading.pictures import convert_picture
 
         check_size(self.name, self._shape()[0], encoding)
-        stored, marks = self._x(), None
+        stored = self._x()
+        hashes = None
         if self.kind == "images":
-            # One row can change the array's type, so where both scales are read, each image shows its own.
-            by_values = encoding.value_range == (0, 1)
-            pictures = [_at_its_own_depth(picture) for picture in stored] if by_values else list(stored)
-            _check_scale(pictures, encoding, self.name)
-            x = np.empty((len(stored), *encoding.shape), dtype=np.uint8)
-            for row, picture in enumerate(pictures):
-                x[row] = convert_picture(picture, encoding, self.name)
-            marks = np.array([picture_hash(picture) for picture in pictures]) if labelled else None
+            x, hashes = self._converted_images(stored, encoding, labelled)
         elif stored.shape[1:] == encoding.shape:
             x = as_finite_float32(stored)
             x[np.isin(x, numeric_codes(encoding.missing_codes("")))] = np.nan
@@ -84,24 +83,44 @@ class ArrayInput(Input):
                 "Save it with numpy.savez(path, x=x, y=y)."
             )
         units = self._texts(roles.unit, len(x)) if roles.unit else None
-        notes = [f"Read only {self._split}_images of {self.name}."] * has_splits
+        notes = [f"Read only {self._split}_images of {self.name}."] if has_splits else []
         times = self._texts(roles.time, len(x)) if labelled and roles.time else None
         places = Places("row", range(len(x)), f"(from 0) of {self.name}")
-        return Loaded(x, places, labels, units, None, notes, marks, times=times)
+        return Loaded(x, places, labels, units, notes=notes, hashes=hashes, times=times)
+
+    def _converted_images(
+        self, stored: np.ndarray, encoding: Encoding, labelled: bool
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the images in the encoding's form and, if they are labelled, their hashes."""
+        from pipeline.reading.pictures import convert_picture
+
+        if encoding.value_range == (0, 1):
+            # One row can change the array's type, so where both scales are read, each image shows its own.
+            pictures = [_at_its_own_depth(picture) for picture in stored]
+        else:
+            pictures = list(stored)
+        _check_scale(pictures, encoding, self.name)
+        x = np.empty((len(stored), *encoding.shape), dtype=np.uint8)
+        for row, picture in enumerate(pictures):
+            x[row] = convert_picture(picture, encoding, self.name)
+        if not labelled:
+            return x, None
+        return x, np.array([picture_hash(picture) for picture in pictures])
 
     def check_no_repeated_ids(self, encoding: Encoding, roles: Roles) -> None:
         with self._arrays() as arrays:
             for key in arrays:
-                if may_be_id(name := fold_name(key)) and has_repeated_id(name, map(str, arrays[key].ravel())):
+                name = fold_name(key)
+                if may_be_id(name) and has_repeated_id(name, map(str, arrays[key].ravel())):
                     raise repeated_id(name, self.name)
 
     def has_splits(self) -> bool:
-        """As MedMNIST's files have."""
+        """Return whether the file has an array for each split in place of `x`, as MedMNIST's files do."""
         with self._arrays() as arrays:
             return fold_name(self._x_name(arrays)) != "x"
 
     def _x(self) -> np.ndarray:
-        """With any images as height x width, or with 3 channels last."""
+        """Load `x`, with any images as height x width, or with 3 channels last."""
         with self._arrays() as arrays:
             x = arrays[self._x_name(arrays)]
         if x.dtype.kind not in "biuf":
@@ -117,6 +136,7 @@ class ArrayInput(Input):
         return x[..., 0] if x.shape[3] == 1 else x[..., :3]
 
     def _texts(self, name: str, rows: int) -> list[str] | None:
+        """Return the array with this folded name as one text for each row, or None if there is none."""
         from pipeline.reading.sheets import cell_text
 
         with self._arrays() as arrays:
@@ -131,13 +151,12 @@ class ArrayInput(Input):
             raise UserError(
                 f"{name} in {self.name} holds floats too long to keep their digits. Save it as text."
             )
-        return [
-            cell_text(value)
-            for value in (values.astype(str) if values.dtype.kind == "S" else values).ravel().tolist()
-        ]
+        if values.dtype.kind == "S":
+            values = values.astype(str)
+        return [cell_text(value) for value in values.ravel().tolist()]
 
     def _shape(self) -> tuple[int, ...]:
-        """From the header alone, since it is asked for before any work starts."""
+        """Return the shape of `x` from its header alone, since it is asked for before any work starts."""
         if not isinstance(self._source, Path):
             return self._source.x.shape
         with self._arrays() as arrays, zipfile.ZipFile(self._source) as archive:
@@ -147,21 +166,20 @@ class ArrayInput(Input):
                     f"x in {self.name} is over the limit of {MAX_STORED_BYTES // 10**9} GB. Save it smaller."
                 )
             with archive.open(member) as file:
-                formats = np.lib.format
-                is_first = formats.read_magic(file) == (1, 0)
-                read = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
-                return read(file)[0]
+                if np.lib.format.read_magic(file) == (1, 0):
+                    shape, _, _ = np.lib.format.read_array_header_1_0(file)
+                else:
+                    shape, _, _ = np.lib.format.read_array_header_2_0(file)
+                return shape
 
     def _x_name(self, arrays: Mapping[str, np.ndarray]) -> str:
-        name = next(
-            (key for name in ("x", f"{self._split}_images") for key in arrays if fold_name(key) == name), None
+        for wanted in ("x", f"{self._split}_images"):
+            for key in arrays:
+                if fold_name(key) == wanted:
+                    return key
+        raise UserError(
+            f"{self.name} has no array 'x', only: {', '.join(arrays)}. Save it with numpy.savez(path, x=x)."
         )
-        if name is None:
-            raise UserError(
-                f"{self.name} has no array 'x', only: {', '.join(arrays)}. "
-                "Save it with numpy.savez(path, x=x)."
-            )
-        return name
 
     @contextlib.contextmanager
     def _arrays(self) -> Iterator[Mapping[str, np.ndarray]]:
@@ -178,16 +196,18 @@ class ArrayInput(Input):
             ) from error
 
 
-def _plain(cells: Any) -> np.ndarray:
-    """A pandas Series as an .npz file could hold it."""
+def _plain(cells: "pd.Series") -> np.ndarray:
+    """Convert a pandas Series to an array that an .npz file could hold."""
     from pipeline.reading.formats.frames import series_text
 
     values = cells.to_numpy()
-    return values if values.dtype.kind in "biuf" else np.array(series_text(cells).to_pylist())
+    if values.dtype.kind in "biuf":
+        return values
+    return np.array(series_text(cells).to_pylist())
 
 
 def _at_its_own_depth(picture: np.ndarray) -> np.ndarray:
-    """Whole numbers that go past 1 and no further than 255 are 8-bit pixels."""
+    """Type a picture by its own values: whole numbers that go past 1, up to 255, are 8-bit pixels."""
     if 1 < picture.max() <= 255 and picture.min() >= 0 and (picture == picture.astype(np.uint8)).all():
         return picture.astype(np.uint8, copy=False)
     return picture.astype(np.float32) if picture.dtype == np.uint8 else picture

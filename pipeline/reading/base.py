@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,17 +19,24 @@ if TYPE_CHECKING:
 FEW_ROWS = 20
 MAX_ROWS = 10_000_000
 MAX_BYTES = 2_000_000_000  # once converted: 4 a cell, or 1 a pixel and channel
+BLOCK_ROWS = 2000  # that `row_bytes` copies at a time
 
 
 @dataclass(frozen=True, eq=False)
 class Loaded:
+    """An input's converted rows, with any labels, unit ids and times as the text that was written.
+
+    `x` is rows x the encoding's shape. `labels`, `units`, `files`, `hashes` and `times` have an item for each
+    row.
+    """
+
     x: np.ndarray = field(repr=False)
     place: Callable[[int], str]  # where a row is in the file, for messages
     labels: Sequence[str] | None = field(default=None, repr=False)
     units: Sequence[str] | None = field(default=None, repr=False)
     files: Sequence[str] | None = field(default=None, repr=False)
     notes: Sequence[str] = ()
-    marks: np.ndarray | None = field(default=None, repr=False)  # of labelled rows, as they were written
+    hashes: np.ndarray | None = field(default=None, repr=False)  # of labelled rows, as they were written
     uses_decimal_point: bool = True
     warnings: Sequence["ColumnWarning"] = ()
     label_codes: Mapping[str, str] = field(default_factory=dict)  # where the labels are a file's value labels
@@ -41,7 +48,7 @@ class Places:
     """Where each row is in its file. It is plain data, so that a guarded reader can hand it back."""
 
     before: str
-    numbers: Any
+    numbers: range | np.ndarray
     after: str
 
     def __call__(self, row: int) -> str:
@@ -49,6 +56,8 @@ class Places:
 
 
 class ColumnWarning(NamedTuple):
+    """Something odd about a column, and what the user can do about it."""
+
     column: str
     finding: str
     remedy: str
@@ -66,34 +75,34 @@ class Input(ABC):
 
     @abstractmethod
     def infer(self, roles: Roles) -> Encoding:
-        """Only ever called on public rows."""
+        """Learn an encoding from these rows, which must be public."""
 
     def assume(self, roles: Roles) -> Encoding:
-        """From the format alone, where there are no public rows to infer it from."""
+        """Return an encoding from the format alone, where there are no public rows to infer it from."""
         raise UserError(
             f"The types and ranges of the columns cannot come from {self.name}, which is private.\n"
             "State them with --schema, or give --public or --test rows to learn them from."
         )
 
     def header(self, expected: Collection[str]) -> list[str]:
-        """The folded names of its columns, if it is a table."""
+        """Return a table's folded column names. The `expected` names tell its header from any titles."""
         return []
 
     def cells(
         self, names: Sequence[str], encoding: Encoding, roles: Roles, flag: str, *, labelled: bool
     ) -> list[list[str]]:
-        """These columns as they were written, for the rows that `read` gives."""
+        """Return these columns as they were written, for the rows that `read` gives."""
         raise UserError(f"{flag} names columns of a table, but {self.name} holds {self.kind}. Leave it out.")
 
     def written(self, roles: Roles, names: Sequence[str] | None) -> "Written":
-        """A table's columns as they were written."""
+        """Return a table's columns as they were written: those in `names`, or else all its features."""
         raise NotImplementedError
 
     def check_no_repeated_ids(self, encoding: Encoding, roles: Roles) -> None:  # noqa: B027
         """Refuse private rows among which one person seems to have several."""
 
     def has_splits(self) -> bool:
-        """Whether it holds public rows apart from its private ones."""
+        """Return whether it holds public rows apart from its private ones."""
         return False
 
     @abstractmethod
@@ -112,6 +121,7 @@ class Input(ABC):
 
 
 def check_size(name: str, rows: int, encoding: Encoding) -> None:
+    """Refuse more rows than MAX_ROWS, or than fit in MAX_BYTES once they are converted."""
     row_bytes = int(np.prod(encoding.shape)) * (1 if encoding.kind == "images" else 4)
     most = min(MAX_ROWS, MAX_BYTES // max(1, row_bytes))
     if rows > most:
@@ -122,21 +132,23 @@ def check_size(name: str, rows: int, encoding: Encoding) -> None:
 
 
 def hashes_of(items: Iterable[bytes]) -> np.ndarray:
-    """64-bit hashes by which a ledger knows a row or an id again. They are private."""
-    fresh, marks = hashlib.blake2b(digest_size=8).copy, bytearray()
+    """Return the 64-bit hashes by which a ledger knows a row or an id again. They are private."""
+    new_hasher = hashlib.blake2b(digest_size=8).copy  # a copy is quicker than a new one
+    hashes = bytearray()
     for item in items:
-        hasher = fresh()  # a copy is quicker than a new one
+        hasher = new_hasher()
         hasher.update(item)
-        marks += hasher.digest()
-    return np.frombuffer(marks, "<u8")
+        hashes += hasher.digest()
+    return np.frombuffer(hashes, "<u8")
 
 
 def row_bytes(x: np.ndarray) -> Iterator[bytes]:
-    for start in range(0, len(x), 2000):
-        flat = np.ascontiguousarray(x[start : start + 2000]).reshape(-1, math.prod(x.shape[1:]))
+    """Yield the bytes of each row of `x`."""
+    for start in range(0, len(x), BLOCK_ROWS):
+        flat = np.ascontiguousarray(x[start : start + BLOCK_ROWS]).reshape(-1, math.prod(x.shape[1:]))
         yield from flat.view(f"V{flat.shape[1] * flat.itemsize}").ravel().tolist()
 
 
 def picture_hash(picture: np.ndarray) -> np.ndarray:
-    """Of its stored pixels, which no flag changes."""
+    """Hash a picture's stored pixels, which no flag changes."""
     return hashes_of([picture.tobytes()])[0]

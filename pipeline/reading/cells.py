@@ -8,7 +8,6 @@ import datetime
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -42,10 +41,11 @@ PACKED_DATE = re.compile(rf"(\d\d?)?({'|'.join(MONTHS)})(\d\d|\d{{4}})(?:[: t](.
 PERIOD = re.compile(r"(\d{4})(?:m(\d\d?)|q([1-4]))")
 EPOCH = datetime.datetime(1970, 1, 1)
 
-Readings = tuple[np.ndarray, np.ndarray]
+Readings = tuple[np.ndarray, np.ndarray]  # each cell's value when read one way, and when read the other
 
 
 def cleaned(cells: pa.Array) -> pa.Array:
+    """Normalise cells to the form that the other functions here expect: NFKC, trimmed and in lower case."""
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = pc.utf8_normalize(cells, "NFKC")  # full-width digits, and the many kinds of space
     if pc.any(pc.starts_with(cells, "'")).as_py():  # as write_csv marks -$5, so that it stays text
@@ -54,6 +54,7 @@ def cleaned(cells: pa.Array) -> pa.Array:
 
 
 def has_no_value(cells: pa.Array, codes: Collection[str] = ()) -> np.ndarray:
+    """Return a mask of the cleaned cells that spell a missing value, an infinity or one of `codes`."""
     return _mask(pc.is_in(cells, pa.array([*MISSING_FEATURE, *NOT_NUMBERS, *codes])))
 
 
@@ -62,13 +63,14 @@ def is_yes_or_no(cells: pa.Array) -> np.ndarray:
 
 
 def matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Return a mask of the cells in which the regular expression is found."""
     return _mask(pc.match_substring_regex(cells, pattern))
 
 
 def read_numbers(
     cells: pa.Array, *, uses_decimal_point: bool, in_points: bool, unit: str = "", is_basic: bool = False
 ) -> Readings:
-    """Each cleaned cell's value with a decimal point, and its value with a decimal comma.
+    """Return each cleaned cell's value with a decimal point, and its value with a decimal comma.
 
     Yes is 1, no is 0, <10 is 10, (5.50) is -5.5, and a duration or a time of day counts seconds. A cell may
     also have `unit` before or after its number. `is_basic` is `Column.basic_numbers`.
@@ -86,14 +88,16 @@ def read_numbers(
         return point, comma
 
     written = cells.filter(pa.array(rest))
-    divisors = np.where(matching(written, "%$") & (not in_points), 100, 1)
+    divisors = 1 if in_points else np.where(matching(written, "%$"), 100, 1)
     text = _undecorated(written, is_basic)
     if unit:
         text = _without_unit(text, unit)
-    point[rest] = _with_marks(text, ".", ",") / divisors
-    comma[rest] = _with_marks(text, ",", ".") / divisors
+    point[rest] = _parsed_with(text, ".", ",") / divisors
+    comma[rest] = _parsed_with(text, ",", ".") / divisors
 
-    clocks = {DURATION: _seconds} if is_basic else {DURATION: _seconds, TIME_OF_DAY: _seconds_since_midnight}
+    clocks = {DURATION: _seconds}
+    if not is_basic:
+        clocks[TIME_OF_DAY] = _seconds_since_midnight
     for pattern, seconds_in in clocks.items():
         is_timed = rest.copy()
         is_timed[rest] = matching(written, pattern)
@@ -104,29 +108,30 @@ def read_numbers(
 
 
 def units_of(cells: pa.Array) -> np.ndarray:
-    """The unit in each cleaned cell, or "" where it is not a number with a unit.
+    """Return the unit in each cleaned cell, or "" where it is not a number with a unit.
 
     >>> units_of(pa.array(["79.9 kg", "rs. 500", "<2 years", "1 year", "1e5", "2 days", "north"])).tolist()
     ['kg', 'rs.', 'year', 'year', '', '', '']
     """
     if len(cells) == 0:
         return np.empty(0, object)
-    return _number_and_unit(_undecorated(cells, is_basic=False))[1].to_numpy(zero_copy_only=False)
+    _, units = _number_and_unit(_undecorated(cells, is_basic=False))
+    return units.to_numpy(zero_copy_only=False)
 
 
 def read_dates(cells: pa.Array) -> Readings:
-    """Days since 1970: with the day first, and with the month first."""
+    """Return each cleaned cell's days since 1970 with the day first, and with the month first."""
     days = np.array([_days(_unpacked(text)) for text in cells.to_pylist()]).reshape(-1, 2)
     return days[:, 0], days[:, 1]
 
 
 def has_lost_digits(cells: pa.Array) -> np.ndarray:
-    """A whole number too long for a float, as one blank in its column makes pandas save it."""
+    """Return a mask of whole numbers too long for a float, as pandas saves them in a column with a blank."""
     return matching(cells, LONG_FLOAT)
 
 
 def row_texts(columns: list[pa.DictionaryArray]) -> list[bytes]:
-    """Each row's cells together, less what saving a file again tends to change."""
+    """Join each row's cells, without the case, spaces and final .0 that saving again tends to change."""
 
     def steady(text: pa.Array) -> pa.Array:
         unpadded = pc.replace_substring(pc.utf8_lower(text), " ", "")
@@ -137,23 +142,30 @@ def row_texts(columns: list[pa.DictionaryArray]) -> list[bytes]:
 
 
 def looks_like_a_date(text: str) -> bool:
-    """True also where the year has two digits, which leaves the century unknown and the date unread."""
-    match = DATE.fullmatch(text := _unpacked(text))
-    is_marked = match is not None and (match["mark"] == "/" or match["b"][:3] in MONTHS)
-    return (is_marked and match is not None and len(match["c"]) == 2) or not np.isnan(_days(text)).all()
+    """Return whether a cleaned cell is written as a date.
+
+    That includes a year of two digits, which leaves the century unknown and the date unread.
+    """
+    text = _unpacked(text)
+    match = DATE.fullmatch(text)
+    if match and len(match["c"]) == 2 and (match["mark"] == "/" or match["b"][:3] in MONTHS):
+        return True
+    return not np.isnan(_days(text)).all()
 
 
-def per_cell(cells: pa.DictionaryArray, convert: Callable[[pa.Array], Any]) -> np.ndarray:
-    """Converts each distinct text once."""
+def per_cell(cells: pa.DictionaryArray, convert: Callable[[pa.Array], np.ndarray | pa.Array]) -> np.ndarray:
+    """Return the result of `convert` for each cell, while converting each distinct text only once."""
     if len(cells) < len(cells.dictionary):
         return np.asarray(convert(cells.dictionary_decode()))
     return np.asarray(convert(cells.dictionary))[cells.indices.to_numpy()]
 
 
-def where_all(columns: Sequence[pa.DictionaryArray], holds: Callable[[int, pa.Array], Any]) -> np.ndarray:
-    """The rows in whose every cell this holds.
+def where_all(
+    columns: Sequence[pa.DictionaryArray], holds: Callable[[int, pa.Array], np.ndarray | pa.Array]
+) -> np.ndarray:
+    """Return a mask of the rows where `holds(column index, texts)` is true of every cell.
 
-    The column with the fewest distinct texts usually rules out all.
+    The column with the fewest distinct texts goes first, as it usually rules out every row.
     """
     found = np.ones(len(columns[0]), bool)
     for index, cells in sorted(enumerate(columns), key=lambda pair: len(pair[1].dictionary)):
@@ -165,17 +177,17 @@ def where_all(columns: Sequence[pa.DictionaryArray], holds: Callable[[int, pa.Ar
 
 
 def texts(cells: pa.DictionaryArray) -> list[str]:
+    """Return the cells as Python strings."""
     return per_cell(cells, lambda text: text.to_numpy(zero_copy_only=False)).tolist()
 
 
 def _undecorated(text: pa.Array, is_basic: bool) -> pa.Array:
-    """Without a laboratory's < or >, a currency or a percent sign, and with 1 and 0 for yes and no."""
+    """Strip a laboratory's < or >, a currency and a percent sign, and write 1 and 0 for yes and no."""
     text = pc.replace_substring(text, "\u2212", "-")
     text = pc.replace_substring_regex(text, LIMIT, "")
     if not is_basic:
-        text = pc.replace_substring_regex(
-            text, rf"^\(({CURRENCY}? ?[\d.,]+)\)$", r"-\1"
-        )  # an accountant's minus
+        accountants_minus = rf"^\(({CURRENCY}? ?[\d.,]+)\)$"
+        text = pc.replace_substring_regex(text, accountants_minus, r"-\1")
         text = pc.replace_substring_regex(text, f"^([+-]?) ?{CURRENCY} ?| ?{CURRENCY}$", r"\1")
         # India groups the digits above the thousands in twos.
         indian = r"^([+-]?\d\d?),(\d\d)(?:,(\d\d))?(?:,(\d\d))?,(\d{3}(?:\.\d+)?)$"
@@ -196,7 +208,7 @@ def _number_and_unit(text: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 
 def _without_unit(text: pa.Array, unit: str) -> pa.Array:
-    """A cell in another unit stays as it is, and so is no number."""
+    """Strip this unit from the cells. A cell in another unit stays as it is, and so is no number."""
     number, units = _number_and_unit(text)
     if unit == ANY_UNIT:
         return pc.if_else(pc.not_equal(units, ""), number, text)
@@ -207,8 +219,12 @@ def _seconds_since_midnight(text: str) -> float:
     hour, minute, second, half = re.findall(TIME_OF_DAY, text)[0]
     hours = int(hour)
     if half:
-        hours = hours % 12 + 12 * (half == "p")
+        hours = _on_24_hour_clock(hours, is_afternoon=half == "p")
     return 3600.0 * hours + 60 * int(minute) + int(second or 0)
+
+
+def _on_24_hour_clock(hour: int, *, is_afternoon: bool) -> int:
+    return hour % 12 + (12 if is_afternoon else 0)
 
 
 def _seconds(text: str) -> float:
@@ -217,15 +233,21 @@ def _seconds(text: str) -> float:
 
 
 def _unpacked(text: str) -> str:
-    """26feb2015:13:30 as 26-feb-2015 13:30. A month or a quarter is its first day."""
+    """Rewrite 26feb2015:13:30 as 26-feb-2015 13:30, and a month or a quarter as its first day."""
     if period := PERIOD.fullmatch(text):
-        return f"{period[1]}/{period[2] or 3 * int(period[3]) - 2}/1"
-    if (packed := PACKED_DATE.fullmatch(text)) and (packed[1] or len(packed[3]) == 4):
-        text = f"{packed[1] or 1}-{packed[2]}-{packed[3]} {packed[4] or ''}".strip()
-    return text if text[:4].isdecimal() else re.sub(r"(:\d\d:\d\d)[.,]\d+", r"\1", text)
+        year, month, quarter = period.groups()
+        return f"{year}/{month or 3 * int(quarter) - 2}/1"
+    if packed := PACKED_DATE.fullmatch(text):
+        day, month, year, time = packed.groups()
+        if day or len(year) == 4:
+            text = f"{day or 1}-{month}-{year} {time or ''}".strip()
+    if text[:4].isdecimal():
+        return text
+    return re.sub(r"(:\d\d:\d\d)[.,]\d+", r"\1", text)  # without any fraction of a second
 
 
-def _with_marks(text: pa.Array, decimal: str, thousands: str) -> np.ndarray:
+def _parsed_with(text: pa.Array, decimal: str, thousands: str) -> np.ndarray:
+    """Parse numbers that are written with these separators. A cell that does not fit them is NaN."""
     groups = f"[{thousands}{GROUP_MARKS}]"
     pattern = rf"^[+-]?((\d+|[1-9]\d{{0,2}}({groups}\d{{3}})+)([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?$"
     plain = pc.replace_substring(pc.replace_substring_regex(text, groups, ""), decimal, ".")
@@ -242,6 +264,7 @@ def _mask(flags: pa.Array) -> np.ndarray:
 
 @functools.lru_cache(maxsize=100_000)
 def _days(text: str) -> tuple[float, float]:
+    """Return a date's days since 1970 with the day first, and with the month first."""
     try:
         moment = datetime.datetime.fromisoformat(text.upper())
         days = _since_epoch(moment.replace(tzinfo=None) - (moment.utcoffset() or datetime.timedelta()))
@@ -252,18 +275,20 @@ def _days(text: str) -> tuple[float, float]:
         return np.nan, np.nan
     a, b, c = match["a"], match["b"], match["c"]
     if len(a) == 4 and a.isdecimal():
-        return (_from_parts(match, a, b, c),) * 2
-    if a.isalpha():
-        return (_from_parts(match, c, a, b),) * 2
-    if b.isalpha() or match["mark"] == ".":  # dots are written only where the day comes first
-        return (_from_parts(match, c, b, a),) * 2
-    return _from_parts(match, c, b, a), _from_parts(match, c, a, b)
+        days = _from_parts(match, year=a, month=b, day=c)
+    elif a.isalpha():
+        days = _from_parts(match, year=c, month=a, day=b)
+    elif b.isalpha() or match["mark"] == ".":  # dots are written only where the day comes first
+        days = _from_parts(match, year=c, month=b, day=a)
+    else:
+        return _from_parts(match, year=c, month=b, day=a), _from_parts(match, year=c, month=a, day=b)
+    return days, days
 
 
 def _from_parts(match: re.Match[str], year: str, month: str, day: str) -> float:
     hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
     if match["half"]:
-        hour = hour % 12 + 12 * (match["half"] == "pm")
+        hour = _on_24_hour_clock(hour, is_afternoon=match["half"] == "pm")
     try:
         number = int(month) if month.isdecimal() else MONTHS.index(month[:3]) + 1
         moment = datetime.datetime(int(year), number, int(day), hour, minute, second)

@@ -15,7 +15,7 @@ FIRST_LEVELS = (
 
 
 def levels_of(value: str) -> list[str]:
-    """Those that a folded value falls under, from the finest to the coarsest.
+    """Return the levels that a folded value falls under, from the finest to the coarsest.
 
     >>> levels_of("250.83"), levels_of("e11.9")
     (['250', '25?', '2??'], ['e11*', 'e1*', 'e*'])
@@ -24,12 +24,16 @@ def levels_of(value: str) -> list[str]:
         digits = numbered[1]
         coarser = range(min(DEPTH, len(digits) - 1), 0, -1)
         return [digits, *(digits[:known].ljust(len(digits), "?") for known in coarser)]
-    is_lettered = "a" <= value[:1] <= "z"
-    return [f"{value[:known]}*" for known in range(min(DEPTH, len(value)), 0, -1) if is_lettered]
+    if "a" <= value[:1] <= "z":
+        return [f"{value[:known]}*" for known in range(min(DEPTH, len(value)), 0, -1)]
+    return []
 
 
 def finer_levels(level: str) -> list[str]:
-    """Those with one more known character. They are a fixed list, so counting them reveals no value."""
+    """Return the levels with one more known character.
+
+    The list is fixed, so counting them reveals no value.
+    """
     if level.endswith("*") and len(level) <= DEPTH:
         return [f"{level[:-1]}{character}*" for character in string.digits + string.ascii_lowercase]
     if re.fullmatch(rf"\d{{1,{DEPTH - 1}}}\?+", level):
@@ -38,14 +42,15 @@ def finer_levels(level: str) -> list[str]:
 
 
 def parent_level(value: str, listed: set[str]) -> str | None:
-    """The finest of the listed levels that holds all of this value or level."""
+    """Return the finest of the listed levels that holds all of this value or level, if any does."""
     coarser = levels_of(value.removesuffix("*").replace("?", "0"))
-    coarser = coarser[coarser.index(value) + 1 :] if value in coarser else coarser
+    if value in coarser:
+        coarser = coarser[coarser.index(value) + 1 :]
     return next((level for level in coarser if level in listed), None)
 
 
 def level_pattern(level: str) -> str | None:
-    """A regular expression for the cells that fall under it. None if it is a value and no level."""
+    """Return a regular expression for the cells under a level, or None if it is a value and no level."""
     if level.endswith("*") and len(level) <= DEPTH + 1:
         return rf"(?is)\s*{re.escape(level[:-1])}.*"
     if re.fullmatch(r"(0|[1-9]\d*)\?*", level):

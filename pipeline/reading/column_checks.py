@@ -1,6 +1,7 @@
 """Warnings about a table's columns, and the one short table that shows them."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Iterable, Iterator
 
@@ -16,11 +17,16 @@ ID_NAME = re.compile(
 )
 TAIL = 0.05
 MINOR_SHARE = 0.01
-MAX_WARNINGS, MAX_NAMES = 8, 12
+MAX_WARNINGS = 8
+MAX_NAMES = 12
+COMPARED_ROWS = 50_000  # at most, evenly spaced
 
 
 def with_usual_values(encoding: Encoding, public: np.ndarray) -> Encoding:
-    """What other rows are compared with, also by a release."""
+    """Record each column's 5th and 95th percentiles and its share missing in these public rows.
+
+    Other rows are compared with those values, also by a release.
+    """
 
     def usual(cells: np.ndarray) -> tuple[float, ...]:
         values = cells[~np.isnan(cells)]
@@ -36,6 +42,7 @@ def with_usual_values(encoding: Encoding, public: np.ndarray) -> Encoding:
 
 
 def unsuitable_columns(encoding: Encoding, public: np.ndarray) -> Iterator[ColumnWarning]:
+    """Yield a warning for each column that looks like free text or a row id in these public rows."""
     for column, cells in zip(encoding.columns, public.T, strict=False):
         values = cells[~np.isnan(cells)]
         if column.looks_like_text:
@@ -55,7 +62,7 @@ def unsuitable_columns(encoding: Encoding, public: np.ndarray) -> Iterator[Colum
 
 
 def check_usable(encoding: Encoding) -> None:
-    """Or the budget would buy a constant."""
+    """Refuse a table with no usable column, for which the budget would buy a constant."""
     usable = (
         each.type != "category" or (each.categories and not each.looks_like_text) for each in encoding.columns
     )
@@ -73,14 +80,22 @@ def check_usable(encoding: Encoding) -> None:
 
 
 def unlike_columns(columns: Iterable[Column], x: np.ndarray, name: str) -> Iterator[ColumnWarning]:
-    """Against the public rows, or else the schema."""
-    for column, cells in zip(columns, x[:: -(-len(x) // 50_000)].T, strict=False):
+    """Yield a warning for each column of `x` that is unlike the public rows, or else the schema.
+
+    A column is unlike them if it is blank far more often, or if its median is outside their usual range.
+    """
+    sample = x[:: math.ceil(len(x) / COMPARED_ROWS)]
+    for column, cells in zip(columns, sample.T, strict=False):
         values = cells[~np.isnan(cells)]
-        low, high, usually_blank = column.usual or (*(column.limits or (-np.inf, np.inf)), np.nan)
+        if column.usual:
+            low, high, usually_blank = column.usual
+        else:
+            low, high = column.limits or (-np.inf, np.inf)
+            usually_blank = np.nan
         blank = 1 - len(values) / len(cells)
-        if (blank == 1 and not usually_blank > 0.9) or (
-            len(cells) >= FEW_ROWS and blank > usually_blank + 0.4
-        ):
+        is_newly_empty = blank == 1 and not usually_blank > 0.9
+        is_far_blanker = len(cells) >= FEW_ROWS and blank > usually_blank + 0.4
+        if is_newly_empty or is_far_blanker:
             share = "blank" if blank == 1 else f"{blank:.0%} blank"
             yield ColumnWarning(
                 column.name, f"It is {share} in {name}, unlike in the public data", "Check the export"
@@ -98,38 +113,32 @@ def unlike_columns(columns: Iterable[Column], x: np.ndarray, name: str) -> Itera
 
 
 def warning_lines(warnings: Iterable[ColumnWarning]) -> list[str]:
-    """The gravest for each column. Those that touch few cells share a line."""
+    """Format the gravest warning for each column. Those that touch few cells share a line."""
     gravest = {each.column: each for each in sorted(warnings, key=lambda each: each.share)}
     ranked = sorted(gravest.values(), key=lambda each: (-each.share, each.column))
     shown = [each for each in ranked if each.share >= MINOR_SHARE or len(ranked) <= 3][:MAX_WARNINGS]
     width = max((len(each.column) for each in shown), default=0)
     lines = [f"  {each.column:<{width}}  {each.finding}. {each.remedy}." for each in shown]
     rest = [each for each in ranked if each not in shown]
-    for title, is_minor in (
-        ("Further warnings, as above", False),
-        ("Under 1% of cells unknown or unreadable", True),
-    ):
-        if names := [each.column for each in rest if (each.share < MINOR_SHARE) == is_minor]:
-            lines.append(f"  {title}: {first_few(names, MAX_NAMES)}")
+    if further := [each.column for each in rest if each.share >= MINOR_SHARE]:
+        lines.append(f"  Further warnings, as above: {first_few(further, MAX_NAMES)}")
+    if minor := [each.column for each in rest if each.share < MINOR_SHARE]:
+        lines.append(f"  Under 1% of cells unknown or unreadable: {first_few(minor, MAX_NAMES)}")
     return lines
 
 
 def column_table(encoding: Encoding, warnings: Iterable[ColumnWarning]) -> str:
-    """So that a wrong guess is seen."""
+    """Format the warnings and the type that each column was read as, so that a wrong guess is seen."""
     groups: dict[str, list[str]] = {}
     for column in encoding.columns:
         is_unused = column.type == "category" and not column.categories
         groups.setdefault("nothing" if is_unused else column.type, []).append(column.name)
-    groups |= {"text": [name for name, _ in encoding.texts]} if encoding.texts else {}
+    if encoding.texts:
+        groups["text"] = [name for name, _ in encoding.texts]
     lines = warning_lines(warnings)
     title = "Warning: check these columns (private)" if lines else "Columns"
-    return "\n".join(
-        [
-            title,
-            *lines,
-            *(f"  Read as {kind}: {first_few(groups[kind], MAX_NAMES)}" for kind in sorted(groups)),
-        ]
-    )
+    types = [f"  Read as {kind}: {first_few(groups[kind], MAX_NAMES)}" for kind in sorted(groups)]
+    return "\n".join([title, *lines, *types])
 
 
 def _looks_like_an_id(column: Column, values: np.ndarray) -> bool:

@@ -51,10 +51,12 @@ class Convention:
     first_ambiguous: str | None = None
 
     def settle(self) -> str | None:
-        """The way in which to read the ambiguous cells. None where there are none, and no way was stated."""
+        """Return the way to read the ambiguous cells, or None if there are none and no way was stated."""
         if self.stated or self.first_ambiguous is None:
             return self.stated
-        candidates = self.shown | ({self.assumed} if self.assumed else set())
+        candidates = set(self.shown)
+        if self.assumed:
+            candidates.add(self.assumed)
         if len(candidates) != 1:
             choices = " or ".join(f"{self.flag} {way}" for way in self.ways)
             raise AmbiguousCell(
@@ -64,15 +66,26 @@ class Convention:
 
 
 class ColumnReader:
-    """Converts one column, a chunk at a time, and each distinct text of a chunk once."""
+    """Converts one column, a chunk at a time, and each distinct text of a chunk once.
+
+    Give every chunk of every column to `add` before calling any `finish`, since a later cell may settle how
+    earlier ones are read. A column of categories has no `convention`.
+    """
 
     def __init__(
         self, column: Column, sheet: Sheet, convention: Convention | None, missing: set[str], is_lenient: bool
     ) -> None:
         self._is_lenient = is_lenient
-        self.column, self._sheet, self.convention = column, sheet, convention
-        self._missing, self._labels = missing, sheet.value_labels.get(column.name, {})
-        self._public_labels, self._refused = ({}, set[str]()) if self._labels else column.read_codes()
+        self.column = column
+        self.convention = convention
+        self._sheet = sheet
+        self._missing = missing
+        self._labels = sheet.value_labels.get(column.name, {})
+        # A file with no value labels of its own is read by those of the public file.
+        self._public_labels: dict[str, str] = {}
+        self._refused: set[str] = set()
+        if not self._labels:
+            self._public_labels, self._refused = column.read_codes()
         self._codes = {value: code for code, value in enumerate(column.categories)}
         self._code_of = functools.lru_cache(10_000)(self._code)
         self._chunks: list[np.ndarray] = []
@@ -82,7 +95,7 @@ class ColumnReader:
         self._first_unreadable = ("", 0)
 
     def readings(self, text: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each text's value one way, its value the other way, and whether it has any."""
+        """Return each text's value one way, its value the other way, and whether it is filled in."""
         text = self._with_labels(text)
         if self.convention is None:
             values = np.array(list(map(self._code_of, text.to_pylist())), np.float64)
@@ -110,6 +123,7 @@ class ColumnReader:
         return np.where(present, first, np.nan), np.where(present, second, np.nan), present
 
     def add(self, lines: np.ndarray, text: pa.DictionaryArray) -> None:
+        """Convert a chunk of cells, and note what it shows of the convention. `lines` are for messages."""
         rows = text.indices.to_numpy()
         counts = np.bincount(rows, minlength=len(text.dictionary))
         first, second, present = self.readings(text.dictionary)
@@ -123,25 +137,33 @@ class ColumnReader:
 
         if self._refused:
             is_code = np.isin(list(map(fold_value, text.dictionary.to_pylist())), list(self._refused))
-            if (is_code := is_code & (counts > 0)).any():
+            is_code &= counts > 0
+            if is_code.any():
                 raise UserError(
                     f"{self._quoted(*example(is_code))}, a code of the public file. {WRITE_LABELS}"
                 )
-        unreadable = present & np.isnan(values) if self.convention else values == len(self._codes)
+        other_category = len(self._codes)
+        unreadable = (present & np.isnan(values)) if self.convention else (values == other_category)
         if counts[unreadable].any() and not self._unreadable:
             self._first_unreadable = example(unreadable)
         self._present += int(counts[present].sum())
         self._unreadable += int(counts[unreadable].sum())
-        if (convention := self.convention) is None:
+
+        convention = self.convention
+        if convention is None:
             return
-        alone = (fits_first & ~fits_second).any(), (fits_second & ~fits_first).any()
-        convention.shown.update(itertools.compress(convention.ways, alone))
-        if (ambiguous := fits_first & fits_second & (first != second)).any():
+        if (fits_first & ~fits_second).any():
+            convention.shown.add(convention.ways[0])
+        if (fits_second & ~fits_first).any():
+            convention.shown.add(convention.ways[1])
+        ambiguous = fits_first & fits_second & (first != second)
+        if ambiguous.any():
             convention.first_ambiguous = convention.first_ambiguous or self._quoted(*example(ambiguous))
             where = ambiguous[rows]
             self._second_readings.append((self._chunks[-1], where, as_finite_float32(second)[rows[where]]))
 
     def finish(self) -> np.ndarray:
+        """Return the whole column as float32, with its ambiguous cells settled and NaN for missing."""
         tolerated = 10 if self.column.type == "category" else 1  # a short file may well have a few new values
         may_stop = not (self._is_lenient or self.column.open_ended)
         if may_stop and self._unreadable > max(tolerated, self._present / 2):
@@ -153,31 +175,43 @@ class ColumnReader:
         if self.convention and self.convention.settle() == self.convention.ways[1]:
             for chunk, where, second in self._second_readings:
                 chunk[where] = second
-        values, self._chunks, self._second_readings = np.concatenate(self._chunks), [], []
+        values = np.concatenate(self._chunks)
+        self._chunks = []
+        self._second_readings = []
         if self.convention and self._missing:
             values[np.isin(values, missing_values(self.column, self._missing))] = np.nan
-        if may_stop and (self.column.is_yes_no or self.column.usual[:2] == (0, 1)) and (values == 2).any():
-            is_coded = len(values) >= FEW_ROWS and np.isin(values[~np.isnan(values)], (1, 2)).all()
-            if self.column.is_yes_no or is_coded:
-                raise UserError(
-                    f"Column {self.column.name!r} in {self._sheet.name} has the code 2, where the public "
-                    f"rows have only yes and no, or 0 and 1. {WRITE_LABELS}"
-                )
+        if may_stop:
+            self._check_not_coded(values)
         return values
 
+    def _check_not_coded(self, values: np.ndarray) -> None:
+        """Refuse the codes 1 and 2 where the public rows have yes and no, or 0 and 1."""
+        is_flag = self.column.is_yes_no or self.column.usual[:2] == (0, 1)
+        if not (is_flag and (values == 2).any()):
+            return
+        is_coded = len(values) >= FEW_ROWS and np.isin(values[~np.isnan(values)], (1, 2)).all()
+        if self.column.is_yes_no or is_coded:
+            raise UserError(
+                f"Column {self.column.name!r} in {self._sheet.name} has the code 2, where the public "
+                f"rows have only yes and no, or 0 and 1. {WRITE_LABELS}"
+            )
+
     def warning(self) -> ColumnWarning | None:
+        """Return a warning about the cells that could not be read, if there were any."""
         if not self._unreadable or self.column.open_ended:
             return None
-        (text, line), is_category = self._first_unreadable, self.column.type == "category"
-        return ColumnWarning(
-            self.column.name,
+        text, line = self._first_unreadable
+        if self.column.type == "category":
+            treated_as = "unknown"
+            remedy = "Check the spelling, unless they are just rare"
+        else:
+            treated_as = "missing"
+            remedy = "Correct them, or give --categorical"
+        finding = (
             f"{text!r} in {self._sheet.place(line)} is not {WANTED[self.column.type]}. "
-            f"Such cells ({self._unreadable:,} in all) count as {'unknown' if is_category else 'missing'}",
-            "Check the spelling, unless they are just rare"
-            if is_category
-            else "Correct them, or give --categorical",
-            self._unreadable / self._present,
+            f"Such cells ({self._unreadable:,} in all) count as {treated_as}"
         )
+        return ColumnWarning(self.column.name, finding, remedy, self._unreadable / self._present)
 
     def _code(self, text: str) -> float:
         """A file's code stands for its value label, unless the public rows have the code itself."""
@@ -211,11 +245,15 @@ class ColumnReader:
 
 
 def column_readers(encoding: Encoding, sheet: Sheet, options: ReadOptions) -> list[ColumnReader]:
-    """They share the file's conventions, so that one column's evidence settles another's ambiguous cells."""
-    numbers = Convention(
-        DECIMALS, "--decimal", options.decimal, "point" if sheet.uses_decimal_point else None
-    )
-    conventions = {"number": numbers, "date": Convention(DATE_ORDERS, "--date-order", options.date_order)}
+    """Return a reader for each of the encoding's columns.
+
+    They share the file's conventions, so that one column's evidence settles another's ambiguous cells.
+    """
+    assumed = "point" if sheet.uses_decimal_point else None
+    conventions = {
+        "number": Convention(DECIMALS, "--decimal", options.decimal, assumed),
+        "date": Convention(DATE_ORDERS, "--date-order", options.date_order),
+    }
     return [
         ColumnReader(
             column,
@@ -229,14 +267,17 @@ def column_readers(encoding: Encoding, sheet: Sheet, options: ReadOptions) -> li
 
 
 def missing_values(column: Column, codes: Collection[str]) -> np.ndarray:
-    """The declared codes as converted values, so that any spelling of one is missing."""
+    """Return the declared codes as converted values, so that any spelling of one is missing."""
     if column.type == "date":
         return as_finite_float32(cells.read_dates(pa.array(list(codes), pa.string()))[0])
     return numeric_codes(codes)
 
 
 def as_finite_float32(values: np.ndarray) -> np.ndarray:
-    """With one bit pattern for missing and one for zero, since rows are hashed."""
+    """Cast to float32, with one bit pattern for zero and one NaN for all that is not finite.
+
+    Rows are hashed, so equal values must have equal bytes.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         narrow = values.astype(np.float32) + np.float32(0)
     narrow[~np.isfinite(narrow)] = np.nan

@@ -15,7 +15,7 @@ from pipeline.reading.options import FALSE, TRUE, Codes, bare_number, codes_of, 
 Kind = Literal["table", "vectors", "images"]
 IDENTIFYING = ("name", "type", "categories", "open_ended", "limits")
 MAX_CATEGORIES = 100
-LARGEST_FRACTION = 3
+LARGEST_FRACTION = 3  # a column whose values go above this holds 12% as 12, and not as 0.12
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,19 @@ class Column:
     basic_numbers: bool = field(default=False, compare=False)
 
     def codes_by_number(self) -> dict[str, int]:
-        """The categories that are numbers, without their zeros, where that still tells them apart."""
+        """Map each category that is a number, without its padding zeros, to its index.
+
+        Categories that only those zeros tell apart are left out.
+        """
         numbers = [bare_number(category) for category in self.categories]
         counts = Counter(numbers)
         return {number: code for code, number in enumerate(numbers) if number and counts[number] == 1}
 
     def category_of(self, value: str) -> int:
-        """The index of a folded value that is not missing."""
+        """Return the index of a folded value that is not missing. An unknown one gets the next index."""
         exact, by_number = self._indices
-        if (found := exact.get(value, by_number.get(bare_number(value) or ""))) is not None:
+        found = exact.get(value, by_number.get(bare_number(value) or ""))
+        if found is not None:
             return found
         levels = levels_of(value) if self.has_levels else ()
         return next((exact[level] for level in levels if level in exact), len(exact))
@@ -62,19 +66,21 @@ class Column:
         return {value: index for index, value in enumerate(self.categories)}, self.codes_by_number()
 
     def read_codes(self) -> tuple[dict[str, str], set[str]]:
-        """For a file with no value labels: the label that each code stands for, and codes that are refused.
+        """For a file with no value labels, return each code's label and the codes that are refused.
 
         Where one label's code is another's value, as with grades 1 to 5 on codes 0 to 4, no code is read.
         """
         labels = dict(self.value_labels)
-        digits = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0") if self.type == "number" else {}
+        digits: dict[str, str] = {}
+        if self.type == "number":
+            digits = dict.fromkeys(TRUE, "1") | dict.fromkeys(FALSE, "0")
         values = {code: digits.get(fold_value(label), fold_value(label)) for code, label in labels.items()}
         if all(value == code or code not in values.values() for code, value in values.items()):
             return labels, set()
         return {}, labels.keys() - set(map(fold_value, labels.values()))
 
     def text(self, value: float) -> str:
-        """A converted cell as a person would write it."""
+        """Format a converted cell as a person would write it."""
         if np.isnan(value):
             return "(missing)"
         if self.type == "category":
@@ -87,6 +93,8 @@ class Column:
 
 @dataclass(frozen=True, kw_only=True)
 class Encoding:
+    """How each row of an input becomes an array of one fixed shape."""
+
     kind: Kind
     shape: tuple[int, ...]  # of a converted row; images are uint8, height x width, or with 3 channels last
     columns: tuple[Column, ...] = ()
@@ -96,6 +104,7 @@ class Encoding:
 
     @property
     def is_plain_table(self) -> bool:
+        """Whether it is a table with no free text."""
         return self.kind == "table" and not self.texts
 
     @property
@@ -103,24 +112,31 @@ class Encoding:
         return [*(column.name for column in self.columns), *(name for name, _ in self.texts)]
 
     def with_texts(self, texts: tuple[tuple[str, int], ...]) -> "Encoding":
-        return dataclasses.replace(
-            self, shape=(len(self.columns) + sum(width for _, width in texts),), texts=texts
-        )
+        """Return the encoding with these text columns, each a name and a width, and a shape to fit."""
+        cells = len(self.columns) + sum(width for _, width in texts)
+        return dataclasses.replace(self, shape=(cells,), texts=texts)
 
     def missing_codes(self, column: str) -> set[str]:
+        """Return the declared codes for missing that apply to this column."""
         return codes_of(self.missing, column)
 
     def with_missing(self, codes: Codes) -> "Encoding":
+        """Return the encoding with these codes for missing as well as its own."""
         return dataclasses.replace(self, missing=tuple(sorted({*self.missing, *codes})))
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
     def identity(self) -> dict[str, Any]:
-        """What identifies a charge. The rest changes only the parsed values, which have their own digests."""
+        """Return the fields that identify a charge.
+
+        The rest change only the parsed values, which have their own digests.
+        """
         columns = [{name: getattr(column, name) for name in IDENTIFYING} for column in self.columns]
         stated = {"kind": self.kind, "shape": self.shape, "columns": columns, "value_range": self.value_range}
-        return stated | ({"texts": self.texts} if self.texts else {})
+        if self.texts:
+            return stated | {"texts": self.texts}
+        return stated
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":

@@ -35,8 +35,9 @@ MOST_LOST = 0.1  # of the rows of one status, or with no status
 
 
 def missed_follow_up(label: str, columns: Collection[str], classes: Collection[str] = ()) -> str | None:
-    """Only names and classes are looked at, which are public.
+    """Return advice if a run with no --time looks like a time to an event, or else None.
 
+    Only names and classes are looked at, which are public.
 
     >>> missed_follow_up("readmitted", ["time_in_hospital", "marital_status"])
     >>> missed_follow_up("status", ["time", "amount"], ["good", "bad"])
@@ -45,7 +46,7 @@ def missed_follow_up(label: str, columns: Collection[str], classes: Collection[s
     """
     advice = "This looks like a time to an event: {}. Give --label {} --time {} and a --horizon."
     statuses = sorted(name for name in columns if STATUS.fullmatch(name) and "marital" not in name)
-    if statuses and (FOLLOW_UP.fullmatch(label) or (TIME.fullmatch(label) and statuses[0].count("_") == 0)):
+    if statuses and (FOLLOW_UP.fullmatch(label) or (TIME.fullmatch(label) and "_" not in statuses[0])):
         return advice.format("as a number, it would count the censored as events", statuses[0], label)
     is_status = bool(STATUS.fullmatch(label))
     if label.endswith("status") and classes:
@@ -59,8 +60,11 @@ def missed_follow_up(label: str, columns: Collection[str], classes: Collection[s
 
 
 def late_entry(header: Collection[str], numbers: Mapping[str, np.ndarray], times: np.ndarray) -> str | None:
-    """By a column's name, or by cells that lie just under the times, as an age at entry does."""
-    starts = [*sorted(filter(LATE_ENTRY.fullmatch, header))]
+    """Return a message if a column looks like a time of late entry, or else None.
+
+    It is known by its name, or by cells that lie just under the times, as an age at entry does.
+    """
+    starts = sorted(filter(LATE_ENTRY.fullmatch, header))
     starts += [name for name, values in numbers.items() if _precedes(values, times)]
     if not starts:
         return None
@@ -74,22 +78,26 @@ def late_entry(header: Collection[str], numbers: Mapping[str, np.ndarray], times
 def _precedes(values: np.ndarray, times: np.ndarray) -> bool:
     is_known = ~np.isnan(values)
     values, times = values[is_known], times[is_known]
-    if (
-        len(values) < FEW_ROWS
-        or np.mean(values <= times * (1 + 1e-5)) < 0.99
-        or not (np.ptp(values) and np.ptp(times))
-    ):
+    if len(values) < FEW_ROWS or np.mean(values <= times * (1 + 1e-5)) < 0.99:
+        return False
+    if np.ptp(values) == 0 or np.ptp(times) == 0:
         return False
     is_just_under = np.median(times) / 4 < np.median(values) < 0.995 * np.median(times)
     return bool(is_just_under and np.corrcoef(values, times)[0, 1] > 0.3)
 
 
 def check_nobody_is_lost(times: np.ndarray, events: np.ndarray, time: str, status: str, file: str) -> None:
-    """Leaving out the rows of mostly one status would change every risk, so no flag allows it."""
+    """Refuse rows among which those with no time or no status are mostly of one status.
+
+    Leaving them out would change every risk, so no flag allows it. `events` is as `statuses` returns it.
+    """
     has_no_time = ~(times >= 0)
-    censored, cases = (
-        float(has_no_time[events == each].mean()) if each in events else 0.0 for each in (0, 1)
-    )
+
+    def share_lost(status: int) -> float:
+        return float(has_no_time[events == status].mean()) if status in events else 0.0
+
+    censored = share_lost(0)
+    cases = share_lost(1)
     if censored > MOST_LOST + 2 * cases:
         raise UserError(
             f"In {file}, {censored:.0%} of the rows with no event have no {time!r}. Leaving them out would "
@@ -112,7 +120,10 @@ def check_nobody_is_lost(times: np.ndarray, events: np.ndarray, time: str, statu
 def check_no_code_for_missing(
     times: np.ndarray, time: str, file: str, declined: Codes, is_private: bool
 ) -> None:
-    """A time of 9999 would pass for a long follow-up, so it need not stand as far apart as other codes."""
+    """Refuse times that look like a code for missing.
+
+    A time of 9999 would pass for a long follow-up, so it need not stand as far apart as other codes.
+    """
     alone = Encoding(kind="table", shape=(1,), columns=(Column(time, "number"),))
     fewest = max(PRIVATE_ROWS, PRIVATE_SHARE * len(times)) if is_private else 1
     found = [each for each in suspects(alone, times[:, None], declined) if each.rows >= fewest]
@@ -124,7 +135,10 @@ def check_no_code_for_missing(
 def statuses(
     loaded: Loaded, column: str, event: str | None, missing: Collection[str], *, others_censored: bool
 ) -> np.ndarray:
-    """1 for the event, 0 for censoring and NaN for a blank. A file that leaves them in doubt is refused."""
+    """Return each row's status: 1 for the event, 0 for censoring and NaN for a blank.
+
+    `event` is the value that --positive names. A file that leaves the statuses in doubt is refused.
+    """
     if event is None and REVERSED.fullmatch(column):
         raise UserError(
             f"In a column named {column!r}, either value may be the event. Name it with --positive."
@@ -134,12 +148,17 @@ def statuses(
     codes = [fold_value(loaded.label_codes.get(text, "")) for text in texts]
     wanted = DIGITS.get(event or "", event or "1")
     found = np.array([float(wanted in each) for each in zip(values, codes, strict=True)])
-    found[
-        [value in MARKERS or fold_value(text) in missing for text, value in zip(texts, values, strict=True)]
-    ] = np.nan
-    others = sorted({values[at] for at in np.flatnonzero(found == 0)})
-    is_plain = all("0" in (values[at], codes[at]) for at in np.flatnonzero(found == 0))
-    if not others_censored and (len(others) > 1 if event else not is_plain):
+    is_blank = [
+        value in MARKERS or fold_value(text) in missing for text, value in zip(texts, values, strict=True)
+    ]
+    found[is_blank] = np.nan
+
+    others = np.flatnonzero(found == 0)
+    if event:
+        is_in_doubt = len({values[at] for at in others}) > 1
+    else:
+        is_in_doubt = not all("0" in (values[at], codes[at]) for at in others)
+    if is_in_doubt and not others_censored:
         present = sorted({values[at] for at in np.flatnonzero(found >= 0)})
         seen = f"The column {column!r} has the values {first_few(present)}"
         if len(present) <= 2:
@@ -152,14 +171,14 @@ def statuses(
 
 
 def as_labels(loaded: Loaded, name: str) -> Loaded:
-    """With the times in place of the labels, so that they can be read as a number's are."""
+    """Return the rows with their times in place of their labels, so that they can be read as numbers."""
     if loaded.times is None:
         raise UserError(f"The rows have no column or array {name!r} of times. Check --time.")
     return dataclasses.replace(loaded, labels=loaded.times, label_codes={})
 
 
 def two_columns(y: Any, label: str | None, time: str | None) -> list[tuple[str | None, Any]]:
-    """The status and the times, each with its name, from scikit-survival's structured array or a table.
+    """Split scikit-survival's structured array, or a table, into the status and the times, with their names.
 
     They are in that order unless names or a column of booleans say otherwise.
     """
@@ -176,5 +195,6 @@ def two_columns(y: Any, label: str | None, time: str | None) -> list[tuple[str |
         or TIME.fullmatch(first)
         or FOLLOW_UP.fullmatch(first)
     )
-    is_reversed = y[names[0]].dtype != bool and (y[names[1]].dtype == bool or is_named_time)
-    return [(name if isinstance(name, str) else None, y[name]) for name in names[:: -1 if is_reversed else 1]]
+    if y[names[0]].dtype != bool and (y[names[1]].dtype == bool or is_named_time):
+        names.reverse()
+    return [(name if isinstance(name, str) else None, y[name]) for name in names]

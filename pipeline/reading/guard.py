@@ -16,26 +16,37 @@ import psutil
 from pipeline.errors import UserError
 
 T = TypeVar("T")
-MAX_MEMORY, MAX_SECONDS, PER_BYTES = 1.3e9, 20, 10e6  # a larger file gets more, in proportion
+# The limits for a file of up to PER_BYTES. A larger file gets more, in proportion.
+MAX_MEMORY = 1.3e9
+MAX_SECONDS = 20
+PER_BYTES = 10e6
+POLL_SECONDS = 0.02
 
 
 class Guarded:
     """Stands in for the `Input` of a file, and guards each of its methods."""
 
     def __init__(self, path: Path, inner: object) -> None:
-        self._path, self._inner = path, inner
+        self._path = path
+        self._inner = inner
 
     def __getattr__(self, name: str) -> Any:
-        if not callable(found := getattr(self._inner, name)):
+        found = getattr(self._inner, name)
+        if not callable(found):
             return found
         return lambda *given, **named: guarded(self._path, lambda: found(*given, **named))
 
 
 def guarded(path: Path, read: Callable[[], T]) -> T:
+    """Call `read` in a forked child, and return its result or raise its error.
+
+    The child is killed once it passes the limits on memory and CPU time, which grow with the size of `path`.
+    """
     scale = max(1, sum(file.stat().st_size for file in (path, *path.rglob("*"))) / PER_BYTES)
     limit = psutil.Process().memory_info().rss + scale * MAX_MEMORY
     ours, theirs = multiprocessing.Pipe()
-    if (pid := os.fork()) == 0:
+    pid = os.fork()
+    if pid == 0:
         try:
             theirs.send(read())
         except Exception as error:
@@ -47,8 +58,9 @@ def guarded(path: Path, read: Callable[[], T]) -> T:
     theirs.close()
     child = psutil.Process(pid)
     try:
-        while not ours.poll(0.02):
-            if child.memory_info().rss > limit or sum(child.cpu_times()[:2]) > scale * MAX_SECONDS:
+        while not ours.poll(POLL_SECONDS):
+            is_too_large = child.memory_info().rss > limit
+            if is_too_large or sum(child.cpu_times()[:2]) > scale * MAX_SECONDS:
                 raise UserError(
                     f"Reading {path} is over the limit of {scale * MAX_MEMORY / 1e9:.1f} GB or "
                     f"{scale * MAX_SECONDS:.0f} s for a file of its size.\nDelete any stray cells, spare "

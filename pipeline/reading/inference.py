@@ -23,7 +23,7 @@ COMMON_UNIT = 0.9  # of the cells, for a column to be numbers in that unit
 
 
 def infer_column(name: str, counts: Mapping[str, int], codes: Collection[str], stated: str | None) -> Column:
-    """A public column's type and categories.
+    """Infer a public column's type and categories.
 
     `counts` says how often each text occurs, and `codes` which of them are missing. `stated` is "number" or
     "category" where the user or the file's format says which it is.
@@ -32,7 +32,8 @@ def infer_column(name: str, counts: Mapping[str, int], codes: Collection[str], s
     clean = cells.cleaned(pa.array(list(counts), pa.string()))
     weights = np.array(list(counts.values()))
     is_present = ~cells.has_no_value(clean)
-    present, weights = clean.filter(pa.array(is_present)), weights[is_present]
+    present = clean.filter(pa.array(is_present))
+    weights = weights[is_present]
     if len(present) == 0 or stated == "category":
         return _categories(name, counts)
 
@@ -52,7 +53,7 @@ def infer_column(name: str, counts: Mapping[str, int], codes: Collection[str], s
 
 
 def _common_unit(present: pa.Array, weights: np.ndarray, *, is_stated: bool) -> str:
-    """The unit of nearly all the cells that have one, if most cells look like amounts."""
+    """Return the unit of nearly all the cells that have one if most cells look like amounts, or else ""."""
     units = cells.units_of(present)
     is_amount = (units != "") & (is_stated | cells.matching(present, AMOUNT))
     if weights[is_amount].sum() < weights.sum() / 2:
@@ -63,15 +64,19 @@ def _common_unit(present: pa.Array, weights: np.ndarray, *, is_stated: bool) -> 
 
 
 def _are_numbers(present: pa.Array, weights: np.ndarray, values: np.ndarray) -> bool:
-    total, odd = weights.sum(), weights[np.isnan(values)].sum()
-    return odd <= max(total > 3, ODD_SHARE * total) or (
-        odd < total / 2 and len(present.unique()) > FEW_VALUES
-    )
+    """Return whether few enough cells fail to be numbers. `weights` counts the rows with each text."""
+    total = weights.sum()
+    odd = weights[np.isnan(values)].sum()
+    forgiven = 1 if total > 3 else 0
+    if odd <= max(forgiven, ODD_SHARE * total):
+        return True
+    return odd < total / 2 and len(present.unique()) > FEW_VALUES
 
 
 def _are_codes(name: str, present: pa.Array, weights: np.ndarray, values: np.ndarray) -> bool:
-    """Cells that can be read as numbers, but whose column shows that they are not quantities."""
-    is_odd, is_limit = np.isnan(values), cells.matching(present, cells.LIMIT)
+    """Return whether cells that can be read as numbers are shown by their column not to be quantities."""
+    is_odd = np.isnan(values)
+    is_limit = cells.matching(present, cells.LIMIT)
     is_word = cells.is_yes_or_no(present)
     if (is_word | is_odd).all():  # No, Steady, Up
         return len(set(values[is_word])) < 2 or weights[is_odd].sum() > 1
@@ -88,6 +93,7 @@ def _are_codes(name: str, present: pa.Array, weights: np.ndarray, values: np.nda
 
 
 def _categories(name: str, written: Mapping[str, int]) -> Column:
+    """Return a column of the commonest folded values, given how often each text was written."""
     counts: Counter[str] = Counter()
     for text, count in written.items():
         counts[fold_value(text)] += count

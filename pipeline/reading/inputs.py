@@ -20,8 +20,8 @@ from pipeline.reading.options import ReadOptions
 from pipeline.storage.digests import digest_file
 
 
-def open_input(source: Any, options: ReadOptions) -> Input:
-    """`source` is a path, a DataFrame, an array, or rows `InMemory`."""
+def open_input(source: object, options: ReadOptions) -> Input:
+    """Return the reader for `source`, which is a path, a DataFrame, an array, or rows `InMemory`."""
     origin = origin_of(source)
     if not _is_table(origin):
         if isinstance(origin, Path) and origin.is_dir():
@@ -41,10 +41,15 @@ def open_input(source: Any, options: ReadOptions) -> Input:
 
 
 def _guarded(origin: Origin, inner: Input) -> Any:
+    """Put a file's reader behind the guard.
+
+    `Guarded` forwards every method, but is no subclass of `Input`.
+    """
     return Guarded(origin, inner) if isinstance(origin, Path) else inner
 
 
-def origin_of(source: Any) -> Origin:
+def origin_of(source: object) -> Origin:
+    """Return a path as a Path, and a DataFrame or anything like an array as rows `InMemory`."""
     if isinstance(source, str | os.PathLike):
         return Path(source)
     if isinstance(source, InMemory):
@@ -55,6 +60,7 @@ def origin_of(source: Any) -> Origin:
 
 
 def kind_of(origin: Origin) -> Kind:
+    """Return whether the origin holds a table, vectors or images, without reading its rows."""
     if _is_table(origin):
         return "table"
     if isinstance(origin, InMemory):
@@ -68,9 +74,11 @@ def _kind_of_arrays(path: Path, _changed: int) -> Kind:
 
 
 def fingerprint(path: Origin) -> list[str]:
+    """Return a cache key that changes whenever the origin's content or format does."""
     if isinstance(path, InMemory):
         return [path.token]
-    return [path.suffix.lower(), folder_fingerprint(path) if path.is_dir() else digest_file(path)]
+    content = folder_fingerprint(path) if path.is_dir() else digest_file(path)
+    return [path.suffix.lower(), content]
 
 
 def _is_table(path: Origin) -> bool:

@@ -9,7 +9,7 @@ QUOTED = r'"((?:[^"]|"")*)"'
 
 
 def join_items(items: Sequence[str]) -> str:
-    """The cell that `split_items` reads as these items.
+    """Return the cell that `split_items` reads as these items.
 
     >>> join_items(["head|neck", "leg"]), join_items(["one, two"])
     ('"head|neck"|leg', 'one, two|')
@@ -20,7 +20,7 @@ def join_items(items: Sequence[str]) -> str:
 
 
 def split_items(cell: str) -> list[str]:
-    """The items of a cell. One that holds the separator goes in double quotes, as in a CSV file.
+    """Return the items of a cell. One that holds the separator goes in double quotes, as in a CSV file.
 
     >>> split_items('"head|neck" | leg'), split_items('5", 6"'), split_items('"a;b", c')
     (['head|neck', 'leg'], ['5"', '6"'], ['a;b', 'c'])

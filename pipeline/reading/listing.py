@@ -18,26 +18,27 @@ VERSIONED_TABLES = {
 
 
 def parquet_parts(folder: Path) -> list[str]:
-    """None in a folder of images. Writers begin the names of their own bookkeeping with an underscore."""
+    """Return the relative paths of a folder's Parquet files. A folder of images has none."""
     files = list_files(folder)
     if any(file.lower().endswith((*IMAGE_SUFFIXES, *DICOM_SUFFIXES)) for file in files):
         return []
     _refuse_versioned(folder)
-    wanted = (
-        file for file in files if not any(name[0] == "_" and "=" not in name for name in file.split("/"))
-    )
-    return [
-        file
-        for file in wanted
-        if file.lower().endswith((".parquet", ".pq")) or first_bytes(folder / file)[:4] == b"PAR1"
-    ]
+
+    def is_bookkeeping(file: str) -> bool:
+        """Writers begin the names of their own files with an underscore."""
+        return any(name[0] == "_" and "=" not in name for name in file.split("/"))
+
+    def is_parquet(file: str) -> bool:
+        return file.lower().endswith((".parquet", ".pq")) or first_bytes(folder / file)[:4] == b"PAR1"
+
+    return [file for file in files if not is_bookkeeping(file) and is_parquet(file)]
 
 
 def _refuse_versioned(folder: Path) -> None:
     """Such a table keeps superseded files beside its current ones, and only its log tells them apart."""
-    for mark, (name, export) in VERSIONED_TABLES.items():
-        above = (found for parent in folder.resolve().parents for found in parent.glob(mark))
-        if any(itertools.chain(folder.rglob(mark), above)):
+    for pattern, (name, export) in VERSIONED_TABLES.items():
+        above = (found for parent in folder.resolve().parents for found in parent.glob(pattern))
+        if any(itertools.chain(folder.rglob(pattern), above)):
             raise UserError(
                 f"{folder} belongs to a table in {name}, whose files include deleted and outdated rows.\n"
                 f"Export its current rows to one Parquet file, as with {export}."
@@ -45,6 +46,7 @@ def _refuse_versioned(folder: Path) -> None:
 
 
 def first_bytes(path: Path) -> bytes:
+    """Return a file's first 132 bytes, which reach to the end of DICOM's signature."""
     if not path.is_file():
         return b""
     with path.open("rb") as file:
@@ -52,7 +54,7 @@ def first_bytes(path: Path) -> bytes:
 
 
 def list_files(folder: Path) -> list[str]:
-    """Sorted paths below the folder, without hidden files and what file managers leave behind."""
+    """Return the sorted paths below the folder, without hidden files and what file managers leave behind."""
 
     def is_wanted(name: str) -> bool:
         return not name.startswith(".") and name.lower() not in CLUTTER
@@ -69,6 +71,9 @@ def list_files(folder: Path) -> list[str]:
 
 
 def folder_fingerprint(folder: Path) -> str:
-    """Changes with any edit, without reading every image: no program can set a file's ctime back."""
+    """Return a digest that changes with any edit to the folder's files.
+
+    It reads no image, since no program can set a file's ctime back.
+    """
     statuses = ((file, (folder / file).stat()) for file in list_files(folder))
     return digest_json([[file, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns] for file, s in statuses])

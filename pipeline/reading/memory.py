@@ -9,6 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True, eq=False)
 class InMemory:
+    """A DataFrame or an array that stands in for a file. Messages call it by `name`."""
+
     name: str
     x: Any = field(repr=False)  # a DataFrame or an array
     beside: Mapping[str, Any] = field(default_factory=dict, repr=False)  # Series, by their folded names

@@ -26,10 +26,14 @@ PLACEHOLDER_DAYS = np.array(
     "datetime64[D]",
 ).astype(np.float32)
 FAR = 3  # times the range of the other values
-PRIVATE_SHARE, PRIVATE_ROWS = 0.01, 20  # so that one odd cell stops nothing
+# A code in the private rows must fill this share and this many of them, so that one odd cell stops nothing.
+PRIVATE_SHARE = 0.01
+PRIVATE_ROWS = 20
 
 
 class Suspect(NamedTuple):
+    """A value that may be a code for missing, with the number of rows that have it."""
+
     column: str
     code: str
     rows: int
@@ -37,30 +41,35 @@ class Suspect(NamedTuple):
 
 
 def suspects(encoding: Encoding, x: np.ndarray, declined: Codes) -> Iterator[Suspect]:
+    """Yield the numbers and dates in `x` that look like codes for missing, except the `declined` ones."""
     for index, column in enumerate(encoding.columns):
-        if column.type != "category":
-            accepted = codes_of(declined, column.name)
-            for value, rows, is_likely in _apart(
-                column, *np.unique(x[~np.isnan(x[:, index]), index], return_counts=True)
-            ):
-                if column.text(value) not in accepted and value not in numeric_codes(accepted):
-                    yield Suspect(column.name, column.text(value), rows, is_likely)
+        if column.type == "category":
+            continue
+        accepted = codes_of(declined, column.name)
+        cells = x[:, index]
+        values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+        for value, rows, is_likely in _apart(column, values, counts):
+            if column.text(value) not in accepted and value not in numeric_codes(accepted):
+                yield Suspect(column.name, column.text(value), rows, is_likely)
 
 
 def refuse_likely(found: list[Suspect], where: str, *, is_private: bool) -> None:
-    """A release holds the codes of --missing, so one from the private rows is sent to another flag."""
-    if not (likely := [each for each in found if each.is_likely]):
+    """Stop the run if any of these suspects is likely to be a code.
+
+    A release holds the codes of --missing, so one from the private rows is sent to another flag.
+    """
+    likely = [each for each in found if each.is_likely]
+    if not likely:
         return
-    names, codes = (
-        list(dict.fromkeys(values)) for values in zip(*(each[:2] for each in likely), strict=True)
-    )
+    names = list(dict.fromkeys(each.column for each in likely))
+    codes = list(dict.fromkeys(each.code for each in likely))
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
     # A small code may well be a real value in another column.
     stated = ",".join(
         dict.fromkeys(each.code if len(each.code) > 3 else f"{each.column}:{each.code}" for each in likely)
     )
     flag = "--private-missing" if is_private else "--missing"
-    published = " (--missing is for codes that you could publish.)" * is_private
+    published = " (--missing is for codes that you could publish.)" if is_private else ""
     raise UserError(
         f"{', '.join(codes)} in {where} (column {', '.join(names[:5])}{more}) looks like a code for missing, "
         f"and would be read as a value.\nAdd {flag}={shlex.quote(stated)} if it is one, or "
@@ -69,13 +78,14 @@ def refuse_likely(found: list[Suspect], where: str, *, is_private: bool) -> None
 
 
 def _apart(column: Column, values: np.ndarray, counts: np.ndarray) -> Iterator[tuple[float, int, bool]]:
-    """Codes at either end of the column's sorted values."""
+    """Yield each code at either end of a column's sorted values, its count, and whether it is likely."""
 
     def is_code(value: float) -> bool:
-        return (
-            value in PLACEHOLDER_DAYS if column.type == "date" else bool(CODE.fullmatch(column.text(value)))
-        )
+        if column.type == "date":
+            return value in PLACEHOLDER_DAYS
+        return bool(CODE.fullmatch(column.text(value)))
 
+    # The real values are narrowed down to values[start:end].
     start, end = 0, len(values)
     while start < end and is_code(values[start]) and (values[start] < 0):
         start += 1
@@ -84,9 +94,18 @@ def _apart(column: Column, values: np.ndarray, counts: np.ndarray) -> Iterator[t
         end -= 1
     while start < end < len(values) and values[end] - values[end - 1] <= 1:
         end += 1
-    low, high = column.limits or (values[[start, end - 1]].tolist() if end - start > 1 else (0, 0))
-    for index in (*range(start), *range(end, len(values))) if low < high else ():
-        value, rows = float(values[index]), int(counts[index])
+    if column.limits:
+        low, high = column.limits
+    elif end - start > 1:
+        low, high = values[[start, end - 1]].tolist()
+    else:
+        return
+    if not low < high:
+        return
+
+    for index in (*range(start), *range(end, len(values))):
+        value = float(values[index])
+        rows = int(counts[index])
         gap = max(low - value, value - high) / (high - low)
         if gap <= 0 or rows < (1 if abs(value) >= 99 else 3):
             continue

@@ -13,7 +13,8 @@ import numpy as np
 from pipeline.errors import UserError, check_between, check_choice
 from pipeline.storage.csv_files import unescaped
 
-TRUE, FALSE = ("true", "yes", "y"), ("false", "no", "n")
+TRUE = ("true", "yes", "y")
+FALSE = ("false", "no", "n")
 DECIMALS = ("point", "comma")
 DATE_ORDERS = ("dmy", "mdy")
 UNIT_CASES = ("sensitive", "insensitive")
@@ -34,6 +35,8 @@ WHOLE_DECIMAL = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
+    """How a file is written, as far as the flags and any schema say."""
+
     encoding: str | None = None
     decimal: str | None = None
     date_order: str | None = None
@@ -96,18 +99,19 @@ class Roles:
 
     @property
     def outside(self) -> set[str | None]:
-        """The columns that are no features."""
+        """The names of the columns that are not features."""
         return {self.label, self.time, self.unit, *self.ignore}
 
 
 def fold(text: str) -> str:
-    """Without its padding, its letter case, or the choice between two ways to write an accent."""
+    """Return text without its padding, its letter case, or the choice between two ways to write an accent."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 @functools.lru_cache(4096)  # finding a header folds the same cells for each separator
 def fold_name(header: str) -> str:
-    """
+    """Return a column's name in the form that is compared, with _ for each run of spaces and dashes.
+
     >>> fold_name(" Patient ID") == fold_name("patient_id")
     True
     """
@@ -115,43 +119,59 @@ def fold_name(header: str) -> str:
 
 
 def tidy_value(text: str) -> str:
-    """A label or category as it is shown. 1.0 is 1, since one blank cell makes pandas write it so."""
+    """Return a label or category as it is shown. 1.0 is 1, since one blank cell makes pandas write it so."""
     text = unescaped(text)
     whole = WHOLE_DECIMAL.fullmatch(text.strip())
     return whole[1] if whole else " ".join(text.split())
 
 
 def fold_value(text: str) -> str:
-    return text if text.isascii() and text.isdigit() else fold(tidy_value(text))
+    """Return a label, category or id in the form that is compared."""
+    if text.isascii() and text.isdigit():
+        return text
+    return fold(tidy_value(text))
 
 
 def parse_codes(items: Iterable[str]) -> Codes:
-    """`-9999` is for every column, and `age:999` for one."""
+    """Parse the items of a flag such as --missing: `-9999` is for every column, and `age:999` for one."""
     matches = (re.fullmatch(r"(?:([^:]*[^\W\d][^:]*):)?(.*)", item, re.DOTALL) for item in items)
     return tuple(sorted({(fold_name(each[1] or ""), fold_value(each[2])) for each in matches if each}))
 
 
 def codes_of(codes: Codes, column: str) -> set[str]:
+    """Return the codes that apply to this column."""
     return {code for name, code in codes if name in ("", column)}
 
 
 def numeric_codes(codes: Iterable[str]) -> np.ndarray:
+    """Return those of the codes that are plain numbers, as float32."""
     plain = (code for code in codes if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?[0-2]?\d)?", code))
     return np.array(list(map(float, plain)), np.float32)
 
 
 def bare_number(text: str) -> str | None:
-    """A code such as 007 or 250.80, once pandas or a spreadsheet has taken it for a number."""
+    """Return a code such as 007 or 250.80 as it is once pandas or a spreadsheet takes it for a number.
+
+    Text that is no such number gives None.
+    """
     match = PADDED_NUMBER.fullmatch(text)
-    return match and f"{match[1]}{match[2] or ''}".removesuffix(".")
+    if match is None:
+        return None
+    return f"{match[1]}{match[2] or ''}".removesuffix(".")
 
 
 def without_signs(blanks: frozenset[str], values: Iterable[str]) -> frozenset[str]:
-    """Among public values with + or 2+, a minus is a result."""
-    return blanks - {"-", "--"} if any(re.fullmatch(r"\d?\++", value) for value in values) else blanks
+    """Take - and -- out of the blanks if the public values have + or 2+, beside which a minus is a result."""
+    if any(re.fullmatch(r"\d?\++", value) for value in values):
+        return blanks - {"-", "--"}
+    return blanks
 
 
 def missing_among(values: Collection[str]) -> frozenset[str]:
-    """Of a public column of categories. Beside other words, None is an answer, as in "None, Normal, High"."""
+    """Return the spellings of missing for a public column of categories with these folded values.
+
+    Beside other words, None is an answer, as in "None, Normal, High".
+    """
     has_words = any(re.search(r"[^\W\d_]", value) for value in set(values) - MISSING_FEATURE)
-    return without_signs(MISSING_FEATURE, values) - ({"none"} if has_words else set())
+    blanks = without_signs(MISSING_FEATURE, values)
+    return blanks - {"none"} if has_words else blanks

@@ -15,6 +15,7 @@ MAX_PIXELS = 64_000_000
 
 
 def read_picture(path: Path) -> np.ndarray:
+    """Read an image upright, as height x width or with 3 channels last. Transparent parts become white."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             check_pixels(path, *image.size)
@@ -40,8 +41,14 @@ def check_pixels(path: Path, width: int, height: int) -> None:
 
 
 def infer_pictures(pictures: Iterable[np.ndarray], longest_side: int) -> Encoding:
-    """Each picture is height x width, or has 3 channels last."""
-    sizes, lows, highs, colour = [], [], [], False
+    """Return the encoding of these public pictures: their median size, their colour and their scale.
+
+    Each picture is height x width, or has 3 channels last. The size is shrunk to fit `longest_side`.
+    """
+    sizes = []
+    lows = []
+    highs = []
+    colour = False
     for picture in pictures:
         sizes.append(picture.shape[:2])
         colour = colour or (picture.ndim == 3 and bool((picture != picture[..., :1]).any()))
@@ -51,19 +58,20 @@ def infer_pictures(pictures: Iterable[np.ndarray], longest_side: int) -> Encodin
             highs.append(float(finite.max()))
     usual = [statistics.median_low(side) for side in zip(*sizes, strict=True)]
     shrink = min(1, longest_side / max(usual))
-    shape = (*(max(1, round(side * shrink)) for side in usual), *([3] if colour else []))
-    return Encoding(
-        kind="images", shape=shape, value_range=_value_range(min(lows), max(highs)) if lows else None
-    )
+    shape = tuple(max(1, round(side * shrink)) for side in usual)
+    if colour:
+        shape += (3,)
+    value_range = _value_range(min(lows), max(highs)) if lows else None
+    return Encoding(kind="images", shape=shape, value_range=value_range)
 
 
 def convert_picture(picture: np.ndarray, encoding: Encoding, place: str) -> np.ndarray:
+    """Return a picture as uint8 in the encoding's shape. `place` says where it is from, for messages."""
     if picture.dtype != np.uint8:
         if encoding.value_range is None:
             raise UserError(
                 f"The pixels in {place} are {picture.dtype}, but the public ones are uint8, "
-                "so their scale is "
-                "unknown. Save both the same way."
+                "so their scale is unknown. Save both the same way."
             )
         black, white = encoding.value_range
         scaled = np.nan_to_num((picture.astype(np.float64) - black) / (white - black))
@@ -74,8 +82,10 @@ def convert_picture(picture: np.ndarray, encoding: Encoding, place: str) -> np.n
         )
     if picture.shape == encoding.shape:
         return picture
-    image = Image.fromarray(np.ascontiguousarray(picture)).convert("RGB" if len(encoding.shape) == 3 else "L")
-    return np.asarray(image.resize((encoding.shape[1], encoding.shape[0]), Image.Resampling.BILINEAR))
+    mode = "RGB" if len(encoding.shape) == 3 else "L"
+    height, width = encoding.shape[:2]
+    image = Image.fromarray(np.ascontiguousarray(picture)).convert(mode)
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
 
 
 def _value_range(low: float, high: float) -> tuple[float, float]:

@@ -23,7 +23,11 @@ def label_values(
     drop_unknown: bool,
     noun: str = "label",
 ) -> np.ndarray:
-    """Read as a feature's cells are. NaN where one has none, if the user allows that."""
+    """Read the labels as numbers, as a feature's cells are read.
+
+    A label that is no number is NaN if `drop_unknown` allows that. `highest` is the top of their range, which
+    decides whether 12% is 12 or 0.12, and `codes` stand for missing.
+    """
     column = Column(name, "number", open_ended=True, in_points=highest > LARGEST_FRACTION)
     encoding = Encoding(
         kind="table", shape=(1,), columns=(column,), missing=tuple(("", code) for code in codes)
@@ -36,12 +40,12 @@ def label_values(
     labels = [codes_of_words.get(label, label) for label in loaded.labels or ()]
     reader.add(np.arange(1, len(labels) + 1), pa.array(labels, pa.string()).dictionary_encode())
     values = reader.finish()
-    if (unknown := np.isnan(values)).all() or (unknown.any() and not drop_unknown):
+    unknown = np.isnan(values)
+    if unknown.all() or (unknown.any() and not drop_unknown):
         row = int(unknown.argmax())
-        remedy = (
-            "No row has one."
-            if unknown.all()
-            else "Correct it, or leave such rows out with --drop-unknown-labels."
-        )
+        if unknown.all():
+            remedy = "No row has one."
+        else:
+            remedy = "Correct it, or leave such rows out with --drop-unknown-labels."
         raise UserError(f"The {noun} {labels[row][:60]!r} in {loaded.place(row)} is not a number. {remedy}")
     return values

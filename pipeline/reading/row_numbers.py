@@ -7,11 +7,12 @@ repeat another's value by chance, and more where values are rounded. A row numbe
 import numpy as np
 
 FEWEST_EXPECTED_REPEATS = 12  # a quantity then has none with a chance of exp(-12)
-FEWEST_ROWS, ROWS_A_STRETCH = 20, 50
+FEWEST_ROWS = 20
+ROWS_A_STRETCH = 50
 
 
 def expected_repeats(people: np.ndarray, widths: np.ndarray) -> float:
-    """Over stretches that have so many people and so many possible values.
+    """Return the repeats expected by chance, over stretches with so many people and possible values.
 
     >>> round(expected_repeats(np.array([700.0]), np.array([1000.0])))
     197
@@ -20,7 +21,7 @@ def expected_repeats(people: np.ndarray, widths: np.ndarray) -> float:
 
 
 def are_row_numbers(values: np.ndarray) -> bool:
-    """Whether these values, one for each unit and in the file's order, only number the units.
+    """Return whether these values, one for each unit and in the file's order, only number the units.
 
     >>> incomes = np.random.default_rng(0).integers(0, 10**6, 100)
     >>> are_row_numbers(np.arange(1.0, 101)), are_row_numbers(incomes)

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ HEADINGS = {
     "missing": ("missing", "missing_values", "missing_value", "missing_codes", "na", "na_values"),
     "unit": ("unit",),
 }
-TYPES: dict[str, Any] = {
+TYPES: dict[str, Literal["number", "boolean", "date", "category", "code"]] = {
     **dict.fromkeys(("number", "numeric", "integer", "int", "float", "decimal"), "number"),
     **dict.fromkeys(("boolean", "bool", "yes/no"), "boolean"),
     **dict.fromkeys(("date", "datetime"), "date"),
@@ -42,6 +42,8 @@ MAX_STATED_CATEGORIES = 1000
 
 
 class Line(NamedTuple):
+    """One row of a schema as it was written, with its line number."""
+
     number: int
     column: str
     type: str
@@ -54,6 +56,8 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
+    """What a schema states: the features' encoding, and any classes or range of the label."""
+
     encoding: Encoding
     classes: tuple[str, ...]  # the label's categories, if it has a row
     label_range: tuple[float, ...]  # if that row is a number's, with a min and a max
@@ -62,6 +66,7 @@ class Schema:
 
 
 def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
+    """Read a schema, which is a table in any readable format with a row for each column."""
     if path.suffix.lower() in (".json", ".yaml", ".yml", ".toml") or kind_of(path) != "table":
         raise UserError(f"--schema {path} cannot be read. {LAYOUT}")
     sheet = format_of(path).open_sheet(path, options, [name for names in HEADINGS.values() for name in names])
@@ -86,14 +91,17 @@ def read_schema(path: Path, roles: Roles, options: ReadOptions) -> Schema:
 
 
 def _label_range(line: Line | None, sheet: Sheet, options: ReadOptions) -> tuple[float, ...]:
-    is_number = line and TYPES.get(fold_name(line.type)) == "number" and not line.categories.strip()
-    if not (line and is_number and (line.min + line.max).strip()):
+    if line is None:
+        return ()
+    is_number = TYPES.get(fold_name(line.type)) == "number" and not line.categories.strip()
+    if not (is_number and (line.min + line.max).strip()):
         return ()
     (column,) = _with_limits([Column(line.column, "number")], [line], sheet, options)
     return tuple(float(column.text(limit)) for limit in column.limits)
 
 
 def _lines(sheet: Sheet) -> dict[str, Line]:
+    """Return the schema's rows in order, by their folded column names."""
     positions = {}
     for heading, names in HEADINGS.items():
         found = [index for index, name in enumerate(sheet.header) if name in names]
@@ -106,7 +114,8 @@ def _lines(sheet: Sheet) -> dict[str, Line]:
         for number, *cells in zip(numbers.tolist(), *(cells.to_pylist() for cells in chunk), strict=True):
             stated = dict(zip(positions, map(unescaped, cells), strict=True))
             line = Line(number, **dict.fromkeys(HEADINGS, "") | stated)
-            if not (name := fold_name(line.column)) or name in lines:
+            name = fold_name(line.column)
+            if not name or name in lines:
                 fault = f"repeats the column {name!r}" if name else "names no column"
                 raise UserError(f"The schema {fault} in {sheet.place(number)}. Fix or remove it.")
             lines[name] = line._replace(column=name)
@@ -118,7 +127,8 @@ def _lines(sheet: Sheet) -> dict[str, Line]:
 
 
 def _column(line: Line, sheet: Sheet) -> Column:
-    kind, where = TYPES.get(fold_name(line.type)), f"{line.column!r} in {sheet.place(line.number)}"
+    kind = TYPES.get(fold_name(line.type))
+    where = f"{line.column!r} in {sheet.place(line.number)}"
     if kind is None:
         raise UserError(
             f"The type of {where} is {line.type[:40]!r}. Use number, boolean, date, category or code."
@@ -143,7 +153,7 @@ def _column(line: Line, sheet: Sheet) -> Column:
 def _with_limits(
     columns: list[Column], lines: list[Line], sheet: Sheet, options: ReadOptions
 ) -> list[Column]:
-    """The limits are read as the data's own cells are."""
+    """Give the numbers and dates their min and max, which are read as the data's own cells are."""
     pending = [
         index for index, column in enumerate(columns) if column.type != "category" and not column.limits
     ]

@@ -14,7 +14,7 @@ from pipeline.errors import UserError
 from pipeline.reading.annotations import MAX_LEADING, annotation_rows, leading
 from pipeline.reading.base import Input, Loaded, Places, check_size, hashes_of
 from pipeline.reading.cells import cleaned, has_lost_digits, per_cell, read_numbers, row_texts, texts
-from pipeline.reading.columns import column_readers
+from pipeline.reading.columns import ColumnReader, column_readers
 from pipeline.reading.encodings import Column, Encoding, Kind
 from pipeline.reading.inference import infer_column
 from pipeline.reading.options import ReadOptions, Roles, codes_of, fold_value
@@ -26,15 +26,20 @@ from pipeline.reading.units import has_repeated_id, may_be_id, repeated_id
 
 MAX_COLUMNS = 5000
 MAX_PUBLIC_CELLS = 100_000_000
+BLOCK_ROWS = 4096  # that are transposed at a time, so that they stay in the cache
 ROW_NUMBERS = re.compile(r"|unnamed:_\d+|_index_level_\d+_")  # as pandas heads its index
 NO_HEADER = "seems to have no header. Add one, or give a --schema that lists all its columns in order."
 
 
 class TableInput(Input):
+    """A table in any format. `open_sheet` opens it, given names that its header should have."""
+
     def __init__(
         self, name: str, open_sheet: Callable[[Collection[str]], Sheet], options: ReadOptions
     ) -> None:
-        self.name, self._open, self._options = name, open_sheet, options
+        self.name = name
+        self._open = open_sheet
+        self._options = options
 
     @property
     def kind(self) -> Kind:
@@ -62,16 +67,18 @@ class TableInput(Input):
             for at, name in enumerate(sheet.header)
             if at == record or (may_be_id(name) and name != roles.label and at not in sheet.opaque)
         }
-        chunks = [columns for _, columns in sheet.chunks(list(names))] if names else []
+        if not names:
+            return
+        chunks = [columns for _, columns in sheet.chunks(list(names))]
         for (at, name), parts in zip(names.items(), zip(*chunks, strict=True), strict=False):
             if has_repeated_id(name, (text for part in parts for text in texts(part))):
                 raise repeated_id(sheet.header[at], self.name)
 
     def written(self, roles: Roles, names: Sequence[str] | None) -> Written:
-        """These columns, or else all the features, beside the label, the time and the unit."""
+        """Return these columns, or else all the features, beside the label, the time and the unit."""
         sheet = self._open([*(names or ()), *filter(None, [roles.label, roles.unit])])
         sheet = with_repeats_filled(sheet, roles, labelled=True)
-        roled = {
+        by_flag = {
             "--label": [roles.label],
             "--time": [roles.time],
             "--unit": [roles.unit],
@@ -79,12 +86,13 @@ class TableInput(Input):
             "--numeric": roles.numeric,
             "--text": roles.text,
         }
-        for flag, named in roled.items():
+        for flag, named in by_flag.items():
             _positions(sheet, list(filter(None, named)), f"Check {flag}.")
         features = self._feature_names(sheet, roles) if names is None else names
         beside = filter(None, (roles.label, roles.time, roles.unit))
         wanted = [name for name in (*features, *beside) if name not in roles.text]
-        chunks, shape = [], Encoding(kind="table", shape=(len(wanted),))
+        chunks = []
+        shape = Encoding(kind="table", shape=(len(wanted),))
         for chunk in _read_ahead(sheet.chunks(_positions(sheet, wanted, "The schema has it: add it here."))):
             chunks.append(chunk)
             check_size(self.name, sum(len(lines) for lines, _ in chunks), shape)
@@ -111,8 +119,8 @@ class TableInput(Input):
         names = self._feature_names(sheet, roles)
         _positions(sheet, roles.categorical, "Check --categorical.")
         _positions(sheet, roles.numeric, "Check --numeric.")
-        chunks: list[Chunk] = []
         _positions(sheet, roles.text, "Check --text.")
+        chunks: list[Chunk] = []
         for chunk in sheet.chunks(_positions(sheet, names, "")):
             chunks.append(chunk)
             if sum(len(lines) for lines, _ in chunks) * len(names) > MAX_PUBLIC_CELLS:
@@ -123,6 +131,7 @@ class TableInput(Input):
             raise UserError(f"{self.name} has a header but no rows. Check that it is the right file.")
         lines, first = chunks[0]
         if len(lines) > 2 * MAX_LEADING and len(names) > len(roles.text):
+            # The rows further down give the types by which any rows of units at the top are recognised.
             below = [[cells[MAX_LEADING:SAMPLE_ROWS] for cells in first]]
             readers = column_readers(self._inferred(sheet, names, below, roles), sheet, self._options)
             first = [cells for name, cells in zip(names, first, strict=True) if name not in roles.text]
@@ -133,12 +142,16 @@ class TableInput(Input):
     def _inferred(
         self, sheet: Sheet, names: list[str], chunks: list[list[pa.DictionaryArray]], roles: Roles
     ) -> Encoding:
-        columns, widths, options = [], [], self._options
+        """Infer each column's type from these chunks, each of which has a column for each name."""
+        columns = []
+        widths = []
+        options = self._options
         for name, parts in zip(names, zip(*chunks, strict=True), strict=True):
             if name in roles.text:
                 widths.append((name, width_for(text for part in parts for text in texts(part))))
                 continue
-            codes, labels = codes_of(options.missing_codes, name), sheet.value_labels.get(name, {})
+            codes = codes_of(options.missing_codes, name)
+            labels = sheet.value_labels.get(name, {})
             found = pa.chunked_array([part.dictionary_decode() for part in parts]).value_counts()
             written = dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True))
             # A scale with only its ends labelled stays a number.
@@ -161,60 +174,62 @@ class TableInput(Input):
         return encoding.with_texts(tuple(widths))
 
     def _read(self, encoding: Encoding, roles: Roles, labelled: bool) -> Loaded:
-        sheet, roled = self._sheet(encoding.names, roles, labelled), {}
+        sheet = self._sheet(encoding.names, roles, labelled)
+        by_role: dict[str, int] = {}  # the position of each column that is kept as text
         if labelled:
             if roles.label is None:
                 raise UserError(f"Say which column of {self.name} holds the class, with --label.")
-            (roled["labels"],) = _positions(sheet, [roles.label], "Check --label.")
+            (by_role["labels"],) = _positions(sheet, [roles.label], "Check --label.")
         if roles.unit in sheet.header:
-            (roled["units"],) = _positions(sheet, [roles.unit], "")
+            (by_role["units"],) = _positions(sheet, [roles.unit], "")
         positions = _feature_positions(sheet, encoding)
         readers = column_readers(encoding, sheet, self._options)
+        # Categories, labels and ids are codes, which must not have lost any digits.
         codes = [at for at, each in zip(positions, encoding.columns, strict=True) if each.type == "category"]
-        codes += roled.values()
+        codes += by_role.values()
         if labelled and roles.time:
-            (roled["times"],) = _positions(sheet, [roles.time], "Check --time.")
-        marked = _marked_positions(sheet) if labelled else []
-        chunk_lines, marks, rows, notes = [], [], 0, list(sheet.notes)
-        roled |= {f"text {name}": _positions(sheet, [name], "Check --text.")[0] for name, _ in encoding.texts}
-        written: dict[str, list[str]] = {role: [] for role in roled}
-        for lines, found in self._rows(sheet, encoding, [*roled.values(), *marked], labelled, notes):
-            check_size(self.name, rows := rows + len(lines), encoding)
+            (by_role["times"],) = _positions(sheet, [roles.time], "Check --time.")
+        hashed = _hashed_positions(sheet) if labelled else []
+        for name, _ in encoding.texts:
+            (by_role[f"text {name}"],) = _positions(sheet, [name], "Check --text.")
+
+        notes = list(sheet.notes)
+        chunk_lines = []
+        hashes = []
+        rows = 0
+        written: dict[str, list[str]] = {role: [] for role in by_role}
+        for lines, found in self._rows(sheet, encoding, [*by_role.values(), *hashed], labelled, notes):
+            rows += len(lines)
+            check_size(self.name, rows, encoding)
             chunk_lines.append(lines)
-            for position in codes if labelled and not self._options.is_lenient else ():
-                _check_digits(sheet, position, lines, found[position])
+            if labelled and not self._options.is_lenient:
+                for position in codes:
+                    _check_digits(sheet, position, lines, found[position])
             for reader, position in zip(readers, positions, strict=True):
                 reader.add(lines, found[position])
-            for role, position in roled.items():
+            for role, position in by_role.items():
                 written[role] += texts(found[position])
-            marks += [hashes_of(row_texts([found[position] for position in marked]))] if marked else []
+            if hashed:
+                hashes.append(hashes_of(row_texts([found[position] for position in hashed])))
         if not rows:
             return Loaded(np.empty((0, len(readers))), str)
 
-        # Labelled rows are hashed one by one. Others are used column by column, and need no transposing.
-        x = np.empty((rows, *encoding.shape), np.float32, order="C" if labelled or encoding.texts else "F")
-        finished, all_lines = [reader.finish() for reader in readers], np.concatenate(chunk_lines)
-        for start in range(0, rows, 4096):  # in blocks that stay in the cache
-            block = slice(start, start + 4096)
-            parts = [np.array([values[block] for values in finished]).T] if finished else []
-            parts += [packed(written[f"text {name}"][block], width) for name, width in encoding.texts]
-            np.concatenate(parts, axis=1, out=x[block])
+        x = _assembled(readers, written, encoding, rows, labelled)
         known = {*encoding.names, *roles.outside}
-        if labelled and (
-            unused := sorted(name for name in set(sheet.header) - known if not ROW_NUMBERS.fullmatch(name))
-        ):
+        unused = sorted(name for name in set(sheet.header) - known if not ROW_NUMBERS.fullmatch(name))
+        if labelled and unused:
             notes.append(
                 f"These columns of {self.name} only number the rows, or are not in the public file or "
                 f"schema, so are unused: {', '.join(unused)}."
             )
         return Loaded(
             x,
-            Places(sheet.row_word, all_lines, f"of {sheet.name}"),
+            Places(sheet.row_word, np.concatenate(chunk_lines), f"of {sheet.name}"),
             _labelled(written["labels"], sheet, roles.label) if labelled else None,
             written.get("units"),
             times=written.get("times"),
             notes=notes,
-            marks=np.concatenate(marks) if marks else None,
+            hashes=np.concatenate(hashes) if hashes else None,
             uses_decimal_point=sheet.uses_decimal_point,
             warnings=list(filter(None, (reader.warning() for reader in readers))),
             label_codes={
@@ -223,21 +238,28 @@ class TableInput(Input):
         )
 
     def _sheet(self, names: Sequence[str], roles: Roles, labelled: bool) -> Sheet:
-        sheet = self._open([*names, *filter(None, [roles.label])] if names else [])
+        expected = [*names, *filter(None, [roles.label])] if names else []
+        sheet = self._open(expected)
         return with_repeats_filled(sheet, roles, labelled=labelled)
 
     def _rows(
         self, sheet: Sheet, encoding: Encoding, others: Sequence[int], labelled: bool, notes: list[str]
     ) -> Iterator[tuple[np.ndarray, dict[int, pa.DictionaryArray]]]:
-        """The features and `others`, by position. Among labelled rows, where one stands changes nothing."""
+        """Yield each chunk's line numbers, with its features and `others` by position.
+
+        Rows of units or descriptions are skipped, and a note of that joins `notes`. Among labelled rows,
+        where one stands changes nothing.
+        """
         positions = _feature_positions(sheet, encoding)
         readers = column_readers(encoding, sheet, self._options)
-        wanted, skipped = sorted({*positions, *others}), []
+        wanted = sorted({*positions, *others})
+        skipped = []
         for number, chunk in enumerate(_read_ahead(sheet.chunks(wanted))):
             if readers and (labelled or number == 0):
                 by_position = dict(zip(wanted, chunk[1], strict=True))
                 found = annotation_rows(readers, [by_position[position] for position in positions])
-                found = found if labelled else leading(found)
+                if not labelled:
+                    found = leading(found)
                 skipped += chunk[0][found].tolist()
                 chunk = only(chunk, ~found)
             yield chunk[0], dict(zip(wanted, chunk[1], strict=True))
@@ -248,8 +270,23 @@ class TableInput(Input):
             )
 
 
+def _assembled(
+    readers: list[ColumnReader], written: dict[str, list[str]], encoding: Encoding, rows: int, labelled: bool
+) -> np.ndarray:
+    """Put the finished columns and the packed texts side by side, as rows x cells."""
+    # Labelled rows are hashed one by one. Others are used column by column, and need no transposing.
+    x = np.empty((rows, *encoding.shape), np.float32, order="C" if labelled or encoding.texts else "F")
+    finished = [reader.finish() for reader in readers]
+    for start in range(0, rows, BLOCK_ROWS):
+        block = slice(start, start + BLOCK_ROWS)
+        parts = [np.array([values[block] for values in finished]).T] if finished else []
+        parts += [packed(written[f"text {name}"][block], width) for name, width in encoding.texts]
+        np.concatenate(parts, axis=1, out=x[block])
+    return x
+
+
 def _without_row_numbers(encoding: Encoding, names: list[str], chunks: list[Chunk], roles: Roles) -> Encoding:
-    """In a file that is sorted by its label, they would predict it perfectly."""
+    """Drop the columns that only number the rows. In a file sorted by its label, they would predict it."""
 
     def is_numbering(column: Column) -> bool:
         if column.type != "number" or column.name in roles.numeric:
@@ -265,7 +302,7 @@ def _without_row_numbers(encoding: Encoding, names: list[str], chunks: list[Chun
 
 
 def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """Another thread splits the next chunk while this one is converted."""
+    """Yield the chunks, while another thread splits the next one."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, chunks, None)
         while (chunk := coming.result()) is not None:
@@ -274,6 +311,7 @@ def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
 
 
 def _labelled(cells: list[str], sheet: Sheet, name: str | None) -> list[str]:
+    """Replace a column's codes with their value labels, where the file has any."""
     labels = sheet.value_labels.get(name or "")
     return [labels.get(cell, cell) for cell in cells] if labels else cells
 
@@ -286,14 +324,16 @@ def _feature_positions(sheet: Sheet, encoding: Encoding) -> list[int]:
 
 
 def _positions(sheet: Sheet, names: Collection[str], remedy: str) -> list[int]:
+    """Return the position of each name, and refuse one that the header lacks or repeats."""
     for name in names:
         if name not in sheet.header and looks_like_values(sheet.header) and sheet.header[:2] != ["0", "1"]:
             raise UserError(f"{sheet.name} {NO_HEADER}")
         if name not in sheet.header:
             near = difflib.get_close_matches(name, sheet.header, n=1)
-            found = (
-                f"the nearest is {near[0]!r}" if near else f"it starts {', '.join(sheet.header[:6])[:120]!r}"
-            )
+            if near:
+                found = f"the nearest is {near[0]!r}"
+            else:
+                found = f"it starts {', '.join(sheet.header[:6])[:120]!r}"
             raise UserError(f"The header of {sheet.name} has no column {name!r} ({found}). {remedy}")
         if sheet.header.count(name) > 1:
             raise UserError(
@@ -302,8 +342,8 @@ def _positions(sheet: Sheet, names: Collection[str], remedy: str) -> list[int]:
     return [sheet.header.index(name) for name in names]
 
 
-def _marked_positions(sheet: Sheet) -> list[int]:
-    """Unused columns too, so that no flag changes a row's mark."""
+def _hashed_positions(sheet: Sheet) -> list[int]:
+    """Return the columns that go into a row's hash. Unused ones do too, so that no flag changes it."""
     counts = Counter(sheet.header)
     return [
         index
@@ -313,7 +353,8 @@ def _marked_positions(sheet: Sheet) -> list[int]:
 
 
 def _check_digits(sheet: Sheet, position: int, lines: np.ndarray, text: pa.Array) -> None:
-    if (lost := per_cell(text, has_lost_digits)).any():
+    lost = per_cell(text, has_lost_digits)
+    if lost.any():
         row = int(lost.argmax())
         raise UserError(
             f"Column {sheet.header[position]!r} in {sheet.place(lines[row])} has {text[row].as_py()}, a code "

@@ -26,12 +26,13 @@ PART_OF_NAME = re.compile(
 OTHER_ID = re.compile(rf"{PERSON}|groups|.*[_.](?:{NUMBER})|[a-z]?id|(?:study|unique|uu|gu)id")
 NUMBERED_TIME = re.compile(rf"(?:.*[_.])?(?:date|time|hour|day|week|month|quarter|year)[_.](?:{NUMBER})")
 # A column such as ward_id is a short list of codes. Ids are many, and each has few rows.
-FEWEST_OTHER_IDS, MOST_ROWS_AN_ID = 20, 50
+FEWEST_OTHER_IDS = 20
+MOST_ROWS_AN_ID = 50
 FEWEST_PEOPLE = 5  # a column named "patient" with fewer values says what kind of person a row is about
 
 
 def is_named_for_a_person(name: str) -> bool:
-    """Whether a column's folded name says that its cells identify people.
+    """Return whether a column's folded name says that its cells identify people.
 
     >>> [is_named_for_a_person(name) for name in ("patient", "mrn", "last_name", "drug_name", "student")]
     [True, True, True, False, False]
@@ -40,18 +41,19 @@ def is_named_for_a_person(name: str) -> bool:
 
 
 def may_be_a_person(name: str) -> bool:
-    """Whether the name is a word such as "donor", whose column may hold people or kinds of people."""
+    """Return whether the name is a word such as "donor", whose column may hold people or kinds of people."""
     return bool(re.fullmatch(f"{PERSON}|id", name))
 
 
 def may_be_id(name: str) -> bool:
+    """Return whether a column with this folded name could hold ids of people."""
     if NUMBERED_TIME.fullmatch(name):
         return False
     return any(pattern.fullmatch(name) for pattern in (PERSON_ID, FULL_NAME, OTHER_ID))
 
 
 def has_repeated_id(name: str, cells: Iterable[str]) -> bool:
-    """Whether the column's name and cells suggest that one person has several rows."""
+    """Return whether the column's name and cells suggest that one person has several rows."""
     if not may_be_id(name):
         return False
     counts = {text: count for text, count in Counter(map(fold_value, cells)).items() if text not in MARKERS}
@@ -77,7 +79,7 @@ def _are_mostly_fractions(texts: Collection[str]) -> bool:
 
 
 def repeated_id(name: str, place: str) -> UserError:
-    """Where each row has epsilon 1, a person with ten has 14.4."""
+    """Return the error for an id that repeats. Where each row has epsilon 1, a person with ten has 14.4."""
     return UserError(
         f"Values of {name!r} repeat in {place}, so a person may have several rows, and each further row "
         f"weakens their guarantee.\nGive --unit {name} to protect people, or --protect-rows if rows are "
@@ -86,13 +88,17 @@ def repeated_id(name: str, place: str) -> UserError:
 
 
 def unit_id(text: str, roles: Roles) -> str:
-    """As text, never as an inferred type."""
+    """Return an id in the form that is compared. It is always text, and never an inferred type."""
     return _as_written(text) if roles.unit_case == "sensitive" else fold_value(text)
 
 
 def unit_ids(loaded: Loaded, roles: Roles) -> list[str]:
-    """Two people under one id would move a sum twice as far as one, and one under two ids likewise."""
-    texts, may_merge = loaded.units or [], roles.unit_case is not None
+    """Return each row's unit id, and refuse blanks and spellings that may or may not be one person.
+
+    Two people under one id would move a sum twice as far as one, and one under two ids likewise.
+    """
+    texts = loaded.units or []
+    may_merge = roles.unit_case is not None
     # Plain digits are their own id.
     ids = {
         text: unit_id(text, roles)

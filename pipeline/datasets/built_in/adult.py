@@ -1,4 +1,4 @@
-"""The Adult class_counts table, from UCI's two files. It goes through the same reader as a user's table."""
+"""The Adult census table, from UCI's two files. It goes through the same reader as a user's table."""
 
 import hashlib
 import itertools
@@ -26,7 +26,10 @@ MAX_FILE_BYTES = 10_000_000
 
 
 class Adult(Official):
-    private_files, public_files = ("adult.data",), ("adult.test",)
+    """UCI's Adult table, whose label says whether a person's income is over 50K."""
+
+    private_files = ("adult.data",)
+    public_files = ("adult.test",)
     label = "income"
     classes = ("<=50K", ">50K")
     default_pool_rows = 4999
@@ -61,6 +64,7 @@ class Adult(Official):
 
 
 def _table(path: Path, first_rows: int | None = None) -> Input:
+    """Open one of UCI's files as a table with a header, cut to `first_rows` rows if that is given."""
     from pipeline.reading.formats.delimited import delimited_rows
     from pipeline.reading.sheets import Row, in_pieces, sheet_of_rows
     from pipeline.reading.table import TableInput

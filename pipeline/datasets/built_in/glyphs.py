@@ -1,9 +1,9 @@
 """A synthetic data set that needs no download: distorted characters from matplotlib's fonts."""
 
 import importlib.util
+import math
 import string
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -34,7 +34,8 @@ FONTS = (
     *("DejaVuSerif", "DejaVuSerif-Bold", "DejaVuSerif-Italic", "DejaVuSerif-BoldItalic"),
     *("STIXGeneral", "STIXGeneralBol"),
 )
-DEFAULT_ROWS, MAX_ROWS = 60_000, 2_000_000
+DEFAULT_ROWS = 60_000
+MAX_ROWS = 2_000_000
 DEFAULT_CLASSES = 10
 DEFAULT_POOL_ROWS = 9000
 TEST_ROWS = 2000
@@ -45,6 +46,8 @@ PRIVATE_STREAM, POOL_STREAM, TEST_STREAM = range(3)
 
 
 class Glyphs(Source):
+    """Distorted characters, one class for each. Private, pool and test rows have separate random streams."""
+
     image_features = "strokes"
     note = (
         "glyphs is synthetic: distorted font characters. For real data, run\n"
@@ -59,10 +62,10 @@ class Glyphs(Source):
         self.pool_rows = settings.pool_rows(DEFAULT_POOL_ROWS)
         self.characters = ALPHABET[: settings.glyph_classes or DEFAULT_CLASSES]
 
-    def private_fingerprint(self) -> Any:
+    def private_fingerprint(self) -> object:
         return [self.rows, self.characters, [digest_file(font) for font in font_files()]]
 
-    def public_fingerprint(self) -> Any:
+    def public_fingerprint(self) -> object:
         return [self.pool_rows, self.characters, [digest_file(font) for font in font_files()]]
 
     @property
@@ -70,17 +73,18 @@ class Glyphs(Source):
         return of_classes(self.characters)
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
-        return PrivateData.of(*generate(render(self.characters), self.rows, PRIVATE_STREAM))
+        x, y = generate(render(self.characters), self.rows, PRIVATE_STREAM)
+        return PrivateData.of(x, y)
 
     def load_public(self, announce: Announce = print) -> PublicData:
         templates = render(self.characters)
         pool, _ = generate(templates, self.pool_rows, POOL_STREAM)
-        return PublicData.of_images(
-            pool, *generate(templates, TEST_ROWS, TEST_STREAM), tuple(self.characters)
-        )
+        test_x, test_y = generate(templates, TEST_ROWS, TEST_STREAM)
+        return PublicData.of_images(pool, test_x, test_y, tuple(self.characters))
 
 
 def font_files() -> list[Path]:
+    """Return the paths of the fonts, which come with matplotlib."""
     # Found without importing matplotlib, which a cached run has no other use for.
     spec = importlib.util.find_spec("matplotlib")
     if spec is None or spec.origin is None:
@@ -89,7 +93,7 @@ def font_files() -> list[Path]:
 
 
 def render(characters: str) -> np.ndarray:
-    """Clean, centred images: characters x fonts x SIDE x SIDE, from 0 to 1."""
+    """Draw each character, clean and centred, as characters x fonts x SIDE x SIDE values from 0 to 1."""
     from PIL import Image, ImageDraw, ImageFont
 
     fonts = [ImageFont.truetype(path, 96, layout_engine=ImageFont.Layout.BASIC) for path in font_files()]
@@ -107,34 +111,42 @@ def render(characters: str) -> np.ndarray:
 
 
 def generate(templates: np.ndarray, count: int, stream: int) -> tuple[np.ndarray, np.ndarray]:
-    """Images and labels. Row i is the same whatever the count, so a smaller set is a larger one's start."""
-    chunks = -(-count // CHUNK)
+    """Return distorted images (count x SIDE x SIDE, uint8) and their labels.
+
+    Row i is the same whatever the count, so a smaller set is the start of a larger one.
+    """
+    chunks = math.ceil(count / CHUNK)
     x = np.empty((chunks, CHUNK, SIDE, SIDE), dtype=np.uint8)
     y = np.empty((chunks, CHUNK), dtype=np.int64)
     for chunk in range(chunks):
         rng = np.random.default_rng([stream, chunk])
         y[chunk] = rng.integers(templates.shape[0], size=CHUNK)
-        x[chunk] = _distort(templates[y[chunk], rng.integers(templates.shape[1], size=CHUNK)], rng)
+        fonts = rng.integers(templates.shape[1], size=CHUNK)
+        x[chunk] = _distort(templates[y[chunk], fonts], rng)
     return x.reshape(-1, SIDE, SIDE)[:count], y.reshape(-1)[:count]
 
 
 def _distort(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Rotate, shear, stretch, shift and bend each image, then vary its ink."""
 
-    def each(low: float, high: float) -> np.ndarray:
+    def per_image(low: float, high: float) -> np.ndarray:
         return rng.uniform(low, high, (len(images), 1, 1)).astype(np.float32)
 
     centre = (SIDE - 1) / 2
     offsets = np.arange(SIDE, dtype=np.float32) - centre
-    down, across = offsets[:, None] * each(0.85, 1.2), offsets * each(0.85, 1.3)
-    angle, shear = each(-0.4, 0.4), each(-0.3, 0.3)
-    rows = np.cos(angle) * down + np.sin(angle) * across + each(-2, 2)
-    columns = np.cos(angle) * across + (shear - np.sin(angle)) * down + each(-2, 2)
+    down = offsets[:, None] * per_image(0.85, 1.2)
+    across = offsets * per_image(0.85, 1.3)
+    angle = per_image(-0.4, 0.4)
+    shear = per_image(-0.3, 0.3)
+    rows = np.cos(angle) * down + np.sin(angle) * across + per_image(-2, 2)
+    columns = np.cos(angle) * across + (shear - np.sin(angle)) * down + per_image(-2, 2)
 
+    # An elastic distortion: random shifts on a 5 x 5 grid, smoothed by a Gaussian kernel.
     knots = np.linspace(-centre, centre, 5, dtype=np.float32)
     smooth = np.exp(-0.5 * ((offsets[:, None] - knots) / 4) ** 2)
     smooth /= smooth.sum(axis=1, keepdims=True)
     bend = smooth @ (2.4 * rng.standard_normal((2, len(images), 5, 5), dtype=np.float32)) @ smooth.T
 
     warped = sample_bilinear(images, rows + bend[0] + centre, columns + bend[1] + centre)
-    return np.rint(255 * np.clip(warped * each(0.8, 1.8), 0, 1)).astype(np.uint8)
+    ink = per_image(0.8, 1.8)
+    return np.rint(255 * np.clip(warped * ink, 0, 1)).astype(np.uint8)

@@ -13,8 +13,11 @@ from pipeline.errors import UserError
 
 
 def read_idx(path: Path, dimensions: int) -> np.ndarray:
+    """Read an IDX file of unsigned bytes, gzipped or not, that must have this many dimensions."""
     try:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        content = path.read_bytes()
+        if path.suffix == ".gz":
+            content = gzip.decompress(content)
         if content[:4] != bytes([0, 0, 8, dimensions]):
             raise ValueError(f"it is not a {dimensions}-dimensional IDX file of bytes")
         shape = np.frombuffer(content, dtype=">u4", count=dimensions, offset=4).tolist()
@@ -27,6 +30,8 @@ def read_idx(path: Path, dimensions: int) -> np.ndarray:
 
 
 class Mnist(OfficialImages):
+    """Handwritten digits, as 28 x 28 grey images."""
+
     private_files = ("train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz")
     public_files = ("t10k-images-idx3-ubyte.gz", "t10k-labels-idx1-ubyte.gz")
     classes = tuple("0123456789")
@@ -52,6 +57,8 @@ class Mnist(OfficialImages):
 
 
 class FashionMnist(Mnist):
+    """Ten kinds of clothing, in MNIST's format and under its file names."""
+
     image_features = "gradients"
     other_folders = ("FashionMNIST/raw", "FashionMNIST")
     torchvision_name = "FashionMNIST"

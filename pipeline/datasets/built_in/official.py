@@ -4,7 +4,7 @@ import socket
 import tempfile
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,11 +22,16 @@ from pipeline.storage.digests import digest_file
 TIMEOUT_SECONDS = 30
 VALIDATION_ROWS = 5000
 
-Labelled = tuple[np.ndarray, np.ndarray]
+Labelled = tuple[np.ndarray, np.ndarray]  # rows, and their class indices
 
 
 class Official(Source):
-    """Its training rows and its test rows, shared out as `--split` says."""
+    """A published data set, whose training and test files are shared out as `--split` says.
+
+    With `paper`, the pool is the front of the test file, and the rest of that file is scored. With `hard`,
+    the pool is the front of the training file, and the whole test file is scored. With `validation`, the
+    training rows just after the pool are scored instead. All other training rows are private.
+    """
 
     private_files: ClassVar[tuple[str, ...]]
     public_files: ClassVar[tuple[str, ...]]
@@ -40,15 +45,17 @@ class Official(Source):
 
     @abstractmethod
     def labelled(self, files: tuple[str, ...], encoding: Encoding | None) -> Labelled:
-        """All the rows of the training files or the test files."""
+        """Return all the rows of the training files or of the test files, with their labels."""
 
     def encoding(self, files: tuple[str, ...], pool_rows: int | None) -> Encoding | None:
-        """What a table's first rows, or else all of them, say about its columns."""
+        """Infer a table's encoding from its first `pool_rows` rows, or from all. Images return None."""
         return None
 
     @property
     def name(self) -> str:
-        return super().name if self.settings.split == "paper" else f"{super().name}-{self.settings.split}"
+        if self.settings.split == "paper":
+            return super().name
+        return f"{super().name}-{self.settings.split}"
 
     @property
     def ledger_names(self) -> tuple[str, ...]:
@@ -59,23 +66,35 @@ class Official(Source):
         return of_classes(self.classes)
 
     def load_public(self, announce: Announce = print) -> PublicData:
-        split, share = self.settings.split, self._pool_rows
-        files = self.public_files if split == "paper" else self.private_files
-        encoding = self.encoding(files, share) if share else self.encoding(self.public_files, None)
+        split = self.settings.split
+        pool_rows = self._pool_rows
+        if split == "paper":
+            files = self.public_files
+            side = "test"
+            needed = self._public_rows
+        else:
+            files = self.private_files
+            side = "training"
+            needed = self._public_rows + 1  # one row at least stays private
+
+        # With no pool, a table's columns come from the whole test file.
+        encoding = self.encoding(files, pool_rows) if pool_rows else self.encoding(self.public_files, None)
         x, y = self.labelled(files, encoding)
-        if self._public_rows + (split != "paper") > len(x):
-            side = "test" if split == "paper" else "training"
+        if needed > len(x):
             raise UserError(
-                f"--stdnt-share is {share:,}, but {super().name} has only {len(x):,} {side} rows. Lower it."
+                f"--stdnt-share is {pool_rows:,}, but {super().name} has only {len(x):,} {side} rows. "
+                "Lower it."
             )
-        scored = slice(share, None if split == "paper" else self._public_rows)
-        test_x, test_y = (
-            self.labelled(self.public_files, encoding) if split == "hard" else (x[scored], y[scored])
-        )
-        encoding = with_usual_values(
-            encoding or Encoding(kind="images", shape=x.shape[1:]), x[:share] if share else test_x
-        )
-        return PublicData(x[:share], test_x, test_y.astype(np.int64), self.expected_outcome, encoding)
+
+        if split == "hard":
+            test_x, test_y = self.labelled(self.public_files, encoding)
+        else:
+            scored = slice(pool_rows, None if split == "paper" else self._public_rows)
+            test_x, test_y = x[scored], y[scored]
+        pool = x[:pool_rows]
+        encoding = encoding or Encoding(kind="images", shape=x.shape[1:])
+        encoding = with_usual_values(encoding, pool if pool_rows else test_x)
+        return PublicData(pool, test_x, test_y.astype(np.int64), self.expected_outcome, encoding)
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
         x, y = self.labelled(self.private_files, public.encoding if self.kind == "table" else None)
@@ -88,17 +107,20 @@ class Official(Source):
 
     @property
     def _public_rows(self) -> int:
-        """Taken from the front of the file that holds the pool."""
-        return self._pool_rows + VALIDATION_ROWS * (self.settings.split == "validation")
+        """How many rows the pool and any validation set take from the front of their file."""
+        if self.settings.split == "validation":
+            return self._pool_rows + VALIDATION_ROWS
+        return self._pool_rows
 
     def spellings(self, name: str) -> list[str]:
+        """Return the names that a file may have on disk, with the preferred one first."""
         return [name]
 
     def is_available(self) -> bool:
         return self._files() is not None
 
     def fetch(self) -> None:
-        """An interrupted download leaves no file half written."""
+        """Download the missing files. An interrupted download leaves no file half written."""
         folder = self.settings.data_dir / super().name
         names = self.private_files + self.public_files
         earlier_timeout = socket.getdefaulttimeout()
@@ -120,31 +142,39 @@ class Official(Source):
         finally:
             socket.setdefaulttimeout(earlier_timeout)
 
-    def private_fingerprint(self) -> Any:
+    def private_fingerprint(self) -> object:
         files = [digest_file(path) for path in self.paths(self.private_files)]
-        return files if self.settings.split == "paper" else [files, self._public_rows]
+        if self.settings.split == "paper":
+            return files
+        return [files, self._public_rows]
 
-    def public_fingerprint(self) -> Any:
-        parts = [[digest_file(path) for path in self.paths(self.public_files)], self._pool_rows, self.classes]
-        split = self.settings.split
-        return parts if split == "paper" else [*parts, split, self.private_fingerprint()]
+    def public_fingerprint(self) -> object:
+        files = [digest_file(path) for path in self.paths(self.public_files)]
+        parts = [files, self._pool_rows, self.classes]
+        if self.settings.split == "paper":
+            return parts
+        return [*parts, self.settings.split, self.private_fingerprint()]
 
     def paths(self, names: tuple[str, ...]) -> list[Path]:
+        """Return where these files are on disk."""
         files = self._files()
         if files is None:
             raise UserError(f"The {self.name} files are no longer under {self.settings.data_dir}. Run again.")
         return [files[name] for name in names]
 
     def _files(self) -> dict[str, Path] | None:
-        """All from one folder, so that two copies are never mixed."""
-        root, names = self.settings.data_dir, self.private_files + self.public_files
+        """Find every file in one folder, so that two copies are never mixed.
+
+        Return None if no folder has all.
+        """
+        root = self.settings.data_dir
+        names = self.private_files + self.public_files
         for layout in (super().name, *self.other_folders):
-            folder = root / layout
+            candidates = [root / layout]
             # Data sets can share file names, so --data-dir itself counts only if it is named for this one.
-            for candidate in (
-                folder,
-                *([root] if root.absolute().as_posix().lower().endswith(f"/{layout.lower()}") else []),
-            ):
+            if root.absolute().as_posix().lower().endswith(f"/{layout.lower()}"):
+                candidates.append(root)
+            for candidate in candidates:
                 found = {
                     name: candidate / spelling
                     for name in names
@@ -157,8 +187,11 @@ class Official(Source):
 
 
 class OfficialImages(Official):
+    """A published set of images, whose labels are checked against its classes."""
+
     @abstractmethod
-    def read(self, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]: ...
+    def read(self, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the images (rows x height x width, with any channels last) and labels in these files."""
 
     def labelled(self, files: tuple[str, ...], encoding: Encoding | None) -> Labelled:
         paths = self.paths(files)

@@ -3,7 +3,6 @@
 import pickle
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,10 @@ ARRAY_PARTS = ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
 
 
 class Svhn(OfficialImages):
-    private_files, public_files = ("train_32x32.mat",), ("test_32x32.mat",)
+    """Street View House Numbers, as 32 x 32 colour images in MATLAB files."""
+
+    private_files = ("train_32x32.mat",)
+    public_files = ("test_32x32.mat",)
     classes = tuple("0123456789")
     default_pool_rows = 10_000
     other_folders = ("SVHN", "")
@@ -30,7 +32,8 @@ class Svhn(OfficialImages):
 
         try:
             stored = loadmat(paths[0])
-            x, y = np.moveaxis(stored["X"], 3, 0), stored["y"].ravel().astype(np.int64)
+            x = np.moveaxis(stored["X"], 3, 0)
+            y = stored["y"].ravel().astype(np.int64)
             if x.shape[1:] != (32, 32, 3) or x.dtype != np.uint8:
                 raise ValueError("it does not hold 32x32 colour images")
         except (OSError, ValueError, KeyError, IndexError, TypeError, MatReadError, zlib.error) as error:
@@ -39,6 +42,8 @@ class Svhn(OfficialImages):
 
 
 class Cifar10(OfficialImages):
+    """Ten kinds of animal and vehicle, as 32 x 32 colour images in pickled batches."""
+
     private_files = tuple(f"data_batch_{number}" for number in range(1, 6))
     public_files = ("test_batch",)
     classes = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -59,9 +64,8 @@ class Cifar10(OfficialImages):
                 batch = {
                     key.decode() if isinstance(key, bytes) else key: value for key, value in stored.items()
                 }
-                images.append(
-                    batch["data"].astype(np.uint8, casting="safe").reshape(len(batch["data"]), 3, 32, 32)
-                )
+                pixels = batch["data"].astype(np.uint8, casting="safe")
+                images.append(pixels.reshape(len(pixels), 3, 32, 32))
                 labels.append(np.array(batch["labels"], dtype=np.int64))
             except (
                 pickle.UnpicklingError,
@@ -76,13 +80,11 @@ class Cifar10(OfficialImages):
 
 
 class _ArrayUnpickler(pickle.Unpickler):
-    """The official files are pickles, which could otherwise run any code."""
+    """Loads arrays and nothing else. The official files are pickles, which could otherwise run any code."""
 
-    def find_class(self, module: str, name: str) -> Any:
-        if (module.split(".")[0] == "numpy" and name in ARRAY_PARTS) or (module, name) == (
-            "_codecs",
-            "encode",
-        ):
+    def find_class(self, module: str, name: str) -> object:
+        is_array_part = module.split(".")[0] == "numpy" and name in ARRAY_PARTS
+        if is_array_part or (module, name) == ("_codecs", "encode"):
             return super().find_class(module.replace("numpy.core", "numpy._core"), name)
         raise pickle.UnpicklingError(f"it holds {module}.{name}, which is not an array")
 

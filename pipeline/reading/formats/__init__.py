@@ -49,16 +49,19 @@ SIGNATURES = {
 
 
 def format_of(path: Path) -> ModuleType:
+    """Import and return the module that reads this table. A folder is read as Parquet."""
     module = "parquet" if path.is_dir() else TABLE_FORMATS.get(path.suffix.lower(), "delimited")
     return importlib.import_module(f"{__name__}.{module}")
 
 
 def is_packed(path: Path) -> bool:
-    """Plain text is no larger once it is read."""
+    """Return whether the file may grow once it is read, as plain text does not."""
     return path.is_dir() or path.suffix.lower() in (*TABLE_FORMATS, ".gz", ".bz2", ".xz", ".zip")
 
 
 def refuse_unread(path: object, file_name: str) -> None:
-    """`file_name` is that of the file, or of one inside it."""
-    if found := UNREAD.get(Path(file_name.lower().removesuffix(".gz")).suffix):
-        raise UserError(f"{path} is {found[0]}, which is not read. {found[1]}")
+    """Refuse a known format that has no reader. `file_name` is that of the file, or of one inside it."""
+    ending = Path(file_name.lower().removesuffix(".gz")).suffix
+    if ending in UNREAD:
+        name, remedy = UNREAD[ending]
+        raise UserError(f"{path} is {name}, which is not read. {remedy}")

@@ -15,9 +15,9 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,14 +29,20 @@ from pipeline.reading.formats import SIGNATURES, TABLE_FORMATS, refuse_unread
 from pipeline.reading.options import ReadOptions, fold_name
 from pipeline.reading.sheets import SAMPLE_ROWS, Chunk, Row, Sheet, sheet_of_rows
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 SEPARATORS = ("\t", ";", "|", ",", " ")  # on a tie the earlier wins, so a decimal comma splits nothing
-DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 LINE_BREAK = re.compile(r"\r\n?|\n")
 BLOCK_CHARACTERS = 8_000_000
-MAX_LINE, MAX_LINES, MAX_CHARACTERS = 10_000_000, 30_000_000, 16_000_000_000
+MAX_LINE = 10_000_000
+MAX_LINES = 30_000_000
+MAX_CHARACTERS = 16_000_000_000
 
 
 def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> Sheet:
+    """Open a text file, with the separator that suits its first rows best."""
     separator = separator_of(path, options, expected)
     return sheet_of_rows(
         str(path),
@@ -51,7 +57,7 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
 def separator_of(
     path: Path, options: ReadOptions, expected: Collection[str] = (), *, is_grid: bool = False
 ) -> str:
-    """The one that shows the most expected names, or else that splits the first rows most evenly."""
+    """Return the separator that shows the most expected names, or else splits the first rows most evenly."""
 
     def merits(separator: str) -> tuple[int, float]:
         rows: list[list[str]] = []
@@ -62,27 +68,33 @@ def separator_of(
             )
             rows.extend(itertools.islice(filled, SAMPLE_ROWS))
         found = max((len(set(map(fold_name, cells)).intersection(expected)) for cells in rows), default=0)
-        return found, _evenness(
-            _spaced(rows, is_grid) if separator == " " else list(map(len, rows)), separator
-        )
+        widths = _spaced(rows, is_grid) if separator == " " else list(map(len, rows))
+        return found, _evenness(widths, separator)
 
     return max(SEPARATORS, key=merits)
 
 
 def delimited_rows(path: Path, options: ReadOptions, separator: str) -> Iterator[Row]:
+    """Yield each row's line number and cells, by the strict csv module."""
     with _text(path, options) as file:
         for line, _, cells in _records(_lines(file, path), path, separator, 1):
             yield line, list(filter(None, cells)) if separator == " " else cells
 
 
 def _evenness(widths: list[int], separator: str) -> float:
+    """Score a separator by the number of rows that it splits into the commonest number of cells."""
     most = max(Counter(width for width in widths if width > 1).values(), default=0)
+    if most > len(widths) / 3:
+        return most
     # A table of one column has no separator, and is read as comma-separated.
-    return most if most > len(widths) / 3 else (separator == ",") / 2
+    return 0.5 if separator == "," else 0.0
 
 
 def _spaced(rows: list[list[str]], is_grid: bool) -> list[int]:
-    """Aligned columns have several spaces between them, and a blank cell has two."""
+    """Return the rows' widths if spaces separate their cells, or none if spaces seem not to.
+
+    Aligned columns have several spaces between them, and a blank cell has two.
+    """
     words = [list(filter(None, cells)) for cells in rows]
     if is_grid or not rows:
         return list(map(len, words))
@@ -96,19 +108,28 @@ def _spaced(rows: list[list[str]], is_grid: bool) -> list[int]:
 def _pieces(
     path: Path, options: ReadOptions, separator: str, line: int, width: int
 ) -> Iterator[Chunk | list[Row]]:
+    """Yield the file from this line on, a block at a time: as columns where pyarrow can, or else as rows."""
     with _text(path, options) as file:
-        rest, size = _lines(file, path), 0
+        rest = _lines(file, path)
+        size = 0
         is_padded = f"{separator} " in "".join(itertools.islice(rest, line - 1))
         while block := file.read(BLOCK_CHARACTERS):
             block += next(rest, "")
-            count = block.count("\n") + (not block.endswith("\n"))
-            if (size := size + len(block)) > MAX_CHARACTERS or line + count > MAX_LINES:
+            count = block.count("\n")
+            if not block.endswith("\n"):
+                count += 1
+            size += len(block)
+            if size > MAX_CHARACTERS or line + count > MAX_LINES:
                 raise UserError(f"{path} is over the limit of {MAX_LINES:,} lines or 16 GB. Use fewer rows.")
             if columns := _plain_columns(block, separator, width, count):
-                yield np.arange(line, line := line + len(columns[0])), columns
+                lines = np.arange(line, line + len(columns[0]))
+                line += len(lines)
+                yield lines, columns
                 continue
-            own, rows = list(io.StringIO(block, newline="")), []
+            own = list(io.StringIO(block, newline=""))
+            rows = []
             end = line + len(own)
+            # A quoted cell may run on past the block's end, into the rest of the file.
             for first, line, cells in _records(itertools.chain(own, rest), path, separator, line):  # noqa: B020
                 if line > first + 1 and not options.multiline_cells:
                     is_tight = not is_padded and f"{separator} " not in own[first - end].partition('"')[0]
@@ -124,6 +145,7 @@ def _pieces(
 
 
 def _plain_columns(block: str, separator: str, width: int, nb_lines: int) -> list[pa.Array] | None:
+    """Split a block with pyarrow. Return None unless every line is a whole, plainly quoted row."""
     names = list(map(str, range(width)))
     content = f"{separator.join(names)}\n{block}".encode()
     cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{separator}\r\n]*)'
@@ -142,10 +164,12 @@ def _plain_columns(block: str, separator: str, width: int, nb_lines: int) -> lis
     except pa.ArrowInvalid:
         return None
     has_blank_lines = len(table) != nb_lines
-    return None if has_blank_lines else [column.combine_chunks() for column in table.columns]
+    if has_blank_lines:
+        return None
+    return [column.combine_chunks() for column in table.columns]
 
 
-def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Any:
+def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> "Reader":
     csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
     return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
 
@@ -153,24 +177,25 @@ def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Any:
 def _records(
     lines: Iterable[str], path: Path, separator: str, start: int
 ) -> Iterator[tuple[int, int, list[str]]]:
-    """Each one's first line, the line after its last, and its cells."""
-    reader, line = _reader(lines, separator, strict=True), start
+    """Yield each record's first line, the line after its last, and its cells."""
+    reader = _reader(lines, separator, strict=True)
+    line = start
     try:
         for cells in reader:
-            yield line, (line := start + reader.line_num), cells
+            first = line
+            line = start + reader.line_num
+            yield first, line, cells
     except csv.Error as error:
-        cause = (
-            f"A cell may have {MAX_LINE:,} characters. If this has fewer, check"
-            if "limit" in str(error)
-            else "Check"
-        )
+        cause = "Check"
+        if "limit" in str(error):
+            cause = f"A cell may have {MAX_LINE:,} characters. If this has fewer, check"
         raise UserError(
             f"Cannot read line {line} of {path}: {error}. {cause} its quotation marks."
         ) from error
 
 
 def _check_swallowed(cells: Sequence[str], separator: str, width: int, is_tight: bool, place: str) -> None:
-    """Two stray quotation marks make one cell of all that lies between them."""
+    """Refuse a cell that seems to hold rows, as two stray quotation marks make one of all between them."""
 
     def fills(parts: list[str], wanted: int) -> bool:
         # A space after every separator is prose, if this file's rows have none.
@@ -214,7 +239,8 @@ def _text(path: Path, options: ReadOptions) -> Iterator[IO[str]]:
 
 
 def _bytes(path: Path) -> IO[bytes]:
-    ending, inner = path.suffix.lower(), path.stem
+    ending = path.suffix.lower()
+    inner = path.stem
     if ending in DECOMPRESSORS:
         _refuse_packed(path, inner)
         return DECOMPRESSORS[ending](path)
@@ -237,9 +263,9 @@ def _refuse_packed(path: Path, inner: str) -> None:
 
 
 def _refuse_binary(path: Path, start: bytes, options: ReadOptions) -> None:
-    """Or it would be blamed on its encoding."""
+    """Refuse a binary file as such, or it would be blamed on its encoding."""
     is_wide = start[:2] in (b"\xff\xfe", b"\xfe\xff") or re.search("16|32", options.encoding or "")
-    name = next((name for mark, name in SIGNATURES.items() if start.startswith(mark)), None)
+    name = next((name for signature, name in SIGNATURES.items() if start.startswith(signature)), None)
     if not is_wide and (name or len(re.findall(rb"[\x01-\x06]", start)) > 2):
         raise UserError(
             f"{path} is {name or 'a binary file'}, not text. Give it its usual ending, or export it as CSV."

@@ -26,7 +26,10 @@ TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> Sheet:
-    """Each file of a folder is read by its own types, and `key=value` folders give further columns."""
+    """Open a Parquet file or folder.
+
+    Each file of a folder is read by its own types, and `key=value` folders give further columns.
+    """
     parts = parquet_parts(path) if path.is_dir() else [""]
     with _opened(path / parts[0]) as first_file:
         schema = first_file.schema_arrow
@@ -36,17 +39,20 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
         return column_text(column).cast(pa.string()).fill_null("").dictionary_encode()
 
     def chunks(wanted: Sequence[int]) -> Iterator[Chunk]:
-        first, chosen = 1, [names[index] for index in wanted]
+        first = 1
+        chosen = [names[index] for index in wanted]
         for part in parts:
             with _opened(path / part) as file:
-                stored, keys = file.schema_arrow.names, _partition(part)
+                stored = file.schema_arrow.names
+                keys = _partition(part)
                 if absent := [name for name in chosen if name not in stored and name not in keys]:
                     raise UserError(f"{path / part} has no column {absent[0]!r}, unlike {parts[0]}. Add it.")
                 own = [name for name in chosen if name in stored] or stored[:1]
                 for batch in file.iter_batches(max(1, CHUNK_CELLS // len(names)), columns=own):
                     size = len(batch)
                     columns = (batch[name] if name in own else pa.repeat(keys[name], size) for name in chosen)
-                    yield np.arange(first, first := first + size), list(map(text, columns))
+                    yield np.arange(first, first + size), list(map(text, columns))
+                    first += size
 
     opaque = [index for index, kind in enumerate(schema.types) if not is_plain(kind)]
     durations = (each for each in schema if pa.types.is_duration(each.type))
@@ -67,6 +73,7 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
 
 
 def _partition(part: str) -> dict[str, str]:
+    """Return the columns that the `key=value` folders in a part's path give it."""
     pairs = (map(urllib.parse.unquote, name.split("=", 1)) for name in part.split("/")[:-1] if "=" in name)
     return {key: "" if value == BLANK_PARTITION else value for key, value in pairs}
 
@@ -83,6 +90,7 @@ def _opened(file: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
 
 
 def is_plain(kind: pa.DataType) -> bool:
+    """Return whether a column of this type can be had as text, as lists and structs cannot."""
     if pa.types.is_dictionary(kind):
         return is_plain(kind.value_type)
     return (
@@ -94,11 +102,13 @@ def is_plain(kind: pa.DataType) -> bool:
 
 
 def column_text(column: pa.Array) -> pa.Array:
+    """Spell each cell by its value alone, with a duration in seconds. A null stays null."""
     if pa.types.is_dictionary(column.type):
         return column_text(column.dictionary_decode())
     if column.type in UUIDS:
         stored = getattr(column, "storage", column).to_pylist()
-        return pa.array([each and str(uuid.UUID(bytes=each)) for each in stored], pa.string())
+        ids = [None if each is None else str(uuid.UUID(bytes=each)) for each in stored]
+        return pa.array(ids, pa.string())
     if pa.types.is_duration(column.type):
         whole, part = np.divmod(column.cast(pa.int64()).fill_null(0), TICKS_A_SECOND[column.type.unit])
         seconds = whole + part / TICKS_A_SECOND[column.type.unit]
@@ -118,11 +128,10 @@ def column_text(column: pa.Array) -> pa.Array:
 
 
 def _numbers(values: pa.Array) -> pa.Array:
-    """A whole number keeps its digits, as it would in a column with no blank."""
+    """Spell floats as text. A whole number keeps its digits, as it would in a column with no blank."""
     is_whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), EXACT_WHOLE))
     digits = pc.if_else(is_whole, values, 0.0).cast(pa.int64()).cast(pa.string())
     narrow = values.cast(pa.float32(), safe=False)
     is_narrow = pc.equal(narrow.cast(pa.float64()), values)
-    return pc.if_else(
-        is_whole, digits, pc.if_else(is_narrow, narrow.cast(pa.string()), values.cast(pa.string()))
-    )
+    decimals = pc.if_else(is_narrow, narrow.cast(pa.string()), values.cast(pa.string()))
+    return pc.if_else(is_whole, digits, decimals)

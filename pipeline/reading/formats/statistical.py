@@ -46,27 +46,24 @@ MEMBER_HEADER = re.compile(rb"HEADER RECORD\*{7}MEMB")
 
 
 def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> Sheet:
+    """Open a Stata, SPSS or SAS file. A SAS file takes its value labels from any catalog beside it."""
     title, reader = READERS[path.suffix.lower()]
     library = require_extra(f"The {title} file {path}", "pyreadstat", "formats")
-    with path.open("rb") as file:
-        # Only these two leave their encoding unsaid. Any other file's own word counts for more than a flag.
-        is_unsaid = reader == "read_xport" or (
-            title == "Stata" and not re.search(rb">1(1[89]|2\d)<", file.read(40))
-        )
-        if reader == "read_xport" and path.stat().st_size:
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                if len(MEMBER_HEADER.findall(content)) > 1:
-                    raise UserError(f"{path} holds several data sets. Export each to a file of its own.")
-    stated = {"encoding": codecs.lookup(options.encoding).name} if options.encoding and is_unsaid else {}
+    is_unsaid = _leaves_encoding_unsaid(path, title)
+    if reader == "read_xport":
+        _check_one_data_set(path)
+    stated = {}
+    if options.encoding and is_unsaid:
+        stated["encoding"] = codecs.lookup(options.encoding).name
 
-    def read(function: str, file: Path, **how: Any) -> Any:
+    def read(function: str, file: Path, **how: object) -> Any:
         try:
             return getattr(library, function)(str(file), **stated, **how)
         except (library.ReadstatError, library.PyreadstatError, ValueError, OverflowError) as error:
             remedy = "Give --encoding, such as cp1252" if isinstance(error, UnicodeError) else "Save it again"
             raise UserError(f"Cannot read {file} as a {title} file: {error}. {remedy}.") from error
 
-    about = read(reader, path, metadataonly=True)[1]
+    _, about = read(reader, path, metadataonly=True)
     names = about.column_names
     label_sets = about.value_labels
     displays = about.original_variable_types
@@ -83,34 +80,60 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
         first = 0
         chosen = [names[index] for index in wanted]
         how = {"usecols": chosen, "row_limit": step, "disable_datetime_conversion": True}
-        while first % step == 0 and len(frame := read(reader, path, row_offset=first, **how)[0]):
-            lines = np.arange(first, first := first + len(frame)) + 1
+        while first % step == 0:  # a short chunk is the last
+            frame, _ = read(reader, path, row_offset=first, **how)
+            if not len(frame):
+                break
+            lines = np.arange(first, first + len(frame)) + 1
+            first += len(frame)
             columns = (_dated(frame[name], title.split()[0], displays.get(name) or "") for name in chosen)
             yield lines, [series_text(cells).dictionary_encode() for cells in columns]
 
     return Sheet(str(path), list(map(fold_name, names)), chunks, row_word="row", value_labels=labels)
 
 
+def _leaves_encoding_unsaid(path: Path, title: str) -> bool:
+    """Return whether the file leaves its encoding unsaid, as SAS transport and older Stata files do.
+
+    Any other file's own word counts for more than a flag.
+    """
+    with path.open("rb") as file:
+        if title == "Stata":
+            return not re.search(rb">1(1[89]|2\d)<", file.read(40))
+    return title == "SAS transport"
+
+
+def _check_one_data_set(path: Path) -> None:
+    if not path.stat().st_size:
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if len(MEMBER_HEADER.findall(content)) > 1:
+            raise UserError(f"{path} holds several data sets. Export each to a file of its own.")
+
+
 def _dated(cells: pd.Series, package: str, display: str) -> pd.Series:
-    """pyreadstat's own conversion knows few formats, wraps a duration at a day, and fails on one bad date."""
+    """Convert a column to dates if its display format marks it as such.
+
+    pyreadstat's own conversion knows few formats, wraps a duration at a day, and fails on one bad date.
+    """
     unit = next(
         (unit for shown, unit in DATE_UNITS[package].items() if re.fullmatch(shown, display, re.I)), None
     )
     if unit is None or pd.api.types.infer_dtype(cells) == "string":
         return cells
-    counts, epoch = cells.to_numpy(np.float64, na_value=np.nan), np.datetime64(EPOCHS[package])
+    counts = cells.to_numpy(np.float64, na_value=np.nan)
+    epoch = np.datetime64(EPOCHS[package])
     if re.fullmatch("%-?tc_?hh[^dy]*", display, re.I):  # Stata's time of day
         return pd.Series(counts / 1000)
     if unit == "W":  # a year has 52 of Stata's weeks
-        moments = (epoch.astype("M8[Y]") + _whole(counts // 52, "Y")) + _whole(counts % 52 * 7, "D")
+        moments = (epoch.astype("M8[Y]") + _timedeltas(counts // 52, "Y")) + _timedeltas(counts % 52 * 7, "D")
     else:
-        moments = epoch.astype("M8[M]" if "M" in unit else "M8[D]") + _whole(counts, unit)
+        moments = epoch.astype("M8[M]" if "M" in unit else "M8[D]") + _timedeltas(counts, unit)
     is_date = (moments >= FIRST_DAY) & (moments <= LAST_DAY)
     return pd.Series(moments.astype("datetime64[ms]")).where(is_date)
 
 
-def _whole(counts: np.ndarray, unit: str) -> np.ndarray:
-    """Those too large for any date are missing, before they can wrap round."""
-    return np.where(np.abs(counts) < (1e15 if "s" in unit else 1e7), np.floor(counts), np.nan).astype(
-        f"m8[{unit}]"
-    )
+def _timedeltas(counts: np.ndarray, unit: str) -> np.ndarray:
+    """Return whole counts of a unit. Those too large for any date are missing, before they can wrap round."""
+    largest = 1e15 if "s" in unit else 1e7
+    return np.where(np.abs(counts) < largest, np.floor(counts), np.nan).astype(f"m8[{unit}]")

@@ -22,6 +22,7 @@ FORMULA = re.compile(rb"<c ([^>]*)><f\b(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v>([^<]*)<
 
 
 def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> Sheet:
+    """Open the sheet that --sheet names, or else the only one with content."""
     try:
         book = python_calamine.CalamineWorkbook.from_path(path)
         name = _chosen(path, book, options.sheet)
@@ -32,12 +33,12 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
 
     def rows(start: int, merged: Collection[tuple[tuple[int, int], tuple[int, int]]]) -> Iterator[Row]:
         """A merged cell's value goes into every cell that it covers."""
+        if not cells.height:
+            return
         waiting = sorted(merged, reverse=True)
-        covering = []
+        covering = []  # each merged range over this row: its last row, its columns and its value
         margin = cells.start[1] if cells.start else 0
-        for index, row in itertools.islice(
-            enumerate(cells.iter_rows() if cells.height else ()), start - 1, None
-        ):
+        for index, row in itertools.islice(enumerate(cells.iter_rows()), start - 1, None):
             while waiting and waiting[-1][0][0] <= index:
                 (top, left), (bottom, right) = waiting.pop()
                 if top == index and margin <= left < margin + len(row):
@@ -56,7 +57,7 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
 
 
 def _chosen(path: Path, book: python_calamine.CalamineWorkbook, wanted: str | None) -> str:
-    """A hidden sheet counts only if it is named, or if no other has content."""
+    """Return the name of the sheet to read. A hidden one counts only if named, or if no other has content."""
 
     def has_content(name: str) -> bool:
         if path.suffix.lower() in XML_BOOKS:  # without loading it, which one far cell would make huge
@@ -74,7 +75,7 @@ def _chosen(path: Path, book: python_calamine.CalamineWorkbook, wanted: str | No
 
 
 def _check_values(path: Path, name: str) -> None:
-    """Refuses cells whose values calamine cannot give, and would leave blank."""
+    """Refuse cells whose values calamine cannot give, and would leave blank."""
     if path.suffix.lower() == ".ods":
         with zipfile.ZipFile(path) as archive:
             if re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")):
@@ -91,9 +92,10 @@ def _check_values(path: Path, name: str) -> None:
 
 
 def _xml(path: Path, name: str | None) -> bytes:
-    """That of a sheet, or else of the workbook."""
+    """Return the XML of the named sheet, or of the workbook if `name` is None."""
     with zipfile.ZipFile(path) as archive:
-        if (book := archive.read("xl/workbook.xml")) and name is None:
+        book = archive.read("xl/workbook.xml")
+        if book and name is None:
             return book
         sheet = next(
             each for each in ElementTree.fromstring(book).iterfind(".//{*}sheet") if each.get("name") == name
