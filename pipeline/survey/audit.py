@@ -9,12 +9,16 @@ from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.survey import counting
 
-COLUMNS, TRIALS, ERROR = 5, 200_000, 1e-4
+COLUMNS = 5
+TRIALS = 200_000
+ERROR = 1e-4  # the chance that a lower bound is wrong
 MEASURABLE_DELTA = 0.01  # at a real delta, even a far lower threshold would seldom show a word
 
 
 @dataclass(frozen=True)
 class ThresholdAudit:
+    """How often one unit's word was published, beside the delta that is claimed to bound that chance."""
+
     claimed: float
     shown: int  # trials in which some column showed the word
     lower_bound: float  # on the chance of that, by Clopper and Pearson
@@ -25,11 +29,17 @@ class ThresholdAudit:
 
 
 def audit_thresholds(delta: float, mu: float, noise: NoiseSource) -> list[ThresholdAudit]:
-    """The survey's own noise and thresholds, on a unit with a word of its own in every column."""
+    """Try the survey's own noise and thresholds on a unit with a word of its own in every column.
+
+    There is one audit at `delta`, and one at MEASURABLE_DELTA.
+    """
     counts = counting.noisy_histograms([np.ones(TRIALS)] * COLUMNS, [1.0] * COLUMNS, NoisySums(mu, noise))
     audits = []
     for claimed in (delta, MEASURABLE_DELTA):
-        shown = int(np.any([counting.is_common(each, claimed, COLUMNS) for each in counts], axis=0).sum())
-        bound = float(scipy.special.betaincinv(shown, TRIALS - shown + 1, ERROR)) if shown else 0.0
+        is_shown = np.any([counting.is_common(each, claimed, COLUMNS) for each in counts], axis=0)
+        shown = int(is_shown.sum())
+        bound = 0.0
+        if shown:
+            bound = float(scipy.special.betaincinv(shown, TRIALS - shown + 1, ERROR))
         audits.append(ThresholdAudit(claimed, shown, bound))
     return audits

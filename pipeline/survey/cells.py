@@ -1,4 +1,7 @@
-"""The private table as a survey reads it: one row of each unit, and each cell by a fixed rule (rule 9)."""
+"""The private table as a survey reads it: one row of each unit, and each cell by a fixed rule.
+
+So one unit cannot change how another is read, which is rule 9 of docs/privacy.md.
+"""
 
 import dataclasses
 import functools
@@ -27,7 +30,7 @@ MAYBE_DATE = r"^.{0,40}\d.{0,40}$"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cells:
-    """One column. `rows` points into the other arrays, which have an item for each distinct text."""
+    """One private column. `rows` points into the other arrays, which have an item for each distinct text."""
 
     rows: np.ndarray
     texts: pa.Array
@@ -39,11 +42,12 @@ class Cells:
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:
+        """The number of rows that have each text."""
         return np.bincount(self.rows, minlength=len(self.kinds))
 
     @functools.cached_property
     def words(self) -> list[str]:
-        """Folded, so that no spelling of a value is ever published. A declared code is blank."""
+        """Each text folded, so that no spelling of a value is ever published. A declared code is blank."""
         folded = map(fold_value, self.texts.to_pylist())
         return ["" if word in self.missing else word for word in folded]
 
@@ -51,16 +55,18 @@ class Cells:
     def marks(self) -> np.ndarray:
         """A 64-bit hash of each text's value, which is the same in any format and spelling."""
         values = np.fmin(self.numbers_in(""), self.days).astype(np.float64)
-        marks, is_word = pd.util.hash_array(values), np.isnan(values) & (self.kinds != Kind.BLANK)
+        hashes = pd.util.hash_array(values)
+        is_word = np.isnan(values) & (self.kinds != Kind.BLANK)
         words = map(fold_value, self.texts.filter(pa.array(is_word)).to_pylist())
-        marks[is_word] = pd.util.hash_array(np.array(list(words), object), categorize=False)
-        return marks
+        hashes[is_word] = pd.util.hash_array(np.array(list(words), object), categorize=False)
+        return hashes
 
     def numbers_in(self, unit: str) -> np.ndarray:
-        """The numbers that have this unit or none. The others are NaN."""
+        """Return the numbers that have this unit or none, with NaN for the others."""
         return np.where((self.units == "") | (self.units == unit), self.numbers, np.nan)
 
     def only(self, kept: np.ndarray) -> "Cells":
+        """Return the column with only these rows, and only the texts that they use."""
         used, rows = np.unique(self.rows[kept], return_inverse=True)
         return Cells(
             rows=rows,
@@ -75,7 +81,10 @@ class Cells:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SurveyedRows:
-    """A stored type, such as pandas' category, is no part of it: one more row can change that."""
+    """The columns of a private table, with one row of each unit.
+
+    A stored type, such as pandas' category, is no part of it: one more row can change that.
+    """
 
     columns: Mapping[str, Cells]  # the features and the label
     labels: Cells | None  # of every row
@@ -89,7 +98,10 @@ class SurveyedRows:
 
     @classmethod
     def of(cls, table: Written, roles: Roles, options: ReadOptions, stated: Encoding) -> Self:
-        """`stated` has the codes for missing, and any columns of a schema."""
+        """Read every column both as numbers and as dates, and keep one row of each unit.
+
+        `stated` has the codes for missing, and any columns of a schema.
+        """
         names = [name for name in table.columns if name != roles.unit]
         known = {column.name: column for column in stated.columns}
         each_way = tuple(
@@ -125,7 +137,7 @@ class SurveyedRows:
 
     @classmethod
     def empty(cls, names: list[str]) -> Self:
-        """Those of a study's coordinator."""
+        """Return these columns with no rows, as a study's coordinator has them."""
         none = np.empty(0, np.int64)
         cells = Cells(none, pa.array([], pa.string()), none, np.empty(0), none, np.empty(0), set())
         return cls(dict.fromkeys(names, cells), None, None, "", ReadOptions())
@@ -138,7 +150,7 @@ def _as_type(stated: Column | None, name: str, kind: Literal["number", "date"]) 
 
 
 def _start_reading(table: Written, name: str, numbers: ColumnReader, dates: ColumnReader) -> np.ndarray:
-    """Gives the readers each text that some row has. Returns each text's kind, if it has no value."""
+    """Give the readers each text that some row has, and return each text's kind in case it has no value."""
     column = table.columns[name]
     lines = np.full(len(column.dictionary), -1)
     lines[column.indices.to_numpy()[::-1]] = table.lines[::-1]
@@ -155,8 +167,12 @@ def _start_reading(table: Written, name: str, numbers: ColumnReader, dates: Colu
 def _cells(
     table: Written, name: str, kinds: np.ndarray, number: ColumnReader, date: ColumnReader, missing: set[str]
 ) -> Cells:
-    column, labels = table.columns[name], table.sheet.value_labels.get(name)
-    numbers, days, texts = number.finish(), date.finish(), column.dictionary
+    """Finish reading a column, and settle the `Kind` of each of its texts."""
+    column = table.columns[name]
+    labels = table.sheet.value_labels.get(name)
+    numbers = number.finish()
+    days = date.finish()
+    texts = column.dictionary
     if labels:
         shown = (
             text if fold_value(text) in missing else labels.get(text, text) for text in texts.to_pylist()
@@ -171,10 +187,12 @@ def _cells(
     units[may_have_unit] = text_rules.units_of(clean.filter(pa.array(may_have_unit)))
     # Yes, no and value labels can be read as numbers, but they suggest categories.
     is_quantity = has_number & (units == "") & text_rules.matching(clean, STARTS_AS_A_NUMBER)
-    is_declared = np.isnan(numbers) & np.isnan(days) & bool(missing)
-    is_declared &= text_rules.has_no_value(clean, missing) | text_rules.matching(
-        clean, text_rules.PLAIN_NUMBER
-    )
+    is_declared = np.zeros(len(numbers), bool)
+    if missing:
+        is_plain = text_rules.matching(clean, text_rules.PLAIN_NUMBER)
+        may_be_code = is_plain | text_rules.has_no_value(clean, missing)
+        is_declared = np.isnan(numbers) & np.isnan(days) & may_be_code
+    # A cell has the first of these kinds that fits it.
     found = {
         Kind.BLANK: is_declared,
         Kind.DATE: ~np.isnan(days),
@@ -190,9 +208,10 @@ def _cells(
 
 
 def _one_row_each(ids: pa.DictionaryArray, hashes: np.ndarray, roles: Roles) -> tuple[np.ndarray, np.ndarray]:
-    """Each unit's row with the lowest hash, which no other unit affects. Also hashes each row's id."""
+    """Return each unit's row with the lowest hash, which no other unit affects, and each row's id hashed."""
     names = np.array([unit_id(text, roles) for text in ids.dictionary.to_pylist()], object)
-    is_blank = np.array([name.casefold() in MARKERS for name in names])[rows := ids.indices.to_numpy()]
+    rows = ids.indices.to_numpy()
+    is_blank = np.array([name.casefold() in MARKERS for name in names])[rows]
     units = pd.factorize(names)[0][rows]
     order = np.lexsort((hashes, units))
     first = order[np.append(True, np.diff(units[order]) != 0)]

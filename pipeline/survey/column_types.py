@@ -1,4 +1,4 @@
-"""Each column's type, from a noisy count of what its cells look like, and the bins of its first look."""
+"""Each column's type, from a noisy count of what its cells look like, and the bins of its first round."""
 
 import re
 
@@ -11,7 +11,8 @@ from pipeline.survey.histogram import SEEN, TINY, Histogram, Kind
 
 # Deviations of noise above which a minority of cells changes a column's type. Noise alone does that to about
 # one column in 100,000, and to fewer than one label in ten million.
-SEEN_KIND, SEEN_LABEL_KIND = 4.5, 5.7
+SEEN_KIND = 4.5
+SEEN_LABEL_KIND = 5.7
 MOST = 0.6  # of the filled cells
 POWERS = 2.0 ** np.arange(-70, 64)
 DECADES = np.arange("1800", "2201", 10, dtype="datetime64[Y]").astype("datetime64[D]").astype(np.float64)
@@ -21,7 +22,7 @@ DIAGNOSIS_NAME = re.compile(
 
 
 def seen_kinds(kinds: Noisy, *, is_label: bool = False) -> np.ndarray:
-    """The count of each kind of filled cell that shows through the noise, and 0 for the others."""
+    """Return the count of each `Kind` of filled cell that shows through the noise, and 0 for the others."""
     least = np.full(len(Kind), SEEN_LABEL_KIND if is_label else SEEN_KIND)
     if not is_label:  # to miss a feature's fractions does more harm than to imagine them
         least[Kind.FRACTION] = SEEN
@@ -34,12 +35,12 @@ def seen_kinds(kinds: Noisy, *, is_label: bool = False) -> np.ndarray:
 
 
 def is_named_code(name: str) -> bool:
-    """Whether the name says that its numbers are codes, even where they have decimals."""
+    """Return whether the name says that its numbers are codes, even where they have decimals."""
     return bool(DIAGNOSIS_NAME.fullmatch(name) or PLACE_CODE_NAME.fullmatch(name))
 
 
 def type_of(name: str, counts: np.ndarray) -> Histogram:
-    """`counts` are the column's `seen_kinds`."""
+    """Choose a column's type from its `seen_kinds`, and return its histogram, with no counts yet."""
     filled = counts.sum()
     if counts[Kind.DATE] > filled / 2:
         return Histogram(name=name, type="date", is_whole=True, edges=tuple(DECADES.tolist()))
@@ -47,14 +48,15 @@ def type_of(name: str, counts: np.ndarray) -> Histogram:
     numbers = counts[[Kind.WHOLE, Kind.FRACTION, Kind.PERCENTAGE, Kind.AMOUNT]].sum()
     if numbers > counts[Kind.WORD]:  # with no plain number beside them, <50 and >=50 are bands
         numbers += counts[Kind.LIMIT]
-    is_code = counts[Kind.CODE] or is_named_code(name)
-    is_code = is_code or (CODE_NAME.fullmatch(name) and not counts[Kind.FRACTION])
+    has_code_name = is_named_code(name) or (CODE_NAME.fullmatch(name) and not counts[Kind.FRACTION])
+    is_code = counts[Kind.CODE] or has_code_name
     if numbers > MOST * filled and not is_code:
         return as_number(name, counts)
     return as_category(name, counts)
 
 
 def as_number(name: str, counts: np.ndarray) -> Histogram:
+    """Return a number's histogram, with no counts yet and an edge at each power of 2."""
     is_whole = not counts[[Kind.FRACTION, Kind.PERCENTAGE, Kind.LIMIT, Kind.AMOUNT]].any()
     return Histogram(
         name=name,
@@ -66,12 +68,13 @@ def as_number(name: str, counts: np.ndarray) -> Histogram:
 
 
 def as_category(name: str, counts: np.ndarray) -> Histogram:
+    """Return a category's histogram, with no categories yet. It has levels if most cells look like codes."""
     codes = counts[[Kind.WHOLE, Kind.FRACTION, Kind.PERCENTAGE, Kind.CODE]].sum()
     return Histogram(name=name, type="category", has_levels=bool(codes > MOST * counts.sum()))
 
 
 def as_stated(column: Column, kinds: Noisy) -> Histogram:
-    """For a column of a schema, whose bins stay within the stated range."""
+    """Return the histogram of a schema's column, with no counts yet and bins within the stated range."""
     if column.type == "category":
         return Histogram(
             name=column.name, type="category", categories=column.categories, has_levels=column.has_levels
@@ -92,5 +95,6 @@ def as_stated(column: Column, kinds: Noisy) -> Histogram:
 
 
 def _powers(is_whole: bool) -> tuple[float, ...]:
-    powers = POWERS[(1 if is_whole else TINY) <= POWERS]
+    smallest = 1 if is_whole else TINY
+    powers = POWERS[smallest <= POWERS]
     return (*(-powers[::-1]).tolist(), 0.0, *powers.tolist())

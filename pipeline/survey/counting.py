@@ -1,7 +1,7 @@
 """The survey's noisy counts. The recipe is ours, and its shares were chosen on rows cut from training data.
 
-In each look, every unit adds a weight w to one cell of each column's histogram, so the look's sensitivity is
-the length of the weights. The cells are fixed beforehand, by public things and earlier looks, with one
+In each round, every unit adds a weight w to one cell of each column's histogram, so the round's sensitivity
+is the L2 norm of the weights. The cells are fixed beforehand, by public things and earlier rounds, with one
 exception: a column's words and units of measure. Those come from the data, so a word is kept only if its
 noisy count is above
 
@@ -36,11 +36,18 @@ from pipeline.survey.leaving_out import Reason
 from pipeline.survey.links import measured_links
 
 # Of the survey's mu squared. The links get the rest, with the shares of any steps that no column needs.
-KINDS_SHARE, UNITS_SHARE, DISTINCT_SHARE, REPEATS_SHARE = 0.08, 0.04, 0.02, 0.05
-FIRST_SHARE, LATER_SHARES = 0.34, (0.1, 0.1, 0.1)
+KINDS_SHARE = 0.08
+UNITS_SHARE = 0.04
+DISTINCT_SHARE = 0.02
+REPEATS_SHARE = 0.05
+FIRST_SHARE = 0.34
+LATER_SHARES = (0.1, 0.1, 0.1)
 WORDS_WEIGHT = 1.4  # a word must clear a high threshold
-SEEN_AMONG_MANY, SEEN_RUN = 4.3, 3.5  # deviations: for the many bins of a first look, and for a thin tail
+# Deviations of noise.
+SEEN_AMONG_MANY = 4.3  # for the many bins of a first round
+SEEN_RUN = 3.5  # for a thin tail
 LABELS_BEYOND = 0.05  # of the units, for which a label's bins are extended
+UNKNOWN_VARIANCE = 1e6  # times the noise's, for a count that has not been measured
 OPPOSITES = dict(zip(TRUE + FALSE, FALSE + TRUE, strict=True))
 
 
@@ -54,11 +61,14 @@ class Questions:
     stated: Mapping[str, Column] = dataclasses.field(default_factory=dict)  # by a schema
 
     def is_vouched_for(self, name: str) -> bool:
-        """Whether the user has said what the column is, so that no guess may leave it out."""
+        """Return whether the user has said what the column is, so that no guess may leave it out."""
         return name == self.label or name in self.stated or name in (*self.categorical, *self.numeric)
 
     def weights(self, names: Sequence[str]) -> np.ndarray:
-        """A lost class ends a run, so the label gets a quarter of each look, however wide the table is."""
+        """Return each column's weight in a round.
+
+        A lost class ends a run, so the label gets a quarter of each round, however wide the table is.
+        """
         label_weight = max(2.0, np.sqrt(len(names) / 3))
         return np.array([label_weight if name == self.label else 1.0 for name in names])
 
@@ -66,9 +76,10 @@ class Questions:
 def take_survey(
     rows: SurveyedRows, questions: Questions, count: Noisy, sums: NoisySums, delta: float
 ) -> Findings:
-    """`count` is the noisy number of units, and `delta` is for the thresholds.
+    """Find each column's type and histogram, the columns to leave out, and the links between the rest.
 
-    With a schema there are no thresholds, and the number of noisy sums is always the same.
+    `count` is the noisy number of units, and `delta` is for the thresholds: half for units of measure, and
+    half for words. With a schema there are no thresholds, and the number of noisy sums is always the same.
     """
     units = max(1.0, float(count.total[0]))
     left_out = {
@@ -93,7 +104,9 @@ def take_survey(
     left_out |= dict.fromkeys(_ids(rows, columns, questions, units, sums), Reason.ID)
 
     columns = _first_round(rows, remaining(columns), questions, sums.part(FIRST_SHARE), delta / 2)
-    left_out |= {each.name: why for each in filter(is_feature, columns) if (why := leaving_out.unnamed(each))}
+    for each in filter(is_feature, columns):
+        if reason := leaving_out.unnamed(each):
+            left_out[each.name] = reason
     for share in LATER_SHARES:
         columns = _later_round(rows, remaining(columns), questions, sums.part(share))
     columns = [_with_thin_tails_joined(each, questions) for each in columns]
@@ -123,11 +136,12 @@ def take_survey(
 
 
 def noisy_count(rows: SurveyedRows, sums: NoisySums) -> Noisy:
+    """Count the units with noise, spending all of `sums`. One unit changes the count by at most 1."""
     return sums.take(Vectors.already_clipped(np.array([float(rows.count)])), bound=1, share=1)
 
 
 def cells_of(cells: Cells, histogram: Histogram) -> np.ndarray:
-    """Each distinct text's cell of the histogram."""
+    """Return each distinct text's cell of the histogram."""
     if histogram.type == "category":
         return histogram.cells_of_words(cells.words)
     if histogram.type == "date":
@@ -139,7 +153,11 @@ def cells_of(cells: Cells, histogram: Histogram) -> np.ndarray:
 
 
 def noisy_histograms(exact: Sequence[np.ndarray], weights: Sequence[float], sums: NoisySums) -> list[Noisy]:
-    """Of histograms in which each unit is counted at most once. A larger weight buys less noise."""
+    """Add Gaussian noise to histograms in each of which a unit is counted at most once.
+
+    Each is multiplied by its weight, so that together their sensitivity is the L2 norm of the weights, and is
+    divided by it again after the noise. So a larger weight buys less noise. It spends all of `sums`.
+    """
     weighted = np.concatenate([weight * counts for counts, weight in zip(exact, weights, strict=True)])
     total, deviation = sums.take(
         Vectors.already_clipped(weighted), bound=float(np.linalg.norm(weights)), share=1
@@ -149,18 +167,19 @@ def noisy_histograms(exact: Sequence[np.ndarray], weights: Sequence[float], sums
 
 
 def is_common(noisy: Noisy, delta: float, nb_columns: int) -> np.ndarray:
-    """Which words may be published."""
+    """Return a mask of the words that may be published, by the threshold in this module's docstring."""
     return noisy.total > 1 + noisy.deviation * (GRID / 2 - scipy.special.ndtri(delta / nb_columns))
 
 
 def _kinds(rows: SurveyedRows, names: list[str], questions: Questions, sums: NoisySums) -> dict[str, Noisy]:
-    """For each of these columns, a count of its cells by their `Kind`."""
+    """Return, for each of these columns, a noisy count of its cells by their `Kind`."""
     exact = [np.bincount(rows.columns[name].kinds, rows.columns[name].sizes, len(Kind)) for name in names]
     found = noisy_histograms(exact, questions.weights(names).tolist(), sums.part(KINDS_SHARE))
     return dict(zip(names, found, strict=True))
 
 
 def _typed(name: str, kinds: Noisy, questions: Questions) -> Histogram:
+    """Return a column's empty histogram, typed by a schema, by a flag, or else by its noisy kinds."""
     if name in questions.stated:
         return column_types.as_stated(questions.stated[name], kinds)
     is_label = name == questions.label
@@ -204,18 +223,19 @@ def _with_units(
     if not written:
         return columns
     exact = [counts for _, counts in written.values()]
-    noisy = dict(
-        zip(written, noisy_histograms(exact, [1.0] * len(exact), sums.part(UNITS_SHARE)), strict=True)
-    )
+    measured = noisy_histograms(exact, [1.0] * len(exact), sums.part(UNITS_SHARE))
+    noisy = dict(zip(written, measured, strict=True))
 
     def with_unit(column: Histogram) -> Histogram:
         found = noisy[column.name]
         counts = np.where(is_common(found, delta, len(written)), found.total, 0)
-        noise_std = SEEN * np.hypot(found.deviation, kinds[column.name].deviation)
-        is_shared = counts.any() and counts.max() > COMMON_UNIT * amounts_in(column) - noise_std
+        margin = SEEN * np.hypot(found.deviation, kinds[column.name].deviation)
+        is_shared = counts.any() and counts.max() > COMMON_UNIT * amounts_in(column) - margin
         if is_shared and column.name != questions.label:
             return dataclasses.replace(column, unit=written[column.name][0][counts.argmax()])
-        return column if column.name in questions.numeric else Histogram(name=column.name, type="category")
+        if column.name in questions.numeric:
+            return column
+        return Histogram(name=column.name, type="category")
 
     return [with_unit(each) if each.name in written else each for each in columns]
 
@@ -223,7 +243,7 @@ def _with_units(
 def _ids(
     rows: SurveyedRows, columns: list[Histogram], questions: Questions, units: float, sums: NoisySums
 ) -> list[str]:
-    """The columns that have too many distinct values. One unit changes that number by at most 1."""
+    """Return the columns that have too many distinct values. One unit changes that number by at most 1."""
 
     def most_distinct(column: Histogram) -> float | None:
         """As a share of the units. A quantity, such as an income, may be all different, and has no limit."""
@@ -248,7 +268,7 @@ def _ids(
 
 
 def _row_numbers(rows: SurveyedRows, columns: list[Histogram], sums: NoisySums) -> list[str]:
-    """The columns of whole numbers that repeat far less than a quantity with their histogram would.
+    """Return the columns of whole numbers that repeat far less than a quantity with their histogram would.
 
     One unit changes the number of repeats by at most 1.
     """
@@ -256,7 +276,8 @@ def _row_numbers(rows: SurveyedRows, columns: list[Histogram], sums: NoisySums) 
     expected = {}
     for each in columns:
         if each.type == "number" and each.is_whole:
-            people, widths = each.cleaned[1:-2], np.diff(each.edges)
+            people = each.cleaned[1:-2]
+            widths = np.diff(each.edges)
             repeats = expected_repeats(people, widths)
             # With more repeats than that, the values could not all be different.
             if 4 * least_deviation < repeats < 0.6 * people.sum():
@@ -280,7 +301,7 @@ def _row_numbers(rows: SurveyedRows, columns: list[Histogram], sums: NoisySums) 
 def _first_round(
     rows: SurveyedRows, columns: list[Histogram], questions: Questions, sums: NoisySums, delta: float
 ) -> list[Histogram]:
-    """Numbers by their power of 2, dates by decade, and words one by one."""
+    """Count numbers by their power of 2, dates by decade, and words one by one."""
     unknown = [each.name for each in columns if each.type == "category" and each.name not in questions.stated]
     words = {name: words_in(rows.columns[name]) for name in unknown}
     exact = [
@@ -288,7 +309,8 @@ def _first_round(
         for each in columns
     ]
     weights = questions.weights([each.name for each in columns])
-    weights = np.maximum(weights, [WORDS_WEIGHT * (each.name in words) for each in columns]).tolist()
+    least_weights = [WORDS_WEIGHT if each.name in words else 0.0 for each in columns]
+    weights = np.maximum(weights, least_weights).tolist()
     found = []
     for each, noisy in zip(columns, noisy_histograms(exact, weights, sums), strict=True):
         if each.name in words:
@@ -299,12 +321,14 @@ def _first_round(
         )
         if each.type != "category":
             counted = _narrowed(counted, each.name in (*questions.stated, questions.label))
-        found.append(counted.without_rare() if len(each.categories) > FEW_VALUES else counted)
+        if len(each.categories) > FEW_VALUES:
+            counted = counted.without_rare()
+        found.append(counted)
     return found
 
 
 def words_in(cells: Cells) -> list[str]:
-    """Those that could be a category. They are private until they clear the threshold."""
+    """Return the words that could be a category. They are private until they clear the threshold."""
     return sorted(set(filter(_may_be_category, cells.words)))
 
 
@@ -314,28 +338,31 @@ def _may_be_category(word: str) -> bool:
 
 def _word_counts(cells: Cells, words: list[str]) -> np.ndarray:
     places = {word: at for at, word in enumerate(words)}
-    return np.bincount([places.get(word, len(words)) for word in cells.words], cells.sizes, len(words) + 1)[
-        :-1
-    ]
+    cell_of_text = [places.get(word, len(words)) for word in cells.words]
+    return np.bincount(cell_of_text, cells.sizes, len(words) + 1)[:-1]
 
 
 def _with_words(column: Histogram, words: list[str], noisy: Noisy, is_kept: np.ndarray) -> Histogram:
-    """Only the kept words' counts may be used. The other cells' are unknown until the next look."""
+    """Make the kept words the column's categories.
+
+    Only their counts may be used. The other cells' counts are unknown until the next round.
+    """
     counts = {words[at]: noisy.total[at] for at in np.flatnonzero(is_kept)}
-    common = sorted(counts.keys() - missing_among(counts), key=lambda word: (-counts[word], word))[
-        :MAX_CATEGORIES
-    ]
+    ranked = sorted(counts.keys() - missing_among(counts), key=lambda word: (-counts[word], word))
+    names = ranked[:MAX_CATEGORIES]
     # Where only "no" is seen, "yes" is worth counting, and naming it reveals nobody's word.
-    names = sorted({*common, *(OPPOSITES[word] for word in common if word in OPPOSITES and len(common) == 1)})
+    if len(names) == 1 and names[0] in OPPOSITES:
+        names.append(OPPOSITES[names[0]])
+    names.sort()
     known = np.array([counts.get(name, np.nan) for name in names] + [np.nan] * 2)
-    variances = np.where(np.isnan(known), 1e6, 1) * noisy.deviation**2
+    variances = np.where(np.isnan(known), UNKNOWN_VARIANCE, 1) * noisy.deviation**2
     return dataclasses.replace(
         column, categories=tuple(names), counts=np.nan_to_num(known), variances=variances
     )
 
 
 def _narrowed(column: Histogram, is_stated: bool) -> Histogram:
-    """To the bins that were seen, and one more on each side. Each stretch between those becomes one bin."""
+    """Keep the bins that were seen, and one more on each side. Each stretch between those becomes one bin."""
     runs = column.seen_runs(SEEN_AMONG_MANY)
     if is_stated and not runs:
         return column
@@ -359,8 +386,9 @@ def _with_thin_tails_joined(column: Histogram, questions: Questions) -> Histogra
 def _later_round(
     rows: SurveyedRows, columns: list[Histogram], questions: Questions, sums: NoisySums
 ) -> list[Histogram]:
+    """Split the cells where the people are, count again, and combine the new counts with the earlier ones."""
     weights = questions.weights([each.name for each in columns])
-    weights = np.maximum(weights, [WORDS_WEIGHT * each.has_levels for each in columns])
+    weights = np.maximum(weights, [WORDS_WEIGHT if each.has_levels else 0.0 for each in columns])
     deviations = np.linalg.norm(weights) / weights / sums.mu
     finer = [
         each.finer(
@@ -379,10 +407,11 @@ def _later_round(
 
 def _may_widen(column: Histogram, questions: Questions) -> bool:
     """A label's range need not reach a thin tail, and a far too wide one makes its scale hard to find."""
+    if column.name in questions.stated:
+        return False
     if column.name != questions.label:
-        return column.name not in questions.stated
-    is_beyond = column.counts[[0, -2]].max() > LABELS_BEYOND * column.counts.sum()
-    return bool(is_beyond) and column.name not in questions.stated
+        return True
+    return bool(column.counts[[0, -2]].max() > LABELS_BEYOND * column.counts.sum())
 
 
 def _counts(rows: SurveyedRows, histogram: Histogram) -> np.ndarray:

@@ -20,6 +20,8 @@ GROUPS = 6  # of a column's cells, for its links. The last is for missing
 
 
 class Link(NamedTuple):
+    """A noisy two-way marginal, GROUPS x GROUPS, of the columns at two positions of `Findings.columns`."""
+
     first: int
     second: int
     table: list[list[float]]  # noisy counts of the two columns' groups
@@ -28,6 +30,8 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Findings:
+    """All that a survey measured: the number of units, a histogram of each column, and their links."""
+
     units: tuple[float, float]  # about how many, and the noise's deviation
     label: Histogram
     columns: tuple[Histogram, ...]
@@ -68,31 +72,45 @@ class Findings:
 
 
 def column_of(found: Histogram) -> Column:
-    """How the private rows, and later ones, are to be read."""
+    """Return the rule by which the private rows, and later ones, are to be read in this column."""
     if found.type != "category":
         low, high = np.array(found.limits, np.float32).tolist()
         in_points = high > LARGEST_FRACTION and not found.is_percentage
         return Column(found.name, found.type, limits=(low, high), in_points=in_points, unit=found.unit)
-    other = found.cleaned[-2] / max(1, found.cleaned[:-1].sum())
-    if not other and found.categories in YES_NO_PAIRS:
+    other_share = found.cleaned[-2] / max(1, found.cleaned[:-1].sum())
+    if not other_share and found.categories in YES_NO_PAIRS:
         return Column(found.name, "number", categories=("no", "yes"), limits=(0.0, 1.0), is_yes_no=True)
-    is_open = bool(other > 0.1 or found.has_levels)
+    is_open = bool(other_share > 0.1 or found.has_levels)
     return Column(found.name, "category", found.categories, open_ended=is_open, has_levels=found.has_levels)
 
 
 def groups_of(column: Histogram) -> np.ndarray:
-    """Each cell's group: a number's by fifths of the people, and a category's by its rank."""
+    """Return each cell's group: a number's by fifths of the people, and a category's by its rank."""
     counts = column.cleaned[:-1]
     if column.type == "category":
-        groups = np.argsort(np.argsort(-counts, kind="stable")).clip(max=GROUPS - 2)
+        ranks = np.argsort(np.argsort(-counts, kind="stable"))
+        groups = ranks.clip(max=GROUPS - 2)
     else:
-        groups, group, filled, left = np.zeros(len(counts), np.int64), 0, 0.0, counts.sum()
-        for at, count in enumerate(counts):
-            # Each takes its part of what is left, so that one very common value does not use up the groups.
-            if count and filled and filled + count / 2 > left / (GROUPS - 1 - group) and group < GROUPS - 2:
-                group, left, filled = group + 1, left - filled, 0.0
-            groups[at], filled = group, filled + count
+        groups = _quantile_groups(counts)
     return np.append(groups, GROUPS - 1)
+
+
+def _quantile_groups(counts: np.ndarray) -> np.ndarray:
+    """Share a number's bins out, in order, among up to GROUPS - 1 groups of about equal size."""
+    groups = np.zeros(len(counts), np.int64)
+    group = 0
+    filled = 0.0
+    left = counts.sum()
+    for at, count in enumerate(counts):
+        # Each takes its part of what is left, so that one very common value does not use up the groups.
+        part = left / (GROUPS - 1 - group)
+        if count and filled and filled + count / 2 > part and group < GROUPS - 2:
+            group += 1
+            left -= filled
+            filled = 0.0
+        groups[at] = group
+        filled += count
+    return groups
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -108,7 +126,10 @@ class Survey:
 
     @functools.cached_property
     def digest(self) -> str:
-        """A release's name comes from it, so it leaves out the names that the release does."""
+        """A digest of the survey.
+
+        A release's name comes from it, so it omits the names that a release does.
+        """
         stored = self.to_json()
         return digest_json(stored | {"findings": stored["findings"] | {"left_out": None}})
 
@@ -116,13 +137,27 @@ class Survey:
         return {"findings": self.findings.to_json(), "cost": self.cost.to_json(), "most": self.most.to_json()}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any], **private: Any) -> Self:
+    def from_json(
+        cls,
+        stored: Mapping[str, Any],
+        *,
+        ledger: Path | None = None,
+        approved_runs: Sequence[str] = (),
+        is_preview: bool = False,
+    ) -> Self:
         cost, most = (SurveyCost(stored[name]["mu"], stored[name]["delta"]) for name in ("cost", "most"))
-        return cls(findings=Findings.from_json(stored["findings"]), cost=cost, most=most, **private)
+        return cls(
+            findings=Findings.from_json(stored["findings"]),
+            cost=cost,
+            most=most,
+            ledger=ledger,
+            approved_runs=approved_runs,
+            is_preview=is_preview,
+        )
 
 
 def left_out_lines(survey: Survey) -> list[str]:
-    """For the terminal: the columns that the model does not use, and how to keep one."""
+    """Return lines for the terminal on the columns that the model does not use, and how to keep one."""
     reasons = survey.findings.left_out
     verb = "Likely to be left out (private)" if survey.is_preview else "Left out"
     lines = [

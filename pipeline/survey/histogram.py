@@ -1,4 +1,4 @@
-"""One column's noisy histogram, which each further look refines where the people are. It is public."""
+"""One column's noisy histogram, which each further round refines where the people are. It is public."""
 
 import dataclasses
 import enum
@@ -16,8 +16,10 @@ from pipeline.reading.encodings import MAX_CATEGORIES, Column
 from pipeline.reading.options import MISSING_FEATURE
 
 SEEN = 3.0  # deviations of noise above which a count is taken to be real
-SEEN_CODE, SEEN_LEVEL = 2.5, 3.5  # for a whole code, and for one of the many levels that are tried
-BINS, MAX_SPLIT = 20, 16  # that a look aims for in all, and that it makes of one bin
+SEEN_CODE = 2.5  # the same, for a whole code
+SEEN_LEVEL = 3.5  # the same, for one of the many levels that are tried
+BINS = 20  # that a round aims for in all
+MAX_SPLIT = 16  # the most bins that a round makes of one
 TINY = 2.0**-70  # the bin from 0 to this holds the zeros
 FIRST_TINY = 2.0**-40  # in a stored survey that does not state its own
 OUTER_EDGES = 24.0 ** np.arange(1, 5)  # of the bins that are added where people lie beyond the last, in spans
@@ -32,8 +34,9 @@ class Kind(enum.IntEnum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Histogram:
-    """A number's cells are: below the edges, between each two, above them, and missing.
+    """A column's cells, each with a noisy count and the variance of its noise.
 
+    A number's cells are: below the edges, between each two, above them, and missing.
     A category's cells are: each category, any other value, and missing.
     """
 
@@ -52,6 +55,7 @@ class Histogram:
 
     @property
     def size(self) -> int:
+        """The number of cells."""
         return len(self.edges) + len(self.categories) + 2
 
     @property
@@ -59,9 +63,11 @@ class Histogram:
         return np.sqrt(self.variances)
 
     def cells_of_values(self, values: np.ndarray) -> np.ndarray:
+        """Return the cell of each number or date, where NaN is missing."""
         return np.where(np.isnan(values), self.size - 1, np.searchsorted(self.edges, values, "right"))
 
     def cells_of_words(self, words: list[str]) -> np.ndarray:
+        """Return the cell of each folded word."""
         column = Column(self.name, "category", self.categories, has_levels=self.has_levels)
         blanks = MISSING_FEATURE - set(self.categories)
         return np.array(
@@ -69,16 +75,16 @@ class Histogram:
         )
 
     def finer(self, deviation: float, *, to_units: bool, may_widen: bool) -> tuple[Self, np.ndarray]:
-        """The cells for a look with this much noise, and the present cell that each lies in.
+        """Return the cells for a round with this much noise, and the present cell that each lies in.
 
         `to_units` gives each of a few whole numbers a cell. `may_widen` is False for a stated range.
         """
         if self.type == "category":
             return self._with_finer_levels(deviation)
-        each = max(self.counts[:-1].clip(min=0).sum() / BINS, 4 * deviation)
+        people_a_bin = max(self.counts[:-1].clip(min=0).sum() / BINS, 4 * deviation)
         edges = [np.array(self.edges)]
         for low, high, count in zip(self.edges, self.edges[1:], self.counts[1:], strict=False):
-            parts = int(min(count // each, MAX_SPLIT))
+            parts = int(min(count // people_a_bin, MAX_SPLIT))
             may_hold_classes = high <= MAX_SPLIT or count > self.counts.sum() / 5
             if to_units and high - low <= MAX_SPLIT and may_hold_classes:
                 parts = MAX_SPLIT
@@ -94,7 +100,7 @@ class Histogram:
         return dataclasses.replace(self, edges=tuple(finer.tolist())), parents
 
     def _outer_edges(self) -> list[np.ndarray]:
-        """For people who were seen beyond the edges, but are spread too thinly to show in any narrow bin."""
+        """Return edges of wide bins for people seen beyond the last, too thinly spread for narrow ones."""
         if not self.edges:
             return []
         low, high = self.edges[0], self.edges[-1]
@@ -108,43 +114,48 @@ class Histogram:
         return [edges.astype(np.float32) for edges in outer]
 
     def _with_finer_levels(self, deviation: float) -> tuple[Self, np.ndarray]:
-        listed, cells = set(self.categories), {name: at for at, name in enumerate(self.categories)}
+        listed = set(self.categories)
+        cells = {name: at for at, name in enumerate(self.categories)}
         common = [name for name in self.categories if self.counts[cells[name]] > 1.5 * SEEN_LEVEL * deviation]
-        more = {*FIRST_LEVELS, *(level for name in common for level in finer_levels(name))}
-        names = sorted(listed | more if self.has_levels else listed)
-        parents = [cells.get(name, cells.get(parent_level(name, listed) or "", len(cells))) for name in names]
-        return dataclasses.replace(self, categories=tuple(names)), np.array(
-            [*parents, len(cells), len(cells) + 1]
-        )
+        names = self.categories
+        if self.has_levels:
+            names += (*FIRST_LEVELS, *(level for name in common for level in finer_levels(name)))
+        names = tuple(sorted(set(names)))
+        return dataclasses.replace(self, categories=names), _category_cells(names, cells, listed)
 
     def updated(
         self, earlier: "Histogram", parents: np.ndarray, counts: np.ndarray, deviation: float
     ) -> Self:
-        """Least squares: each earlier cell's count is a second measure of the sum of its parts' counts."""
-        parts, variance = np.bincount(parents, minlength=earlier.size), deviation**2
+        """Return these cells with new noisy `counts`, combined with the earlier round's by least squares.
+
+        Each earlier cell's count is a second measure of the sum of its parts' counts. `parents` has the
+        earlier cell that each of these lies in, and `deviation` is that of the new noise.
+        """
+        parts = np.bincount(parents, minlength=earlier.size)
+        variance = deviation**2
         gain = (variance / (earlier.variances + parts * variance))[parents]
         surplus = (earlier.counts - np.bincount(parents, counts, earlier.size))[parents]
         found = dataclasses.replace(self, counts=counts + gain * surplus, variances=variance * (1 - gain))
         return found.without_rare() if self.has_levels else found
 
     def without_rare(self) -> Self:
-        """Each category that is not seen joins its coarser level, or else the others."""
+        """Merge each category that is not seen into its coarser level, or else into the others."""
         needed = [SEEN_LEVEL if name.endswith(("?", "*")) else SEEN_CODE for name in self.categories]
         seen = np.flatnonzero(self.counts[:-2] > needed * np.sqrt(self.variances[:-2]))
         kept = [self.categories[at] for at in seen[np.argsort(-self.counts[seen], kind="stable")]]
         cells = {name: at for at, name in enumerate(sorted(kept[:MAX_CATEGORIES]))}
         listed = set(cells) if self.has_levels else set()
-        homes = [
-            cells.get(name, cells.get(parent_level(name, listed) or "", len(cells)))
-            for name in self.categories
-        ]
-        return self.merged(np.array([*homes, len(cells), len(cells) + 1]), categories=tuple(cells))
+        return self.merged(_category_cells(self.categories, cells, listed), categories=tuple(cells))
 
     def seen_runs(self, least: float) -> list[range]:
-        """The shortest runs of a number's bins whose counts add up to `least` deviations of their noise."""
-        counts, variances = self.counts[1:-2], self.variances[1:-2]
-        is_free, runs = np.ones(len(counts), bool), []
-        for length in (length for length in RUN_LENGTHS if length <= len(counts)):
+        """Return the shortest runs of a number's bins that add up to `least` deviations of their noise."""
+        counts = self.counts[1:-2]
+        variances = self.variances[1:-2]
+        is_free = np.ones(len(counts), bool)
+        runs = []
+        for length in RUN_LENGTHS:
+            if length > len(counts):
+                break
             window = np.ones(length)
             strengths = np.convolve(counts, window, "valid") / np.convolve(variances, window, "valid") ** 0.5
             starts = np.flatnonzero(strengths > least)
@@ -155,11 +166,15 @@ class Histogram:
         return runs
 
     def with_edges(self, is_kept: np.ndarray) -> Self:
-        """With only the edges that are marked. The bins on either side of any other become one."""
+        """Keep only the edges in this mask. The bins on either side of any other become one."""
         homes = np.concatenate([[0], np.cumsum(is_kept), [np.count_nonzero(is_kept) + 1]])
         return self.merged(homes, edges=tuple(itertools.compress(self.edges, is_kept)))
 
     def merged(self, homes: np.ndarray, **cells: Any) -> Self:
+        """Add each cell into the new cell that `homes` gives it.
+
+        `cells` are the fields that describe those.
+        """
         counts, variances = (np.bincount(homes, values) for values in (self.counts, self.variances))
         return dataclasses.replace(self, counts=counts, variances=variances, **cells)
 
@@ -174,7 +189,8 @@ class Histogram:
         if self.type == "category":
             is_kept[:-2] = True
         else:
-            (lows, highs), is_seen = self.spans, np.pad(is_kept[:-1], 2)
+            lows, highs = self.spans
+            is_seen = np.pad(is_kept[:-1], 2)
             is_near = is_seen[1:-3] | is_seen[3:-1] | (is_seen[:-4] & is_seen[4:])
             # Few columns have a tail below 0, or one beyond a flag's 0 and 1.
             is_near &= (lows >= 0) | (lows[is_kept[:-1]] < 0).any()
@@ -190,15 +206,18 @@ class Histogram:
         """The lowest and the highest value of each of a number's cells, but for the missing one."""
         edges = np.array(self.edges)
         tops = np.where(edges == self.tiny, 0, edges - self.is_whole)
-        return np.concatenate([edges[:1], edges[:-1], tops[-1:]]), np.concatenate(
-            [edges[:1], tops[1:], tops[-1:]]
-        )
+        lows = np.concatenate([edges[:1], edges[:-1], tops[-1:]])
+        highs = np.concatenate([edges[:1], tops[1:], tops[-1:]])
+        return lows, highs
 
     @property
     def limits(self) -> tuple[float, float]:
-        """They are edges of bins, and never anyone's own value."""
-        (lows, highs), used = self.spans, np.flatnonzero(self.cleaned[:-1])
-        return (float(lows[used[0]]), float(highs[used[-1]])) if len(used) else (0.0, 0.0)
+        """The lowest and highest values that were seen. They are edges of bins, never anyone's own value."""
+        lows, highs = self.spans
+        used = np.flatnonzero(self.cleaned[:-1])
+        if not len(used):
+            return 0.0, 0.0
+        return float(lows[used[0]]), float(highs[used[-1]])
 
     def to_json(self) -> dict[str, Any]:
         arrays = {"counts": self.counts.round(2).tolist(), "variances": self.variances.round(4).tolist()}
@@ -212,11 +231,20 @@ class Histogram:
         return cls(**stored | arrays)
 
 
-def pooled_count(units: tuple[float, float], columns: Sequence[Histogram]) -> tuple[float, float]:
-    """The number of units and its deviation, given a noisy count of them with its own.
+def _category_cells(names: Sequence[str], cells: dict[str, int], levels: set[str]) -> np.ndarray:
+    """Map each name to its own cell, its parent level's, or else the others'. Other and missing come last."""
+    other = len(cells)
+    found = [cells.get(name, cells.get(parent_level(name, levels) or "", other)) for name in names]
+    return np.array([*found, other, other + 1])
 
-    Each column's cells add up to that number too, with noise of their own.
+
+def pooled_count(units: tuple[float, float], columns: Sequence[Histogram]) -> tuple[float, float]:
+    """Return the number of units and its deviation, given a noisy count of them with its own.
+
+    Each column's cells add up to that number too, with noise of their own, so this is the inverse-variance
+    weighted mean of all those totals.
     """
-    totals = np.array([units[0], *(each.counts.sum() for each in columns)])
-    weights = 1 / np.array([units[1] ** 2, *(each.variances.sum() for each in columns)])
+    count, deviation = units
+    totals = np.array([count, *(each.counts.sum() for each in columns)])
+    weights = 1 / np.array([deviation**2, *(each.variances.sum() for each in columns)])
     return max(1.0, float(weights @ totals / weights.sum())), float(weights.sum() ** -0.5)

@@ -11,10 +11,12 @@ from pipeline.survey.histogram import SEEN, Histogram
 from pipeline.survey.leaving_out import SURE_WORD
 
 # Deviations of noise: for any of the label's hundreds of bins, and for the few beside a class.
-SEEN_ANYWHERE, SEEN_BESIDE = 6.0, 5.2
+SEEN_ANYWHERE = 6.0
+SEEN_BESIDE = 5.2
 SURE_NUMBER = 7.5  # deviations, above which nearly any draw of noise would find a numbered class
 MAX_NUMBERED_CLASSES = 10
-FEWEST_COUNT_VALUES, LONG_COUNT = 6, 8
+FEWEST_COUNT_VALUES = 6
+LONG_COUNT = 8
 LONG_TAIL_SHARE = 0.1  # of the people, beyond the values that were seen
 THIN = 0.05  # of the people, at the last value of a count's tail
 LONG_TAIL = 5  # interquartile ranges, from the median to the 97th percentile
@@ -22,7 +24,7 @@ YES_NO_PAIRS: tuple[tuple[str, ...], ...] = tuple(zip(FALSE, TRUE, strict=True))
 
 
 def classes_of(label: Histogram) -> dict[str, int]:
-    """The label's values that were seen, each with its cell."""
+    """Return the label's values that were seen, each with its cell."""
     if label.type == "category":
         is_seen = label.counts > SEEN * label.deviations
         is_pair = len(label.categories) == 2
@@ -39,7 +41,7 @@ def classes_of(label: Histogram) -> dict[str, int]:
 
 
 def sure_classes_of(label: Histogram) -> dict[str, int]:
-    """For a survey with no noise: the classes that a draw of noise would hardly fail to find."""
+    """Return the classes that a draw of noise would hardly fail to find, given a survey with no noise."""
     classes = classes_of(label)
     if tuple(classes) in (("0", "1"), *YES_NO_PAIRS):
         return classes
@@ -48,22 +50,31 @@ def sure_classes_of(label: Histogram) -> dict[str, int]:
 
 
 def range_of(label: Histogram) -> tuple[float, float] | None:
-    """None unless it is a number. It is widened, as a long tail is too thin to be seen."""
+    """Return a range for a label that is a number, or else None.
+
+    The range that was seen is widened by half on each side, as a long tail is too thin to be seen.
+    """
     if label.type != "number":
         return None
     low, high = label.limits
     if low >= high:
         return None
     margin = (high - low) / 2
-    lowest = max(low - margin, 0) if low >= 0 else low - margin
+    lowest = low - margin
+    if low >= 0:
+        lowest = max(lowest, 0)
     return float(f"{lowest:.6g}"), float(f"{high + margin:.6g}")
 
 
 def is_quantity(label: Histogram) -> bool:
-    """A few whole numbers are classes. Fractions, many whole numbers and counts are quantities."""
+    """Return whether the label is a quantity, as fractions, many whole numbers and counts are.
+
+    A few whole numbers are classes.
+    """
     if range_of(label) is None:
         return False
-    cells, (lows, highs) = _seen_cells(label), label.spans
+    cells = _seen_cells(label)
+    lows, highs = label.spans
     if not label.is_whole or len(cells) == 0:
         return True
     is_wide = (lows[cells] < highs[cells]).any()
@@ -71,38 +82,42 @@ def is_quantity(label: Histogram) -> bool:
 
 
 def has_long_tail(label: Histogram) -> bool:
-    """Whether a few people hold much of a quantity's total, as they do of costs."""
+    """Return whether a few people hold much of a quantity's total, as they do of costs."""
     if not is_quantity(label):
         return False
-    counts, (lows, highs) = label.cleaned[:-1], label.spans
+    counts = label.cleaned[:-1]
+    lows, highs = label.spans
     cells = np.searchsorted(counts.cumsum() / counts.sum(), [0.25, 0.5, 0.75, 0.97])
     lower, median, upper, top = (lows + highs)[cells] / 2
     return bool(top - median > LONG_TAIL * max(upper - lower, float(label.is_whole)))
 
 
 def _seen_cells(label: Histogram) -> np.ndarray:
-    strengths = label.counts[:-1] / label.deviations[:-1]
-    is_seen = strengths > SEEN_ANYWHERE
+    z_scores = label.counts[:-1] / label.deviations[:-1]
+    is_seen = z_scores > SEEN_ANYWHERE
     is_beside = np.convolve(is_seen, np.ones(3), "same") > 0
-    return np.flatnonzero(is_seen | (is_beside & (strengths > SEEN_BESIDE)))
+    return np.flatnonzero(is_seen | (is_beside & (z_scores > SEEN_BESIDE)))
 
 
 def _is_count(label: Histogram) -> bool:
-    """Whether the values go on past those that were seen, as a count's tail does."""
-    cells, people = _seen_cells(label), label.cleaned[:-1].sum()
+    """Return whether the values go on past those that were seen, as a count's tail does."""
+    cells = _seen_cells(label)
+    people = label.cleaned[:-1].sum()
     tail = slice(cells[-1] + 1, -1)
     further = label.counts[tail].cumsum()
-    strengths = further / np.sqrt(label.variances[tail].cumsum())
-    if ((strengths > SEEN_ANYWHERE) & (further > LONG_TAIL_SHARE * people)).any():
+    z_scores = further / np.sqrt(label.variances[tail].cumsum())
+    if ((z_scores > SEEN_ANYWHERE) & (further > LONG_TAIL_SHARE * people)).any():
         return True
 
     # A thinner tail shows by its shape: the values rise to one peak, and then fade.
-    counts, slack = label.counts[cells], 1.5 * SEEN * label.deviations[cells].max()
-    steps, peak = np.diff(counts), int(counts.argmax())
+    counts = label.counts[cells]
+    slack = 1.5 * SEEN * label.deviations[cells].max()
+    steps = np.diff(counts)
+    peak = int(counts.argmax())
     has_one_peak = (steps[:peak] > -slack).all() and (steps[peak:] < slack).all()
     if not has_one_peak or counts[-1] > THIN * people + slack:
         return False
-    strongest = strengths.max(initial=0)
+    strongest = z_scores.max(initial=0)
     if len(cells) >= FEWEST_COUNT_VALUES:
         return len(cells) >= LONG_COUNT or strongest > SEEN
     return len(cells) > 2 and strongest > SEEN_ANYWHERE

@@ -14,7 +14,7 @@ from pipeline.survey.histogram import SEEN, SEEN_LEVEL, Histogram
 
 NEARLY_NOBODY = 0.04  # of the units
 SEEN_DUMMY = 5.7  # deviations of noise, as for a word
-SURE_WORD = 12  # deviations. A word has to clear the threshold, in a noisier look than the last
+SURE_WORD = 12  # deviations. A word has to clear the threshold, in a noisier round than the last
 SURE_MARGIN = 3  # deviations, by which a count must clear a threshold for any draw of noise to find it
 
 
@@ -37,26 +37,31 @@ class Minority(NamedTuple):
     deviation: float
 
     def exceeds(self, deviations: float) -> bool:
+        """Return whether the count is above this many deviations of its noise."""
         return self.people > deviations * self.deviation
 
 
 def minority(column: Histogram, units: float) -> Minority:
-    """It is measured twice: by the other cells, and by what the fullest leaves of all the units."""
+    """Estimate how many people are outside the column's fullest cell.
+
+    That is measured twice: by the other cells, and by what the fullest leaves of all the units.
+    """
     fullest = int(column.counts.argmax())
     counts = np.array([units, column.counts.sum()]) - column.counts[fullest]
     variances = np.array([column.variances[fullest], np.delete(column.variances, fullest).sum()])
-    return Minority(float(np.average(counts, weights=1 / variances)), float((1 / variances).sum() ** -0.5))
+    precisions = 1 / variances
+    return Minority(float(np.average(counts, weights=precisions)), float(precisions.sum() ** -0.5))
 
 
 def unnamed(column: Histogram) -> Reason | None:
-    """Why nothing is known of the column's values, if nothing is."""
+    """Return why nothing is known of the column's values, or None if something is."""
     if column.type == "category":
         return None if column.categories or column.has_levels else Reason.UNIQUE
     return None if column.edges else Reason.SPREAD
 
 
 def unusable(column: Histogram, units: float) -> Reason | None:
-    """Why the model could learn nothing from the column, or should not, if there is a reason."""
+    """Return why the model could learn nothing from the column, or should not, if there is a reason."""
     if column.type == "category" and not column.categories:
         return Reason.UNIQUE
     if column.type != "category" and not column.cleaned[:-1].any():
@@ -73,10 +78,13 @@ def unusable(column: Histogram, units: float) -> Reason | None:
 
 
 def is_surely_usable(column: Histogram, units: float) -> bool:
-    """For a column of a survey with no noise: whether nearly any draw of noise would keep it too."""
-    least = SURE_WORD if column.type == "category" else 2 * SEEN + SURE_MARGIN
+    """Return whether nearly any draw of noise would keep this column of a survey with no noise."""
     if column.has_levels:  # which are a fixed list, and so need no threshold
         least = SEEN_LEVEL + SURE_MARGIN
+    elif column.type == "category":
+        least = SURE_WORD
+    else:
+        least = 2 * SEEN + SURE_MARGIN
     if column.type == "category" and not (column.counts[:-2] > least * column.deviations[:-2]).any():
         return False
     if column.type != "category" and column.counts[:-1].sum() < least * column.deviations.max():
@@ -87,7 +95,7 @@ def is_surely_usable(column: Histogram, units: float) -> bool:
 
 
 def rare_dummies(columns: Sequence[Histogram], header: Sequence[str], units: float) -> list[str]:
-    """One-hot columns, such as diagnosis_kuru, that too few people have.
+    """Return the one-hot columns, such as diagnosis_kuru, that too few people have.
 
     Such a name holds a private value, so it must clear as high a threshold as that value would in a cell.
     """
@@ -110,13 +118,18 @@ def rare_dummies(columns: Sequence[Histogram], header: Sequence[str], units: flo
 
 
 def with_a_second_value(column: Histogram) -> Histogram:
-    """A column of which only one value was seen, in a form that a model can use."""
+    """Return a column of which only one value was seen in a form that a model can use.
+
+    A second cell is assumed to hold people, or the blanks become the second value. Any other column is
+    returned as it is.
+    """
     is_seen = column.counts > SEEN * column.deviations
     if column.type == "category":
         if np.count_nonzero(is_seen) > 1:
             return column
         rivals = np.argsort(-column.counts[:-2], kind="stable")[1:]
-        return dataclasses.replace(column, assumed=(int(rivals[0]) if len(rivals) else column.size - 2,))
+        second = int(rivals[0]) if len(rivals) else column.size - 2  # or else the cell of any other value
+        return dataclasses.replace(column, assumed=(second,))
 
     low, high = column.limits
     if low < high or not column.cleaned[:-1].any():
@@ -137,7 +150,7 @@ def _as_tick_box(column: Histogram, cell: int) -> Histogram:
 
 
 def _has_a_range(column: Histogram) -> bool:
-    """Whether its fullest bin alone spans several values."""
+    """Return whether the column's fullest bin alone spans several values."""
     if column.type == "category":
         return False
     lows, highs = column.spans
@@ -146,10 +159,12 @@ def _has_a_range(column: Histogram) -> bool:
 
 
 def _ones(column: Histogram) -> float | None:
-    """How many people have 1 or True. None unless the column is a flag."""
+    """Return how many people have 1 or True, or None unless the column is a flag."""
     if column.categories == ("false", "true"):
         return float(column.counts[1])
     if not (column.type == "number" and column.is_whole and 1 in column.edges):
         return None
     low, high = column.limits
-    return float(column.counts[column.edges.index(1) + 1]) if low >= 0 and high <= 1 else None
+    if low >= 0 and high <= 1:
+        return float(column.counts[column.edges.index(1) + 1])
+    return None

@@ -1,4 +1,4 @@
-"""Links between columns, so that made-up rows hang together (McKenna, Miklau and Sheldon, arXiv:2108.04978).
+"""Links between columns, which synthetic rows preserve (McKenna, Miklau and Sheldon, arXiv:2108.04978).
 
 Each column's cells are merged into a few groups. Every pair of columns gets a noisy score: half the L1
 distance between its table and the one that independence predicts. One unit moves a score by at most 1. The
@@ -17,14 +17,18 @@ from pipeline.survey.findings import GROUPS, Link, groups_of
 from pipeline.survey.histogram import Histogram
 
 MAX_LINKED = 60  # columns, as the noise of the scores grows with their number
-CHOICE_SHARE, SEEN = 0.3, 2.0
+CHOICE_SHARE = 0.3  # of the links' budget, for the scores. The chosen tables get the rest
+SEEN = 2.0  # deviations of noise that a score must reach, unless it is the best
 CHUNK_ROWS = 50_000
 
 
 def measured_links(
     columns: Sequence[Histogram], cells: Sequence[np.ndarray], sums: NoisySums
 ) -> tuple[Link, ...]:
-    """`cells` has each unit's cell in each column. It always takes two sums, if there are two columns."""
+    """Choose pairs of columns by their noisy scores, and return a noisy table of each pair's groups.
+
+    `cells` has each unit's cell in each column. It always takes two sums, if there are two columns.
+    """
     if len(columns) < 2:
         return ()
     groups = [groups_of(each) for each in columns]
@@ -34,6 +38,7 @@ def measured_links(
     shares = (counts + 1e-9) / (counts + 1e-9).sum(axis=1, keepdims=True)
     linked = np.sort(np.argsort((shares**2).sum(axis=1), kind="stable")[:MAX_LINKED])  # the most varied
     tables = _pair_tables(np.column_stack([groups[at][cells[at]] for at in linked]))
+
     first, second = np.triu_indices(len(linked), 1)
     expected = len(cells[0]) * shares[linked[first], :, None] * shares[linked[second], None, :]
     distances = np.abs(tables[first, second] - expected).sum(axis=(1, 2)) / 2
@@ -56,10 +61,11 @@ def measured_links(
 
 
 def _pair_tables(groups: np.ndarray) -> np.ndarray:
-    """Columns x columns x groups x groups, from units x columns."""
+    """Count every pair of columns' groups: columns x columns x groups x groups, from units x columns."""
     width = groups.shape[1]
     total = np.zeros((width * GROUPS,) * 2)
     for start in range(0, len(groups), CHUNK_ROWS):
-        marks = np.eye(GROUPS, dtype=np.float32)[groups[start : start + CHUNK_ROWS]].reshape(-1, len(total))
-        total += marks.T @ marks
+        chunk = groups[start : start + CHUNK_ROWS]
+        indicators = np.eye(GROUPS, dtype=np.float32)[chunk].reshape(-1, len(total))
+        total += indicators.T @ indicators
     return total.reshape(width, GROUPS, width, GROUPS).transpose(0, 2, 1, 3)

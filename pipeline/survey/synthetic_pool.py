@@ -1,4 +1,4 @@
-"""Made-up rows, drawn from a survey's findings alone. They serve wherever public rows do."""
+"""Synthetic rows, drawn from a survey's findings alone. They serve wherever public rows do."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,34 +10,46 @@ from pipeline.survey.findings import GROUPS, Findings, Link, groups_of
 from pipeline.survey.histogram import Histogram
 
 POOL_ROWS = 5000
+FITTING_STEPS = 20
 
 
 def synthetic_pool(findings: Findings, columns: Sequence[Column]) -> np.ndarray:
-    """As converted rows of these columns. The same findings always give the same rows."""
-    rng, histograms = np.random.default_rng(0), findings.columns
-    counts = [each.cleaned if each.cleaned[:-1].any() else _anything(each) for each in histograms]
+    """Draw POOL_ROWS x columns converted rows. The same findings always give the same rows.
+
+    Each column's group is drawn given its parent's in the tree of links, then a cell of that group, and then
+    a value in that cell.
+    """
+    rng = np.random.default_rng(0)
+    histograms = findings.columns
+    counts = [each.cleaned if each.cleaned[:-1].any() else _uniform_counts(each) for each in histograms]
     groups = [groups_of(each) for each in histograms]
     shares = [np.bincount(own, each, GROUPS) / each.sum() for own, each in zip(groups, counts, strict=True)]
     drawn: dict[int, np.ndarray] = {}
     x = np.empty((POOL_ROWS, len(columns)), np.float32)
     for at, link in _down_the_tree(len(histograms), findings.links):
-        chances = np.tile(shares[at], (POOL_ROWS, 1))
         if link:
             chances = _joint(link, shares[link.first], shares[at])[drawn[link.first]]
+        else:
+            chances = np.tile(shares[at], (POOL_ROWS, 1))
         drawn[at] = _choices(chances, rng)
         cells = _choices((groups[at] == drawn[at][:, None]) * counts[at], rng)
         x[:, at] = _values(histograms[at], columns[at], cells, rng)
     return x
 
 
-def _anything(column: Histogram) -> np.ndarray:
-    """For a schema's column of which nothing was seen."""
-    widths = np.ones(len(column.categories)) if column.type == "category" else np.diff(column.edges)
-    return np.concatenate([[0] * (column.type != "category"), widths + 1e-9, [0, 0.1 * widths.sum() + 1e-9]])
+def _uniform_counts(column: Histogram) -> np.ndarray:
+    """Return evenly spread counts, with some missing, for a schema's column of which nothing was seen."""
+    if column.type == "category":
+        below = []
+        widths = np.ones(len(column.categories))
+    else:
+        below = [0]
+        widths = np.diff(column.edges)
+    return np.concatenate([below, widths + 1e-9, [0, 0.1 * widths.sum() + 1e-9]])
 
 
 def _down_the_tree(count: int, links: Sequence[Link]) -> Iterator[tuple[int, Link | None]]:
-    """Each column after its parent, with the link from that parent."""
+    """Yield each column after its parent, with the link from that parent, or None for a root."""
     turned = [
         Link(each.second, each.first, np.transpose(each.table).tolist(), each.deviation) for each in links
     ]
@@ -52,21 +64,26 @@ def _down_the_tree(count: int, links: Sequence[Link]) -> Iterator[tuple[int, Lin
 
 
 def _joint(link: Link, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The noisy table, leaning on independence where it is thin, and scaled to the columns' own shares."""
+    """Return the joint shares of two columns' groups, GROUPS x GROUPS.
+
+    The noisy table leans on independence where it is thin, and is scaled to the columns' own shares by
+    iterative proportional fitting.
+    """
     table = (np.array(link.table).clip(min=0) + 4 * link.deviation * np.outer(first, second)) + 1e-12
-    for _ in range(20):
+    for _ in range(FITTING_STEPS):
         table *= (first / table.sum(axis=1).clip(min=1e-300))[:, None]
         table *= second / table.sum(axis=0).clip(min=1e-300)
     return table
 
 
 def _choices(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each row, a column with a chance in proportion to its weight."""
+    """Draw a column for each row, with a chance in proportion to its weight."""
     totals = weights.cumsum(axis=1)
     return (totals > rng.random((len(totals), 1)) * totals[:, -1:]).argmax(axis=1)
 
 
 def _values(found: Histogram, column: Column, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a converted value for each of these cells. A number is drawn uniformly within its bin."""
     if found.type == "category":
         if column.type == "number":  # no and yes, in that order
             return np.array([0, 1, np.nan, np.nan])[cells]
@@ -76,5 +93,5 @@ def _values(found: Histogram, column: Column, cells: np.ndarray, rng: np.random.
     low, high = column.limits
     if found.is_whole:
         return np.floor(values).clip(low, high) + 0.0
-    seen = found.limits[1] - found.limits[0] or high - low
-    return values.round(3 - math.floor(math.log10(seen))).clip(low, high) + 0.0
+    span = (found.limits[1] - found.limits[0]) or (high - low)
+    return values.round(3 - math.floor(math.log10(span))).clip(low, high) + 0.0
