@@ -16,16 +16,12 @@ from pipeline.outcomes.survival import Survival
 from pipeline.reading.classes import class_list
 from pipeline.reading.options import fold_value
 
-KINDS: tuple[type[Outcome], ...] = (
-    Survival,
-    Number,
-    Risk,
-    Classes,
-)  # the first that fits a description is taken
+# The first that fits a description is taken.
+KINDS: tuple[type[Outcome], ...] = (Survival, Number, Risk, Classes)
 
 
 def outcome_from_json(described: Mapping[str, Any]) -> Outcome:
-    """The outcome that flags, a schema, a ledger's entry or a release describes.
+    """Return the outcome that flags, a schema, a ledger's entry or a release describes.
 
     >>> outcome_from_json({"classes": ["no", "yes"]})
     Risk(classes=('no', 'yes'), positive=None)
@@ -39,19 +35,23 @@ def outcome_from_json(described: Mapping[str, Any]) -> Outcome:
 
 
 def of_classes(classes: Sequence[str]) -> Outcome:
+    """Return a `Risk` for two classes, and `Classes` for more."""
     return outcome_from_json({"classes": classes})
 
 
-def stated_outcome(classes: Sequence[str], label_range: Sequence[Any], origin: str) -> Outcome | None:
-    """From what the user wrote in `origin`, a flag or a schema. None if that is nothing."""
+def stated_outcome(classes: Sequence[str], label_range: Sequence[str | float], origin: str) -> Outcome | None:
+    """Return the outcome that the user stated in `origin`, a flag or a schema, or None if none was."""
     if classes and label_range:
         raise UserError("--label-range is for a number, and --classes for classes. Give one of them.")
     if label_range:
         return Number.parse(label_range)
-    return of_classes(class_list(classes, origin)) if classes else None
+    if classes:
+        return of_classes(class_list(classes, origin))
+    return None
 
 
 def timed_outcome(time: str | None, horizon: float | None, event: str | None) -> Outcome:
+    """Return the time to an event that the flags state. It needs both `time` and `horizon`."""
     if time and "," in time:
         raise UserError("--time names one column. Late entry, with a start and a stop, is not supported.")
     if not (time and horizon):
@@ -60,15 +60,16 @@ def timed_outcome(time: str | None, horizon: float | None, event: str | None) ->
             "predict.\n"
             "The horizon is public: take it from your question, in the unit of the times."
         )
-    return Survival(horizon, event and fold_value(event), time)
+    if event:
+        event = fold_value(event)
+    return Survival(horizon, event, time)
 
 
 def outcome_of_size(nb_outputs: int) -> tuple[Outcome, str]:
-    """For an old ledger's model, which shows only how many outputs it has. Also gives a warning of that."""
+    """Guess the outcome of an old ledger's model from its number of outputs, and warn of the guess."""
     if nb_outputs == 1:
         ends = f"{-REACH:g} and {REACH:g}"
-        return Number(
-            -REACH, REACH
-        ), f"Warning: without the run's --label-range, its two ends read as {ends}."
+        warning = f"Warning: without the run's --label-range, its two ends read as {ends}."
+        return Number(-REACH, REACH), warning
     warning = "Warning: without the run's --classes, they are numbered from 0, in their sorted order."
     return of_classes(list(map(str, range(nb_outputs)))), warning

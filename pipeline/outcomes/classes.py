@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
 import numpy as np
 
@@ -17,9 +17,11 @@ from pipeline.outcomes.base import (
     Defaults,
     LabelSource,
     LabelView,
+    OnnxGraph,
     Outcome,
     ReportOptions,
     Scale,
+    Tensor,
 )
 from pipeline.outcomes.recalibration import LOOSE_PRIOR, Prior, Recalibration, softmax
 from pipeline.outcomes.scores.classes import UNSCORED, score
@@ -35,23 +37,27 @@ from pipeline.reading.classes import UNKNOWN, match_labels, quantity_advice
 from pipeline.reading.encodings import Column
 from pipeline.reading.options import fold_value
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 MIN_SHARD_ROWS = 20
 VOTE_SMOOTHING = 0.5  # of a class's mean probability, so that a tree's exact 0 does not decide its vote
-CAUTION = 1.3
+CAUTION = 1.3  # the factor by which `curvatures` are overstated
 MAX_LOG_ODDS = 10  # that a scorecard's plots show
 MAX_TABLE_CLASSES = 12  # with more, the confusion matrix is drawn as a picture
 LISTED_MISTAKES = 15
 
 
 def rows_needed(nb_classes: int) -> int:
-    """The fewest from which a teacher can be expected to learn anything."""
+    """Return the fewest rows from which a teacher can be expected to learn anything."""
     return max(MIN_SHARD_ROWS, 2 * nb_classes)
 
 
 @dataclass(frozen=True)
 class Classes(Outcome):
-    """
-    >>> Classes(("cat", "dog", "fox")).link(np.log([[1.0, 1.0, 2.0]]))
+    """A label that is one of `classes`, and is held as its index among them.
+
+    >>> Classes(("cat", "dog", "fox")).inverse_link(np.log([[1.0, 1.0, 2.0]]))
     array([[0.25, 0.25, 0.5 ]])
     """
 
@@ -77,7 +83,7 @@ class Classes(Outcome):
     def from_json(cls, described: Mapping[str, Any]) -> Self | None:
         return cls(tuple(described["classes"])) if len(described["classes"]) > 1 else None
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[str]:
         return list(map(fold_value, self.classes))
 
     @property
@@ -92,11 +98,12 @@ class Classes(Outcome):
     def nb_outputs(self) -> int:
         return len(self.classes)
 
-    def check_flags(self, method: str, stated: Mapping[str, Any]) -> None:
+    def check_flags(self, method: str, stated: Mapping[str, object]) -> None:
         if stated.get("vote", "class") not in self.votes:
             raise UserError(f"--vote risk is for two classes, and there are {self.nb_outputs}. Leave it out.")
-        for name in (name for name in ("subgroups", "cutoffs") if stated.get(name)):
-            raise UserError(f"--{name} is for a table with two classes. Leave it out.")
+        for name in ("subgroups", "cutoffs"):
+            if stated.get(name):
+                raise UserError(f"--{name} is for a table with two classes. Leave it out.")
 
     def read(self, loaded: Loaded, source: LabelSource) -> tuple[np.ndarray, np.ndarray]:
         try:
@@ -136,7 +143,9 @@ class Classes(Outcome):
     def inverse_link(self, scores: np.ndarray) -> np.ndarray:
         """A model of two classes may give one score, the second class's log-odds."""
         scores = np.asarray(scores, dtype=np.float64).reshape(len(scores), -1)
-        return softmax(np.hstack([0 * scores, scores]) if scores.shape[1] == 1 else scores)
+        if scores.shape[1] == 1:
+            scores = np.hstack([0 * scores, scores])
+        return softmax(scores)
 
     def link(self, outputs: np.ndarray, smoothing: float) -> np.ndarray:
         return np.log(outputs + smoothing)
@@ -149,7 +158,7 @@ class Classes(Outcome):
         return Classes(tuple(self.classes[index] for index in present)), present, renumbered
 
     def least_squares_targets(self, y: np.ndarray) -> tuple[np.ndarray, float]:
-        """One-hot labels. The factor makes a fitted value of 1 a probability near 0.98."""
+        """The targets are one-hot labels. The factor makes a fitted value of 1 a probability near 0.98."""
         return np.eye(self.nb_outputs, dtype=np.float32)[y], 4 + math.log(self.nb_outputs - 1)
 
     def estimator_outputs(self, estimator: Any, x: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -166,7 +175,8 @@ class Classes(Outcome):
         return outputs
 
     def check_scores_shape(self, shape: tuple[int, ...]) -> None:
-        if shape != (self.nb_outputs,) and not (self.nb_outputs == 2 and shape in ((), (1,))):
+        is_log_odds = self.nb_outputs == 2 and shape in ((), (1,))
+        if shape != (self.nb_outputs,) and not is_log_odds:
             raise UserError(
                 f"The torch module gives scores of shape {shape} for a row, but there are {self.noun}."
             )
@@ -175,18 +185,19 @@ class Classes(Outcome):
         return ClassCounts.taken(cohort, sums, cohort.y, self.nb_outputs)
 
     def residuals(self, scores: np.ndarray, y: np.ndarray, scale: Scale) -> np.ndarray:
-        """The one-hot label less the probabilities, as for any cross-entropy."""
+        """A residual is the one-hot label less the probabilities, as for any cross-entropy."""
         errors = -softmax(scores)
         errors[np.arange(len(errors)), y] += 1
         return errors
 
     def curvatures(self, scores: np.ndarray, lengths: np.ndarray, clip: float, scale: Scale) -> np.ndarray:
-        """p (1 - p), times the share of the gradient that the clip keeps.
+        """The curvature is p (1 - p), times the share of the gradient that the clip keeps.
 
         That share depends on the row's label, so it is averaged over the labels that the model expects. The
         result is overstated by `CAUTION`, since a step too long costs more than one too short.
         """
-        chances, fitted = softmax(scores), self.fitted_outputs
+        chances = softmax(scores)
+        fitted = self.fitted_outputs
         # The squared length of the residual, if the label is each class in turn.
         squares = (chances[:, fitted] ** 2).sum(axis=1, keepdims=True)
         squares = squares + np.where(np.isin(np.arange(self.nb_outputs), fitted), 1 - 2 * chances, 0)
@@ -228,11 +239,11 @@ class Classes(Outcome):
     def student_labels(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(len(scores)), scores.argmax(axis=1)
 
-    def score_columns(self, scores: np.ndarray, recalibration: Recalibration | None) -> dict[str, Any]:
+    def score_columns(self, scores: np.ndarray, recalibration: Recalibration | None) -> dict[str, np.ndarray]:
         return {f"score_{name}": scores[:, index].round(6) for index, name in enumerate(self.classes)}
 
     def simulated_outputs(self, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Normal scores, as Bayes' rule would weigh them. With two classes the AUROC is 0.8."""
+        """Draw normal scores, and weigh them by Bayes' rule. With two classes the AUROC is 0.8."""
         gap = 0.84 * math.log2(self.nb_outputs)
         shares = np.bincount(y, minlength=self.nb_outputs) + 0.5
         signals = rng.standard_normal((len(y), self.nb_outputs)) + gap * np.eye(self.nb_outputs)[y]
@@ -243,14 +254,15 @@ class Classes(Outcome):
         np.add.at(confusion, (y, outputs.argmax(axis=1)), 1)
         figures, page = self._more_figures(outputs, y, asked)
         figures = score(outputs, y, self.classes) | figures
-        return self._assessment(
-            figures, "test", confusion.sum(axis=1), asked.noun, confusion_page(confusion) | page
-        )
+        page = confusion_page(confusion) | page
+        return self._assessment(figures, "test", confusion.sum(axis=1), asked.noun, page)
 
     def noisy_counts(
         self, outputs: np.ndarray, cohort: Cohort, groupings: Sequence[Grouping], sums: NoisySums
     ) -> Counts:
-        return holdout_counts.by_class(self.bounded(outputs), holdout_counts.Counter.of(cohort, sums), sums)
+        probabilities = self.bounded(outputs)
+        counter = holdout_counts.Counter.of(cohort, sums)
+        return holdout_counts.by_class(probabilities, counter, sums)
 
     def would_show_figures(self, units: float, classes: Mapping[str, float], mu: float) -> bool:
         return is_enough("accuracy", units / MARGIN, 2.2 * math.sqrt(self.nb_outputs) / mu)
@@ -260,26 +272,26 @@ class Classes(Outcome):
         return self._assessment(many_class_keys(counts, self.classes), "holdout", sizes, asked.noun, {})
 
     def measures(self, reports: Sequence[Mapping[str, Any]]) -> list[str]:
-        is_rare = any(report["judged_by"] == "auroc" for report in reports)
-        return ["auroc", "brier", "accuracy"] if is_rare else ["accuracy", "auroc", "brier"]
+        if any(report["judged_by"] == "auroc" for report in reports):  # the event is rare
+            return ["auroc", "brier", "accuracy"]
+        return ["accuracy", "auroc", "brier"]
 
     def summary(self, report: Mapping[str, Any], noun: str, rows: str) -> Fields:
         accuracy = described(report, "accuracy", ".1%", rows)
-        others = [
-            report["balanced_accuracy"] is not None
-            and f"balanced accuracy {report['balanced_accuracy']:.1%}",
-            f"majority baseline {report['majority_baseline']:.1%}",
-            not is_too_few("auroc", report["auroc_interval"], report["scored_on"])
-            and f"AUROC {report['auroc']:.3f}",
-        ]
-        return [(f"{noun} accuracy", accuracy), ("", ", ".join(text for text in others if text))]
+        others = []
+        if report["balanced_accuracy"] is not None:
+            others.append(f"balanced accuracy {report['balanced_accuracy']:.1%}")
+        others.append(f"majority baseline {report['majority_baseline']:.1%}")
+        if not is_too_few("auroc", report["auroc_interval"], report["scored_on"]):
+            others.append(f"AUROC {report['auroc']:.3f}")
+        return [(f"{noun} accuracy", accuracy), ("", ", ".join(others))]
 
     def weight_columns(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """Each class's log-odds against the first."""
+        """The columns hold each class's log-odds against the first."""
         log_odds = weights if weights.shape[1] == 1 else weights[:, 1:] - weights[:, :1]
         return {f"log_odds_{name}": log_odds[:, index] for index, name in enumerate(self.classes[1:])}
 
-    def predictions(self, outputs: np.ndarray) -> dict[str, Any]:
+    def predictions(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         return {
             "prediction": self.predicted(outputs, np.array(self.classes, object)),
             **{f"probability_{name}": outputs[:, index].round(6) for index, name in enumerate(self.classes)},
@@ -288,34 +300,42 @@ class Classes(Outcome):
     def predicted(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return labels[outputs.argmax(axis=1)]
 
-    def estimator_score(self, y: Any, predicted: np.ndarray, weights: Any) -> float:
-        """Accuracy. Labels are compared as they are in files, so 1 is the class "1"."""
-        ours, true = (np.array([fold_value(str(each)) for each in np.ravel(side)]) for side in (predicted, y))
-        if unknown := set(true.tolist()) - set(self.identity()):
+    def estimator_score(self, y: "ArrayLike", predicted: np.ndarray, weights: "ArrayLike | None") -> float:
+        """The score is accuracy. Labels are compared as they are in files, so 1 is the class "1"."""
+        guesses = _folded(predicted)
+        truth = _folded(y)
+        if unknown := set(truth.tolist()) - set(self.identity()):
             raise UserError(
                 f"The label {min(unknown)!r} is not among the classes ({', '.join(self.classes)})."
             )
-        return float(np.average(ours == true, weights=weights))
+        sample_weights = None if weights is None else np.asanyarray(weights)
+        return float(np.average(guesses == truth, weights=sample_weights))
 
-    def onnx_inverse_link(self, graph: Any, scores: Any, width: int) -> Any:
-        return graph.Softmax(graph.beside([graph.blank_rows(), scores]) if width == 1 else scores)
+    def onnx_inverse_link(self, graph: OnnxGraph[Tensor], scores: Tensor, width: int) -> Tensor:
+        if width == 1:
+            scores = graph.beside([graph.blank_rows(), scores])
+        return graph.Softmax(scores)
 
-    def onnx_link(self, graph: Any, outputs: Any, smoothing: float) -> Any:
+    def onnx_link(self, graph: OnnxGraph[Tensor], outputs: Tensor, smoothing: float) -> Tensor:
         return graph.Log(graph.Add(outputs, smoothing))
 
     def _more_figures(
         self, outputs: np.ndarray, y: np.ndarray, asked: ReportOptions
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Keys of the report, and parts of its page, that a subclass adds for test rows."""
+    ) -> tuple[dict[str, object], dict[str, object]]:
+        """Return the keys of the report, and the parts of its page, that a subclass adds for test rows."""
         return {}, {}
 
     def _assessment(
-        self, figures: dict[str, Any], scored_on: str, sizes: np.ndarray, noun: str, page: dict[str, Any]
+        self,
+        figures: dict[str, object],
+        scored_on: str,
+        sizes: np.ndarray,
+        noun: str,
+        page: dict[str, object],
     ) -> Assessment:
-        figures, is_scored = (
-            {"positive": None, **UNSCORED, **NO_RISKS, **figures},
-            figures.get("accuracy") is not None,
-        )
+        """Fill in the figures that are missing, and add the verdict. `sizes` counts each class's rows."""
+        is_scored = figures.get("accuracy") is not None
+        figures = {"positive": None, **UNSCORED, **NO_RISKS, **figures}
         keys = {
             "scored_on": scored_on if is_scored else None,
             "scored_rows": int(sizes.sum()) if is_scored else 0,
@@ -329,19 +349,33 @@ class Classes(Outcome):
             "cells": [],
             "roc": [],
         }
-        found = Assessment(keys, blank | page | {"sizes": sizes.tolist()})
-        return found if is_scored or scored_on == "test" else found.with_finding(TOO_FEW)
+        assessment = Assessment(keys, blank | page | {"sizes": sizes.tolist()})
+        if is_scored or scored_on == "test":
+            return assessment
+        return assessment.with_finding(TOO_FEW)
 
 
-def confusion_page(confusion: np.ndarray) -> dict[str, Any]:
-    """`confusion` is truth x prediction."""
+def _folded(labels: "ArrayLike") -> np.ndarray:
+    return np.array([fold_value(str(label)) for label in np.ravel(labels)])
+
+
+class ConfusionCell(TypedDict):
+    """A cell of the confusion matrix that is not empty."""
+
+    row: int  # the true class
+    column: int  # the predicted class
+    count: int
+    share: float  # of its row
+
+
+def confusion_page(confusion: np.ndarray) -> dict[str, object]:
+    """Return what report.html needs to draw a confusion matrix, which is truth x prediction."""
     shares = confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1)
     cells = [
-        {"row": row, "column": column, "count": confusion[row, column], "share": shares[row, column]}
+        ConfusionCell(row=row, column=column, count=confusion[row, column], share=shares[row, column])
         for row, column in np.argwhere(confusion).tolist()
     ]
-    mistakes = sorted(
-        (cell for cell in cells if cell["row"] != cell["column"]), key=lambda cell: -cell["count"]
-    )
+    mistakes = [cell for cell in cells if cell["row"] != cell["column"]]
+    mistakes.sort(key=lambda cell: -cell["count"])
     table = confusion.tolist() if len(confusion) <= MAX_TABLE_CLASSES else None
     return {"confusion": table, "cells": cells, "mistakes": mistakes[:LISTED_MISTAKES]}

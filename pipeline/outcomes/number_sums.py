@@ -7,7 +7,7 @@ chosen on validation rows, cut from the benchmarks' training data.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,23 +21,28 @@ from pipeline.privacy.units.partition import Cohort, Partition
 REACH = 4.0  # a number's scores run from minus this to plus this, as log-odds mostly do
 HALVINGS = 4  # of the search for the spread, over 9 doublings
 LEAST_LIMIT = 2.5  # spreads, under which no value is clipped
-VARIANCE_REACH = 1.1
-MOST_CLIPPED, MOST_CLIPPED_SAVINGS = 0.04, 0.005  # of the rows, for R²
+VARIANCE_REACH = 1.1  # the clip for R², in spreads, is this over the fourth root of the noise
+MOST_CLIPPED = 0.04  # of the rows, in R²'s sum of squares
+MOST_CLIPPED_SAVINGS = 0.005  # of the rows, in R²'s sum of what the model saves
 LEAST_VARIANCE = 0.4  # in squared spreads, since three rows in ten lie beyond one
 VARIANCE_SHARE = 0.42  # of what a holdout has for R²
-SLOPE_SHARE, TAILS_SHARE = 0.3, 0.15  # of what is left of a recalibration. The mean has the rest
+SLOPE_SHARE = 0.3  # of what is left of a recalibration once the scales are known
+TAILS_SHARE = 0.15  # of the same. The mean has the rest
+STANDARD_REACH = 1.5  # to which a standardised score is clipped, where it multiplies a residual
 PLOT_EDGES = np.array([-1, -0.33, 0.33, 1])  # deviations of the predictions
 PLOTTED = 8  # deviations of noise that a group's share must exceed
 
 
 class Estimate(NamedTuple):
+    """A noisy figure, and its standard deviation."""
+
     value: float
     deviation: float
 
 
 @dataclass(frozen=True, eq=False)
 class NoisyMeans:
-    """Noisy means over the rows, of values that are first pulled in to a limit."""
+    """Takes noisy means over the private rows, of values that are first clipped."""
 
     cohort: Cohort
     class_counts: ClassCounts
@@ -45,7 +50,11 @@ class NoisyMeans:
     def of(
         self, values: np.ndarray, limit: float, sums: NoisySums, share: float, unit_limit: float | None = None
     ) -> tuple[np.ndarray, float]:
-        """`values` is rows x figures, and `limit` the longest row. Also gives the noise's deviation."""
+        """Return the noisy mean of `values`, which is rows x figures, and its noise's deviation.
+
+        Each row is clipped to the length `limit`. Each unit's sum is then clipped to `unit_limit`, or else to
+        `limit` x cap^0.75, which is the sensitivity.
+        """
         values = np.nan_to_num(values)
         values = values * (limit / np.maximum(np.linalg.norm(values, axis=1, keepdims=True), limit))
         vectors = unit_vectors(self.cohort, values, row_weights(self.cohort, self.class_counts.cap))
@@ -55,24 +64,28 @@ class NoisyMeans:
         return total / self.rows, deviation / self.rows
 
     def by_unit(self, values: np.ndarray) -> tuple["NoisyMeans", np.ndarray]:
-        """The same mean as one over the units, of a value for each. Only a unit's total is then clipped."""
-        counts, units = self.class_counts, len(self.cohort.units)
+        """Restate a mean over the rows as one over the units, so that only a unit's total is clipped.
+
+        Returns the means over the units, and each unit's value.
+        """
+        counts = self.class_counts
+        units = len(self.cohort.units)
         totals = self.cohort.units.summing(row_weights(self.cohort, counts.cap)) @ np.nan_to_num(values)
         alone = Cohort(Partition(np.arange(units), np.arange(units + 1)), totals, has_groups=False)
         sizes = ClassCounts(1, np.array([self.rows / counts.rows_per_unit]), 1.0)
         return NoisyMeans(alone, sizes), totals / counts.rows_per_unit
 
     def tails(self, values: np.ndarray, spread: float, sums: NoisySums, share: float) -> Tails:
-        """Those of values that lie around 0."""
+        """Fit the tails of values that lie around 0, from a noisy histogram of their sizes."""
         # A unit's rows fall in several cells, so its counts are shorter than if they were alike.
-        marks = tail_cells(np.nan_to_num(values) / spread)
-        shares, deviation = self.of(marks, 1, sums, share, unit_limit=self.class_counts.l2_bound)
+        indicators = tail_cells(np.nan_to_num(values) / spread)
+        shares, deviation = self.of(indicators, 1, sums, share, unit_limit=self.class_counts.l2_bound)
         return Tails.fitted(shares, deviation, self.rows)
 
     def of_rare(
         self, values: np.ndarray, limit: float, usual: float, sums: NoisySums, share: float
     ) -> Estimate:
-        """The mean of values that seldom exceed `usual`, and are clipped to `limit`."""
+        """Return the noisy mean of values that seldom exceed `usual`, and are clipped to `limit`."""
         # A unit's usual rows add up, but it seldom has many that reach a far limit.
         unit_limit = max(min(usual, limit) * self.class_counts.cap**0.75, limit * self.class_counts.l2_bound)
         (mean,), noise = self.of(values[:, None], limit, sums, share, unit_limit)
@@ -81,31 +94,45 @@ class NoisyMeans:
     def with_tails(
         self, values: np.ndarray, spread: float, tails: Tails, sums: NoisySums, share: float
     ) -> Estimate:
-        """The mean, with what its clip cuts off added back."""
-        limit = tails.best_limit(self.class_counts.l2_bound / (self.rows * sums.mu * share**0.5), LEAST_LIMIT)
+        """Return the noisy mean, with what its clip cuts off added back from the tails."""
+        noise = self.class_counts.l2_bound / (self.rows * sums.mu * share**0.5)
+        limit = tails.best_limit(noise, LEAST_LIMIT)
         clipped = self.of_rare(values / spread, limit, LEAST_LIMIT, sums, share)
-        cut_off, noise_std = tails.cut_off(limit)
-        return Estimate(
-            spread * (clipped.value + cut_off), spread * float(np.hypot(clipped.deviation, noise_std))
-        )
+        cut_off, cut_off_deviation = tails.cut_off(limit)
+        deviation = float(np.hypot(clipped.deviation, cut_off_deviation))
+        return Estimate(spread * (clipped.value + cut_off), spread * deviation)
 
     @property
     def rows(self) -> float:
+        """The noisy number of rows, which is at least 1."""
         return max(1.0, self.class_counts.rows)
 
     def scale(self, values: np.ndarray, sums: NoisySums, centre: float | None = None) -> Scale:
-        """The spread is the distance from the mean within which seven rows in ten lie."""
-        column, left = values[:, None].clip(-REACH, REACH), 1.0
+        """Estimate the values' mean, unless it is given as `centre`, and then their spread.
+
+        The spread is the distance from the mean within which seven rows in ten lie. A noisy bisection finds
+        it.
+        """
+        column = values[:, None].clip(-REACH, REACH)
+        left = 1.0
         if centre is None:
-            centre, left = float(self.of(column, REACH, sums, 0.4)[0][0].clip(-REACH, REACH)), 0.6
-        spread, factor = REACH / 2**4.5, 2**2.25
+            (mean,), _ = self.of(column, REACH, sums, 0.4)
+            centre = float(mean.clip(-REACH, REACH))
+            left = 0.6
+        spread = REACH / 2**4.5
+        factor = 2**2.25
         for _ in range(HALVINGS):
+            # This is the share of the rows within the spread, less a half.
             (within,), _ = self.of((np.abs(column - centre) <= spread) - 0.5, 0.5, sums, left / HALVINGS)
-            spread, factor = spread / factor if within > 0.2 else spread * factor, factor**0.5
+            if within > 0.2:
+                spread /= factor
+            else:
+                spread *= factor
+            factor = factor**0.5
         return Scale(centre, spread)
 
     def clip_multiple(self, deviation_of_one: float) -> float:
-        """How many spreads a value may count for. More rows, or less noise, can afford more."""
+        """Return how many spreads a value may count for. More rows, or less noise, can afford more."""
         return float(np.clip(0.45 / np.sqrt(deviation_of_one), 2.5, 12))
 
 
@@ -117,7 +144,7 @@ def recalibrate_number(
     slope_deviation: float,
     class_counts: ClassCounts | None,
 ) -> Recalibration:
-    """Least squares for y = intercept + gain z, where z is the standardised score, by one or two noisy steps.
+    """Fit y = intercept + gain z by least squares, for the standardised score z, in one or two noisy steps.
 
     A step adds the mean residual to the intercept, and mean(residual z) / mean(z^2) to the gain. The second
     is shrunk by its noise, against `slope_deviation`: how far the slope may be from 1. That is infinite for
@@ -125,39 +152,37 @@ def recalibrate_number(
     """
     means = NoisyMeans(cohort, class_counts or ClassCounts.taken(cohort, sums.part(0.06)))
     y = cohort.y
-    own = (
-        Scale(float(public_scores.mean()), float(public_scores.std()))
-        if len(public_scores) > 1
-        else means.scale(scores, sums.part(0.1))
-    )
+    if len(public_scores) > 1:
+        own = Scale(float(public_scores.mean()), float(public_scores.std()))
+        typical = (public_scores - own.mean) / max(own.spread, 1e-9)
+    else:
+        own = means.scale(scores, sums.part(0.1))
+        typical = np.linspace(-1.7, 1.7)
     standardised = (scores - own.mean) / max(own.spread, 1e-9)
-    is_scaled = np.isfinite(slope_deviation)
-    intercept, gain = (own.mean, own.spread) if is_scaled else (0.0, 0.0)
-    errors = means.scale(
-        y - intercept - gain * standardised,
-        sums.part(0.08 if is_scaled else 0.15),
-        0.0 if is_scaled else None,
-    )
+
+    if np.isfinite(slope_deviation):
+        intercept = own.mean
+        gain = own.spread
+        errors = means.scale(y - intercept - gain * standardised, sums.part(0.08), 0.0)
+        slope_shares = [SLOPE_SHARE]
+    else:
+        intercept = gain = 0.0
+        errors = means.scale(y - intercept - gain * standardised, sums.part(0.15), None)
+        slope_shares = [0.15, 0.3]
     intercept += errors.mean
-    # mean(z^2), allowing for z being clipped to 1.5.
-    usual = (
-        (public_scores - own.mean) / max(own.spread, 1e-9)
-        if len(public_scores) > 1
-        else np.linspace(-1.7, 1.7)
-    )
-    leverage, left = max(0.3, float(np.mean(usual * usual.clip(-1.5, 1.5)))), 1 - sums.spent
-    slope_shares = [SLOPE_SHARE] if is_scaled else [0.15, 0.3]
+
+    # mean(z^2), allowing for z being clipped.
+    leverage = max(0.3, float(np.mean(typical * typical.clip(-STANDARD_REACH, STANDARD_REACH))))
+    covariates = np.column_stack([0 * y + 1, standardised.clip(-STANDARD_REACH, STANDARD_REACH)])
+    left = 1 - sums.spent
     for share in left * np.array(slope_shares):
-        limit = (
-            means.clip_multiple(means.class_counts.cap**0.75 / (means.rows * sums.mu * share**0.5))
-            * errors.spread
-        )
-        moments = (y - intercept - gain * standardised)[:, None] * np.column_stack(
-            [0 * y + 1, standardised.clip(-1.5, 1.5)]
-        )
-        (shift, tilt), deviation = means.of(moments, 1.4 * limit, sums, share)
-        trust = 1 / (1 + (deviation / leverage / (slope_deviation * max(gain, 1e-9))) ** 2)
-        intercept, gain = intercept + shift, max(0.0, gain + trust * tilt / leverage)
+        noise = means.class_counts.cap**0.75 / (means.rows * sums.mu * share**0.5)
+        limit = means.clip_multiple(noise) * errors.spread
+        residuals = y - intercept - gain * standardised
+        (shift, tilt), deviation = means.of(residuals[:, None] * covariates, 1.4 * limit, sums, share)
+        shrinkage = 1 / (1 + (deviation / leverage / (slope_deviation * max(gain, 1e-9))) ** 2)
+        intercept = intercept + shift
+        gain = max(0.0, gain + shrinkage * tilt / leverage)
 
     # The steps clip the residuals, which pulls a skewed label's mean towards its median.
     residuals = y - (intercept + gain * standardised).clip(-REACH, REACH)
@@ -168,19 +193,18 @@ def recalibrate_number(
     return Recalibration(float(slope), (float(intercept - slope * own.mean),))
 
 
-def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[str, Any]:
-    """The means behind R² and the absolute error, in scores. Each comes with its deviation."""
+def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[str, object]:
+    """Take the noisy means behind R² and the absolute error, in scores. Each comes with its deviation."""
     means = NoisyMeans(cohort, ClassCounts.taken(cohort, sums.part(0.03)))
     scores = scores.clip(-REACH, REACH)
     centre, spread, _ = means.scale(cohort.y, sums.part(0.08))
     (shift,), _ = means.of((cohort.y - centre)[:, None], 3 * spread, sums, 0.03)
     centre += float(np.clip(shift, -spread, spread))
-    median, step = centre, spread / 2
-    for _ in range(3):
-        (below,), _ = means.of((cohort.y <= median)[:, None] - 0.5, 0.5, sums, 0.01)
-        median, step = median - float(np.clip(2.5 * spread * below, -step, step)), 0.7 * step
+    median = _noisy_median(means, centre, spread, sums)
 
-    y, guesses, errors = cohort.y - centre, scores - centre, np.abs(cohort.y - scores)
+    y = cohort.y - centre
+    guesses = scores - centre
+    errors = np.abs(cohort.y - scores)
     tails = means.tails(y, spread, sums, 0.1)
     observed = means.with_tails(y, spread, tails, sums, 0.04)
     predicted = means.of_rare(guesses, 5 * spread, LEAST_LIMIT * spread, sums, 0.03)
@@ -206,16 +230,28 @@ def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[
     }
 
 
+def _noisy_median(means: NoisyMeans, centre: float, spread: float, sums: NoisySums) -> float:
+    """Step from the centre towards the labels' median, by three noisy shares of the rows below it."""
+    median = centre
+    step = spread / 2
+    for _ in range(3):
+        (below,), _ = means.of((means.cohort.y <= median)[:, None] - 0.5, 0.5, sums, 0.01)
+        median -= float(np.clip(2.5 * spread * below, -step, step))
+        step *= 0.7
+    return median
+
+
 def _variance_and_explained(
     means: NoisyMeans, y: np.ndarray, guesses: np.ndarray, tails: Tails, sums: NoisySums
 ) -> tuple[Estimate, Estimate]:
-    """The mean of y², and how much of it the guesses save. Both are in spreads, around 0."""
+    """Estimate the mean of y², and how much of it the guesses save. Both are in spreads, around 0."""
     # Their ratio is steadier than either, so the clip is shorter than would suit the variance alone.
     noise = means.class_counts.cap**0.75 / (means.rows * sums.mu)
     limit = float(np.clip(VARIANCE_REACH * noise**-0.25, LEAST_LIMIT, 50))
     # Where most labels are equal, the spread is tiny, and the rest lie many spreads away.
     unit = max(1.0, tails.size_beyond(MOST_CLIPPED) / limit)
-    y, guesses = ((each / unit).clip(-limit, limit) for each in (y, guesses))
+    y = (y / unit).clip(-limit, limit)
+    guesses = (guesses / unit).clip(-limit, limit)
     square = means.of_rare(y**2, limit**2, LEAST_LIMIT**2, sums, VARIANCE_SHARE)
 
     # A poor model saves little on any row, which allows a shorter clip.
@@ -227,8 +263,8 @@ def _variance_and_explained(
 
     # A good model explains the tail too, and a poor one explains even less of it than of the rest.
     share = float(np.clip(saved.value / max(square.value, square.deviation), 0, 1))
-    tail, noise_std = tails.cut_off(limit * unit, power=2)
-    square_deviation = float(np.hypot(unit**2 * square.deviation, (1 - share) * noise_std))
+    tail, tail_deviation = tails.cut_off(limit * unit, power=2)
+    square_deviation = float(np.hypot(unit**2 * square.deviation, (1 - share) * tail_deviation))
     saved_deviation = float(np.hypot(unit**2 * saved.deviation, share * (1 - share) * tail / 2))
     return (
         Estimate(unit**2 * square.value + tail, square_deviation),
@@ -238,8 +274,8 @@ def _variance_and_explained(
 
 def _plotted_points(
     means: NoisyMeans, y: np.ndarray, guesses: np.ndarray, scale: Scale, sums: NoisySums
-) -> dict[str, Any]:
-    """The mean label of rows with like predictions. `y` and `guesses` are in the scale's spreads."""
+) -> dict[str, list[float] | list[list[float]]]:
+    """Estimate the mean label of rows with like predictions. `y` and `guesses` are in the scale's spreads."""
     bins = np.eye(len(PLOT_EDGES) + 1)[np.searchsorted(PLOT_EDGES * 0.7, guesses)]
     parts = [bins, bins * guesses.clip(-2, 2)[:, None] / 2, bins * y.clip(-2, 2)[:, None] / 2]
     table, deviation = means.of(np.hstack(parts), np.sqrt(3), sums, 1)

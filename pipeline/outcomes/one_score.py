@@ -5,18 +5,26 @@ from typing import Any
 import numpy as np
 
 from pipeline.errors import UserError
-from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.base import OnnxGraph, Outcome, Tensor
 from pipeline.outcomes.number_sums import REACH
 from pipeline.outcomes.recalibration import Recalibration
 from pipeline.privacy.class_counts import ClassCounts
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
 
+MAX_OUTPUT = 100 * REACH
+
 
 class OneScore(Outcome):
-    estimator_type, onnx_name, constant_output = "regressor", "prediction", 0.0
-    classes, nb_outputs = (), 1
-    votes, vote_names = ("risk",), ("lower", "higher")  # than the teacher's own mean
+    """An outcome whose model gives each row one score, which is also its output."""
+
+    estimator_type = "regressor"
+    onnx_name = "prediction"
+    constant_output = 0.0
+    classes = ()
+    nb_outputs = 1
+    votes = ("risk",)
+    vote_names = ("lower", "higher")  # than the teacher's own mean
 
     def inverse_link(self, scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores, dtype=np.float64).reshape(len(scores), 1)
@@ -25,7 +33,7 @@ class OneScore(Outcome):
         return outputs
 
     def bounded(self, outputs: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(outputs).clip(-100 * REACH, 100 * REACH)
+        return np.nan_to_num(outputs).clip(-MAX_OUTPUT, MAX_OUTPUT)
 
     def least_squares_targets(self, y: np.ndarray) -> tuple[np.ndarray, float]:
         return y[:, None].astype(np.float32), 1.0
@@ -43,8 +51,8 @@ class OneScore(Outcome):
         return ClassCounts.taken(cohort, sums)
 
     def matching(self, scores: np.ndarray, outputs: np.ndarray) -> Recalibration:
-        line = np.column_stack([scores, np.ones(len(scores))])
-        slope, intercept = np.linalg.lstsq(line, outputs[:, 0])[0].tolist()
+        design = np.column_stack([scores, np.ones(len(scores))])
+        slope, intercept = np.linalg.lstsq(design, outputs[:, 0])[0].tolist()
         return Recalibration(slope, (intercept,))
 
     def counted_votes(self, outputs: np.ndarray, meaning: str, rng: np.random.Generator) -> np.ndarray:
@@ -56,8 +64,8 @@ class OneScore(Outcome):
         """The score s is returned as (-s, s): a score for "lower", and one for "higher"."""
         return np.hstack([-outputs, outputs])
 
-    def onnx_inverse_link(self, graph: Any, scores: Any, width: int) -> Any:
+    def onnx_inverse_link(self, graph: OnnxGraph[Tensor], scores: Tensor, width: int) -> Tensor:
         return scores
 
-    def onnx_link(self, graph: Any, outputs: Any, smoothing: float) -> Any:
+    def onnx_link(self, graph: OnnxGraph[Tensor], outputs: Tensor, smoothing: float) -> Tensor:
         return outputs

@@ -5,31 +5,35 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+Curves = list[list[float]]  # curves x points
+
 
 @dataclass(frozen=True)
 class Recalibration:
-    """
+    """The map from scores, rows x outputs, to `slope` x scores + `intercepts`.
+
     >>> Recalibration(2.0, (0.0, 1.0))(np.array([[0.5, 0.5]]))
     array([[1., 2.]])
     """
 
     slope: float
     intercepts: tuple[float, ...]
-    curves: Any = (
-        None  # rows of numbers, where an outcome has more to fit than a line. See `Outcome.with_curves`
-    )
+    curves: Curves | None = None  # where an outcome has more to fit than a line. See `Outcome.with_curves`
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return self.slope * scores + self.intercepts
 
     def to_json(self) -> dict[str, Any]:
-        return {"slope": self.slope, "intercepts": list(self.intercepts)} | (
-            {"curves": self.curves} if self.curves else {}
-        )
+        stored: dict[str, object] = {"slope": self.slope, "intercepts": list(self.intercepts)}
+        if self.curves:
+            stored["curves"] = self.curves
+        return stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any] | None) -> Self | None:
-        return cls(stored["slope"], tuple(stored["intercepts"]), stored.get("curves")) if stored else None
+        if not stored:
+            return None
+        return cls(stored["slope"], tuple(stored["intercepts"]), stored.get("curves"))
 
 
 class Prior(NamedTuple):
@@ -48,7 +52,7 @@ UNSCALED_PRIOR = Prior(np.inf, np.inf, np.inf)  # for soft votes on a number, wh
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
-    """Along each row. SciPy has it too, but takes longer to import than most predictions take."""
+    """Return the softmax of each row. SciPy has it too, but takes longer to import than most predictions."""
     columns = np.ascontiguousarray(scores.T)  # sums across a few classes are far quicker by column
     powers = np.exp(columns - columns.max(axis=0))
     return (powers / powers.sum(axis=0)).T

@@ -21,11 +21,13 @@ from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
 from pipeline.reading.options import fold_value
 
-MAX_GRADED_ROWS, MAX_COPIES = 50_000, 10
+# A student of soft votes sees up to MAX_COPIES of each pool row, as far as they fit in MAX_GRADED_ROWS.
+MAX_GRADED_ROWS = 50_000
+MAX_COPIES = 10
 
 
 def risk_cutoff(mean: float, deviation: float) -> float:
-    """The risk above which a teacher votes for the second class, given its risks' mean and deviation.
+    """Return the risk above which a teacher votes for the second class, from its risks' mean and deviation.
 
     It is a half if that lies among those risks. Otherwise it moves towards their mean, or every vote on a
     rare event would be "no". This rule is ours.
@@ -34,26 +36,34 @@ def risk_cutoff(mean: float, deviation: float) -> float:
     (0.5, 0.1125)
     """
     distance = (0.5 - mean) / deviation
-    return 0.5 if distance**2 <= 2 else float(mean + deviation * 2 / distance)
+    if distance**2 <= 2:
+        return 0.5
+    return float(mean + deviation * 2 / distance)
 
 
 @dataclass(frozen=True)
 class Risk(Classes):
+    """Two classes, of which one is an event. Models are also judged as risk scores for that event."""
+
     positive: int | None = None  # the event's class, once it is known
 
     defaults: ClassVar = dataclasses.replace(Classes.defaults, pate_recalibration=(0.08, 0.08))
-    votes, has_event = ("risk", "class"), True
+    votes = ("risk", "class")
+    has_event = True
 
     @classmethod
     def from_json(cls, described: Mapping[str, Any]) -> Self | None:
-        classes, positive = tuple(described["classes"]), described.get("positive")
-        return cls(classes, positive) if len(classes) == 2 and positive in (None, 0, 1) else None
+        classes = tuple(described["classes"])
+        positive = described.get("positive")
+        if len(classes) == 2 and positive in (None, 0, 1):
+            return cls(classes, positive)
+        return None
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"positive": self.positive}
 
-    def check_flags(self, method: str, stated: Mapping[str, Any]) -> None:
-        """It takes them all."""
+    def check_flags(self, method: str, stated: Mapping[str, object]) -> None:
+        """Refuse nothing, since every flag suits two classes."""
 
     @property
     def fitted_outputs(self) -> range:
@@ -95,11 +105,12 @@ class Risk(Classes):
         assert self.positive is not None
         bins = Bins.of(counts, self.positive)
         sizes = _held_out_rows(counts).round().astype(np.int64)
-        figures: dict[str, Any] = {"positive": self.classes[self.positive]}
+        figures: dict[str, object] = {"positive": self.classes[self.positive]}
         if not bins.is_visible:
             return self._assessment(figures, "holdout", sizes, asked.noun, {})
-        order = slice(None, None, 1 if self.positive else -1)
-        confusion = bins.confusion()[order, order].round().astype(np.int64)
+        confusion = bins.confusion().round().astype(np.int64)
+        if not self.positive:  # the bins have the event second, and the page keeps the classes' order
+            confusion = confusion[::-1, ::-1]
         figures |= two_class_keys(bins, counts, self.classes, self.positive, asked.cutoffs)
         page = confusion_page(confusion) | {"roc": bins.roc_curve()}
         return self._assessment(figures, "holdout", confusion.sum(axis=1), asked.noun, page)
@@ -133,22 +144,25 @@ class Risk(Classes):
             return self
         if counts:
             sizes = _held_out_rows(counts)
+        elif len(y):
+            sizes = np.bincount(y, minlength=2)
         else:
-            sizes = np.bincount(y, minlength=2) if len(y) else typical().sum(axis=0)
+            sizes = typical().sum(axis=0)
         return dataclasses.replace(self, positive=int(sizes[1] <= sizes[0]))
 
     def weight_columns(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """The event's come first, so that they have the scorecard's signs."""
+        """The event's log-odds come first, so that they have the scorecard's signs."""
         event = {f"log_odds_{self.classes[self.positive or 0]}": self.scorecard_points(weights)}
         return event | super().weight_columns(weights)
 
     def scorecard_points(self, weights: np.ndarray) -> np.ndarray:
-        """The event's log-odds."""
+        """The points are the event's log-odds."""
         (log_odds,) = super().weight_columns(weights).values()
         return log_odds if self.positive else -log_odds
 
-    def flagged(self, outputs: np.ndarray, cutoff: float) -> dict[str, Any]:
-        if (event := self.positive) is None:
+    def flagged(self, outputs: np.ndarray, cutoff: float) -> dict[str, np.ndarray]:
+        event = self.positive
+        if event is None:
             raise UserError(f"This release does not name its event. Give --positive {self.description}.")
         is_flagged = outputs[:, event].round(6) >= cutoff
         predicted = np.array(self.classes, object)[np.where(is_flagged, event, 1 - event)]
@@ -156,17 +170,17 @@ class Risk(Classes):
 
     def _more_figures(
         self, outputs: np.ndarray, y: np.ndarray, asked: ReportOptions
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    ) -> tuple[dict[str, object], dict[str, object]]:
         if self.positive is None:
             return {}, {}
-        named = {"positive": self.classes[self.positive]}
+        figures: dict[str, object] = {"positive": self.classes[self.positive]}
         risks = outputs[:, self.positive]
         events = y == self.positive
-        return named | (risk_keys(risks, events, asked.groupings, asked.cutoffs) if len(y) else {}), {
-            "roc": roc_curve(risks, events)
-        }
+        if len(y):
+            figures |= risk_keys(risks, events, asked.groupings, asked.cutoffs)
+        return figures, {"roc": roc_curve(risks, events)}
 
 
 def _held_out_rows(counts: Counts) -> np.ndarray:
-    """The noisy number of rows in each class."""
+    """Return the noisy number of rows in each class."""
     return np.array(counts["table"])[:, :2].sum(axis=0).clip(min=0)

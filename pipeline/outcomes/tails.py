@@ -20,38 +20,42 @@ CURVES_DRAWN = 101
 # with the longest tails, which real labels seldom have, so it takes lower ones.
 QUANTILES = {1: [0.16, 0.42, 0.84], 2: [0.1, 0.42, 0.68]}
 ROWS_BEYOND = 1.5  # deviations of noise. It is over 1, as most of what they lose is added back
-USUAL_WIDTH, WEIBULL_ODDS = 1.0, 0.3
+USUAL_WIDTH = 1.0  # of a curve, in log size
+WEIBULL_ODDS = 0.3  # the prior odds of a Weibull curve against a log-normal one
 MISFIT = 0.2  # how far a real cell's share may be from any curve's, as a share of it
 WRONG_FAMILY = 0.3  # the same for the part that is added back
 
 
 def tail_cells(values: np.ndarray) -> np.ndarray:
-    """Rows x (2 x edges) of 0 and 1. A value of over one spread marks the cell of its sign and size."""
+    """Return each value's cell as indicators, rows x (2 x edges), with the positive cells first.
+
+    A value of at least one spread has the cell of its sign and size. A smaller one has none.
+    """
     cells = np.searchsorted(EDGES, np.abs(values), "right") - 1
-    marks = np.zeros((len(values), 2 * len(EDGES)), np.float32)
+    indicators = np.zeros((len(values), 2 * len(EDGES)), np.float32)
     rows = np.flatnonzero(cells >= 0)
-    marks[rows, cells[rows] + len(EDGES) * (values[rows] < 0)] = 1
-    return marks
+    indicators[rows, cells[rows] + len(EDGES) * (values[rows] < 0)] = 1
+    return indicators
 
 
 @dataclass(frozen=True, eq=False)
 class Tails:
-    """Sizes are in spreads."""
+    """A posterior sample of the two tails of some values around 0. All sizes are in spreads."""
 
     # (above 0, below 0) x curves that fit the counts x SIZES: the share of the rows that lie further out.
     beyond: np.ndarray
 
     @classmethod
     def fitted(cls, shares: np.ndarray, deviation: float, rows: float) -> Self:
-        """`shares` is the noisy mean of `tail_cells`, and `deviation` is its noise's."""
+        """Fit the tails to `shares`, the noisy mean of `tail_cells`, whose noise has this deviation."""
         return cls(np.array([_likely_curves(side, deviation, rows) for side in shares.reshape(2, -1)]))
 
     def of_sizes(self) -> "Tails":
-        """Those of the same values without their signs."""
+        """Return the tails of the same values without their signs."""
         return Tails(np.array([self.beyond.sum(axis=0), np.zeros(self.beyond.shape[1:])]))
 
     def cut_off(self, limit: float, power: int = 1) -> tuple[float, float]:
-        """What a clip at `limit` takes off the mean of value ** power, and that estimate's deviation."""
+        """Return what a clip at `limit` takes off the mean of value ** power, and its deviation."""
         widths = np.diff(np.maximum(SIZES, limit) ** power)
         by_curve = np.sqrt(self.beyond[..., 1:] * self.beyond[..., :-1]) @ widths
         low, middle, high = np.quantile(by_curve, QUANTILES[power], axis=1)
@@ -59,37 +63,38 @@ class Tails:
         return float(middle[0] + (-1) ** power * middle[1]), float(deviation)
 
     def best_limit(self, noise: float, least: float) -> float:
-        """Where to clip, if `noise` is the mean's deviation for values of size 1.
+        """Choose where to clip, if `noise` is the mean's deviation for values of size 1.
 
         Raising the clip by 1 adds that much noise, and saves the share of the rows that lie beyond it.
         """
         return max(least, self.size_beyond(ROWS_BEYOND * noise))
 
     def size_beyond(self, share: float) -> float:
-        """The size that only this share of the rows exceed."""
+        """Return the size that only this share of the rows exceed."""
         return float(SIZES[np.argmax(np.median(self.beyond, axis=1).sum(axis=0) <= share)])
 
 
 def _likely_curves(shares: np.ndarray, deviation: float, rows: float) -> np.ndarray:
-    """Curves x SIZES: a sample of the posterior, given one side's noisy cells."""
+    """Return a sample of the posterior, curves x SIZES, given one side's noisy cells."""
     curves, log_prior = _candidate_curves()
     expected = -np.diff(curves[:, ::4], append=0)
     variances = deviation**2 + expected / rows + (MISFIT * shares) ** 2
-    logs = log_prior - ((expected - shares) ** 2 / variances).sum(axis=1) / 2
-    running = np.exp(logs - logs.max()).cumsum()
-    drawn = np.searchsorted(running, (np.arange(CURVES_DRAWN) + 0.5) / CURVES_DRAWN * running[-1])
+    log_posterior = log_prior - ((expected - shares) ** 2 / variances).sum(axis=1) / 2
+    cumulative = np.exp(log_posterior - log_posterior.max()).cumsum()
+    drawn = np.searchsorted(cumulative, (np.arange(CURVES_DRAWN) + 0.5) / CURVES_DRAWN * cumulative[-1])
     return (curves[drawn] - 0.5 / rows).clip(min=0)  # a curve ends where it expects no row
 
 
 @functools.cache
 def _candidate_curves() -> tuple[np.ndarray, np.ndarray]:
-    """Curves x SIZES, and the logarithm of each one's weight beforehand."""
+    """Return every candidate curve, curves x SIZES, and the logarithm of each one's prior weight."""
     medians, widths, parts = np.meshgrid(
         np.arange(-3, 7, 0.2), np.geomspace(0.3, 2.6, 14), [1, 0.7, 0.5, 0.3, 0.15, 0.07, 0.03]
     )
     medians, widths, parts = (each.reshape(-1, 1) for each in (medians, widths, parts))
     distances = (np.log(SIZES) - medians) / widths
-    log_normal, weibull = scipy.special.ndtr(-distances), 0.5 ** np.exp(distances.clip(max=5))
+    log_normal = scipy.special.ndtr(-distances)
+    weibull = 0.5 ** np.exp(distances.clip(max=5))
     # Unless the counts say otherwise, a curve has a usual width, covers its side and starts near the centre.
     log_prior = 1.5 * np.log(parts) - np.log(widths / USUAL_WIDTH) ** 2 / 0.5 - 2 * medians.clip(min=0)
     log_prior = log_prior.ravel()

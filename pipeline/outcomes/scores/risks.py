@@ -1,8 +1,7 @@
 """A risk score on rows that are scored exactly: calibration, cut-offs, net benefit and the ROC curve."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import scipy
@@ -10,7 +9,9 @@ import scipy
 from pipeline.outcomes.scores.intervals import Estimate, Grouping, Z, auroc, keyed, mean, proportion
 
 CUTOFFS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-CALIBRATION_BINS, ROC_POINTS, THRESHOLDS = 10, 200, 20
+CALIBRATION_BINS = 10
+ROC_POINTS = 200
+THRESHOLDS = 20  # of a decision curve
 SUREST = 1e-12  # the risk that stands in for an exact 0, which has no log-odds
 NO_RISKS = {
     **keyed(predicted_rate=None, observed_rate=None, calibration_slope=None, calibration_intercept=None),
@@ -20,38 +21,39 @@ NO_RISKS = {
 
 def risk_keys(
     risks: np.ndarray, events: np.ndarray, groupings: Sequence[Grouping], stated: Sequence[float]
-) -> dict[str, Any]:
-    """`stated` are the user's cut-offs."""
-    cutoffs = stated or usual_cutoffs([np.mean(risks >= each) for each in CUTOFFS])
-    groups = [
-        {"column": grouping.column, "value": name, **_group_keys(risks[rows], events[rows], cutoffs)}
-        for grouping in groupings
-        for index, name in enumerate(grouping.names)
-        if (rows := grouping.members == index).any()
-    ]
-    count = int(np.clip(len(risks) // 30, 2, CALIBRATION_BINS))
-    tenths = np.searchsorted(np.quantile(risks, np.arange(1, count) / count), risks)
-    bands = _bands(risks, stated)
+) -> dict[str, object]:
+    """Return the report's figures for a risk score. `stated` are the user's cut-offs."""
+    cutoffs = stated or usual_cutoffs([float(np.mean(risks >= each)) for each in CUTOFFS])
+    groups = []
+    for grouping in groupings:
+        for name, rows in grouping.groups():
+            figures = _group_keys(risks[rows], events[rows], cutoffs)
+            groups.append({"column": grouping.column, "value": name, **figures})
+    nb_bins = int(np.clip(len(risks) // 30, 2, CALIBRATION_BINS))
     return {
         **_rates(risks, events, cutoffs),
         **_calibration_line(risks, events),
-        "calibration": [
-            _compared(risks[rows], events[rows]) for rows in (tenths == at for at in np.unique(tenths))
-        ],
-        "risk_bands": [ends | _compared(risks[rows], events[rows]) for ends, rows in bands],
+        "calibration": [_compared(risks[rows], events[rows]) for rows in quantile_groups(risks, nb_bins)],
+        "risk_bands": _bands(risks, events, stated) if stated else [],
         "decision_curve": [_net_benefit(risks, events, each) for each in thresholds(events.mean())],
         "subgroups": groups,
     }
 
 
-def usual_cutoffs(flagged: Any) -> list[float]:
-    """Those of `CUTOFFS` that tell rows apart, given the share that each flags."""
+def quantile_groups(risks: np.ndarray, count: int) -> list[np.ndarray]:
+    """Part the rows at `count` quantiles of their risk, and return a mask of each group that has any."""
+    members = np.searchsorted(np.quantile(risks, np.arange(1, count) / count), risks)
+    return [members == each for each in np.unique(members)]
+
+
+def usual_cutoffs(flagged: Iterable[float]) -> list[float]:
+    """Return those of `CUTOFFS` that tell rows apart, given the share of the rows that each flags."""
     pairs = zip(CUTOFFS, flagged, strict=True)
     return [each for each, share in pairs if each in (0.1, 0.2, 0.5) or 0.002 <= share <= 0.98]
 
 
 def thresholds(rate: float) -> list[float]:
-    """Those of a decision curve, which reach well past the event's rate.
+    """Return the thresholds of a decision curve, which reach well past the event's rate.
 
     >>> thresholds(0.1)[:2], thresholds(0.1)[-1]
     ([0.02, 0.04], 0.4)
@@ -61,6 +63,7 @@ def thresholds(rate: float) -> list[float]:
 
 
 def treat_all(rate: float, threshold: float) -> float:
+    """Return the net benefit of treating everyone, where the event has this rate."""
     return float(rate - (1 - rate) * threshold / (1 - threshold))
 
 
@@ -69,15 +72,16 @@ def log_odds(risks: np.ndarray) -> np.ndarray:
 
 
 def roc_curve(risks: np.ndarray, events: np.ndarray) -> list[list[float]]:
-    """The false-alarm rate and the sensitivity, from the highest cut-off down."""
+    """Return pairs of a false-alarm rate and a sensitivity, from the highest cut-off down."""
     if len(set(events)) < 2:
         return []
     cutoffs = np.unique(np.quantile(risks, np.linspace(0, 1, ROC_POINTS), method="nearest"))[::-1]
     sides = (np.sort(risks[~events]), np.sort(risks[events]))
-    return [[0.0, 0.0], *np.transpose([1 - np.searchsorted(s, cutoffs) / len(s) for s in sides]).tolist()]
+    rates = [1 - np.searchsorted(side, cutoffs) / len(side) for side in sides]
+    return [[0.0, 0.0], *np.transpose(rates).tolist()]
 
 
-def _rates(risks: np.ndarray, events: np.ndarray, cutoffs: Sequence[float]) -> dict[str, Any]:
+def _rates(risks: np.ndarray, events: np.ndarray, cutoffs: Sequence[float]) -> dict[str, object]:
     lines = []
     for cutoff in cutoffs:
         flagged = risks >= cutoff
@@ -92,21 +96,25 @@ def _rates(risks: np.ndarray, events: np.ndarray, cutoffs: Sequence[float]) -> d
     return {**keyed(predicted_rate=mean(risks), observed_rate=_share(events)), "cutoffs": lines}
 
 
-def _bands(risks: np.ndarray, cutoffs: Sequence[float]) -> list[tuple[dict[str, float], np.ndarray]]:
+def _bands(risks: np.ndarray, events: np.ndarray, cutoffs: Sequence[float]) -> list[dict[str, object]]:
+    """Return the rows, and their predicted and observed risks, in each band between the cut-offs."""
     members = np.searchsorted(cutoffs, risks, "right")
-    ends = itertools.pairwise([0.0, *cutoffs, 1.0])
-    return [({"from": low, "to": high}, members == at) for at, (low, high) in enumerate(ends) if cutoffs]
+    lines = []
+    for band, (low, high) in enumerate(itertools.pairwise([0.0, *cutoffs, 1.0])):
+        rows = members == band
+        lines.append({"from": low, "to": high, **_compared(risks[rows], events[rows])})
+    return lines
 
 
-def _compared(risks: np.ndarray, events: np.ndarray) -> dict[str, Any]:
+def _compared(risks: np.ndarray, events: np.ndarray) -> dict[str, object]:
     return {
         "rows": len(risks),
         **keyed(predicted=mean(risks) if len(risks) else None, observed=_share(events)),
     }
 
 
-def _net_benefit(risks: np.ndarray, events: np.ndarray, threshold: float) -> dict[str, Any]:
-    """For each row: true alarms, less false ones times the threshold's odds (Vickers and Elkin 2006)."""
+def _net_benefit(risks: np.ndarray, events: np.ndarray, threshold: float) -> dict[str, object]:
+    """Net benefit is true alarms per row, less false ones x the threshold's odds (Vickers and Elkin 2006)."""
     gains = (risks >= threshold) * np.where(events, 1, -threshold / (1 - threshold))
     return {
         "threshold": threshold,
@@ -115,9 +123,10 @@ def _net_benefit(risks: np.ndarray, events: np.ndarray, threshold: float) -> dic
     }
 
 
-def _calibration_line(risks: np.ndarray, events: np.ndarray) -> dict[str, Any]:
-    """Logistic regression of the events on the log-odds. The intercept is that for a slope of 1."""
-    odds, ones = log_odds(risks), np.ones((len(risks), 1))
+def _calibration_line(risks: np.ndarray, events: np.ndarray) -> dict[str, object]:
+    """Fit a logistic regression of the events on the log-odds. The intercept is that for a slope of 1."""
+    odds = log_odds(risks)
+    ones = np.ones((len(risks), 1))
     line = np.column_stack([ones, odds - odds.mean()])
     return keyed(
         calibration_slope=_last_weight(line, 0 * odds, events),
@@ -126,33 +135,33 @@ def _calibration_line(risks: np.ndarray, events: np.ndarray) -> dict[str, Any]:
 
 
 def _last_weight(x: np.ndarray, offsets: np.ndarray, events: np.ndarray) -> Estimate | None:
-    """With Wald's limits. None where there is no best fit, as when the risks part the classes perfectly."""
+    """Return the last weight of a logistic regression, with Wald's limits.
+
+    It is None where there is no best fit, as when the risks part the classes perfectly.
+    """
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         odds = x @ weights + offsets
         return (np.logaddexp(0, odds) - events * odds).sum(), (scipy.special.expit(odds) - events) @ x
 
-    def curvature(weights: np.ndarray) -> np.ndarray:
+    def hessian(weights: np.ndarray) -> np.ndarray:
         chances = scipy.special.expit(x @ weights + offsets)
         return x.T * (chances * (1 - chances)) @ x + 1e-12 * np.eye(x.shape[1])
 
-    options = {
-        "jac": True,
-        "hess": curvature,
-        "method": "trust-exact",
-        "options": {"gtol": 1e-8, "maxiter": 50},
-    }
-    weights = scipy.optimize.minimize(loss, np.zeros(x.shape[1]), **options).x
-    half = Z * np.sqrt(np.linalg.inv(curvature(weights))[-1, -1])
+    start = np.zeros(x.shape[1])
+    options = {"gtol": 1e-8, "maxiter": 50}
+    weights = scipy.optimize.minimize(
+        loss, start, jac=True, hess=hessian, method="trust-exact", options=options
+    ).x
+    half = Z * np.sqrt(np.linalg.inv(hessian(weights))[-1, -1])
     return (weights[-1], weights[-1] - half, weights[-1] + half) if half < 100 else None
 
 
-def _share(marks: np.ndarray) -> Estimate | None:
-    return proportion(int(marks.sum()), len(marks)) if len(marks) else None
+def _share(indicators: np.ndarray) -> Estimate | None:
+    return proportion(int(indicators.sum()), len(indicators)) if len(indicators) else None
 
 
-def _group_keys(risks: np.ndarray, events: np.ndarray, cutoffs: Any) -> dict[str, Any]:
-    scores = keyed(
-        auroc=auroc(risks, events) if len(set(events)) == 2 else None, brier=mean((risks - events) ** 2)
-    )
+def _group_keys(risks: np.ndarray, events: np.ndarray, cutoffs: Sequence[float]) -> dict[str, object]:
+    area = auroc(risks, events) if len(set(events)) == 2 else None
+    scores = keyed(auroc=area, brier=mean((risks - events) ** 2))
     return {"rows": len(risks), **scores, **_rates(risks, events, cutoffs)}

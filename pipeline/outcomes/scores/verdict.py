@@ -12,12 +12,17 @@ RATE_TOLERANCE = 0.15
 USEFUL_AUROC = 0.7
 
 
-def is_risk_score(scores: dict[str, Any]) -> bool:
+def is_risk_score(scores: Mapping[str, Any]) -> bool:
+    """Say whether one of two classes is so rare that accuracy would mislead."""
     rate = scores["observed_rate"]
     return rate is not None and 0 < min(rate, 1 - rate) < RARE
 
 
-def verdict(scores: dict[str, Any], commonest: str, noun: str) -> dict[str, Any]:
+def verdict(scores: Mapping[str, Any], commonest: str, noun: str) -> dict[str, object]:
+    """Return the report's keys for the measure to judge by, whether it beats its baseline, and findings.
+
+    `commonest` names the commonest class, and `noun` is what the findings call the model.
+    """
     if scores["accuracy"] is None:
         return {"judged_by": None, "beats_baseline": None, "findings": []}
     if is_risk_score(scores):
@@ -30,10 +35,11 @@ def verdict(scores: dict[str, Any], commonest: str, noun: str) -> dict[str, Any]
     return {"judged_by": "accuracy", "beats_baseline": beats, "findings": findings}
 
 
-def _risk_failings(scores: dict[str, Any], noun: str) -> list[str]:
+def _risk_failings(scores: Mapping[str, Any], noun: str) -> list[str]:
     if scores["auroc"] is None:
         return [f"Too few events were scored to judge the {noun}."]
-    failings, (low, high) = [], scores["auroc_interval"]
+    failings = []
+    low, high = scores["auroc_interval"]
     if low <= 0.5 and (high >= USEFUL_AUROC or high - low > WIDEST["auroc"]):
         return [f"Too few events were scored to judge the {noun}: its AUROC may be {low:.2f} to {high:.2f}."]
     if low <= 0.5:
@@ -49,8 +55,10 @@ def _risk_failings(scores: dict[str, Any], noun: str) -> list[str]:
     return failings
 
 
-def drift(scores: dict[str, Any], noun: str) -> list[str]:
-    predicted, observed = scores["predicted_rate"], scores["observed_rate"]
+def drift(scores: Mapping[str, Any], noun: str) -> list[str]:
+    """Return a finding if the mean risk is off the observed rate by more than chance and a tolerance."""
+    predicted = scores["predicted_rate"]
+    observed = scores["observed_rate"]
     if predicted is None or observed is None:
         return []
     low, high = scores["observed_rate_interval"]
@@ -62,7 +70,7 @@ def drift(scores: dict[str, Any], noun: str) -> list[str]:
     ]
 
 
-def _no_better(scores: dict[str, Any], commonest: str, noun: str) -> str:
+def _no_better(scores: Mapping[str, Any], commonest: str, noun: str) -> str:
     allowing = ", allowing for chance," if scores["accuracy"] > scores["majority_baseline"] else ""
     return (
         f"The {noun}'s accuracy ({scores['accuracy']:.1%}) is{allowing} no better than the majority-class "
@@ -70,7 +78,7 @@ def _no_better(scores: dict[str, Any], commonest: str, noun: str) -> str:
     )
 
 
-def _missed_classes(scores: dict[str, Any], noun: str) -> list[str]:
+def _missed_classes(scores: Mapping[str, Any], noun: str) -> list[str]:
     findings = []
     recalls = {name: recall for name, recall in scores["recall"].items() if recall is not None}
     for how_many, names in (
@@ -87,23 +95,24 @@ def _missed_classes(scores: dict[str, Any], noun: str) -> list[str]:
 
 
 def precision_text(report: Mapping[str, Any], measure: str) -> str:
-    """What the intervals of a report like this one will let a reader tell."""
-    scored_on, interval = report["scored_on"], report[f"{measure}_interval"]
+    """Say in words what the intervals of a report like this one will let a reader tell."""
+    scored_on = report["scored_on"]
+    interval = report[f"{measure}_interval"]
     if is_too_few(measure, interval, scored_on):
         return "too few rows are scored for any figure to mean much"
     name = {"auroc": "AUROC", "r2": "R²", "c_index": "C"}.get(measure, measure)
     groups = report["subgroups"] or ()
     said = [f"{name} to within {(interval[1] - interval[0]) / 2:.2g}"]
-    widths = {f"{each['column']} {each['value']}": each["auroc_interval"] for each in groups}
-    if shown := [
-        high - low
-        for low, high in (each for each in widths.values() if not is_too_few("auroc", each, scored_on))
-    ]:
-        said.append(f"groups to within {max(shown) / 2:.2g}")
-    if few := [
-        group
-        for group, each in widths.items()
-        if is_too_few("auroc", each, scored_on) and not group.endswith(")")
-    ]:
-        said.append(f"too few in {first_few([f'({each})' for each in few])}")
+    intervals = {f"{each['column']} {each['value']}": each["auroc_interval"] for each in groups}
+    widths = []
+    few = []
+    for group, limits in intervals.items():
+        if not is_too_few("auroc", limits, scored_on):
+            widths.append(limits[1] - limits[0])
+        elif not group.endswith(")"):  # as (other) and (missing) do
+            few.append(f"({group})")
+    if widths:
+        said.append(f"groups to within {max(widths) / 2:.2g}")
+    if few:
+        said.append(f"too few in {first_few(few)}")
     return "; ".join(said)
