@@ -34,7 +34,7 @@ class NoisySums:
     spent: float = 0.0  # the share of mu squared
 
     def take(self, vectors: Vectors, *, bound: float, share: float, sensitivity: float = 1.0) -> Noisy:
-        """One sum, for this share of mu squared.
+        """Take one noisy sum of the vectors, each clipped to `bound`, for this share of mu squared.
 
         `sensitivity` is how far one unit can move the sum, in bounds. It is 1 where a unit adds its own
         vector, and more where it changes a teacher's.
@@ -42,16 +42,19 @@ class NoisySums:
         mu = self.part(share).mu
         if self.noise.sites:
             return self.noise.sites.noisy_sum(vectors, bound, mu, sensitivity)
-        total, deviation = vectors.clipped_sum(bound), sensitivity * bound / mu
+        total = vectors.clipped_sum(bound)
+        deviation = sensitivity * bound / mu
         noisy = total + self.noise.gaussian(deviation, total.shape)
-        return Noisy(np.round(noisy / (GRID * deviation)) * (GRID * deviation) + 0.0, deviation)
+        step = GRID * deviation
+        return Noisy(np.round(noisy / step) * step + 0.0, deviation)  # adding 0 turns -0.0 into 0.0
 
     def part(self, share: float) -> "NoisySums":
-        """Sets a share aside, for sums that divide it among themselves."""
+        """Set a share of mu squared aside, for sums that divide it among themselves."""
         self.spent += share
         if not (share > 0 and self.spent <= 1 + 1e-12):
             raise ValueError("The noisy sums would cost more than was charged for them.")
         return NoisySums(self.mu * math.sqrt(share), self.noise)
 
     def rest(self) -> "NoisySums":
+        """Set aside all that is not yet spent."""
         return self.part(1 - self.spent)

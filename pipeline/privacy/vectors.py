@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import scipy
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,18 +20,19 @@ class Vectors:
     shape: tuple[int, ...]  # of each one
 
     def clipped_sum(self, bound: float) -> np.ndarray:
-        """One whose length is not a number adds nothing, or it would show in the whole sum.
+        """Add the vectors up, each scaled down to a length of at most `bound`.
+
+        One whose length is not a number adds nothing, or it would show in the whole sum.
 
         >>> Vectors.of(np.array([[3.0, 4.0], [0.1, 0.0]])).clipped_sum(bound=1).round(2).tolist()
         [0.7, 0.8]
         """
-        return self.weighted_sum(
-            bound / np.maximum(np.nan_to_num(self.lengths, nan=np.inf, posinf=np.inf), bound)
-        )
+        lengths = np.nan_to_num(self.lengths, nan=np.inf, posinf=np.inf)
+        return self.weighted_sum(bound / np.maximum(lengths, bound))
 
     @classmethod
     def of(cls, vectors: np.ndarray) -> Self:
-        """The first axis runs over the contributors."""
+        """Wrap an array whose first axis runs over the contributors."""
         lengths = np.sqrt(np.square(vectors, dtype=np.float64).sum(axis=tuple(range(1, vectors.ndim))))
         return cls(
             lengths, lambda weights: np.tensordot(weights, np.nan_to_num(vectors), 1), vectors.shape[1:]
@@ -36,33 +40,36 @@ class Vectors:
 
     @classmethod
     def already_clipped(cls, total: np.ndarray) -> Self:
-        """The sum of vectors that the caller clipped one by one, as there are too many to hold at once."""
+        """Wrap the sum of vectors that the caller clipped one by one, as they are too many to hold."""
         return cls(np.zeros(1), lambda _: total, total.shape)
 
     @classmethod
-    def of_sparse(cls, vectors: Any) -> Self:
+    def of_sparse(cls, vectors: "csr_array") -> Self:
+        """Wrap a sparse matrix, contributors x values."""
         lengths = np.sqrt((vectors * vectors).sum(axis=1))
         return cls(lengths, lambda weights: weights @ vectors, vectors.shape[1:])
 
     @classmethod
     def of_cells(cls, cells: np.ndarray, width: int) -> Self:
-        """Each contributor adds 1 to each cell in its row of `cells`."""
+        """Make vectors of this width, in which each contributor adds 1 to each cell in its row of `cells`."""
         return cls.of_sparse(in_cells(cells, np.ones(cells.shape), width))
 
 
-def in_cells(cells: np.ndarray, amounts: np.ndarray, width: int) -> Any:
-    """The sparse matrix whose rows have these amounts in these cells."""
+def in_cells(cells: np.ndarray, amounts: np.ndarray, width: int) -> "csr_array":
+    """Return the sparse matrix, rows x `width`, in which each row has its `amounts` in its `cells`."""
     starts = np.arange(len(cells) + 1) * cells.shape[1]
     return scipy.sparse.csr_array((amounts.ravel(), cells.ravel(), starts), (len(cells), width))
 
 
 class Noisy(NamedTuple):
+    """A noisy sum, and the standard deviation of the noise in each of its values."""
+
     total: np.ndarray
     deviation: float
 
 
 def nearest_with_total(counts: np.ndarray, variances: np.ndarray, total: float) -> np.ndarray:
-    """The likeliest true counts behind noisy ones, given that they add up to `total` and none is below 0.
+    """Return the likeliest true counts behind noisy ones, given their `total` and that none is below 0.
 
     >>> nearest_with_total(np.array([70.0, 40.0, -20.0]), np.ones(3), 100).tolist()
     [65.0, 35.0, 0.0]

@@ -15,6 +15,8 @@ MANIFEST_FORMAT = 1
 
 @dataclass(frozen=True)
 class Artifact:
+    """A cached folder, and the key of the inputs that it must have been made from."""
+
     folder: Path
     key: str
 
@@ -22,7 +24,7 @@ class Artifact:
         return self.folder / name
 
     def content(self) -> str | None:
-        """Digest of the files, or None if any is missing, damaged or made for another key."""
+        """Return the digest of the files, or None if any is missing, damaged or made for another key."""
         try:
             manifest = read_json(self / MANIFEST)
             files = {name: digest_file(self / name) for name in manifest["files"]}
@@ -52,15 +54,16 @@ class Artifact:
             if not self.folder.exists():
                 raise
             # File by file, so that anything a user put in the folder stays.
-            for name in names if self.content() is None else []:
-                (draft / name).replace(self / name)
+            if self.content() is None:
+                for name in names:
+                    (draft / name).replace(self / name)
 
     def _manifest(self, files: dict[str, str]) -> dict[str, object]:
         return {"format": MANIFEST_FORMAT, "key": self.key, "files": files, "content": digest_json(files)}
 
 
 def is_intact(folder: Path, names: list[str]) -> bool:
-    """Whether these files are as the folder's manifest recorded them, wherever the folder now is."""
+    """Say whether these files are as the folder's manifest recorded them, wherever the folder now is."""
     try:
         recorded = read_json(folder / MANIFEST)["files"]
         return all(digest_file(folder / name) == recorded[name] for name in names)

@@ -19,7 +19,7 @@ STALLED_SECONDS = 8.0
 
 @contextlib.contextmanager
 def building_alone(work: Path, key: str) -> Iterator[Path]:
-    """A draft folder for this key, once no other live process is at work on it."""
+    """Yield the path of a draft folder for this key, once no other live process is at work on it."""
     pulse = work / f"{key}.pulse"
     lock = FileLock(work / f"{key}.lock")
     if _acquire_unless_stalled(lock, pulse):
@@ -37,21 +37,28 @@ def building_alone(work: Path, key: str) -> Iterator[Path]:
 
 
 def _acquire_unless_stalled(lock: FileLock, pulse: Path) -> bool:
-    """It watches for change, since two machines' clocks cannot be compared."""
-    last, since = None, time.monotonic()
+    """Wait for the lock, and return False if its holder's pulse stops first.
+
+    It watches the pulse file for change, since two machines' clocks cannot be compared.
+    """
+    last_pulse = None
+    since = time.monotonic()
     while time.monotonic() - since < STALLED_SECONDS:
         with contextlib.suppress(Timeout):
             lock.acquire(timeout=PULSE_SECONDS)
             return True
         # Opened afresh, which makes a network file system look again.
         with pulse.open("ab") as file:
-            if (now := os.fstat(file.fileno()).st_mtime_ns) != last:
-                last, since = now, time.monotonic()
+            modified = os.fstat(file.fileno()).st_mtime_ns
+        if modified != last_pulse:
+            last_pulse = modified
+            since = time.monotonic()
     return False
 
 
 @contextlib.contextmanager
 def _beating(pulse: Path) -> Iterator[None]:
+    """Touch the pulse file from another thread for as long as the block runs."""
     finished = threading.Event()
 
     def beat() -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-# Labels, votes, analyses, releases and ledgers are never among them.
+# The stages whose artifacts may be deleted. Labels, votes, analyses, releases and ledgers never are.
 DISPOSABLE = (
     "rows",
     "public",
@@ -26,6 +26,7 @@ def folder_bytes(folder: Path) -> int:
 
 
 def size_text(size: float) -> str:
+    """Format a number of bytes, as in "12 MB"."""
     for unit in ("B", "kB", "MB"):
         if size < 999.5:
             return f"{size:.0f} {unit}"
@@ -34,7 +35,7 @@ def size_text(size: float) -> str:
 
 
 def disposable_folders(artifacts: Path) -> list[Path]:
-    """Only folders that a stage made and can make again: never one that a user put among them."""
+    """List the folders that a stage made and can make again, and never one that a user put among them."""
     private = artifacts / "private"
     built = [path for kind in DISPOSABLE for path in (private / kind).glob("*")]
     abandoned = [path for path in (private / "work").glob("*") if path.is_dir() and not _is_in_use(path)]

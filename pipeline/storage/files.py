@@ -17,16 +17,16 @@ from filelock import FileLock
 from pipeline.errors import UserError
 
 
-def json_bytes(value: Any) -> bytes:
+def json_bytes(value: object) -> bytes:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n"
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     path.write_bytes(json_bytes(value))
 
 
 def save_whole(path: Path, content: bytes) -> None:
-    """To a place that the user chose. A file there is replaced whole or not at all."""
+    """Write to a place that the user chose. A file there is replaced whole or not at all."""
     try:
         if path.exists() and not path.is_file():  # such as a pipe, which must stay one
             path.write_bytes(content)
@@ -41,7 +41,7 @@ def save_whole(path: Path, content: bytes) -> None:
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """The error of a full disk names no file."""
+    """Name `path` in any OSError that names no file, as the error of a full disk does not."""
     try:
         yield
     except OSError as error:
@@ -52,7 +52,7 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def held_lock(path: Path) -> Iterator[None]:
-    """The kernel's lock, which is never broken. filelock's soft one can pass to a second holder."""
+    """Hold the kernel's lock, which is never broken. filelock's soft one can pass to a second holder."""
     lock = FileLock(path, fallback_to_soft=False)
     try:
         lock.acquire()
@@ -85,11 +85,12 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
 
 
 def read_array(path: Path) -> np.ndarray:
-    """A read-only, memory-mapped array, so that parallel workers share one copy."""
+    """Return a read-only, memory-mapped array, so that parallel workers share one copy."""
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
 def make_private_folder(path: Path) -> None:
+    """Make a folder that only its owner can use, or restrict one that is already there."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     if path.stat().st_mode & 0o077:
         path.chmod(0o700)
@@ -109,13 +110,16 @@ def write_durably(path: Path, content: bytes, *, replace: bool = False, mode: in
         file.write(content)
         file.flush()
         _sync(file.fileno())
-        (os.replace if replace else os.link)(temporary, path)
+        if replace:
+            temporary.replace(path)
+        else:
+            os.link(temporary, path)
     sync_folder(path.parent)
 
 
 @contextlib.contextmanager
 def _locked_temporary(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
-    """A new file beside `path`, whose lock tells `clear_abandoned` that its writer is alive."""
+    """Yield a new file beside `path`, whose lock tells `clear_abandoned` that its writer is alive."""
     while True:
         temporary = path.with_name(f".{path.name[:50]}.{os.urandom(8).hex()}.partial")
         try:
@@ -147,6 +151,7 @@ def _sync(descriptor: int) -> None:
 
 
 def sync_folder(path: Path) -> None:
+    """Make the names in a folder survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         _sync(descriptor)

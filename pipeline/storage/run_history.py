@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ RUN_FORMAT = 2  # format 1 held absolute paths
 
 @dataclass(frozen=True)
 class PastRun:
+    """A run that was started in an artifacts folder, with its release if it has one."""
+
     method: str
     flags: dict[str, Any]  # those that differ from the defaults, with absolute paths
     time: float
@@ -25,27 +27,32 @@ class PastRun:
 
 
 def record_run(
-    artifacts: Path, method: str, flags: dict[str, Any], paths: Collection[str], release: str | None = None
+    artifacts: Path,
+    method: str,
+    flags: Mapping[str, object],
+    paths: Collection[str],
+    release: str | None = None,
 ) -> None:
     """Make this the latest run. `paths` names the flags whose values are absolute paths."""
     make_private_folder(artifacts / "private")
-    places = StoredPaths.of({name: flags[name] for name in paths}, artifacts)
+    places = StoredPaths.of({name: str(flags[name]) for name in paths}, artifacts)
     run = {
         "method": method,
-        "flags": flags | places.paths,
+        "flags": {**flags, **places.paths},
         "paths": sorted(paths),
         "working_folder": places.working_folder,
     }
     path = artifacts / "private" / "runs" / f"{digest_json(run)[:16]}.json"
     path.parent.mkdir(exist_ok=True)
     earlier = _read(path, artifacts)
-    release = release or (earlier.release if earlier else None)
+    if not release:
+        release = earlier.release if earlier else None
     stored = {"format": RUN_FORMAT, **run, "time": time.time(), "release": release}
     write_durably(path, json.dumps(stored).encode(), replace=True)
 
 
 def past_runs(artifacts: Path) -> list[PastRun]:
-    """The latest first. A run that has several records, as after an upgrade, is listed once."""
+    """List the runs, the latest first. One that has several records, as after an upgrade, is listed once."""
     records = [_read(path, artifacts) for path in (artifacts / "private" / "runs").glob("*.json")]
     runs: dict[str, PastRun] = {}
     for run in sorted(filter(None, records), key=lambda run: -run.time):

@@ -12,10 +12,13 @@ MARKS = ".workers"
 
 @dataclass(frozen=True)
 class SharedFolders:
+    """The folders of artifacts and of ledgers, which all the workers of a job must share."""
+
     artifacts: Path
     ledgers: Path
 
     def mark(self, worker: str) -> None:
+        """Leave this worker's mark in both folders."""
         make_private_folder(self.artifacts / "private")
         self.ledgers.mkdir(mode=0o700, parents=True, exist_ok=True)
         for marks in self._marks().values():
@@ -23,6 +26,7 @@ class SharedFolders:
             write_durably(marks / worker, b"")
 
     def check_shared_with(self, worker: str) -> None:
+        """Refuse to go on unless that worker's mark is in both folders."""
         for flag, marks in self._marks().items():
             if not (marks / worker).exists():
                 raise self._refusal(flag, f"that the job's first worker, {worker}, uses")
@@ -39,7 +43,12 @@ class SharedFolders:
         return {"--ledger-dir": self.ledgers / MARKS, "--artifacts-dir": self.artifacts / "private" / MARKS}
 
     def _refusal(self, flag: str, which: str) -> UserError:
-        folder, kind = (self.ledgers, "ledger") if flag == "--ledger-dir" else (self.artifacts, "artifacts")
+        if flag == "--ledger-dir":
+            folder = self.ledgers
+            kind = "ledger"
+        else:
+            folder = self.artifacts
+            kind = "artifacts"
         return UserError(
             f"{folder.absolute()} is not the {kind} folder {which}, so this worker refuses to join.\n"
             f"Point {flag} at the shared folder itself, not at a copy."

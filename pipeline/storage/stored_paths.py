@@ -18,13 +18,13 @@ class StoredPaths(NamedTuple):
 
     @classmethod
     def of(cls, paths: Mapping[str, str], home: Path) -> Self:
-        """The form in which to store these paths in a record that is kept under `home`."""
+        """Return the form in which to store these paths in a record that is kept under `home`."""
         here = Path.cwd()
         stored = {name: from_working_folder(path) for name, path in paths.items()}
         return cls(stored, os.path.relpath(here, home.resolve()))
 
     def found(self, home: Path) -> dict[str, str]:
-        """The absolute paths at which the files now are, for a record that is now under `home`."""
+        """Return the absolute paths at which the files now are, for a record that is now under `home`."""
         if self.working_folder is None:
             readings = self._readings_of_absolute_paths(home.resolve())
         else:
@@ -35,7 +35,7 @@ class StoredPaths(NamedTuple):
         return {name: str(path) for name, path in best.items()}
 
     def _readings_of_absolute_paths(self, home: Path) -> list[dict[str, Path]]:
-        """The paths as they stand, and then with each vanished folder replaced by a possible new one."""
+        """List the paths as they stand, and then with each vanished folder replaced by a possible new one."""
         paths = {name: Path(path) for name, path in self.paths.items()}
         parents = dict.fromkeys(parent for path in paths.values() for parent in path.parents)
         vanished = [parent for parent in parents if not _count_existing([parent])]
@@ -47,7 +47,7 @@ class StoredPaths(NamedTuple):
 
 
 def from_working_folder(path: str) -> str:
-    """The path as it would be typed in the current folder. One that lies outside it is left as it is."""
+    """Return the path as it would be typed in the current folder. One outside it is left as it is."""
     if Path(path).is_relative_to(Path.cwd()):
         return str(Path(path).relative_to(Path.cwd()))
     return path

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,22 +12,29 @@ from pipeline.privacy.accounting.costs import Cost, GaussianCost, threshold_delt
 from pipeline.privacy.accounting.gdp import gdp_epsilon
 from pipeline.privacy.accounting.renyi import ORDERS, WIDE_ORDERS, improved_epsilon
 
+if TYPE_CHECKING:
+    from dp_accounting.pld import PLDAccountant
+
 LOSS_INTERVAL = 1e-4  # dp-accounting's default
 MAX_CASES = 4  # ways for a unit to be held out of some runs and not others; past it, Renyi DP covers all
 MAX_PLD_EPSILON = 500  # beyond it, e^epsilon overflows in the privacy-loss distribution
 
 
 def total_rdp(costs: Sequence[Cost], orders: np.ndarray) -> np.ndarray:
+    """Return the Renyi DP of all the costs together, at each order."""
     return sum((cost.rdp(orders) for cost in costs), start=np.zeros(len(orders)))
 
 
 def worst_case_epsilon(costs: Sequence[Cost], delta: float) -> float:
-    """By the tightest method that covers them all: Gaussian DP, privacy-loss distributions, or Renyi DP.
+    """Return the epsilon of these costs together, by the tightest method that covers them all.
+
+    The methods are Gaussian DP, privacy-loss distributions and Renyi DP.
 
     >>> round(worst_case_epsilon([GaussianCost(0.268)] * 4, delta=1e-5), 2)
     2.15
     """
-    if (delta := delta - threshold_delta(costs)) <= 0:
+    delta = delta - threshold_delta(costs)
+    if delta <= 0:
         return math.inf
     cases = [cost.cases() for cost in costs]
     if math.prod(map(len, cases)) > MAX_CASES:
@@ -50,7 +57,8 @@ def _worst_case_epsilon(costs: tuple[Cost, ...], delta: float) -> float:
     return min(renyi, float(loss_distribution(costs, rough_epsilon=renyi).get_epsilon(delta)))
 
 
-def loss_distribution(costs: Sequence[Cost], rough_epsilon: float) -> Any:
+def loss_distribution(costs: Sequence[Cost], rough_epsilon: float) -> "PLDAccountant":
+    """Return the composed privacy-loss distribution, on a grid that suits an epsilon of about this size."""
     from dp_accounting import ComposedDpEvent
     from dp_accounting.pld import PLDAccountant
 

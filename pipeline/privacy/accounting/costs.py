@@ -8,26 +8,32 @@ import logging
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from dp_accounting import DpEvent
 
 
 @dataclass(frozen=True)
 class Cost:
+    """What a mechanism reveals about one unit in the worst case. `kind` names it in JSON."""
+
     kind: ClassVar[str]
 
-    def event(self) -> Any:
-        """The dp-accounting event, with the sensitivity already in its multiplier; None if there is none."""
+    def event(self) -> "DpEvent | None":
+        """Return the dp-accounting event, with the sensitivity already in its multiplier, if there is one."""
         raise NotImplementedError
 
     def rdp(self, orders: np.ndarray) -> np.ndarray:
+        """Return the Renyi DP at each order."""
         from dp_accounting.rdp import RdpAccountant
 
         return RdpAccountant(orders).compose(self.event()).rdp
 
     def cases(self) -> list[tuple["Cost", ...]]:
-        """The mechanisms that a unit goes through, for each kind of unit that there is."""
+        """List the mechanisms that a unit goes through, for each kind of unit that there is."""
         return [(self,)]
 
     def to_json(self) -> dict[str, Any]:
@@ -41,7 +47,7 @@ class GaussianCost(Cost):
     kind = "gaussian"
     mu: float
 
-    def event(self) -> Any:
+    def event(self) -> "DpEvent":
         from dp_accounting import GaussianDpEvent
 
         return GaussianDpEvent(1 / self.mu)
@@ -59,6 +65,7 @@ class SurveyCost(GaussianCost):
 
 
 def threshold_delta(costs: Iterable[Cost]) -> float:
+    """Return the delta that the surveys among these costs spend on their thresholds."""
     return sum(cost.delta for cost in costs if isinstance(cost, SurveyCost))
 
 
@@ -70,7 +77,7 @@ class LaplaceCost(Cost):
     scale: float
     count: int
 
-    def event(self) -> Any:
+    def event(self) -> "DpEvent":
         from dp_accounting import LaplaceDpEvent, SelfComposedDpEvent
 
         return SelfComposedDpEvent(LaplaceDpEvent(self.scale), self.count)
@@ -85,23 +92,24 @@ class SampledGaussianCost(Cost):
     noise_multiplier: float
     steps: int
 
-    def event(self) -> Any:
+    def event(self) -> "DpEvent":
         from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, SelfComposedDpEvent
 
-        return SelfComposedDpEvent(
-            PoissonSampledDpEvent(self.rate, GaussianDpEvent(self.noise_multiplier)), self.steps
-        )
+        step = PoissonSampledDpEvent(self.rate, GaussianDpEvent(self.noise_multiplier))
+        return SelfComposedDpEvent(step, self.steps)
 
     def cases(self) -> list[tuple[Cost, ...]]:
         """Steps on all the units are plain Gaussian ones, which compose exactly."""
-        is_plain = self.rate == 1
-        return [(GaussianCost(math.sqrt(self.steps) / self.noise_multiplier) if is_plain else self,)]
+        if self.rate == 1:
+            return [(GaussianCost(math.sqrt(self.steps) / self.noise_multiplier),)]
+        return [(self,)]
 
     def rdp(self, orders: np.ndarray) -> np.ndarray:
         """Where the series for a fractional order fails, the next whole order bounds it."""
         logging.getLogger("absl").addFilter(_is_not_about_that_series)
         costs = super().rdp(orders).copy()
-        if (failed := np.isinf(costs)).any():
+        failed = np.isinf(costs)
+        if failed.any():
             costs[failed] = super().rdp(np.ceil(orders[failed]))
         return costs
 
@@ -123,7 +131,7 @@ class SanitizerCost(Cost):
         return None
 
     def rdp(self, orders: np.ndarray) -> np.ndarray:
-        """The divergence between two normals whose scales differ by e^beta and whose means differ most.
+        """Return the divergence of two normals whose scales differ by e^beta and whose means differ most.
 
         Theorem 23 of arXiv:1802.08908 lacks the 1/kappa, and can understate it.
         """
@@ -145,6 +153,7 @@ class RunCost(Cost):
 
     @classmethod
     def of(cls, cost: Cost) -> "RunCost":
+        """Return any cost as that of a run, with no recalibration or scoring unless it has them."""
         return cost if isinstance(cost, RunCost) else cls(cost, 0.0, 0.0)
 
     def event(self) -> None:
@@ -154,15 +163,19 @@ class RunCost(Cost):
         return self.around(self.main.rdp(orders), orders)
 
     def around(self, main_rdp: np.ndarray, orders: np.ndarray) -> np.ndarray:
-        """The whole run's Renyi cost, given the main mechanism's."""
+        """Return the whole run's Renyi cost at each order, given the main mechanism's."""
         return np.maximum(main_rdp + orders * self.calibration_mu**2 / 2, orders * self.holdout_mu**2 / 2)
 
     def cases(self) -> list[tuple[Cost, ...]]:
         ((main,),) = self.main.cases()
         if isinstance(main, GaussianCost):
             return [(GaussianCost(max(math.hypot(main.mu, self.calibration_mu), self.holdout_mu)),)]
-        trained = (main, GaussianCost(self.calibration_mu)) if self.calibration_mu else (main,)
-        return [trained, (GaussianCost(self.holdout_mu),)] if self.holdout_mu else [trained]
+        trained: tuple[Cost, ...] = (main,)
+        if self.calibration_mu:
+            trained += (GaussianCost(self.calibration_mu),)
+        if self.holdout_mu:
+            return [trained, (GaussianCost(self.holdout_mu),)]
+        return [trained]
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "main": self.main.to_json()}
@@ -174,6 +187,7 @@ COSTS: dict[str, type[Cost]] = {
 
 
 def cost_from_json(stored: Mapping[str, Any]) -> Cost:
+    """Rebuild a cost from its `to_json`."""
     if stored["kind"] == RunCost.kind:
         return RunCost(cost_from_json(stored["main"]), stored["calibration_mu"], stored["holdout_mu"])
     return COSTS[stored["kind"]](**{name: value for name, value in stored.items() if name != "kind"})

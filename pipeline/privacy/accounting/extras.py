@@ -18,17 +18,20 @@ from pipeline.privacy.accounting.target import Target
 
 @dataclass(frozen=True)
 class Extras:
+    """The parts of a run that share its epsilon with the main mechanism."""
+
     calibration_share: float = 0.0  # of the run's mu squared
     holdout: bool = False
     survey: tuple[Cost, ...] = ()  # if there is one. It is an entry of its own
 
     @classmethod
     def of(cls, settings: dict[str, Any]) -> Self:
+        """Read the extras from a run's settings, as a ledger stores them."""
         survey = (cost_from_json(settings["survey"]),) if "survey" in settings else ()
         return cls(settings.get("calibration_share", 0.0), "holdout" in settings, survey)
 
     def leaving(self, target: Target) -> Target:
-        """The target for the main mechanism."""
+        """Return the target for the main mechanism, with the survey and recalibration reserved."""
         target = dataclasses.replace(target, reserved=self.survey)
         if not self.calibration_share:
             return target
@@ -36,7 +39,10 @@ class Extras:
         return dataclasses.replace(target, reserved=(*self.survey, GaussianCost(mu)))
 
     def added_to(self, main: Cost, epsilon: float | None, delta: float, budget: Budget | None) -> Cost:
-        """With no `epsilon`, the main mechanism was stated in full, and recalibration costs more on top."""
+        """Return the cost of the main mechanism with recalibration and held-out scores.
+
+        With no `epsilon`, the main mechanism was stated in full, and recalibration costs more on top.
+        """
         if not (self.calibration_share or self.holdout):
             return main
         if epsilon is None:
@@ -46,21 +52,26 @@ class Extras:
             reserved = self.leaving(Target.under(budget, epsilon, delta)).reserved[len(self.survey) :]
             mu = sum(cost.mu for cost in reserved if isinstance(cost, GaussianCost))
         training = RunCost(main, mu, 0.0)
-        return RunCost(main, mu, _free_mu(training, self.survey, delta, budget)) if self.holdout else training
+        if not self.holdout:
+            return training
+        return RunCost(main, mu, _free_mu(training, self.survey, delta, budget))
 
 
 NO_EXTRAS = Extras()
 
 
 def release_epsilon(costs: Sequence[Cost], settings: dict[str, Any], delta: float) -> float:
-    """Of a run's own costs with its survey's. How a noisy count split the two must not show in the figure."""
+    """Return the epsilon of a run's own costs with its survey's.
+
+    With a survey it is rounded up, since how a noisy count split the two must not show in the figure.
+    """
     survey = Extras.of(settings).survey
     epsilon = worst_case_epsilon([*costs, *survey], delta)
     return round_up(epsilon, digits=4) if survey else epsilon
 
 
 def _free_mu(training: RunCost, survey: tuple[Cost, ...], delta: float, budget: Budget | None) -> float:
-    """The most that held-out units can give without raising the run's epsilon, or its share of a budget."""
+    """Return the largest mu for held-out units that adds nothing to the epsilon or the use of a budget."""
     if isinstance(training.main, GaussianCost):
         return math.hypot(training.main.mu, training.calibration_mu)
     whole = gdp_mu(worst_case_epsilon([training, *survey], delta), delta - threshold_delta(survey))

@@ -12,6 +12,7 @@ from pipeline.privacy.accounting.rounding import boundary
 
 
 def gdp_delta(mu: float, epsilon: float) -> float:
+    """Return the least delta for which a mu-GDP mechanism is (epsilon, delta)-DP."""
     if mu == 0:
         return 0.0
     log_first = scipy.special.log_ndtr(mu / 2 - epsilon / mu)
@@ -20,7 +21,7 @@ def gdp_delta(mu: float, epsilon: float) -> float:
 
 
 def gdp_epsilon(mu: float, delta: float) -> float:
-    """The least epsilon for which a mu-GDP mechanism is (epsilon, delta)-DP, rounded up.
+    """Return the least epsilon for which a mu-GDP mechanism is (epsilon, delta)-DP, rounded up.
 
     >>> round(gdp_epsilon(1.0, 1e-5), 3)
     4.377
@@ -32,7 +33,7 @@ def gdp_epsilon(mu: float, delta: float) -> float:
 
 
 def gdp_mu(epsilon: float, delta: float) -> float:
-    """The largest mu that is still (epsilon, delta)-DP, rounded down.
+    """Return the largest mu that is still (epsilon, delta)-DP, rounded down.
 
     >>> round(gdp_mu(1.0, 1e-5), 3)
     0.268

@@ -12,11 +12,14 @@ WIDE_ORDERS = np.concatenate([np.arange(11, 20) / 10, ORDERS, np.round(np.geomsp
 
 
 class Conversion(NamedTuple):
+    """The least epsilon that a curve of Renyi costs gives, and the order that gives it."""
+
     epsilon: float
     order: float
 
 
 def as_orders(values: ArrayLike) -> np.ndarray:
+    """Return the values as an array of Renyi orders, which must be finite and above 1."""
     orders = np.asarray(values, dtype=np.float64)
     if not np.all(np.isfinite(orders) & (orders > 1)):
         raise ValueError("Renyi orders must be finite and greater than 1.")
@@ -24,17 +27,20 @@ def as_orders(values: ArrayLike) -> np.ndarray:
 
 
 def classic_epsilon(rdp: np.ndarray, delta: float, orders: np.ndarray = ORDERS) -> Conversion:
-    """The papers' conversion, and the only one that is valid for a realised, data-dependent cost."""
+    """Return the least of rdp + log(1 / delta) / (order - 1) over the orders.
+
+    This is the papers' conversion, and the only one that is valid for a realised, data-dependent cost.
+    """
     return _least(rdp - math.log(delta) / (orders - 1), orders)
 
 
 def improved_epsilon(rdp: np.ndarray, delta: float, orders: np.ndarray = ORDERS) -> Conversion:
-    """The tighter conversion of Balle et al. 2020, for worst-case costs."""
+    """Convert worst-case costs by the tighter bound of Balle et al. 2020."""
     return _least(np.maximum(0, rdp + improved_overhead(orders, delta)), orders)
 
 
 def improved_overhead(orders: np.ndarray, delta: float) -> np.ndarray:
-    """What the improved conversion adds to the Renyi cost at each order."""
+    """Return what the improved conversion adds to the Renyi cost at each order."""
     return np.log1p(-1 / orders) - np.log(delta * orders) / (orders - 1)
 
 

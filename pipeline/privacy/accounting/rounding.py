@@ -5,12 +5,15 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 
 def boundary(holds: Callable[[float], bool], safe: float, unsafe: float, rtol: float = 1e-13) -> float:
-    """The value nearest to `unsafe` at which the monotone condition still holds."""
+    """Find, by bisection, the value nearest to `unsafe` at which the monotone condition still holds."""
     while abs(unsafe - safe) > rtol * max(abs(safe), abs(unsafe)):
         middle = (safe + unsafe) / 2
         if middle in (safe, unsafe):
             break
-        safe, unsafe = (middle, unsafe) if holds(middle) else (safe, middle)
+        if holds(middle):
+            safe = middle
+        else:
+            unsafe = middle
     return safe
 
 
@@ -20,12 +23,12 @@ def round_up(value: float, digits: int) -> float:
 
 
 def derived_noise(scale: float) -> float:
-    """Rounded up, to read well and to come out the same on every machine."""
+    """Round a noise scale up, so that it reads well and comes out the same on every machine."""
     return round_up(scale * (1 + 1e-9), digits=6)
 
 
 def epsilon_text(epsilon: float) -> str:
-    """A cost, never shown below the true one.
+    """Format a cost, rounding up so that it is never shown below the true one.
 
     >>> epsilon_text(0.9991), allowance_text(0.9999)
     ('1.000', '0.999')
@@ -34,7 +37,7 @@ def epsilon_text(epsilon: float) -> str:
 
 
 def allowance_text(epsilon: float) -> str:
-    """What is left, or a lower bound, never shown above the true one."""
+    """Format what is left, or a lower bound, rounding down so that it is never shown above the true one."""
     return _three_decimals(epsilon, ROUND_FLOOR)
 
 

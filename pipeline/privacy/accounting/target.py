@@ -24,6 +24,8 @@ class Unaffordable(Exception):
 
 @dataclass(frozen=True)
 class Target:
+    """The guarantee that a mechanism must meet, together with whatever is `reserved`."""
+
     epsilon: float
     delta: float
     budget: Budget | None = None  # the whole of it must hold the run as well
@@ -31,16 +33,23 @@ class Target:
 
     @classmethod
     def under(cls, budget: Budget | None, epsilon: float, delta: float) -> Self:
-        """A filter counts a run at more than its own epsilon, so a run as large as the budget is trimmed to
-        fit. It is never trimmed to what happens to be left: the ledger refuses that instead."""
-        return cls(epsilon, delta, budget if budget and epsilon <= budget.epsilon else None)
+        """Return a run's target, which the whole budget must also hold unless `epsilon` is above it.
+
+        A filter counts a run at more than its own epsilon, so a run as large as the budget is trimmed to fit.
+        It is never trimmed to what happens to be left: the ledger refuses that instead.
+        """
+        if budget and epsilon <= budget.epsilon:
+            return cls(epsilon, delta, budget)
+        return cls(epsilon, delta)
 
     def admits(self, *costs: Cost) -> bool:
+        """Say whether these costs, with those that are reserved, meet the target."""
         together = [*costs, *self.reserved]
         within_budget = self.budget is None or self.budget.admits(together)
         return within_budget and worst_case_epsilon(together, self.delta) <= self.epsilon
 
     def largest_mu(self) -> float:
+        """Return the largest mu whose GaussianCost meets the target, or raise `Unaffordable`."""
         # The margin covers rounding in the sums that later turn noise scales back into mu.
         mu = gdp_mu(self.epsilon, self.delta) * (1 - 1e-11)
         if self.admits(GaussianCost(mu)):

@@ -18,22 +18,26 @@ HISTORY = ("round", "clients_heard", "held_out_accuracy", "test_accuracy")
 
 
 def rows_by_unit(private: HashedRows) -> tuple[Partition, np.ndarray]:
-    """Each unit's rows, and each unit's hash."""
+    """Return each unit's rows, and each unit's hash."""
     units, owners = np.unique(private.unit_hashes, return_inverse=True)
     return grouped(owners, private.row_hashes, len(units)), units
 
 
 @dataclass(frozen=True)
 class SimulatedClients:
+    """A way to deal the private rows among `count` clients: at random, or two classes to each."""
+
     count: int
     partition: str
     seed: int
     nb_classes: int
 
     def rows(self, private: HashedRows) -> Partition:
+        """Return each client's rows."""
         if self.partition == "iid":
             return partition(private.unit_hashes, private.row_hashes, self.count, self.seed)
-        places, nb_classes = CLASSES_PER_CLIENT * self.count, self.nb_classes
+        nb_classes = self.nb_classes
+        places = CLASSES_PER_CLIENT * self.count
         if places < nb_classes:
             raise UserError(
                 f"{self.count} clients of two classes each cannot hold {nb_classes}. Raise --clients."
@@ -42,19 +46,25 @@ class SimulatedClients:
         holders = np.random.default_rng(self.seed).permutation(places) // CLASSES_PER_CLIENT
         per_class = (places - 1 - private.y) // nb_classes + 1
         turns = seeded_numbers(private.unit_hashes, self.seed) % per_class.astype(np.uint64)
-        return grouped(
-            holders[private.y + nb_classes * turns.astype(np.int64)], private.row_hashes, self.count
-        )
+        owners = holders[private.y + nb_classes * turns.astype(np.int64)]
+        return grouped(owners, private.row_hashes, self.count)
 
     def own_ledger(self, ledgers: LedgerFolder, data: DataIdentity) -> tuple[LedgerFolder, DataIdentity]:
-        """Each split is another unit of privacy, so it must never share the rows' ledger."""
+        """Return the ledger folder and the data's identity for this way of dealing the rows.
+
+        Each way is another unit of privacy, so it must never share the rows' ledger.
+        """
         split = f"{self.count}-clients-{self.partition}-seed-{self.seed}"
-        name = ledgers.name and f"{ledgers.name[:50]}-{split}"
+        name = ledgers.name
+        if name:
+            name = f"{name[:50]}-{split}"
         return dataclasses.replace(ledgers, name=name), data.dealt(split)
 
 
 @dataclass(frozen=True, eq=False)
 class Clients:
+    """The clients of federated averaging: each one's rows, and which of them train or are held out."""
+
     rows: Partition
     training: np.ndarray  # client numbers
     held_out: np.ndarray
@@ -63,6 +73,7 @@ class Clients:
     def of(
         cls, private: HashedRows, simulated: SimulatedClients | None, held_out_share: float, seed: int
     ) -> Self:
+        """Take the simulated clients, or else each unit as a client, and hold this share of them out."""
         if simulated:
             rows = simulated.rows(private)
             is_held = np.arange(simulated.count) < int(held_out_share * simulated.count)
@@ -76,7 +87,10 @@ class Clients:
 
 
 def misstated_clients(real: int, stated: int) -> str | None:
-    """It quotes a private count, so it is for the terminal alone, and must never change the plan."""
+    """Return a warning if the stated number of clients is over three times off the real one.
+
+    It quotes a private count, so it is for the terminal alone, and must never change the plan.
+    """
     if stated / 3 <= real <= 3 * stated:
         return None
     return (
