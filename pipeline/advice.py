@@ -16,7 +16,7 @@ TASK_NAME = re.compile(r"\b(?:Run[A-Z]\w+|[A-Z]\w+Study|Compare|Predict|PlanPATE
 
 
 def lacking_flags(text: str, names: Collection[str]) -> list[str]:
-    """The flags in this text that are not among `names`, except in a sentence about a named task.
+    """Return the flags in this text that are not among `names`, except in a sentence about a named task.
 
     >>> lacking_flags("Give --sheet or --ignore. Or run ShowLedger --entry 1.", ["sheet"])
     ['--ignore']
@@ -30,7 +30,9 @@ def lacking_flags(text: str, names: Collection[str]) -> list[str]:
 
 
 def without_lacking_flags(message: str, names: Collection[str]) -> str:
-    """The message without the advice that needs a flag outside `names`. Its first sentence is the cause.
+    """Return the message without the advice that needs a flag outside `names`.
+
+    Its first sentence is the cause, and always stays.
 
     >>> without_lacking_flags("It is odd. Correct it, or give --classes. Or use --ignore.", ["sheet"])
     'It is odd. Correct it.'
@@ -46,6 +48,7 @@ def without_lacking_flags(message: str, names: Collection[str]) -> str:
 
 
 def _usable_part(sentence: str, names: Collection[str]) -> str:
+    """Drop the alternatives that need a flag outside `names`, which may leave nothing of the sentence."""
     if not lacking_flags(sentence, names):
         return sentence
     alternatives = sentence.removesuffix(".").split(ALTERNATIVE)

@@ -12,11 +12,12 @@ CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def flag(name: str) -> str:
+    """Spell a parameter's name as it is typed on the command line."""
     return "--" + name.replace("_", "-")
 
 
 def nearest(word: str, names: Iterable[str], likeness: float = 0.7) -> str | None:
-    """The name that `word` most likely misspells, if any is this alike on a scale from 0 to 1.
+    """Return the name that `word` most likely misspells, if any is this alike on a scale from 0 to 1.
 
     >>> nearest("NB-teacher", ["nb_teachers", "seed"]), nearest("colour", ["nb_teachers", "seed"])
     ('nb_teachers', None)
@@ -31,22 +32,23 @@ def nearest(word: str, names: Iterable[str], likeness: float = 0.7) -> str | Non
 
 
 def silent(*_: object) -> None:
-    pass
+    """Do nothing, as an `Announce` for when nobody is to be told."""
 
 
 def visible(text: str) -> str:
-    """Messages quote names and cells from users' files."""
+    """Spell out control characters, since messages quote names and cells from users' files."""
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def printable(text: str, stream: TextIO) -> str:
-    """Also escapes whatever the stream's encoding lacks."""
+    """Spell out control characters, and whatever the stream's encoding lacks."""
     encoding = getattr(stream, "encoding", None) or "utf-8"
     return visible(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def first_few(names: Sequence[str], count: int = 5) -> str:
-    """
+    """List the first `count` names, each cut to 60 characters, and say how many more there are.
+
     >>> first_few(["a", "b", "c"], 2)
     'a, b and 1 more'
     """

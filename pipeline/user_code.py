@@ -9,7 +9,7 @@ from pipeline.errors import UserError
 
 @contextlib.contextmanager
 def explained(what: str, file: str, imported: Collection[str] = ()) -> Iterator[None]:
-    """Turns any failure into a UserError that names the last line run in `file` or a file that it imports."""
+    """Turn any failure into a UserError that names the last line run in `file` or a file that it imports."""
     try:
         yield
     except UserError:

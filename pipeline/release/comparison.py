@@ -13,6 +13,7 @@ from pipeline.release.pages import render
 from pipeline.release.statement import METHOD_NAMES
 from pipeline.storage.csv_files import write_csv
 
+# Each measure's heading, and the format of its values.
 MEASURES = {
     "accuracy": ("Accuracy", ".1%"),
     "auroc": ("AUROC", ".3f"),
@@ -24,41 +25,47 @@ MEASURES = {
 COMMON = ("accuracy", "auroc", "brier")  # columns that every comparison has
 BASELINE = "No privacy (private)"
 
-Repeats = list[dict[str, Any]]
+Repeats = list[dict[str, Any]]  # the rows of runs that differ only by their draw
 
 
 def result_row(
     report: dict[str, Any], point: dict[str, Any], release: str, measures: Sequence[str]
 ) -> dict[str, Any]:
+    """Return one release's row of comparison.csv. `point` holds its target and the flags that vary."""
     if report["method"] == "pate":
         use = f"labels {report['pool_rows']:,} pool rows"
+    elif report["pool_rows"]:
+        use = f"fits features on {report['pool_rows']:,} pool rows"
     else:
-        use = f"fits features on {report['pool_rows']:,} pool rows" if report["pool_rows"] else "no pool"
-    return {
+        use = "no pool"
+    row = {
         "method": report["method"],
         "target": point["target"],
-        **{key: report[key] for key in ("epsilon", "delta")},
-        **_with_limits(report, "accuracy"),
-        **{"unit": report["unit"], "public_data": use, "release": release},
-        **_with_limits(report, "auroc"),
+        "epsilon": report["epsilon"],
+        "delta": report["delta"],
+        **_with_interval(report, "accuracy"),
+        "unit": report["unit"],
+        "public_data": use,
+        "release": release,
+        **_with_interval(report, "auroc"),
         **{key: report[key] for key in ("brier", "brier_baseline", "judged_by", "scored_on")},
         **point,
-        **{
-            name: value
-            for key in measures
-            if key not in COMMON
-            for name, value in _with_limits(report, key).items()
-        },
     }
+    for key in measures:
+        if key not in COMMON:
+            row |= _with_interval(report, key)
+    return row
 
 
-def _with_limits(report: dict[str, Any], key: str) -> dict[str, Any]:
+def _with_interval(report: dict[str, Any], key: str) -> dict[str, float | None]:
     low, high = report[f"{key}_interval"] or (None, None)
     return {key: report[key], f"{key}_low": low, f"{key}_high": high}
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Several releases side by side, each as a `result_row`."""
+
     rows: Sequence[dict[str, Any]]
     baseline: dict[str, Any] | None  # the scores with no privacy
     measures: Sequence[str]  # the first is the one to judge by
@@ -67,13 +74,15 @@ class Comparison:
     @property
     def settings(self) -> list[Repeats]:
         """The rows, in groups that differ only by their draw."""
-        groups: dict[tuple[Any, ...], Repeats] = {}
+        groups: dict[tuple[object, ...], Repeats] = {}
         for row in self.rows:
-            groups.setdefault(tuple(row[key] for key in ("method", "target", *self.varied)), []).append(row)
+            setting = tuple(row[key] for key in ("method", "target", *self.varied))
+            groups.setdefault(setting, []).append(row)
         return list(groups.values())
 
     @property
     def repeats(self) -> int:
+        """The number of draws of each setting."""
         return len(self.settings[0])
 
     @property
@@ -82,13 +91,11 @@ class Comparison:
 
     @property
     def across(self) -> str:
-        """What the plots' horizontal axis shows."""
-        is_level = len({row["target"] or row["nominal_epsilon"] for row in self.rows}) == 1
-        return (
-            self.varied[0]
-            if self.varied and is_level and self.varied[0] != "aggregator"
-            else "nominal_epsilon"
-        )
+        """The key of the rows that the plots' horizontal axis shows."""
+        has_one_epsilon = len({row["target"] or row["nominal_epsilon"] for row in self.rows}) == 1
+        if self.varied and has_one_epsilon and self.varied[0] != "aggregator":
+            return self.varied[0]
+        return "nominal_epsilon"
 
     @property
     def title(self) -> str:
@@ -102,11 +109,9 @@ class Comparison:
     @property
     def notes(self) -> list[str]:
         constants = [row["brier_baseline"] for row in self.rows if row["brier_baseline"] is not None]
-        notes = (
-            [f"A constant's Brier score is {statistics.median(constants):.4f}; lower is better."]
-            if constants
-            else []
-        )
+        notes = []
+        if constants:
+            notes.append(f"A constant's Brier score is {statistics.median(constants):.4f}; lower is better.")
         if any(row["scored_on"] != "test" for row in self.rows):
             notes.append("The scores come from held-out units, and are noisy.")
         if self.repeats > 1:
@@ -116,14 +121,16 @@ class Comparison:
         return notes
 
     def table(self) -> list[list[str]]:
-        """The headers, then the lines."""
+        """Return the table's cells: the headers, then a line for each setting and one for any baseline."""
         first, *others = self.measures
         is_repeated = self.repeats > 1
         described = {"unit": "Unit of privacy", "public_data": "Public data"}
-        described |= {} if is_repeated else {"release": "Release"}
+        if not is_repeated:
+            described["release"] = "Release"
 
         def line(method: str, epsilon: str, rows: Repeats) -> list[str]:
-            scores, row = _scores(rows, first), rows[0]
+            row = rows[0]
+            scores = _scores(rows, first)
             interval = [row.get(f"{first}_{side}") for side in ("low", "high")]
             limits = [min(scores), max(scores)] if len(scores) > 1 else interval
             return [
@@ -138,20 +145,32 @@ class Comparison:
 
         names = [MEASURES[key][0] for key in self.measures]
         spread = "Range" if is_repeated else "95% interval"
-        return [
-            ["Method", *map(flag, self.varied), "Epsilon", names[0], spread, *names[1:], *described.values()],
-            *(line(METHOD_NAMES[rows[0]["method"]], _epsilon(rows[0]), rows) for rows in self.settings),
-            *([line(BASELINE, "none", [{**self.baseline, "unit": "none"}])] if self.baseline else []),
+        headers = [
+            "Method",
+            *map(flag, self.varied),
+            "Epsilon",
+            names[0],
+            spread,
+            *names[1:],
+            *described.values(),
         ]
+        lines = [line(METHOD_NAMES[rows[0]["method"]], _epsilon(rows[0]), rows) for rows in self.settings]
+        if self.baseline:
+            lines.append(line(BASELINE, "none", [{**self.baseline, "unit": "none"}]))
+        return [headers, *lines]
 
     def write(self, folder: Path) -> None:
-        everything = [*self.rows, *([{"method": "non-private", **self.baseline}] if self.baseline else [])]
+        """Write the CSV table, a plot of each measure, and the page."""
+        everything = list(self.rows)
+        if self.baseline:
+            everything.append({"method": "non-private", **self.baseline})
         columns = {key: [row.get(key) for row in everything] for key in self.rows[0]}
         write_csv(folder / self.files["Table"], columns)
         charts = {key: self._chart(key) for key in self.measures}
         for key, chart in charts.items():
             (folder / f"{key}.svg").write_text(chart, encoding="utf-8")
-        shown = [charts[key] for key in self.measures[: 1 if self.measures[0] == "accuracy" else 2]]
+        nb_shown = 1 if self.measures[0] == "accuracy" else 2
+        shown = [charts[key] for key in self.measures[:nb_shown]]
         headers, *lines = self.table()
         page = render("comparison.html.jinja", comparison=self, charts=shown, headers=headers, rows=lines)
         (folder / self.files["Page"]).write_text(page, encoding="utf-8")
@@ -162,28 +181,31 @@ class Comparison:
         curves: dict[str, dict[float | None, list[float]]] = {}
         for rows in self.settings:
             row = rows[0]
-            named = [name for name in self.varied if name != self.across and row[name] is not None]
-            if row["target"] is None and self.across not in self.varied:
-                # A flag of the noise is what moves it along the axis.
-                moving = next(
-                    (name for name in reversed(named) if name not in ("nb_teachers", "aggregator")), None
-                )
-                named = [name for name in named if name != moving]
-            label = " ".join(
-                [METHOD_NAMES[row["method"]], *(f"{flag(name)} {_value(row[name])}" for name in named)]
-            )
-            curves.setdefault(label, {}).setdefault(row[self.across], []).extend(
-                _scores(rows, key) or [math.nan]
-            )
-        epsilon = "Nominal epsilon (NO guarantee)" if self.is_insecure else "Worst-case epsilon"
-        across = flag(self.across) if self.across in self.varied else epsilon
-        return comparison_chart(
-            across, MEASURES[key][0], curves, self.baseline[key] if self.baseline else None
-        )
+            curve = curves.setdefault(self._curve_label(row), {})
+            curve.setdefault(row[self.across], []).extend(_scores(rows, key) or [math.nan])
+        if self.across in self.varied:
+            across = flag(self.across)
+        elif self.is_insecure:
+            across = "Nominal epsilon (NO guarantee)"
+        else:
+            across = "Worst-case epsilon"
+        baseline = self.baseline[key] if self.baseline else None
+        return comparison_chart(across, MEASURES[key][0], curves, baseline)
+
+    def _curve_label(self, row: dict[str, Any]) -> str:
+        """Name a row's curve by its method, and by the varied flags that do not move it along the axis."""
+        named = [name for name in self.varied if name != self.across and row[name] is not None]
+        if row["target"] is None and self.across not in self.varied:
+            # The last flag of the noise is what moves it along the axis.
+            noise_flags = [name for name in named if name not in ("nb_teachers", "aggregator")]
+            if noise_flags:
+                named = [name for name in named if name != noise_flags[-1]]
+        flags = [f"{flag(name)} {_value(row[name])}" for name in named]
+        return " ".join([METHOD_NAMES[row["method"]], *flags])
 
 
 def _value(value: float | str) -> str:
-    """An own aggregator goes by its name."""
+    """Format a flag's value. A user's own aggregator goes by its name, without its file."""
     return value.rpartition(":")[2] if isinstance(value, str) else f"{value:g}"
 
 
@@ -192,7 +214,8 @@ def _scores(rows: Repeats, key: str) -> list[float]:
 
 
 def _median(rows: Repeats, key: str) -> float | None:
-    return statistics.median(scores) if (scores := _scores(rows, key)) else None
+    scores = _scores(rows, key)
+    return statistics.median(scores) if scores else None
 
 
 def _epsilon(row: dict[str, Any]) -> str:

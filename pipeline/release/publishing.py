@@ -40,9 +40,12 @@ class Scoring(ReportOptions):
 def publish_model(
     folder: Path, release: ReleasedModel, public: PublicData, pool: Rows, test: Rows, scoring: Scoring
 ) -> Evidence:
-    counts = scoring.holdout and scoring.holdout["counts"]
+    """Save the model and its tables in the folder, and score it: on held-out counts, or else on test rows."""
+    counts = scoring.holdout["counts"] if scoring.holdout else None
     typical = (pool if len(pool) else test)[:TYPICAL_ROWS]
-    outcome = release.outcome.with_event(scoring.positive) if scoring.positive else release.outcome
+    outcome = release.outcome
+    if scoring.positive:
+        outcome = outcome.with_event(scoring.positive)
     outcome = outcome.with_usual_event(counts, public.test_y, lambda: _typical_outputs(release, typical))
     release = dataclasses.replace(release.with_outcome(outcome), label=scoring.label)
     save_release(folder, release)
@@ -53,16 +56,16 @@ def publish_model(
             assessment = assessment.with_finding(OTHER_SUBGROUPS)
     else:
         assessment = outcome.assess(release.fitted.predict(test), public.test_y, scoring)
-        assessment = assessment.with_finding(SCORED_ANOTHER) if scoring.holdout else assessment
+        if scoring.holdout:
+            assessment = assessment.with_finding(SCORED_ANOTHER)
     for finding in scoring.findings:
         assessment = assessment.with_finding(finding)
-    return Evidence(
-        assessment, write_tables(folder, release, typical, scoring.covariance_factor), scoring.label
-    )
+    curves = write_tables(folder, release, typical, scoring.covariance_factor)
+    return Evidence(assessment, curves, scoring.label)
 
 
 def _typical_outputs(release: ReleasedModel, typical: Rows) -> np.ndarray:
-    """With no public rows, a table's one row is all missing."""
+    """Return the outputs on typical rows. A table with no public rows gets one row of missing cells."""
     encoding = release.featurizer.encoding
     if len(typical) == 0 and encoding.kind == "table":
         typical = Rows(np.full((1, *encoding.shape), np.nan, dtype=np.float32), release.featurizer)

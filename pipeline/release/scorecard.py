@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -12,6 +13,7 @@ from models.features.rows import Rows
 from models.learners.learner import Fitted
 from models.release.model import ReleasedModel
 from pipeline.outcomes.scores.intervals import Z
+from pipeline.reading.encodings import Column
 from pipeline.release.pages.scorecard import Curve
 from pipeline.storage.csv_files import write_csv
 
@@ -21,73 +23,102 @@ DAYS = (-719_162, 2_932_896)  # from 1970 to the years 1 and 9999, between which
 SCALE_STD = 0.1  # of all the points together. It grows once the scores' deviation is above 2
 
 
+class _WeightLine(NamedTuple):
+    """A row of weights.csv, before the weights are applied."""
+
+    name: str
+    amount: float  # of its column
+    rises: np.ndarray  # how much that amount makes each feature rise
+
+
 def write_tables(
     folder: Path, release: ReleasedModel, typical: Rows, covariance_factor: np.ndarray | None
 ) -> list[Curve]:
-    """Those that the model and its outcome allow. Returns the scorecard's curves, the weightiest first.
+    """Write the tables that the model and its outcome allow. Return the scorecard's curves, weightiest first.
 
     `covariance_factor` is a matrix D, features x any. D D' is the covariance of the last score's weights.
     """
-    outcome, featurizer = release.outcome, release.featurizer
+    outcome = release.outcome
+    featurizer = release.featurizer
     for name, table in outcome.tables().items():
         write_csv(folder / name, table)
-    if not featurizer.encoding.is_plain_table or (weights := _linear_weights(release.fitted)) is None:
+    if not featurizer.encoding.is_plain_table:
+        return []
+    weights = _linear_weights(release.fitted)
+    if weights is None:
         return []
     if columns := outcome.weight_columns(weights):
-        names, amounts, rises = zip(*_steps(featurizer), strict=True)
-        shown = {
-            name: np.round([*(each @ own[:-1] for each in rises), own[-1]], 4)
-            for name, own in columns.items()
-        }
-        per = [float(f"{each:.6g}") for each in (*amounts, 1)]
-        write_csv(folder / "weights.csv", {"feature": [*names, "(intercept)"], "per": per, **shown})
-    if (points := outcome.scorecard_points(weights)) is None:
+        _write_weights(folder, columns, featurizer)
+    points = outcome.scorecard_points(weights)
+    if points is None:
         return []
     scores = typical.features @ (weights[:-1, -1] - weights[:-1, :-1].sum(axis=1))
     scale_std = SCALE_STD * max(1, scores.std() / 2 if len(scores) else 0)
     if covariance_factor is not None:
-        last_score = np.eye(weights.shape[1])[[-1, -1]]
-        covariance_factor = covariance_factor * outcome.scorecard_points(last_score)[0]  # type: ignore[index]
+        # The points of a weight of 1 on the last score. A second row stands in for the intercept.
+        unit_points = outcome.scorecard_points(np.eye(weights.shape[1])[[-1, -1]])
+        assert unit_points is not None
+        covariance_factor = covariance_factor * unit_points[0]
     curves = list(_curves(points[:-1], featurizer, typical.features, covariance_factor, scale_std))
     _write_scorecard(folder, curves, points[-1])
     return sorted(curves, key=lambda curve: -curve.spread)
 
 
 def _linear_weights(fitted: Fitted) -> np.ndarray | None:
-    """(Features, then the intercept) x scores. None unless it is a linear model of the whole outcome."""
-    if (
-        not (fitted.model and fitted.kind == "dense")
-        or (exported := fitted.model.export()).settings["layers"] > 1
-    ):
+    """Return (features, then the intercept) x scores, or None unless it is a linear model of the outcome."""
+    if not (fitted.model and fitted.kind == "dense"):
+        return None
+    exported = fitted.model.export()
+    if exported.settings["layers"] > 1:
         return None
     return np.vstack([exported.tensors["weights_0"], exported.tensors["biases_0"]], dtype=np.float64)
 
 
-def _steps(featurizer: Featurizer) -> Iterator[tuple[str, float, np.ndarray]]:
-    """The rows of weights.csv: a name, an amount of its column, and how much that makes each feature rise.
+def _write_weights(folder: Path, columns: dict[str, np.ndarray], featurizer: Featurizer) -> None:
+    """Write weights.csv. Each of `columns` holds a weight for each feature, and then the intercept."""
+    names, amounts, rises = zip(*_weight_lines(featurizer), strict=True)
+    shown = {
+        name: np.round([*(each @ weights[:-1] for each in rises), weights[-1]], 4)
+        for name, weights in columns.items()
+    }
+    per = [float(f"{each:.6g}") for each in (*amounts, 1)]
+    write_csv(folder / "weights.csv", {"feature": [*names, "(intercept)"], "per": per, **shown})
+
+
+def _weight_lines(featurizer: Featurizer) -> Iterator[_WeightLine]:
+    """Yield the rows of weights.csv.
 
     A column's line and bends are added up, stretch by stretch, since one alone may slope against its curve.
     """
-    meanings, columns = featurizer.meanings(), featurizer.encoding.columns
-    for index, group in itertools.groupby(
-        enumerate(meanings), lambda pair: (pair[1].column, pair[1].kind == "flag")
-    ):
+    meanings = featurizer.meanings()
+    groups = itertools.groupby(enumerate(meanings), lambda pair: (pair[1].column, pair[1].kind == "flag"))
+    for (index, is_flag), group in groups:
         places, own = zip(*group, strict=True)
-        if index[1] or len(own) == 1:
+        if is_flag or len(own) == 1:
             for at, each in zip(places, own, strict=True):
-                yield each.name, each.per, np.eye(1, len(meanings), at)[0] * each.rise
+                yield _WeightLine(each.name, each.per, np.eye(1, len(meanings), at)[0] * each.rise)
             continue
-        column = columns[index[0]]
+        column = featurizer.encoding.columns[index]
         for low, high in itertools.pairwise(sorted({value for each in own for value in each.values})):
             rises = np.zeros(len(meanings))
             rises[list(places)] = [
                 each.rise / each.per * (each.values[0] <= low < each.values[1]) for each in own
             ]
-            yield (
-                f"{column.name} from {column.text(low)} to {column.text(high)}",
-                high - low,
-                rises * (high - low),
-            )
+            name = f"{column.name} from {column.text(low)} to {column.text(high)}"
+            yield _WeightLine(name, high - low, rises * (high - low))
+
+
+def _listed_values(column: Column, knots: np.ndarray) -> np.ndarray:
+    """Return the values at which the scorecard lists a column, given those that its features name."""
+    if column.type == "category":
+        return np.append(knots, len(column.categories))
+    if len(knots) == 0:  # only its being missing matters
+        return np.zeros(1)
+    if column.type == "date":
+        return np.unique(knots.clip(*DAYS))
+    if np.abs(knots).max() >= UNLIMITED.max():
+        return np.union1d(knots, UNLIMITED[(knots[0] < UNLIMITED) & (knots[-1] > UNLIMITED)])
+    return knots
 
 
 def _curves(
@@ -97,41 +128,44 @@ def _curves(
     covariance_factor: np.ndarray | None,
     scale_std: float,
 ) -> Iterator[Curve]:
-    meanings, columns = featurizer.meanings(), featurizer.encoding.columns
+    """Yield each column's points at its listed values. `public` holds the features of typical rows."""
+    meanings = featurizer.meanings()
+    columns = featurizer.encoding.columns
     owners = np.array([each.column for each in meanings])
     for index in np.unique(owners).tolist():
-        own, column = np.flatnonzero(owners == index), columns[index]
-        values = np.unique([value for place in own for value in meanings[place].values])
-        if column.type == "category":
-            values = np.append(values, len(column.categories))
-        elif len(values) == 0:  # only its being missing matters
-            values = np.zeros(1)
-        elif column.type == "date":
-            values = np.unique(values.clip(*DAYS))
-        elif np.abs(values).max() >= UNLIMITED.max():
-            values = np.union1d(values, UNLIMITED[(values[0] < UNLIMITED) & (values[-1] > UNLIMITED)])
+        column = columns[index]
+        own = np.flatnonzero(owners == index)
+        values = _listed_values(
+            column, np.unique([value for place in own for value in meanings[place].values])
+        )
         rows = np.full((len(values) + 1, len(columns)), np.nan, dtype=np.float32)
         rows[:-1, index] = values
         features = featurizer(rows)[:, own]
         points = features @ weights[own]
         spread = (public[:, own] @ weights[own]).std() if len(public) else np.ptp(points) / 4
-        margins, is_clear = None, None
+        margins = None
+        is_clear = None
         if covariance_factor is not None:
             # The features are centred, so 0 points is the usual row, and a column with no effect stays there.
             deviations = np.linalg.norm(features @ covariance_factor[own], axis=1) + 1e-12
             margins = (Z * np.hypot(deviations, scale_std * points)).tolist()
-            looks = len(own) if column.type == "category" else min(len(own), 3)
-            is_clear = bool((np.abs(points) / deviations).max() > -scipy.special.ndtri(0.025 / looks))
+            # Bonferroni's correction, for testing a column at several values.
+            nb_tests = len(own) if column.type == "category" else min(len(own), 3)
+            is_clear = bool((np.abs(points) / deviations).max() > -scipy.special.ndtri(0.025 / nb_tests))
         yield Curve(column, rows[:, index].tolist(), points.tolist(), float(spread), margins, is_clear)
 
 
 def _write_scorecard(folder: Path, curves: list[Curve], intercept: float) -> None:
+    """Write scorecard.csv and, where the curves have 95% bands, curves.csv."""
     names = [curve.column.name for curve in curves for _ in curve.values]
     texts = [curve.column.text(value) for curve in curves for value in curve.values]
     points = np.concatenate([curve.points for curve in curves])
-    card = {"column": ["", *names], "value": ["", *texts], "points": np.round([intercept, *points], 9)}
-    write_csv(folder / "scorecard.csv", card)
-    if margins := [each for curve in curves for each in curve.margins or ()]:
+    write_csv(
+        folder / "scorecard.csv",
+        {"column": ["", *names], "value": ["", *texts], "points": np.round([intercept, *points], 9)},
+    )
+    margins = [each for curve in curves for each in curve.margins or ()]
+    if margins:
         band = {"points": points, "low": points - margins, "high": points + margins}
         effects = ["clear" if curve.is_clear else "unclear" for curve in curves for _ in curve.values]
         shown = {name: values.round(4) for name, values in band.items()}

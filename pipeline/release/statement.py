@@ -23,6 +23,8 @@ CLIENT = "made-up client"
 
 @dataclass(frozen=True)
 class Statement:
+    """A release's guarantee, and the method and settings that give it."""
+
     method: str
     epsilon: float | None  # the worst case; None where there is no guarantee, and a warning says why
     delta: float | None
@@ -33,6 +35,8 @@ class Statement:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    """What a report shows of the model itself."""
+
     assessment: Assessment
     curves: Sequence[Curve] = ()  # of its scorecard
     label: str | None = None  # its column's name
@@ -40,18 +44,21 @@ class Evidence:
 
 
 def model_noun(method: str) -> str:
+    """Return what messages call the model that this method releases."""
     return "student" if method == "pate" else "model"
 
 
 def unit_of(settings: dict[str, Any]) -> str:
+    """Return the name of the unit that a run with these settings protects."""
     return CLIENT if "clients" in settings else settings.get("unit", "row")
 
 
 def write_statement(
-    folder: Path, statement: Statement, public: PublicData, evidence: Evidence, **wording: Any
+    folder: Path, statement: Statement, public: PublicData, evidence: Evidence, **wording: object
 ) -> None:
-    """`wording` is for the method's part of the pages."""
-    noun, assessment = model_noun(statement.method), evidence.assessment
+    """Write the three files, and any survey's. `wording` is for the method's part of the pages."""
+    noun = model_noun(statement.method)
+    assessment = evidence.assessment
     report = {
         "format": REPORT_FORMAT,
         "method": statement.method,
@@ -70,12 +77,14 @@ def write_statement(
     write_json(folder / "report.json", report)
     odds = math.exp(min(statement.epsilon or 0, 10))
     values = {**report, **wording, "noun": noun, "method_name": METHOD_NAMES[statement.method], "odds": odds}
-    values["survey"] = public.survey and write_survey_files(
-        folder, public, with_rows=statement.method == "pate"
-    )
-    if "sites" in (settings := statement.settings) and statement.epsilon and statement.delta:
-        assumed = settings["sites_per_person"], len(settings["sites"])
-        values["at_more_sites"] = beyond_the_assumption(statement.epsilon, statement.delta, *assumed)
+    values["survey"] = None
+    if public.survey:
+        values["survey"] = write_survey_files(folder, public, with_rows=statement.method == "pate")
+    settings = statement.settings
+    if "sites" in settings and statement.epsilon and statement.delta:
+        values["at_more_sites"] = beyond_the_assumption(
+            statement.epsilon, statement.delta, settings["sites_per_person"], len(settings["sites"])
+        )
     scorecard, reach = cards(evidence.curves, assessment.page["reach"])
     shown = {"scorecard": scorecard, "reach": reach, "unshown_curves": len(evidence.curves) - len(scorecard)}
     pages = {
@@ -87,7 +96,10 @@ def write_statement(
 
 
 def beyond_the_assumption(epsilon: float, delta: float, sites_per_person: int, nb_sites: int) -> str:
-    """A sentence on people at more sites than assumed. Rows at k sites move a sum k times as far."""
+    """Return a sentence on the epsilon of people at more sites than assumed, or "" if there can be none.
+
+    Rows at k sites move a sum k times as far.
+    """
     mu = gdp_mu(epsilon, delta) / sites_per_person
     counts = sorted(
         {min(sites_per_person + more, nb_sites) for more in (1, 2, nb_sites)} - {sites_per_person}

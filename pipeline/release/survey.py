@@ -2,7 +2,8 @@
 
 import math
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from pipeline.datasets.public_rows import PublicData
 from pipeline.privacy.accounting.composition import worst_case_epsilon
@@ -16,10 +17,11 @@ from pipeline.survey.baseline import Line, baseline_table
 MADE_UP_FILE = "made_up_rows.csv"
 
 
-def write_survey_files(folder: Path, public: PublicData, *, with_rows: bool) -> dict[str, Any]:
-    """Returns what the pages show of it."""
+def write_survey_files(folder: Path, public: PublicData, *, with_rows: bool) -> dict[str, object]:
+    """Write the survey's files, and return what the pages show of it."""
     assert public.survey
-    findings, columns = public.survey.findings, public.encoding.columns
+    findings = public.survey.findings
+    columns = public.encoding.columns
     lines = baseline_table(findings)
     write_csv(folder / "baseline.csv", dict(zip(Line._fields, zip(*lines, strict=True), strict=True)))
     write_schema(folder / "schema.csv", public.encoding, public.outcome.label_column(findings.label.name))
@@ -37,7 +39,10 @@ def write_survey_files(folder: Path, public: PublicData, *, with_rows: bool) -> 
 def write_survey_release(
     folder: Path, public: PublicData, unit: str | None, delta: float, *, is_seeded: bool
 ) -> None:
-    """The survey by itself. It states the most that it could have cost, since a noisy count set the rest."""
+    """Write the release of a survey by itself.
+
+    It states the most that the survey could have cost, since a noisy count set the rest.
+    """
     survey = public.survey
     assert survey
     report = {
@@ -55,6 +60,6 @@ def write_survey_release(
         (folder / name).write_text(render(template, **values), encoding="utf-8", newline="\n")
 
 
-def _texts(column: Column, values: Any) -> list[str]:
+def _texts(column: Column, values: np.ndarray) -> list[str]:
     known = {value: column.text(value) for value in set(values.tolist()) if not math.isnan(value)}
     return [known.get(value, "") for value in values.tolist()]

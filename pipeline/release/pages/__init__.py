@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pipeline.messages import visible
 from pipeline.outcomes.scores.intervals import is_too_few
@@ -11,17 +11,18 @@ from pipeline.privacy.accounting.rounding import epsilon_text
 if TYPE_CHECKING:
     import jinja2
 
+NOT_OF_A_RELEASE = ("votes", "comparison", "survey", "evaluation", "total")  # how such templates' names start
 
-def render(template: str, /, **values: Any) -> str:
+
+def render(template: str, /, **values: object) -> str:
     return _templates().get_template(template).render(values)
 
 
 def compile_templates() -> None:
-    """Those of a release, which a process that will fork can do once for all its children."""
-    for name in _templates().list_templates(
-        filter_func=lambda name: not name.startswith(("votes", "comparison", "survey", "evaluation", "total"))
-    ):
-        _templates().get_template(name)
+    """Compile a release's templates, which a process that will fork can do once for all its children."""
+    for name in _templates().list_templates():
+        if not name.startswith(NOT_OF_A_RELEASE):
+            _templates().get_template(name)
 
 
 @functools.cache
@@ -42,13 +43,13 @@ def _templates() -> "jinja2.Environment":
 
 
 def round_values(low: float, high: float) -> list[float]:
-    """Up to six values for the ticks of an axis.
+    """Return up to six round values for the ticks of an axis.
 
     >>> round_values(0, 1), round_values(3, 41)
     ([0.0, 0.2, 0.4, 0.6, 0.8, 1.0], [10.0, 20.0, 30.0, 40.0])
     """
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     step = next(size * power for size in (1, 2, 5, 10) if (high - low) / (size * power) <= 5.5)
-    return [
-        float(f"{count * step:.12g}") for count in range(math.ceil(low / step), int(high / step + 1e-9) + 1)
-    ]
+    first = math.ceil(low / step)
+    last = int(high / step + 1e-9)
+    return [float(f"{count * step:.12g}") for count in range(first, last + 1)]

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,14 +12,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-BLUE, ORANGE, GREEN = "#2a6099", "#b3541e", "#3b7d4f"
+BLUE = "#2a6099"
+ORANGE = "#b3541e"
+GREEN = "#3b7d4f"
 OTHER_COLORS = ("#7b4fa3", "#a8325e", "#1d8a8a", "#8a7a1d")
 MAX_TICKS = 10
+MAX_BARS = 40
 
 
 def top_counts_chart(top: np.ndarray, nb_teachers: int, threshold: float | None) -> str:
+    """Draw a histogram of the votes that each pool row's top class got."""
     axes = _axes("Votes for the top class", "Pool rows")
-    width = -(-(nb_teachers + 1) // 40)  # whole votes, or some bars would hold more values than others
+    width = math.ceil((nb_teachers + 1) / MAX_BARS)  # whole votes, or some bars would hold more values
     axes.hist(top, bins=np.arange(nb_teachers + 0.5, -width - 0.5, -width)[::-1].tolist(), color=BLUE)
     if threshold is not None:
         axes.axvline(threshold, color=ORANGE, linestyle="--", label=f"Threshold, {threshold:g}")
@@ -28,6 +33,7 @@ def top_counts_chart(top: np.ndarray, nb_teachers: int, threshold: float | None)
 
 
 def teacher_accuracy_chart(accuracies: Sequence[float]) -> str:
+    """Draw a histogram of the teachers' accuracies."""
     axes = _axes("Accuracy on the test rows", "Teachers")
     axes.hist(accuracies, bins=min(20, len(set(accuracies))), color=BLUE)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -37,6 +43,7 @@ def teacher_accuracy_chart(accuracies: Sequence[float]) -> str:
 
 
 def cost_chart(queries: Sequence[int], worst_case: Sequence[float], data_dependent: Sequence[float]) -> str:
+    """Draw both epsilons against the number of queries."""
     axes = _axes("Queries asked", "Epsilon")
     axes.plot(queries, worst_case, ".-", color=ORANGE, label="Worst case")
     axes.plot(queries, data_dependent, ".--", color=BLUE, label="Data-dependent")
@@ -46,11 +53,12 @@ def cost_chart(queries: Sequence[int], worst_case: Sequence[float], data_depende
 
 
 def answers_chart(curve: Sequence[Mapping[str, float]], file_type: str) -> bytes:
+    """Draw the expected epsilon against the expected answers, and return an image file's content."""
     axes = _axes("Queries answered, on average", "Data-dependent epsilon (private)", height=3.2)
     content = io.BytesIO()
-    axes.plot(
-        *([each[key] for each in curve] for key in ("expected_answered", "expected_epsilon")), color=BLUE
-    )
+    answered = [each["expected_answered"] for each in curve]
+    epsilons = [each["expected_epsilon"] for each in curve]
+    axes.plot(answered, epsilons, color=BLUE)
     axes.set(xlim=(0, None), ylim=(0, None))
     axes.figure.figure.savefig(content, format=file_type, dpi=200)
     return content.getvalue()
@@ -59,7 +67,10 @@ def answers_chart(curve: Sequence[Mapping[str, float]], file_type: str) -> bytes
 def comparison_chart(
     across: str, measure: str, curves: Mapping[str, Mapping[Any, Sequence[float]]], baseline: float | None
 ) -> str:
-    """A curve has the scores at each position, or at None if the axis does not apply to it."""
+    """Draw each curve's median and range.
+
+    A curve has the scores at each position, or at None if the axis does not apply to it.
+    """
     axes = _axes(across, measure, height=2.7 + 0.2 * len(curves))
     styles = zip(itertools.cycle((BLUE, ORANGE, GREEN, *OTHER_COLORS)), itertools.cycle("os^Dv"))
     for (name, scores), (color, marker) in zip(curves.items(), styles, strict=False):
@@ -81,7 +92,8 @@ def comparison_chart(
         gap = (ticks[-1] / ticks[0]) ** (1 / MAX_TICKS)
         spaced = ticks[:1]
         for tick in ticks:
-            spaced += [tick] if tick > spaced[-1] * gap else []
+            if tick > spaced[-1] * gap:
+                spaced.append(tick)
         ticks = spaced
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
@@ -103,4 +115,5 @@ def _svg(axes: Axes) -> str:
         axes.figure.figure.savefig(
             text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
-    return text.getvalue()[text.getvalue().index("<svg") :]
+    svg = text.getvalue()
+    return svg[svg.index("<svg") :]
