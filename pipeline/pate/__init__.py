@@ -1,1 +1,1 @@
-"""PATE without its models: votes, aggregators, the draw of labels, and their privacy analysis."""
+"""PATE: teachers vote on public rows, and a student learns from their noisy labels. Start at `steps.py`."""

@@ -18,7 +18,7 @@ CHUNK_ROWS = 2048  # bounds the size of the queries x orders tables
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RunCosts:
-    """Renyi costs at each order, summed over the queries."""
+    """A run's Renyi costs at each order, summed over the queries."""
 
     expected: np.ndarray  # an average over which queries get answered: for planning, and not a bound
     realised: np.ndarray
@@ -28,8 +28,13 @@ class RunCosts:
 def run_costs(
     mechanism: Mechanism, votes: VoteCounts, answered: np.ndarray, orders: np.ndarray = ORDERS
 ) -> RunCosts:
-    """`votes` has one row for each query asked, and `answered` says which of them got an answer."""
-    expected, realised, expected_answered = np.zeros(len(orders)), np.zeros(len(orders)), 0.0
+    """Add up the data-dependent Renyi costs of the queries.
+
+    `votes` has one row for each query asked, and `answered` says which of them got an answer.
+    """
+    expected = np.zeros(len(orders))
+    realised = np.zeros(len(orders))
+    expected_answered = 0.0
     for start in range(0, len(votes), CHUNK_ROWS):
         rows = slice(start, start + CHUNK_ROWS)
         steps = mechanism.step_costs(votes[rows], orders)
@@ -41,6 +46,7 @@ def run_costs(
 
 
 def expected_fields(costs: RunCosts, delta: float, orders: np.ndarray = ORDERS) -> dict[str, Any]:
+    """Return the fields of a stored analysis that describe the expected cost."""
     expected = classic_epsilon(costs.expected, delta, orders)
     return {
         "format": ANALYSIS_FORMAT,
@@ -60,9 +66,10 @@ def analyse_run(
     charged: Cost | None = None,
     survey: Sequence[Cost] = (),
 ) -> dict[str, Any]:
-    """Whatever else was `charged`, and any `survey`, counts at its worst case.
+    """Return a run's expected and data-dependent epsilons, as its stored analysis has them.
 
-    Soft votes have no such analysis.
+    Whatever else was `charged`, and any `survey`, counts at its worst case. Soft votes have no such analysis,
+    so their epsilons are None.
     """
     whole = RunCost.of(charged or mechanism.cost())
     if not isinstance(mechanism, Mechanism):
@@ -71,10 +78,12 @@ def analyse_run(
         )
         return {**expected_fields(RunCosts(ORDERS, ORDERS, len(votes)), delta), **unknown}
     own = run_costs(mechanism, votes, answered)
-    expected, paid = (
-        whole.around(each, ORDERS) + total_rdp(survey, ORDERS) for each in (own.expected, own.realised)
+    survey_rdp = total_rdp(survey, ORDERS)
+    costs = RunCosts(
+        expected=whole.around(own.expected, ORDERS) + survey_rdp,
+        realised=whole.around(own.realised, ORDERS) + survey_rdp,
+        expected_answered=own.expected_answered,
     )
-    costs = RunCosts(expected, paid, own.expected_answered)
     realised = classic_epsilon(costs.realised, delta - threshold_delta(survey))
     return {
         **expected_fields(costs, delta),

@@ -9,14 +9,16 @@ ABSTAIN = -1
 SCORE_STEP = 0.001
 
 
-def _nothing() -> np.ndarray:
+def _empty() -> np.ndarray:
     return np.empty(0, dtype=np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    rows: np.ndarray = field(default_factory=_nothing)  # pool rows, in the order asked
-    labels: np.ndarray = field(default_factory=_nothing)  # the teachers' class for each, or ABSTAIN
+    """The queries that were asked and what the mechanism answered, with one entry for each query."""
+
+    rows: np.ndarray = field(default_factory=_empty)  # pool rows, in the order asked
+    labels: np.ndarray = field(default_factory=_empty)  # the teachers' class for each, or ABSTAIN
     # Only where the mechanism consults a student:
     student_votes: np.ndarray | None = None  # what it expected of the teachers, queries x classes
     student_labels: np.ndarray | None = None  # its own class where that was kept, else ABSTAIN
@@ -24,13 +26,13 @@ class Answers:
 
     @classmethod
     def of_scores(cls, scores: np.ndarray) -> Self:
-        """For every row of the pool."""
+        """Answer every row of the pool from soft votes' `scores`, which are pool rows x classes."""
         steps = np.round(scores / SCORE_STEP).astype(np.int64)
         return cls(np.arange(len(scores)), steps.argmax(axis=1), scores=steps)
 
     @property
     def answered(self) -> np.ndarray:
-        """Which queries the teachers answered."""
+        """A mask of the queries that the teachers answered."""
         return self.labels != ABSTAIN
 
     @property
@@ -42,16 +44,20 @@ class Answers:
         return int(np.count_nonzero(self.answered))
 
     def labelled(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that have a label, from the teachers or the student, and those labels."""
-        labels = self.labels if self.student_labels is None else np.maximum(self.labels, self.student_labels)
-        return self.rows[labels != ABSTAIN], labels[labels != ABSTAIN]
+        """Return the rows that have a label, from the teachers or the student, and those labels."""
+        labels = self.labels
+        if self.student_labels is not None:
+            labels = np.maximum(labels, self.student_labels)
+        has_label = labels != ABSTAIN
+        return self.rows[has_label], labels[has_label]
 
     def until(self, max_answers: int) -> "Answers":
-        """The queries up to that many answers. Later ones are dropped whole, abstentions too."""
+        """Keep the queries up to that many answers. Later ones are dropped whole, abstentions too."""
         end = np.searchsorted(np.cumsum(self.answered), max_answers) + 1
         return Answers(**{name: values[:end] for name, values in self._arrays().items()})
 
     def followed_by(self, later: "Answers") -> "Answers":
+        """Return these answers with a later round's appended."""
         if self.nb_asked == 0:
             return later
         return Answers(

@@ -32,6 +32,8 @@ MODEL_CHOICES = f"{', '.join(LEARNERS)}, file.py:factory"
 
 
 class NoiseFlags(DeltaFlag):
+    """The parameters of a mechanism that counts votes: its threshold, its noise and its number of queries."""
+
     threshold = number(
         None, "Votes that the top class needs, before noise (default: from the teachers)"
     ).within(0)
@@ -43,15 +45,24 @@ class NoiseFlags(DeltaFlag):
     queries = integer(None, "Most queries to ask (default: derived from epsilon)").within(1)
 
 
+def _aggregator_name(typed: object) -> str:
+    """Normalise a built-in aggregator's name. A `file.py:name` is only stripped of spaces."""
+    if is_own(str(typed)):
+        return str(typed).strip()
+    return choice(None, "").convert(typed)
+
+
 class AggregatorFlag(Flags):
     aggregator = Flag[str](
-        lambda name: str(name).strip() if is_own(str(name)) else choice(None, "").convert(name),
+        _aggregator_name,
         "confident-gnmax",
         f"One of {', '.join(AGGREGATORS)}, or file.py:name for your own",
     )
 
 
 class MechanismFlags(NoiseFlags, AggregatorFlag):
+    """The flags that decide the mechanism: the aggregator, its parameters and its target."""
+
     epsilon = number(None, "Worst-case target (default: 1, unless the mechanism is given in full)").within(
         *EPSILON_RANGE
     )
@@ -67,10 +78,13 @@ class MechanismFlags(NoiseFlags, AggregatorFlag):
     ).within(0, 1)
 
     def request(self) -> MechanismRequest:
+        """Return what these flags ask of the mechanism, with the digest of an own aggregator's file."""
+        if not is_own(self.aggregator):
+            return self.filled(MechanismRequest, source=None)
         file = Path(self.aggregator.rpartition(":")[0])
-        if is_own(self.aggregator) and not file.is_file():
+        if not file.is_file():
             raise UserError(f"--aggregator: the file {file} does not exist. Check the path.")
-        return self.filled(MechanismRequest, source=digest_file(file) if is_own(self.aggregator) else None)
+        return self.filled(MechanismRequest, source=digest_file(file))
 
     def check_flags(self) -> None:
         super().check_flags()
@@ -78,6 +92,8 @@ class MechanismFlags(NoiseFlags, AggregatorFlag):
 
 
 class PateModelFlags(Flags):
+    """The flags of the teachers, the student and the choice of queries."""
+
     nb_teachers = integer(None, "Number of teachers (default: 250, or to suit a survey's count)").within(
         1, MAX_TEACHERS
     )
@@ -102,6 +118,8 @@ class PateModelFlags(Flags):
 
 
 class PateFlags(MechanismFlags, RunFlags, PateModelFlags):
+    """All the flags of a PATE run."""
+
     method = "pate"
 
     sanitize_epsilon = switch("Also publish the data-dependent epsilon, with noise. It is charged")

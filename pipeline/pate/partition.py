@@ -10,7 +10,7 @@ from pipeline.privacy.units.partition import Partition, partition
 
 
 def partition_data(private: PrivateData, plan: PatePlan, teachers: range | None = None) -> Partition:
-    """Deals out the units that are not held out. In a study, `teachers` are the site's own."""
+    """Deal the units that are not held out to the teachers. In a study, `teachers` are the site's own."""
     total = plan.teachers.nb_teachers
     shards = partition(private.unit_hashes, private.row_hashes, total, plan.seed, teachers)
     return shards.only(plan.split.training_rows(private))

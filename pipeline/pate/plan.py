@@ -50,13 +50,17 @@ NO_POOL = (
     "On text, vectors or images, PATE needs --public: unlabelled rows, like the private ones, that need no "
     "protection.\nThe teachers' noisy votes label those. RunDPSGD needs no such rows."
 )
-USUAL_TEACHERS, SURVEYED_TEACHERS, UNITS_A_TEACHER = 250, (20, 350), 15
+USUAL_TEACHERS = 250
+# After a survey, the default number of teachers follows its noisy count of the units.
+UNITS_PER_TEACHER = 15
+SURVEYED_TEACHERS_RANGE = (20, 350)
 COUNTED_VOTE_FLAGS = ("select", "student_rows", "vote")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PatePlan(Plan):
-    """
+    """The settings of a PATE run. They follow from its flags and from public values alone.
+
     >>> plan = PatePlan.of(nb_teachers=100)
     >>> plan.teachers.learner.name, plan.selection, plan.target
     ('ridge', 'diverse', 1.0)
@@ -78,43 +82,54 @@ class PatePlan(Plan):
     ) -> Self:
         _check_pool(flags, agreed)
         source = open_data(flags, agreed)
-        if flags.private is not None and not (
-            agreed or flags.public or (source.kind == "table" and not flags.text)
-        ):
+        can_synthesize_pool = source.kind == "table" and not flags.text
+        if flags.private is not None and not (agreed or flags.public or can_synthesize_pool):
             raise UserError(NO_POOL)
+
         outcome = outcome or source.expected_outcome
         request = _request(flags, outcome, agreed)
-        is_stated, usual_share = request.states_mechanism, outcome.defaults.pate_recalibration
+        is_stated = request.states_mechanism
+        is_soft = request.aggregator == SoftVotes.name
+        usual_share = outcome.defaults.pate_recalibration
         shared = run_fields(
             flags, source, outcome, agreed, is_stated=is_stated, recalibration=usual_share, needs_pool=True
         )
-        if request.aggregator == SoftVotes.name:
+        if is_soft:
             flags.refuse(COUNTED_VOTE_FLAGS, "to soft votes, which score the whole pool")
         if flags.sanitize_epsilon and flags.holdout:
             raise UserError(
                 "--sanitize-epsilon cannot cover held-out units. Leave out one of it and --holdout."
             )
+
         is_text = bool(agreed.public.encoding.texts if agreed else flags.text)
-        has_topics = (
-            is_text and len(outcome.classes) > 2 and not (is_stated or request.aggregator == SoftVotes.name)
-        )
-        student = flags.student, flags.student_params, flags.student_rows or ("auto" if has_topics else None)
-        target = complete_request(request).epsilon
+        has_topics = is_text and len(outcome.classes) > 2 and not (is_stated or is_soft)
+        student_rows = flags.student_rows
+        if has_topics and not student_rows:
+            student_rows = "auto"
+        student_features = "" if is_stated else shared["features"]
+
+        completed = complete_request(request)
         is_gaussian = not (
             is_stated or flags.sanitize_epsilon or flags.sigma2 or request.aggregator == LNMax.name
         )
-        count = flags.nb_teachers or _usual_teachers(
-            None if is_stated or agreed else source, shared["holdout"]
-        )
+        if flags.nb_teachers:
+            nb_teachers = flags.nb_teachers
+        elif is_stated or agreed:
+            nb_teachers = USUAL_TEACHERS
+        else:
+            nb_teachers = _default_nb_teachers(source, shared["holdout"])
+
         return cls(
             **shared,
-            survey_cost=survey_cost(flags, source, agreed, target, is_gaussian=is_gaussian),
-            teachers=_teachers(flags, source.kind, shared["features"], outcome, request, count, has_topics),
+            survey_cost=survey_cost(flags, source, agreed, completed.epsilon, is_gaussian=is_gaussian),
+            teachers=_teacher_settings(
+                flags, source.kind, shared["features"], outcome, request, nb_teachers, has_topics
+            ),
             has_topics=has_topics,
-            request=complete_request(request),
+            request=completed,
             selection=flags.select or ("diverse" if source.kind == "images" else "uncertain"),
             student=StudentSettings.parse(
-                *student, source.kind, outcome, "" if is_stated else shared["features"]
+                flags.student, flags.student_params, student_rows, source.kind, outcome, student_features
             ),
             sanitizes=flags.sanitize_epsilon,
             free_threshold=flags.threshold if request.threshold is None else None,
@@ -130,39 +145,43 @@ class PatePlan(Plan):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The student is not among them, so a new one is free."""
-        optional = {
-            "features": (self.queries_use_features or self.calibration_share)
-            and features_identity(self.features),
-            "unit": self.unit,
-            "select": not self.is_soft and self.selection,
-            "has_topics": self.has_topics,
-            "calibration_share": self.calibration_share,
-            "holdout": self.holdout,
-            # A recalibration is of the default student, and earlier versions had another for these runs.
-            "many_classes": self.features == "ramps"
-            and self.calibration_share > 0
-            and has_many_classes(self.outcome),
-        }
-        used = {name: value for name, value in optional.items() if value}
-        threshold = {} if self.free_threshold is None else {"threshold": self.free_threshold}
-        teachers = self.teachers.to_json() | self.teachers.learner.to_json("teacher")
-        return {**teachers, **used, **self.survey_settings, "draw": self.draw, **threshold}
+        """The public settings that decide the draw. The student is not among them, so a new one is free."""
+        settings = self.teachers.to_json() | self.teachers.learner.to_json("teacher")
+        if (self.queries_use_features or self.calibration_share) and self.features:
+            settings["features"] = features_identity(self.features)
+        if self.unit:
+            settings["unit"] = self.unit
+        if not self.is_soft:
+            settings["select"] = self.selection
+        if self.has_topics:
+            settings["has_topics"] = True
+        if self.calibration_share:
+            settings["calibration_share"] = self.calibration_share
+        if self.holdout:
+            settings["holdout"] = self.holdout
+        # A recalibration is of the default student, and earlier versions had another for these runs.
+        if self.features == "ramps" and self.calibration_share > 0 and has_many_classes(self.outcome):
+            settings["many_classes"] = True
+        settings |= self.survey_settings
+        settings["draw"] = self.draw
+        if self.free_threshold is not None:
+            settings["threshold"] = self.free_threshold
+        return settings
 
     @property
     def student_key(self) -> dict[str, Any]:
-        """With the labels, these decide the student."""
+        """The settings that, with the labels, decide the student."""
         return {**self.student.to_json(), "features": features_identity(self.features)}
 
     @property
     def queries_use_features(self) -> bool:
-        """If they do, then for images they use the pool's graph too."""
+        """Whether the draw's queries use the pool's features. If so, for images they use its graph too."""
         consults_student = aggregator_named(self.request.aggregator).consults_student
         return not self.is_soft and (SELECTIONS[self.selection].uses_features or consults_student)
 
     @property
     def recalibrates_by_graph(self) -> bool:
-        """It is the default student that is recalibrated, and for images that one uses the pool's graph."""
+        """Whether recalibration needs the pool's graph, as the default student of images does."""
         return self.source.kind == "images" and not self.is_soft and self.calibration_share > 0
 
     def import_learners(self) -> None:
@@ -172,26 +191,31 @@ class PatePlan(Plan):
             importlib.import_module(SELECTIONS[self.selection].module)
 
     def batches(self, *, spans_machines: bool = False) -> list[range]:
+        """Split the teachers into batches, each of which one task trains."""
         # Across machines, all workers must agree on the batches, whichever of them has a GPU.
         on_gpu = uses_gpu(self.device) and self.teachers.learner.kind.runs_on_gpu and not spans_machines
-        most, count = GPU_BATCHES if on_gpu else USUAL_BATCHES, self.teachers.nb_teachers
-        if (learner := self.teachers.learner).name in QUICK_TEACHERS and not learner.file:
+        most = GPU_BATCHES if on_gpu else USUAL_BATCHES
+        count = self.teachers.nb_teachers
+        learner = self.teachers.learner
+        if learner.name in QUICK_TEACHERS and not learner.file:
             most = min(most, math.ceil(count / QUICK_BATCH_SIZES[self.source.kind]))
         return teacher_batches(count, self.flags.teacher_batches or most)
 
     def sizes(self, public: PublicData) -> Sizes:
+        """Return the public sizes from which the mechanism's defaults are derived."""
         nb_classes = len(self.outcome.vote_names)
         rows = POOL_ROWS if self.survey_cost else len(public.pool)
         return Sizes(nb_teachers=self.teachers.nb_teachers, nb_classes=nb_classes, pool_rows=rows)
 
     def mechanism(self, public: PublicData) -> Aggregator:
-        """With no ledger, whose budget might trim it."""
+        """Return the mechanism as it is planned with no ledger, whose budget might trim it."""
         return plan_mechanism(self.request, self.sizes(public), extras=Extras.of(self.settings))
 
     def cost(self, public: PublicData) -> Cost:
         return Extras.of(self.settings).added_to(self.mechanism(public).cost(), self.target, self.delta, None)
 
     def charge(self, private: PrivateData, public: PublicData, purpose: Purpose = "release") -> LabelDraw:
+        column_types = [[each.type, len(each.categories), each.limits] for each in public.encoding.columns]
         return LabelDraw(
             **self.charge_fields(private),
             purpose=purpose,
@@ -200,8 +224,7 @@ class PatePlan(Plan):
             pool_digest=public.pool_digest(),
             sizes=self.sizes(public),
             sanitize=self.sanitizes,
-            column_types=[[each.type, len(each.categories), each.limits] for each in public.encoding.columns]
-            or None,
+            column_types=column_types or None,
         )
 
 
@@ -214,6 +237,7 @@ def _check_pool(flags: PateFlags, agreed: StudyTerms | None) -> None:
 
 
 def _request(flags: PateFlags, outcome: Outcome, agreed: StudyTerms | None) -> MechanismRequest:
+    """Return the request for a mechanism. In a study, counted votes always go through plain GNMax."""
     aggregator = flags.changed().get("aggregator", outcome.defaults.aggregator)
     if is_own(aggregator) and flags.insecure_noise_seed is None:
         raise UserError(
@@ -230,38 +254,44 @@ def _request(flags: PateFlags, outcome: Outcome, agreed: StudyTerms | None) -> M
     return dataclasses.replace(request, aggregator=GNMax.name, threshold=None)
 
 
-def _usual_teachers(source: Source | None, holdout: float) -> int:
-    """By a survey's noisy count, where there is one."""
-    if not (survey := source and source.settings.files and source.settings.files.survey):
+def _default_nb_teachers(source: Source, holdout: float) -> int:
+    """Return a number of teachers that suits a survey's noisy count of units, or else the usual one."""
+    files = source.settings.files
+    if not (files and files.survey):
         return USUAL_TEACHERS
-    return int(
-        np.clip(round(survey.findings.units[0] * (1 - holdout) / UNITS_A_TEACHER, -1), *SURVEYED_TEACHERS)
-    )
+    training_units = files.survey.findings.units[0] * (1 - holdout)
+    return int(np.clip(round(training_units / UNITS_PER_TEACHER, -1), *SURVEYED_TEACHERS_RANGE))
 
 
-def _teachers(
+def _teacher_settings(
     flags: PateFlags,
     kind: Kind,
     features: str,
     outcome: Outcome,
     request: MechanismRequest,
-    count: int,
+    nb_teachers: int,
     has_topics: bool,
 ) -> TeacherSettings:
     name = flags.teacher or ("ridge" if kind == "images" else outcome.defaults.linear_model)
     learner = Learner.parse("--teacher", name, flags.teacher_params)
     learner.check_suits("--teacher", kind, outcome)
     if not (flags.teacher_params or learner.file):
-        usual = {**(RAMPS_TEACHERS if features == "ramps" else {}), **outcome.defaults.teacher_params}
-        usual |= TOPIC_TEACHERS if has_topics else {}
-        learner = dataclasses.replace(learner, params=usual.get(learner.name, {}))
+        default_params = dict(outcome.defaults.teacher_params)
+        if features == "ramps":
+            default_params = RAMPS_TEACHERS | default_params
+        if has_topics:
+            default_params |= TOPIC_TEACHERS
+        learner = dataclasses.replace(learner, params=default_params.get(learner.name, {}))
+
+    directions = None
+    if request.aggregator == SoftVotes.name:
+        directions = flags.directions or SoftVotes.directions
+    default_vote = "class" if request.states_mechanism else outcome.votes[0]
     return flags.filled(
         TeacherSettings,
-        nb_teachers=count,
+        nb_teachers=nb_teachers,
         learner=learner,
         features=features,
-        vote=flags.vote or ("class" if request.states_mechanism else outcome.votes[0]),
-        directions=(flags.directions or SoftVotes.directions)
-        if request.aggregator == SoftVotes.name
-        else None,
+        vote=flags.vote or default_vote,
+        directions=directions,
     )

@@ -1,7 +1,7 @@
 """The privacy statement and labels.csv of a PATE release, from released labels and public rows alone."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,35 @@ def write_report(
     labels: ReleasedLabels,
     public: PublicData,
     evidence: Evidence,
-    student: dict[str, Any],
+    student: dict[str, object],
 ) -> None:
-    """`student` is its public settings."""
+    """Write the privacy statement and labels.csv. `student` is the student's public settings."""
     names = public.outcome.vote_names
-    details = {
-        "sanitized_epsilon": labels.sanitized and labels.sanitized["epsilon"],
-        "sanitizer": labels.sanitized and {name: labels.sanitized[name] for name in ("order", "cost")},
+    warning = INSECURE_WARNING if labels.epsilon is None else None
+    settings = labels.settings | student
+    statement = Statement("pate", labels.epsilon, labels.delta, settings, _details(labels), warning)
+    class_counts = np.bincount(labels.answers.labelled()[1], minlength=len(names)).tolist()
+    write_statement(
+        folder,
+        statement,
+        public,
+        evidence,
+        title=labels.mechanism.title,
+        accounting=_accounting(labels),
+        released=class_counts,
+    )
+    write_csv(folder / "labels.csv", _label_columns(labels, public))
+
+
+def _details(labels: ReleasedLabels) -> dict[str, object]:
+    sanitized_epsilon = None
+    sanitizer = None
+    if labels.sanitized:
+        sanitized_epsilon = labels.sanitized["epsilon"]
+        sanitizer = {"order": labels.sanitized["order"], "cost": labels.sanitized["cost"]}
+    return {
+        "sanitized_epsilon": sanitized_epsilon,
+        "sanitizer": sanitizer,
         "aggregator": labels.mechanism.name,
         "nb_teachers": labels.settings["nb_teachers"],
         "queries_asked": labels.answers.nb_asked,
@@ -33,20 +55,17 @@ def write_report(
         "mechanism": labels.mechanism.to_json(),
         "cost": labels.cost or labels.mechanism.cost().to_json(),
     }
-    warning = INSECURE_WARNING if labels.epsilon is None else None
-    statement = Statement("pate", labels.epsilon, labels.delta, labels.settings | student, details, warning)
-    released = np.bincount(labels.answers.labelled()[1], minlength=len(names)).tolist()
-    wording = {"title": labels.mechanism.title, "accounting": _accounting(labels), "released": released}
-    write_statement(folder, statement, public, evidence, **wording)
 
+
+def _label_columns(labels: ReleasedLabels, public: PublicData) -> Mapping[str, object]:
     answers = labels.answers
     rows, classes = answers.labelled()
     source = np.where(np.isin(rows, answers.rows[answers.answered]), "teachers", "student")
-    columns = {"row": rows, "label": np.array(names)[classes], "source": source}
+    columns = {"row": rows, "label": np.array(public.outcome.vote_names)[classes], "source": source}
     if answers.scores is not None:
         recalibration = Recalibration.from_json(labels.recalibration)
         columns |= public.outcome.score_columns(SCORE_STEP * answers.scores, recalibration)
-    write_csv(folder / "labels.csv", columns)
+    return columns
 
 
 def _accounting(labels: ReleasedLabels) -> str:

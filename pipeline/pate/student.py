@@ -23,6 +23,7 @@ from pipeline.pate.student_settings import MANY_CLASSES_STUDENT, RAMPS_STUDENT, 
 
 MAX_CHECKED_ANSWERS = 500
 MAX_MATCHED_ROWS = 10_000
+SIGN_TEST_DEVIATIONS = 2.5  # so that chance alone seldom gives up the graph
 LINEAR_MODELS = (Learner("logistic"), RAMPS_STUDENT, MANY_CLASSES_STUDENT, Learner("ridge"))
 PLAIN_MODEL = Learner("kernel-ridge", {"landmarks": 500})
 
@@ -30,38 +31,48 @@ PLAIN_MODEL = Learner("kernel-ridge", {"landmarks": 500})
 def calibrated_student(
     settings: StudentSettings, pool: Pool, answers: Answers, recalibration: Recalibration | None, device: str
 ) -> Fitted:
-    """The draw recalibrated the default student. Any other is then matched to that one, on the pool."""
+    """Train the student, and apply the draw's recalibration if there is one.
+
+    The draw recalibrated the default student. Any other student is then matched to that one, on the pool.
+    """
     if recalibration is None:
         return train_student(settings, pool, answers, device)
     default = recalibrated(default_student(pool, answers), recalibration)
     if settings == _default_settings(pool, answers):
         return default
-    student, rows = train_student(settings, pool, answers, device), pool.rows[:MAX_MATCHED_ROWS]
-    return recalibrated(student, default.outcome.matching(raw_scores(student, rows), default.predict(rows)))
+    student = train_student(settings, pool, answers, device)
+    rows = pool.rows[:MAX_MATCHED_ROWS]
+    matching = default.outcome.matching(raw_scores(student, rows), default.predict(rows))
+    return recalibrated(student, matching)
 
 
 def default_student(pool: Pool, answers: Answers) -> Fitted:
-    """Stored recalibrations are of this model, so it must stay as it is."""
+    """Train the default student. Stored recalibrations are of this model, so it must stay as it is."""
     return train_student(_default_settings(pool, answers), pool, answers, "cpu")
 
 
 def _default_settings(pool: Pool, answers: Answers) -> StudentSettings:
-    is_graphed = pool.rows.are_images and answers.scores is None
-    features = pool.rows.featurizer.name if pool.rows.featurizer else ""
+    uses_graph = pool.rows.are_images and answers.scores is None
     return StudentSettings.parse(
-        None,
-        None,
-        "auto" if pool.has_topics else None,
-        "images" if is_graphed else "table",
-        pool.outcome,
-        features,
+        name=None,
+        params=None,
+        rows="auto" if pool.has_topics else None,
+        kind="images" if uses_graph else "table",
+        outcome=pool.outcome,
+        features=pool.rows.featurizer.name if pool.rows.featurizer else "",
     )
 
 
 def train_student(settings: StudentSettings, pool: Pool, answers: Answers, device: str = "auto") -> Fitted:
+    """Fit a student to the answers, without recalibration.
+
+    With soft votes, or an outcome that has no classes, it learns from scores for the whole pool. Otherwise it
+    learns from the labelled rows, or from labels that are propagated along the pool's graph, as
+    `settings.rows` says.
+    """
     rows, labels = answers.labelled()
     if answers.scores is not None or not pool.outcome.classes:
-        scores = _voted_scores(pool, answers) if answers.scores is None else SCORE_STEP * answers.scores
+        scores = _pool_scores(pool, answers)
         if settings.learner in LINEAR_MODELS:
             return _linear_student(pool, scores[:, -pool.outcome.nb_outputs :])
         rows, labels = pool.outcome.student_labels(scores)
@@ -76,44 +87,53 @@ def train_student(settings: StudentSettings, pool: Pool, answers: Answers, devic
     )
 
 
-def _voted_scores(pool: Pool, answers: Answers) -> np.ndarray:
-    """Counted votes for "lower" and "higher", as the scores that soft votes would have given the pool."""
+def _pool_scores(pool: Pool, answers: Answers) -> np.ndarray:
+    """Return soft votes' scores, pool rows x classes, or the like from counted "lower" and "higher" votes."""
+    if answers.scores is not None:
+        return SCORE_STEP * answers.scores
     logs = np.log(table_probabilities(pool, answers) + 1e-12)
     return np.outer(logs[:, 1] - logs[:, 0], [-1, 1])
 
 
 def _linear_student(pool: Pool, scores: np.ndarray) -> Fitted:
-    """Soft votes give scores that are linear in the features, so it can match them exactly."""
+    """Fit the scores by least squares. Soft votes' are linear in the features, so it matches them exactly."""
     directions = Directions.of(pool.features, MAX_DIRECTIONS)
-    along = np.linalg.lstsq(directions.coordinates(pool.features), scores - scores.mean(axis=0))[0]
-    weights = directions.axes / directions.spreads @ along
-    return Fitted.linear(weights, scores.mean(axis=0) - directions.centre @ weights, pool.outcome)
+    mean_scores = scores.mean(axis=0)
+    coefficients = np.linalg.lstsq(directions.coordinates(pool.features), scores - mean_scores)[0]
+    weights = directions.axes / directions.spreads @ coefficients
+    intercept = mean_scores - directions.centre @ weights
+    return Fitted.linear(weights, intercept, pool.outcome)
 
 
 def student_covariance_factor(
-    settings: StudentSettings, pool: Pool, answers: Answers, along: list[float] | None
+    settings: StudentSettings, pool: Pool, answers: Answers, noise_std: list[float] | None
 ) -> np.ndarray | None:
-    """D, where D D' is the covariance of a linear student's weights. None for any other student.
+    """Return D, where D D' is the covariance of a linear student's weights, or None for any other student.
 
-    `along` is soft votes' deviation along each direction of the pool.
+    D has one row for each feature. `noise_std` is soft votes' deviation along each direction of the pool.
     """
-    if along and settings.learner in LINEAR_MODELS:
-        directions = Directions.of(pool.features, len(along))
-        return pool.outcome.nb_outputs * directions.axes / directions.spreads * along
-    is_logistic = settings.learner in ([RAMPS_STUDENT] if pool.outcome.classes else LINEAR_MODELS)
+    if noise_std and settings.learner in LINEAR_MODELS:
+        directions = Directions.of(pool.features, len(noise_std))
+        return pool.outcome.nb_outputs * directions.axes / directions.spreads * noise_std
+    if pool.outcome.classes:
+        is_logistic = settings.learner == RAMPS_STUDENT
+    else:
+        is_logistic = settings.learner in LINEAR_MODELS
     if answers.scores is not None or not is_logistic or settings.rows != "answered":
         return None
     # Laplace's approximation to the posterior of a logistic regression whose prior has variance 1.
     rows = answers.labelled()[0]
     variances = table_probabilities(pool, answers)[rows].prod(axis=1) + 1e-9
     x = pool.features[rows] - np.average(pool.features[rows], axis=0, weights=variances)
-    return np.linalg.inv(np.linalg.cholesky(x.T * variances @ x + np.eye(x.shape[1]))).T
+    hessian = x.T * variances @ x + np.eye(x.shape[1])
+    return np.linalg.inv(np.linalg.cholesky(hessian)).T
 
 
 def graph_follows_labels(pool: Pool, rows: np.ndarray, labels: np.ndarray, by_graph: np.ndarray) -> bool:
-    """False if held-out answers are predicted clearly better without the graph.
+    """Return False if held-out answers are predicted clearly better without the graph.
 
-    That happens when similar rows differ in class, and spreading would then ruin good answers.
+    That happens when similar rows differ in class, and spreading would then ruin good answers. `by_graph` is
+    the class that the graph gives each labelled row when that row's fold is held out.
     """
     if len(rows) < 2 * FOLDS:
         return True
@@ -125,6 +145,7 @@ def graph_follows_labels(pool: Pool, rows: np.ndarray, labels: np.ndarray, by_gr
         by_plain[held] = plain.classes(pool.rows[rows[held]])
     # Queries that were chosen because the graph was unsure of them would be held against it.
     typical = typical_answers(pool, len(rows)) if pool.has_hard_queries else len(rows)
-    lead = ((by_plain == labels).astype(int) - (by_graph == labels))[: min(typical, MAX_CHECKED_ANSWERS)]
-    # A sign test at 2.5 deviations, so that chance alone seldom gives up the graph.
-    return lead.sum() <= 2.5 * math.sqrt(np.count_nonzero(lead))
+    # A sign test: +1 where only the plain model is right, and -1 where only the graph is.
+    signs = (by_plain == labels).astype(int) - (by_graph == labels)
+    signs = signs[: min(typical, MAX_CHECKED_ANSWERS)]
+    return signs.sum() <= SIGN_TEST_DEVIATIONS * math.sqrt(np.count_nonzero(signs))

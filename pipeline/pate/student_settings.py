@@ -12,18 +12,20 @@ from pipeline.reading.encodings import Kind
 STUDENT_ROWS = ("auto", "pool", "answered")
 # Names for a learner together with the rows that it learns from.
 STUDENT_RECIPES = {"semi-supervised": ("kernel-ridge", "auto"), "supervised": ("kernel-ridge", "answered")}
-RAMPS_STUDENT = Learner("logistic", {"C": 1.0})  # held back more, as a few answers face many features
-# Each class has only an answer or two, so one that is held back would predict the commonest labels alone.
+RAMPS_STUDENT = Learner("logistic", {"C": 1.0})  # regularised more, as a few answers face many features
+# Each class has only an answer or two, so a strongly regularised student would predict only the commonest.
 MANY_CLASSES_STUDENT = Learner("logistic", {"C": 300.0})
 
 
 def has_many_classes(outcome: Outcome) -> bool:
-    """Whether they are too many for recalibration to give each an intercept."""
+    """Return whether the classes are too many for recalibration to give each an intercept."""
     return len(outcome.classes) > MAX_INTERCEPTS
 
 
 @dataclass(frozen=True)
 class StudentSettings:
+    """The student's learner, and which rows it learns from: one of STUDENT_ROWS."""
+
     learner: Learner
     rows: str
 
@@ -37,15 +39,18 @@ class StudentSettings:
         outcome: Outcome,
         features: str = "",
     ) -> Self:
-        usual_name, usual_rows = outcome.defaults.linear_model, "answered"
-        if (
-            kind == "images" and outcome.classes
-        ):  # classes of images fall into clusters, which a graph can follow
+        """Read --student, --student-params and --student-rows, with a default for each that is None."""
+        usual_name = outcome.defaults.linear_model
+        usual_rows = "answered"
+        # Classes of images fall into clusters, which a graph can follow.
+        if kind == "images" and outcome.classes:
             # On a good backbone, a linear model smooths out wrong labels.
             usual_name = "ridge" if features and is_pretrained(features) else "semi-supervised"
             usual_rows = "auto"
         name = name or usual_name
-        name, usual_rows = STUDENT_RECIPES.get(name.strip().lower().replace("_", "-"), (name, usual_rows))
+        recipe = name.strip().lower().replace("_", "-")
+        if recipe in STUDENT_RECIPES:
+            name, usual_rows = STUDENT_RECIPES[recipe]
         learner = Learner.parse("--student", name, params)
         learner.check_suits("--student", kind, outcome)
         if features == "ramps" and learner == Learner("logistic") and not params:
@@ -56,5 +61,5 @@ class StudentSettings:
         return {**self.learner.to_json("student"), "student_rows": self.rows}
 
     def key(self) -> dict[str, Any]:
-        """What decides the student, which the comments in a user's file do not."""
+        """Return what decides the student, which the comments in a user's file do not."""
         return {**self.learner.key("student"), "student_rows": self.rows}

@@ -23,27 +23,42 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
+    """Trains teachers on their shards, and collects their votes on the public rows."""
+
     settings: TeacherSettings
     public: PublicData
     features: PublicFeatures | None  # None for teachers that see the images
     soft_votes: dict[int, np.ndarray] = field(default_factory=dict, repr=False)  # filled in by `ballot`
 
     def ballots(self, teachers: Sequence[int], private: PrivateData, partition: Partition) -> np.ndarray:
-        """Teachers x (pool rows, then scored rows): the class that each teacher votes for."""
+        """Train these teachers, and return the class that each votes for.
+
+        The result is teachers x (pool rows, then test rows).
+        """
         self._load_libraries()  # first, so that the limit below covers its libraries
-        size, ballots = self._stack_size(), []
+        size = self._stack_size()
+        ballots = []
         # One thread each: the batches already fill the cores, and votes then never depend on their number.
         with threadpool_limits(1):
             for start in range(0, len(teachers), size):
                 group = teachers[start : start + size]
                 shards = [(private.x[rows], private.y[rows]) for rows in map(partition.shard, group)]
-                ballots += self._stacked(group, shards) if size > 1 else [self.ballot(group[0], *shards[0])]
+                if size > 1:
+                    ballots += self._stacked_ballots(group, shards)
+                else:
+                    ballots.append(self.ballot(group[0], *shards[0]))
         return np.stack(ballots)
 
     def ballot(self, teacher: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """One teacher's votes, from its shard and public data alone."""
-        settings, outcome, (pool, *scored) = self.settings, self.public.outcome, self.queries
-        rng, nb_choices = settings.stream(teacher), len(outcome.vote_names)
+        """Train one teacher and return its votes, from its shard and public data alone.
+
+        With soft votes, its vector is also put in `soft_votes`.
+        """
+        settings = self.settings
+        outcome = self.public.outcome
+        pool, *scored = self.queries
+        rng = settings.stream(teacher)
+        nb_choices = len(outcome.vote_names)
         if len(y) == 0:
             if settings.directions:
                 self.soft_votes[teacher] = self._projection.vote(np.zeros((len(pool), nb_choices)))
@@ -60,11 +75,14 @@ class Ensemble:
 
     @functools.cached_property
     def queries(self) -> list[Rows]:
-        """The pool, then the test rows if they have classes by which to judge a teacher."""
-        public, known = self.public, self.features
-        featurizer = known.featurizer if known else None
-        pool = Rows(public.pool, featurizer, known.pool if known else None)
-        test = Rows(public.test_x, featurizer, known.test if known else None)
+        """The rows to vote on: the pool, then the test rows if they have classes to judge a teacher by."""
+        public = self.public
+        if self.features:
+            pool = Rows(public.pool, self.features.featurizer, self.features.pool)
+            test = Rows(public.test_x, self.features.featurizer, self.features.test)
+        else:
+            pool = Rows(public.pool, None, None)
+            test = Rows(public.test_x, None, None)
         return [pool, test] if public.outcome.classes else [pool]
 
     @property
@@ -82,18 +100,25 @@ class Ensemble:
         return Stacking(self.settings, self.queries, self.public.outcome)
 
     def _stack_size(self) -> int:
+        """Return how many teachers to train at once. Only networks on a GPU are stacked."""
         may_stack = self.settings.learner.kind.may_be_network and uses_gpu(self.settings.device)
-        return self.stacking.size() if may_stack and not self._needs_scores else 1
+        if may_stack and not self._needs_scores:
+            return self.stacking.size()
+        return 1
 
-    def _stacked(
+    def _stacked_ballots(
         self, teachers: Sequence[int], shards: list[tuple[np.ndarray, np.ndarray]]
     ) -> list[np.ndarray]:
-        stacked = zip(teachers, shards, self.stacking.votes(teachers, shards), strict=True)
-        # With one class or none there is nothing to learn, and the teacher votes as it would alone.
-        return [
-            self._compact(votes) if len(np.unique(y)) > 1 else self.ballot(teacher, x, y)
-            for teacher, (x, y), votes in stacked
-        ]
+        ballots = []
+        for teacher, (x, y), votes in zip(
+            teachers, shards, self.stacking.votes(teachers, shards), strict=True
+        ):
+            if len(np.unique(y)) > 1:
+                ballots.append(self._compact(votes))
+            else:
+                # With one class or none there is nothing to learn, and the teacher votes as it would alone.
+                ballots.append(self.ballot(teacher, x, y))
+        return ballots
 
     def _compact(self, votes: np.ndarray) -> np.ndarray:
         return votes.astype(np.min_scalar_type(len(self.public.outcome.vote_names)))

@@ -10,11 +10,14 @@ import numpy as np
 from pipeline.pate.answers import Answers
 
 COUNTS_FILE = "vote_counts.npy"
-FEWEST_JUDGED_TEACHERS, AGREEMENT = 20, 1.15
+FEWEST_JUDGED_TEACHERS = 20  # fewer are always taken to agree
+AGREEMENT_VARIANCE_RATIO = 1.15  # of the counts' variance, to what chance alone would give
 
 
 @dataclass(frozen=True, eq=False)
 class VoteCounts:
+    """How many teachers voted for each class, on each query."""
+
     counts: np.ndarray = field(repr=False)  # queries x classes
     student_votes: np.ndarray | None = field(default=None, repr=False)  # for an interactive mechanism
 
@@ -24,27 +27,33 @@ class VoteCounts:
 
     @classmethod
     def unanimous(cls, nb_queries: int, nb_teachers: int, nb_classes: int) -> Self:
-        """Made-up votes, for plans that must not look at real ones."""
-        return cls.unexpected(np.tile(nb_teachers * np.eye(1, nb_classes, dtype=np.int64), (nb_queries, 1)))
+        """Return dummy votes that are all for class 0, for plans that must not look at real ones."""
+        one_query = nb_teachers * np.eye(1, nb_classes, dtype=np.int64)
+        return cls.unexpected(np.tile(one_query, (nb_queries, 1)))
 
     @classmethod
     def unexpected(cls, counts: np.ndarray) -> Self:
-        """Beside a student that expects none of them, so an interactive mechanism tests the top count."""
+        """Pair the counts with a student that expects no votes.
+
+        An interactive mechanism then tests the top count.
+        """
         return cls(counts, np.zeros_like(counts))
 
     def __len__(self) -> int:
         return len(self.counts)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "VoteCounts":
-        return VoteCounts(self.counts[rows], None if self.student_votes is None else self.student_votes[rows])
+        if self.student_votes is None:
+            return VoteCounts(self.counts[rows])
+        return VoteCounts(self.counts[rows], self.student_votes[rows])
 
     def asked(self, answers: Answers) -> "VoteCounts":
-        """One row for each query, as the mechanism saw it."""
+        """Return the votes as the mechanism saw them, with one row for each query that was asked."""
         return VoteCounts(self.counts[answers.rows], answers.student_votes)
 
     @property
     def nb_teachers(self) -> int:
-        """Public, since every teacher votes on every query."""
+        """The number of teachers. It is public, since every teacher votes on every query."""
         return int(self.counts[0].sum())
 
     @property
@@ -52,12 +61,12 @@ class VoteCounts:
         return self.counts.shape[1]
 
     def shows_agreement(self) -> bool:
-        """Whether the counts differ between queries by more than they would if each teacher tossed a coin."""
+        """Return whether the counts vary between queries by more than if each teacher voted at random."""
+        if self.nb_teachers < FEWEST_JUDGED_TEACHERS:
+            return True
         shares = self.counts.mean(axis=0) / self.nb_teachers
-        by_chance = self.nb_teachers * (shares * (1 - shares)).sum()
-        return (
-            self.nb_teachers < FEWEST_JUDGED_TEACHERS or self.counts.var(axis=0).sum() > AGREEMENT * by_chance
-        )
+        chance_variance = self.nb_teachers * (shares * (1 - shares)).sum()
+        return self.counts.var(axis=0).sum() > AGREEMENT_VARIANCE_RATIO * chance_variance
 
     def save(self, folder: Path) -> None:
         np.save(folder / COUNTS_FILE, self.counts)
@@ -79,9 +88,9 @@ def tally(ballots: Iterable[np.ndarray], nb_queries: int, nb_classes: int) -> Vo
 
 
 def student_votes(probabilities: np.ndarray, nb_teachers: int) -> np.ndarray:
-    """A student's probabilities as whole votes.
+    """Return a student's probabilities, queries x classes, as whole votes.
 
-    They are rounded before they meet the counts: rounding the difference half to even would let one
-    vote move it by two.
+    They are rounded before they meet the counts: rounding the difference half to even would let one vote move
+    it by two.
     """
     return np.ceil(nb_teachers * np.asarray(probabilities, dtype=np.float64) - 0.5).astype(np.int64)

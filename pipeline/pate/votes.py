@@ -11,12 +11,15 @@ from pipeline.datasets.public_rows import PublicData
 from pipeline.pate.vote_counts import VoteCounts, tally
 from pipeline.storage.files import read_array, read_json, write_json
 
-BALLOTS_FILE, ACCURACIES_FILE = "teacher_votes.npy", "teacher_accuracies.json"
+BALLOTS_FILE = "teacher_votes.npy"
+ACCURACIES_FILE = "teacher_accuracies.json"
 SOFT_VOTES_FILE = "soft_votes.npy"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ballots:
+    """The votes of one batch of teachers, teacher by teacher."""
+
     classes: np.ndarray  # teachers x (pool rows, then test rows)
     soft_votes: np.ndarray | None  # teachers x directions x classes
 
@@ -32,19 +35,24 @@ class Ballots:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tally:
+    """All the teachers' votes on the pool, and each teacher's accuracy."""
+
     counts: VoteCounts
     soft_votes: np.ndarray | None
     teacher_accuracies: list[float]  # on the test rows; empty if there are none
 
     @classmethod
     def of(cls, batches: Sequence[Ballots], public: PublicData) -> Self:
+        """Count the batches' votes on the pool, and score each teacher's votes on the test rows."""
         ballots = [ballot for batch in batches for ballot in batch.classes]
         pool_rows = len(public.pool)
+        counts = tally((ballot[:pool_rows] for ballot in ballots), pool_rows, len(public.outcome.vote_names))
         soft = [batch.soft_votes for batch in batches if batch.soft_votes is not None]
+        test_votes = [ballot[pool_rows:] for ballot in ballots if len(ballot) > pool_rows]
         return cls(
-            tally((ballot[:pool_rows] for ballot in ballots), pool_rows, len(public.outcome.vote_names)),
-            np.concatenate(soft) if soft else None,
-            [float(np.mean(each[pool_rows:] == public.test_y)) for each in ballots if len(each) > pool_rows],
+            counts=counts,
+            soft_votes=np.concatenate(soft) if soft else None,
+            teacher_accuracies=[float(np.mean(votes == public.test_y)) for votes in test_votes],
         )
 
     def save(self, folder: Path) -> None:
@@ -59,4 +67,5 @@ class Tally:
 
 
 def _soft_votes_in(folder: Path) -> np.ndarray | None:
-    return read_array(folder / SOFT_VOTES_FILE) if (folder / SOFT_VOTES_FILE).exists() else None
+    path = folder / SOFT_VOTES_FILE
+    return read_array(path) if path.exists() else None

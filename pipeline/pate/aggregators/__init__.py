@@ -19,12 +19,14 @@ AGGREGATORS: dict[str, type[Aggregator]] = {
 
 
 def mechanism_from_json(stored: Mapping[str, Any]) -> Aggregator:
+    """Rebuild an aggregator from what its `to_json` gave."""
     parameters = {name: value for name, value in stored.items() if name != "aggregator"}
-    return (AGGREGATORS | {OwnAggregator.name: OwnAggregator})[stored["aggregator"]](**parameters)
+    known = AGGREGATORS | {OwnAggregator.name: OwnAggregator}
+    return known[stored["aggregator"]](**parameters)
 
 
 def aggregator_named(name: str) -> type[Aggregator]:
-    """A built-in one, or `file.py:name`."""
+    """Return the class for a value of --aggregator: a built-in one's name, or `file.py:name`."""
     if is_own(name):
         return OwnAggregator
     check_choice("--aggregator", name, [*AGGREGATORS, "file.py:name"])

@@ -24,9 +24,14 @@ class QuerySelector:
 
 
 def ask(mechanism: Mechanism, votes: VoteCounts, selector: QuerySelector, noise: NoiseSource) -> Answers:
+    """Put the selector's queries to the mechanism until a cap is reached or no rows are left.
+
+    `votes` has one row for each row of the pool.
+    """
     answers = Answers()
     while answers.nb_asked < mechanism.queries and answers.nb_answered < mechanism.max_answers:
-        rows = selector.next_rows(answers)[: min(mechanism.round_size, mechanism.queries - answers.nb_asked)]
+        round_size = min(mechanism.round_size, mechanism.queries - answers.nb_asked)
+        rows = selector.next_rows(answers)[:round_size]
         if len(rows) == 0:
             break
         if mechanism.consults_student and selector.student:
@@ -43,7 +48,8 @@ def _round_with_student(
     expected = student_votes(probabilities, votes.nb_teachers)
     labels = mechanism.answer(VoteCounts(votes.counts[rows], expected), noise)
     kept = (labels == ABSTAIN) & mechanism.keeps_student_label(probabilities)
-    return Answers(rows, labels, expected, np.where(kept, probabilities.argmax(axis=1), ABSTAIN))
+    student_labels = np.where(kept, probabilities.argmax(axis=1), ABSTAIN)
+    return Answers(rows, labels, expected, student_labels)
 
 
 def ask_sites(
@@ -54,27 +60,37 @@ def ask_sites(
     threshold: float | None,
     sums: NoisySums,
 ) -> Answers:
-    """GNMax by noisy sums of the teachers' ballots, in rounds of these sizes. The counts are then public."""
+    """Run GNMax across sites, by noisy sums of the teachers' ballots, in rounds of these `sizes`.
+
+    `ballots` is this site's teachers x pool rows. The noisy counts become public, so the `threshold` on them
+    costs nothing.
+    """
     assert sums.noise.sites
+    least_top_count = -np.inf if threshold is None else threshold
     answers = Answers()
     for size in sizes:
-        rows = (
-            sums.noise.sites.agreed(size, functools.partial(_exactly, size, selector, answers))
-            % ballots.shape[1]
-        )
+        choose = functools.partial(_select_exactly, size, selector, answers)
+        rows = sums.noise.sites.agreed(size, choose) % ballots.shape[1]
+        # A teacher's vector has one cell for each query and class, with a 1 for each of its votes.
         votes = Vectors.of_cells(ballots[:, rows] + nb_classes * np.arange(size), size * nb_classes)
         # No vote is negative, so two teachers' vectors are at most a right angle apart.
         total, _ = sums.take(votes, bound=math.sqrt(size), share=size / sum(sizes), sensitivity=math.sqrt(2))
         counts = total.reshape(size, nb_classes)
-        is_answered = counts.max(axis=1) >= (-np.inf if threshold is None else threshold)
-        answers = answers.followed_by(Answers(rows, np.where(is_answered, counts.argmax(axis=1), ABSTAIN)))
+        labels = np.where(counts.max(axis=1) >= least_top_count, counts.argmax(axis=1), ABSTAIN)
+        answers = answers.followed_by(Answers(rows, labels))
     return answers
 
 
-def _exactly(count: int, selector: Callable[[], QuerySelector], answers: Answers) -> np.ndarray:
-    """A round's size is in the terms, so where the asker wants fewer it is told that those got no answer."""
+def _select_exactly(count: int, selector: Callable[[], QuerySelector], answers: Answers) -> np.ndarray:
+    """Return exactly `count` rows, since a round's size is in the study's terms.
+
+    Where the selector offers fewer, it is told that those got no answer, and is asked for more.
+    """
     rows = np.arange(0)
     while len(rows) < count:
-        more = selector().next_rows(answers.followed_by(Answers(rows, np.full(len(rows), ABSTAIN))))
-        rows = np.append(rows, more if len(more) else np.arange(count))
+        unanswered = Answers(rows, np.full(len(rows), ABSTAIN))
+        more = selector().next_rows(answers.followed_by(unanswered))
+        if len(more) == 0:
+            more = np.arange(count)
+        rows = np.append(rows, more)
     return rows[:count]

@@ -17,11 +17,11 @@ from pipeline.privacy.noise import NoiseSource
 
 
 class StepCosts(NamedTuple):
-    """Data-dependent, and so private."""
+    """Each query's Renyi costs. They are data-dependent, and so private."""
 
     asking: np.ndarray  # queries x orders, paid whether or not there is an answer
     answering: np.ndarray  # queries x orders
-    answer_chance: np.ndarray
+    answer_chance: np.ndarray  # for each query
 
     @classmethod
     def always_answered(cls, answering: np.ndarray) -> "StepCosts":
@@ -30,27 +30,32 @@ class StepCosts(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Aggregator(ABC):
+    """A way to combine the teachers' votes with noise. Its fields are its parameters, and are public."""
+
     name: ClassVar[str]
     title: ClassVar[str]
     consults_student: ClassVar[bool] = False
 
     @classmethod
     def parameters(cls) -> list[str]:
+        """Return the names of the parameters that a user may state."""
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
     def unstated(cls, request: MechanismRequest) -> list[str]:
-        """The parameters that would have to be derived."""
+        """Return the parameters that the request leaves out, and that would have to be derived."""
         required = [field.name for field in dataclasses.fields(cls) if field.default is dataclasses.MISSING]
         return [name for name in required if name not in {*request.given(), "max_answers"}]
 
     @classmethod
     def as_stated(cls, request: MechanismRequest) -> Self:
+        """Build the aggregator from a request that states every parameter and has no target."""
         return cls(**request.given())
 
     @classmethod
     @abstractmethod
-    def check_sizes(cls, request: MechanismRequest, sizes: Sizes) -> None: ...
+    def check_sizes(cls, request: MechanismRequest, sizes: Sizes) -> None:
+        """Raise a UserError if the request does not suit these sizes."""
 
     @classmethod
     @abstractmethod
@@ -59,7 +64,7 @@ class Aggregator(ABC):
 
     @abstractmethod
     def cost(self) -> Cost:
-        """The worst case, provided that one unit changes at most one teacher."""
+        """Return the worst-case cost of a whole run, provided that one unit changes at most one teacher."""
 
     def to_json(self) -> dict[str, Any]:
         return {"aggregator": self.name, **dataclasses.asdict(self)}
@@ -87,14 +92,15 @@ class Mechanism(Aggregator):
 
     @abstractmethod
     def answer(self, votes: VoteCounts, noise: NoiseSource) -> np.ndarray:
-        """A class or ABSTAIN for each query. The caller enforces the caps."""
+        """Return a class or ABSTAIN for each query. The caller enforces the caps."""
 
     @abstractmethod
     def miss_logq(self, votes: VoteCounts) -> np.ndarray:
-        """Logarithm of a bound on the chance that an answer is not the teachers' top class."""
+        """Return, for each query, the log of a bound on the chance that the answer is not the top class."""
 
     @abstractmethod
-    def step_costs(self, votes: VoteCounts, orders: np.ndarray) -> StepCosts: ...
+    def step_costs(self, votes: VoteCounts, orders: np.ndarray) -> StepCosts:
+        """Return each query's data-dependent Renyi costs at these orders."""
 
     @property
     def round_size(self) -> int:
@@ -103,10 +109,14 @@ class Mechanism(Aggregator):
 
     @property
     def most_labels(self) -> int:
+        """The most rows that can get a label, from the teachers or the student."""
         return self.max_answers
 
     def keeps_student_label(self, probabilities: np.ndarray) -> np.ndarray:
-        """Which unanswered queries get the student's own label."""
+        """Return a mask of the queries that, if unanswered, get the student's own label.
+
+        `probabilities` is the student's, queries x classes.
+        """
         return np.zeros(len(probabilities), dtype=bool)
 
 
@@ -116,11 +126,12 @@ class AlwaysAnswering(Mechanism):
 
     @classmethod
     def as_stated(cls, request: MechanismRequest) -> Self:
-        cls.stated_count(request)
+        cls.stated_count(request)  # which refuses two caps that differ
         return super().as_stated(request)
 
     @classmethod
     def stated_count(cls, request: MechanismRequest) -> int | None:
+        """Return the number of queries that --queries or --max-answers states, if either does."""
         if request.queries and request.max_answers and request.queries != request.max_answers:
             raise UserError(f"{cls.name} answers every query. Give --queries or --max-answers, not both.")
         return request.queries or request.max_answers

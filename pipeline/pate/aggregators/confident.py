@@ -26,7 +26,8 @@ FEW_CLASSES = 10
 
 @dataclass(frozen=True, kw_only=True)
 class ConfidentGNMax(Mechanism):
-    """
+    """Answers by GNMax where the noisy top count reaches the threshold, and abstains elsewhere.
+
     >>> paper = ConfidentGNMax(threshold=200, sigma1=150, sigma2=40, queries=640, max_answers=640)
     >>> round(paper.cost().mu, 3)
     0.91
@@ -54,42 +55,50 @@ class ConfidentGNMax(Mechanism):
 
         sigma1, sigma2 = request.sigma1, request.sigma2
         if sigma2 is None:
-            spent = queries / sigma1**2 if sigma1 else 0.0
-            weight = 2 * answers + (0 if sigma1 else queries / cls.noise_ratio**2)
-            sigma2 = _noise_for(weight, mu_squared - spent)
+            if sigma1:
+                sigma2 = _noise_for(2 * answers, mu_squared - queries / sigma1**2)
+            else:  # the threshold tests get their share as if sigma1 were noise_ratio * sigma2
+                sigma2 = _noise_for(2 * answers + queries / cls.noise_ratio**2, mu_squared)
         if sigma1 is None:
             sigma1 = _noise_for(queries, mu_squared - 2 * answers / sigma2**2)
-        # Among many classes, a shard lacks many, so even a clear winner has a smaller share.
-        usual = cls.threshold_share * sizes.nb_teachers * min(1, math.sqrt(FEW_CLASSES / sizes.nb_classes))
-        threshold = round(usual, 6) if request.threshold is None else request.threshold
+        threshold = cls._default_threshold(sizes) if request.threshold is None else request.threshold
         return cls(threshold=threshold, sigma1=sigma1, sigma2=sigma2, queries=queries, max_answers=answers)
+
+    @classmethod
+    def _default_threshold(cls, sizes: Sizes) -> float:
+        # Among many classes, a shard lacks many, so even a clear winner has a smaller share.
+        discount = min(1, math.sqrt(FEW_CLASSES / sizes.nb_classes))
+        return round(cls.threshold_share * sizes.nb_teachers * discount, 6)
 
     @classmethod
     def _derive_answers(cls, request: MechanismRequest, sizes: Sizes, mu_squared: float) -> int:
         sigma2 = request.sigma2 or sizes.usual_sigma
-        asking, answering = (request.sigma1 or cls.noise_ratio * sigma2) ** -2, 2 / sigma2**2
+        sigma1 = request.sigma1 or cls.noise_ratio * sigma2
+        # These costs are in mu^2, which adds up over the steps.
+        query_cost = sigma1**-2
+        answer_cost = 2 / sigma2**2
+        affordable = mu_squared / (cls.queries_per_answer * query_cost + answer_cost)
         if request.queries is None:
-            affordable = mu_squared / (cls.queries_per_answer * asking + answering)
             answers = sizes.default_answers(affordable, noise_is_fixed=bool(request.sigma1 or request.sigma2))
             return min(answers, math.ceil(sizes.pool_rows / cls.queries_per_answer))
         if request.sigma1 and request.sigma2:
-            return min(request.queries, math.floor((mu_squared - request.queries * asking) / answering))
+            return min(request.queries, math.floor((mu_squared - request.queries * query_cost) / answer_cost))
         expected = math.ceil(request.queries / cls.queries_per_answer)
         if request.sigma2:
-            return min(expected, math.floor(mu_squared / (cls.queries_per_answer * asking + answering)))
+            return min(expected, math.floor(affordable))
         return expected
 
     @classmethod
     def _derive_queries(cls, request: MechanismRequest, sizes: Sizes, mu_squared: float, answers: int) -> int:
         queries = min(max(answers, math.floor(cls.queries_per_answer * answers)), sizes.pool_rows)
         if request.sigma1 and request.sigma2:
-            return min(
-                queries, math.floor((mu_squared - 2 * answers / request.sigma2**2) * request.sigma1**2)
-            )
+            left_for_queries = mu_squared - 2 * answers / request.sigma2**2
+            return min(queries, math.floor(left_for_queries * request.sigma1**2))
         return queries
 
     @property
     def gnmax(self) -> GNMax:
+        """The mechanism that answers the queries which pass the threshold."""
         return GNMax(sigma2=self.sigma2, queries=self.max_answers, max_answers=self.max_answers)
 
     def cost(self) -> GaussianCost:
@@ -100,7 +109,7 @@ class ConfidentGNMax(Mechanism):
         return np.where(passed, self.gnmax.answer(votes, noise), ABSTAIN)
 
     def tested_counts(self, votes: VoteCounts) -> np.ndarray:
-        """What the threshold is compared with."""
+        """Return, for each query, the count that is compared with the threshold."""
         return votes.counts.max(axis=1)
 
     def miss_logq(self, votes: VoteCounts) -> np.ndarray:
@@ -116,7 +125,7 @@ class ConfidentGNMax(Mechanism):
 
 
 def _noise_for(weight: float, mu_squared: float) -> float:
-    """The noise at which weight / sigma^2 uses up mu_squared."""
+    """Return the sigma at which weight / sigma^2 uses up mu_squared."""
     if mu_squared <= 0:
         raise Unaffordable
     return derived_noise(math.sqrt(weight / mu_squared))

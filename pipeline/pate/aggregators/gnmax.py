@@ -22,7 +22,8 @@ from pipeline.privacy.noise import NoiseSource
 
 @dataclass(frozen=True, kw_only=True)
 class GNMax(AlwaysAnswering):
-    """
+    """Answers every query with the class that has the most votes after Gaussian noise.
+
     >>> GNMax(sigma2=40, queries=50, max_answers=50).cost()
     GaussianCost(mu=0.25)
     """

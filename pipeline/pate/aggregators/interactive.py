@@ -19,6 +19,8 @@ from pipeline.privacy.accounting.target import Target
 
 @dataclass(frozen=True, kw_only=True)
 class InteractiveGNMax(ConfidentGNMax):
+    """Confident-GNMax in rounds, which answers where the teachers back a class more than the student."""
+
     name = "interactive-gnmax"
     title = "Interactive-GNMax"
     consults_student = True
@@ -32,6 +34,7 @@ class InteractiveGNMax(ConfidentGNMax):
 
     @classmethod
     def for_target(cls, request: MechanismRequest, sizes: Sizes, target: Target) -> Self:
+        # These two do not change the cost.
         free = {name: value for name, value in request.given().items() if name in ("rounds", "confidence")}
         return dataclasses.replace(super().for_target(request, sizes, target), **free)
 
@@ -44,7 +47,7 @@ class InteractiveGNMax(ConfidentGNMax):
         return self.queries
 
     def tested_counts(self, votes: VoteCounts) -> np.ndarray:
-        """The most by which the teachers back a class more than the student does."""
+        """Return, for each query, the most by which the teachers back a class more than the student does."""
         if votes.student_votes is None:
             raise ValueError("Interactive-GNMax needs the student's votes.")
         return np.maximum(0, (votes.counts - votes.student_votes).max(axis=1))

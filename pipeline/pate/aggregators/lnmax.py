@@ -24,6 +24,8 @@ SCALE_PER_SIGMA = 2 / 3  # Laplace tails are heavier, so the same error rate nee
 
 @dataclass(frozen=True, kw_only=True)
 class LNMax(AlwaysAnswering):
+    """Answers every query with the class that has the most votes after Laplace noise."""
+
     name = "lnmax"
     title = "LNMax"
 

@@ -38,7 +38,7 @@ def complete_request(request: MechanismRequest) -> MechanismRequest:
 
 
 def _remedy_for(stray: str, request: MechanismRequest) -> str:
-    """Names the aggregators that take every parameter given, if there are any."""
+    """Name the aggregators that take every parameter given, or else those that take the stray one."""
     fitting = [name for name, each in AGGREGATORS.items() if request.given().keys() <= set(each.parameters())]
     if fitting:
         return f"Give --aggregator {' or '.join(fitting)}, or leave it out."
@@ -54,48 +54,56 @@ def plan_mechanism(
     sanitize: bool = False,
     extras: Extras = NO_EXTRAS,
 ) -> Aggregator:
-    """The target also covers the extras and, with `sanitize`, publishing a sanitized epsilon."""
+    """Return the mechanism that the request states, or derive one that meets its epsilon.
+
+    The target also covers the extras and, with `sanitize`, publishing a sanitized epsilon.
+    """
     request = complete_request(request)
     aggregator = aggregator_named(request.aggregator)
     aggregator.check_sizes(request, sizes)
     if request.epsilon is None:
         return aggregator.as_stated(request)
 
+    def sanitizer_cost(mechanism: Aggregator) -> Cost:
+        return Sanitizer.planned(mechanism, sizes.nb_classes, request.delta).cost
+
     def costs(mechanism: Aggregator) -> list[Cost]:
-        extra = [Sanitizer.planned(mechanism, sizes.nb_classes, request.delta).cost] if sanitize else []
-        return [mechanism.cost(), *extra]
+        if sanitize:
+            return [mechanism.cost(), sanitizer_cost(mechanism)]
+        return [mechanism.cost()]
 
     target = Target.under(budget, request.epsilon, request.delta)
     stated = [f"{flag(name)} {value:g}" for name, value in request.given().items()]
-    conflict = " ".join(
-        [f"Epsilon {request.epsilon:g} cannot be met with", *stated, *["--sanitize-epsilon"] * sanitize]
-    )
+    if sanitize:
+        stated.append("--sanitize-epsilon")
+    conflict = " ".join([f"Epsilon {request.epsilon:g} cannot be met with", *stated])
     remedy = "Raise --epsilon or the noise, or ask fewer queries."
     try:
         target = extras.leaving(target)
-        mechanism, reserved = aggregator.for_target(request, sizes, target), tuple[Cost, ...]()
+        mechanism = aggregator.for_target(request, sizes, target)
+        reserved: tuple[Cost, ...] = ()
         # The sanitizer's cost depends on the noise, which depends on the room left for that cost.
         while sanitize and not target.admits(*costs(mechanism)) and len(reserved) < MAX_RESERVATIONS:
-            reserved += tuple(costs(mechanism)[1:])
+            reserved += (sanitizer_cost(mechanism),)
             smaller = dataclasses.replace(target, reserved=target.reserved + reserved)
             mechanism = aggregator.for_target(request, sizes, smaller)
     except Unaffordable:
         raise UserError(f"{conflict}. {remedy}") from None
-    if (cost := worst_case_epsilon([*costs(mechanism), *target.reserved], request.delta)) > request.epsilon:
-        raise UserError(f"{conflict}, which costs {epsilon_text(cost)}. {remedy}")
+    epsilon = worst_case_epsilon([*costs(mechanism), *target.reserved], request.delta)
+    if epsilon > request.epsilon:
+        raise UserError(f"{conflict}, which costs {epsilon_text(epsilon)}. {remedy}")
     return mechanism
 
 
 def weakness(mechanism: Aggregator, sizes: Sizes) -> str | None:
-    """Why this plan is likely to disappoint, if it is."""
+    """Say why this plan is likely to disappoint, or return None if it is not."""
     if isinstance(mechanism, SoftVotes):
         if mechanism.noise_to_signal(sizes) <= 1:
             return None
         return "The noise outweighs even unanimous soft votes. Use more teachers, or fewer --directions."
     assert isinstance(mechanism, Mechanism)
-    miss_chance = math.exp(
-        mechanism.miss_logq(VoteCounts.unanimous(1, sizes.nb_teachers, sizes.nb_classes))[0]
-    )
+    unanimous = VoteCounts.unanimous(1, sizes.nb_teachers, sizes.nb_classes)
+    miss_chance = math.exp(mechanism.miss_logq(unanimous)[0])
     if miss_chance > WORRYING_MISS_CHANCE:
         problem = f"The noise may overturn up to {miss_chance:.0%} of even unanimous votes"
     elif mechanism.max_answers < 2 * sizes.nb_classes:
@@ -106,6 +114,7 @@ def weakness(mechanism: Aggregator, sizes: Sizes) -> str | None:
 
 
 def sanitizing_weakness(mechanism: Aggregator, sizes: Sizes, delta: float) -> str | None:
+    """Return a warning if, even on unanimous votes, the sanitized epsilon would not beat the worst case."""
     best = Sanitizer.planned(mechanism, sizes.nb_classes, delta).best_case(sizes.nb_teachers, delta)
     if best < worst_case_epsilon([mechanism.cost()], delta):
         return None
@@ -113,7 +122,11 @@ def sanitizing_weakness(mechanism: Aggregator, sizes: Sizes, delta: float) -> st
 
 
 def thin_shards(rows: int, units: int, nb_teachers: int, outcome: Outcome) -> str | None:
-    """It quotes private counts, so it is for the terminal alone. It suggests no number: that is released."""
+    """Return a warning if each teacher gets too few rows or units.
+
+    It quotes private counts, so it is for the terminal alone. It suggests no number of teachers, since that
+    number is released.
+    """
     most = max(1, min(rows // outcome.teacher_rows[1], units // MIN_SHARD_UNITS))
     if nb_teachers <= most:
         return None
@@ -126,7 +139,11 @@ def thin_shards(rows: int, units: int, nb_teachers: int, outcome: Outcome) -> st
 
 
 def outvoted_class(share: float) -> str | None:
-    """For votes on the likelier of two classes. It quotes a private rate, so is for the terminal alone."""
+    """Return a warning if one of two classes is so rare that votes for the likelier class may never go to it.
+
+    `share` is either class's share of the rows. The warning quotes that private rate, so it is for the
+    terminal alone.
+    """
     if min(share, 1 - share) >= RARE_SHARE:
         return None
     return (

@@ -14,12 +14,16 @@ MAX_DIRECTIONS = 1000
 
 
 def is_own(aggregator: str) -> bool:
+    """Return whether this value of --aggregator names the user's own `file.py:name`."""
     return ".py:" in aggregator
 
 
 @dataclass(frozen=True, kw_only=True)
 class MechanismRequest:
-    """A parameter left as None is derived to meet `epsilon`."""
+    """The aggregator and the parameters that the user asked for.
+
+    A parameter left as None is derived to meet `epsilon`.
+    """
 
     aggregator: str = "confident-gnmax"
     source: str | None = None  # the digest of an own aggregator's file
@@ -43,11 +47,14 @@ class MechanismRequest:
 
     @property
     def states_mechanism(self) -> bool:
-        """Whoever gives the papers' own parameters gets their mechanism, with nothing added to it."""
+        """Whether the user gave any of the papers' own parameters.
+
+        Whoever does gets the papers' mechanism, with nothing added to it.
+        """
         return bool(self.given().keys() - {"rounds", "confidence"}) and self.aggregator != "soft"
 
     def given(self) -> dict[str, Any]:
-        """The mechanism's parameters that the user stated."""
+        """Return the mechanism's parameters that the user stated."""
         fields = dataclasses.asdict(self)
         general = ("aggregator", "source", "epsilon", "delta")
         return {name: value for name, value in fields.items() if name not in general and value is not None}
@@ -55,7 +62,7 @@ class MechanismRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Sizes:
-    """Public values only. The number of private rows is not among them."""
+    """The public sizes of a run. The number of private rows is not among them."""
 
     nb_teachers: int
     nb_classes: int
@@ -63,16 +70,18 @@ class Sizes:
 
     @property
     def usual_sigma(self) -> float:
-        """Noise that rarely overturns a clear majority. With only one rival class, there can be more."""
-        return self.nb_teachers * 3 / 10 if self.nb_classes == 2 else self.nb_teachers / 5
+        """A sigma2 that rarely overturns a clear majority. With only one rival class, it can be larger."""
+        if self.nb_classes == 2:
+            return self.nb_teachers * 3 / 10
+        return self.nb_teachers / 5
 
     @property
     def most_default_answers(self) -> int:
-        """Past this, a larger epsilon is better spent on less noise."""
+        """The cap on the default answers. Past it, a larger epsilon is better spent on less noise."""
         return min(max(MAX_DEFAULT_ANSWERS, 10 * self.nb_classes), self.pool_rows)
 
     def default_answers(self, affordable: float, *, noise_is_fixed: bool) -> int:
-        """How many answers to plan for, given how many the target buys at the stated or usual noise."""
+        """Return how many answers to plan, given how many the target buys at the stated or usual noise."""
         # With less than this a class goes unlabelled, which is worse than noisier labels.
         fewest = 0 if noise_is_fixed else math.ceil(1.5 * self.nb_classes)
         return min(max(math.floor(affordable), fewest), self.most_default_answers)

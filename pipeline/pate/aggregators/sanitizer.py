@@ -21,17 +21,25 @@ HOPED_SHARE = 0.5  # of the worst case: the data-dependent epsilon that the para
 OWN_SHARE = 0.2  # of that hope, spent on publishing the figure
 MARGIN = 2.0  # deviations added, so that the figure is too low only 2.3% of the time
 LOWEST_ORDER = 2.0
+ORDER_DECAY = 0.9  # by which the order is lowered, until conditions C5 and C6 hold
+BETA_TIMES_ORDER = 0.3
 
 
 @dataclass(frozen=True)
 class Sanitizer:
+    """Publishes a run's data-dependent epsilon, at one Renyi order, with noise.
+
+    The noise is Gaussian, with a deviation of `cost.sigma` times the smooth sensitivity of the run's Renyi
+    cost. The figure also includes a margin, and the `cost` of publishing it.
+    """
+
     mechanism: GNMax | ConfidentGNMax
     curve: GNMaxCurve
     cost: SanitizerCost
 
     @classmethod
     def planned(cls, mechanism: Aggregator, nb_classes: int, delta: float) -> Self:
-        """From public values alone, and always the same for one mechanism."""
+        """Choose the order and the noise from public values alone, and always alike for one mechanism."""
         if isinstance(mechanism, SoftVotes):
             raise _refusal("soft votes have no data-dependent epsilon. Leave the flag out")
         if not isinstance(mechanism, GNMax | ConfidentGNMax):
@@ -40,13 +48,15 @@ class Sanitizer:
         if hoped == 0:
             raise _refusal("the worst case is already 0. Leave the flag out")
         order = max(LOWEST_ORDER, 1 - 2 * math.log(delta) / hoped)
-        while not all((curve := GNMaxCurve(mechanism.sigma2, order, nb_classes)).conditions()):
+        curve = GNMaxCurve(mechanism.sigma2, order, nb_classes)
+        while not all(curve.conditions()):
             if order == LOWEST_ORDER:
                 raise _refusal(f"conditions C5 and C6 fail at sigma2 {mechanism.sigma2:g}. Use more noise")
-            order = max(LOWEST_ORDER, 0.9 * order)
+            order = max(LOWEST_ORDER, ORDER_DECAY * order)
+            curve = GNMaxCurve(mechanism.sigma2, order, nb_classes)
 
         # Solve SanitizerCost.rdp(order) = OWN_SHARE * hoped for sigma.
-        beta = 0.3 / order
+        beta = BETA_TIMES_ORDER / order
         kappa = order - (order - 1) * math.exp(2 * beta)
         shift_squared = 2 * kappa / order * (OWN_SHARE * hoped + beta + math.log(kappa) / (2 * (order - 1)))
         precision = math.sqrt(max(0, shift_squared)) - MARGIN * math.expm1(beta)
@@ -57,11 +67,14 @@ class Sanitizer:
         return cls(mechanism, curve, SanitizerCost(beta, 1 / precision, MARGIN))
 
     def realised_rdp(self, votes: VoteCounts, answered: np.ndarray) -> float:
+        """Return the run's data-dependent Renyi cost. `votes` and `answered` have one row for each query."""
         asking = self.mechanism.step_costs(votes, np.array([self.curve.order])).asking
         return float(asking.sum() + self.curve.cost(self.mechanism.miss_logq(votes[answered])).sum())
 
     def sensitivity(self, votes: VoteCounts, answered: np.ndarray) -> float:
-        mechanism, nb_teachers = self.mechanism, votes.nb_teachers
+        """Return the smooth sensitivity of `realised_rdp`."""
+        mechanism = self.mechanism
+        nb_teachers = votes.nb_teachers
         totals = gnmax_sensitivities(self.curve, votes.counts, answered.astype(np.float64), nb_teachers)
         if isinstance(mechanism, ConfidentGNMax):
             tested = mechanism.tested_counts(votes)
@@ -80,21 +93,28 @@ class Sanitizer:
         noise: NoiseSource,
         other_mu: float = 0,
     ) -> float:
-        """The sanitized epsilon. It is rounded, because a noisy real number's low bits can leak."""
+        """Draw the sanitized epsilon.
+
+        It is rounded up to hundredths, because a noisy real number's low bits can leak. `other_mu` is the
+        Gaussian cost of the run's other steps, which count at their worst case.
+        """
         centre, scale = self._distribution(votes, answered, delta)
         centre += self.curve.order * other_mu**2 / 2
-        return max(0.0, math.ceil(100 * (centre + noise.gaussian(scale, (1,))[0])) / 100)
+        noisy = centre + noise.gaussian(scale, (1,))[0]
+        return max(0.0, math.ceil(100 * noisy) / 100)
 
     def best_case(self, nb_teachers: int, delta: float) -> float:
-        """The mean figure if every vote were unanimous and every answer given. It is public."""
+        """Return the mean figure if every vote were unanimous and every answer given. It is public."""
         votes = VoteCounts.unanimous(self.mechanism.max_answers, nb_teachers, self.curve.nb_classes)
         return self._distribution(votes, np.ones(len(votes), dtype=bool), delta)[0]
 
     def _distribution(self, votes: VoteCounts, answered: np.ndarray, delta: float) -> tuple[float, float]:
+        """Return the mean and the deviation of the sanitized epsilon."""
         scale = self.sensitivity(votes, answered) * self.cost.sigma
         own_cost = float(self.cost.rdp(np.array([self.curve.order]))[0])
         conversion = -math.log(delta) / (self.curve.order - 1)
-        return self.realised_rdp(votes, answered) + scale * self.cost.margin + own_cost + conversion, scale
+        centre = self.realised_rdp(votes, answered) + scale * self.cost.margin + own_cost + conversion
+        return centre, scale
 
 
 def _refusal(reason: str) -> UserError:

@@ -25,6 +25,8 @@ MAX_ROUNDS = 100
 
 @dataclass(frozen=True, kw_only=True)
 class SoftVotes(Aggregator):
+    """Adds up the teachers' score vectors with Gaussian noise, so that one sum scores the whole pool."""
+
     name = "soft"
     title = "Soft votes"
 
@@ -49,9 +51,9 @@ class SoftVotes(Aggregator):
         return GaussianCost(2 * math.sqrt(self.rounds) / self.sigma2)
 
     def total(self, votes: np.ndarray, sums: NoisySums) -> Noisy:
-        """One round. `votes` is teachers x directions x classes."""
+        """Return one round's noisy sum, directions x classes. `votes` is teachers x directions x classes."""
         return sums.take(Vectors.of(votes), bound=1, share=1 / self.rounds, sensitivity=2)
 
     def noise_to_signal(self, sizes: Sizes) -> float:
-        """The noise's length, over that of the sum if every teacher voted alike."""
+        """Return the noise's length, over that of the sum if every teacher voted alike."""
         return self.sigma2 * math.sqrt(self.directions * (sizes.nb_classes - 1)) / sizes.nb_teachers

@@ -1,1 +1,1 @@
-"""Private side of PATE: training the teachers, and the noisy sums that go back to the private rows."""
+"""What the teachers need: their settings, their soft votes, and training them in stacks. It is private."""

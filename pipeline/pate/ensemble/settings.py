@@ -16,7 +16,8 @@ RAMPS_TEACHERS = {"logistic": {"C": "auto"}}  # their parameters on ramps, which
 TOPIC_TEACHERS = {"logistic": {"class_weight": "balanced"}}
 # Luigi's scheduling is quadratic in the number of tasks. The batches do not depend on the number
 # of workers, so that a run can resume with another.
-USUAL_BATCHES, MAX_BATCHES = 16, 256
+USUAL_BATCHES = 16
+MAX_BATCHES = 256
 # A linear teacher takes milliseconds, and starting a task takes as long as fitting several.
 QUICK_TEACHERS = ("logistic", "ridge")
 QUICK_BATCH_SIZES = {"images": 16, "table": 32, "vectors": 16}
@@ -25,6 +26,8 @@ GPU_BATCHES = 2  # each takes seconds to start CUDA, and memory of its own
 
 @dataclass(frozen=True, kw_only=True)
 class TeacherSettings:
+    """How many teachers there are, what they learn with, and how they vote."""
+
     nb_teachers: int
     learner: Learner
     features: str
@@ -38,23 +41,25 @@ class TeacherSettings:
         return self.learner.kind.uses_features or self.directions is not None
 
     def stream(self, teacher: int) -> np.random.Generator:
+        """Return one teacher's own random generator, which does not depend on its batch."""
         return np.random.default_rng([self.seed, teacher])
 
     def to_json(self) -> dict[str, Any]:
-        """What decides the votes. The device only decides how fast they come."""
-        features = {"features": features_identity(self.features)} if self.uses_features else {}
-        return {
-            "nb_teachers": self.nb_teachers,
-            **self.learner.key("teacher"),
-            **features,
-            "seed": self.seed,
-            **({} if self.vote == "class" else {"vote": self.vote}),
-            **({"directions": self.directions} if self.directions else {}),
-        }
+        """Return what decides the votes. The device only decides how fast they come."""
+        stored = {"nb_teachers": self.nb_teachers, **self.learner.key("teacher")}
+        if self.uses_features:
+            stored["features"] = features_identity(self.features)
+        stored["seed"] = self.seed
+        if self.vote != "class":
+            stored["vote"] = self.vote
+        if self.directions:
+            stored["directions"] = self.directions
+        return stored
 
 
 def teacher_batches(nb_teachers: int, most: int = USUAL_BATCHES) -> list[range]:
-    """
+    """Split the teachers into at most `most` consecutive batches.
+
     >>> teacher_batches(5, most=2)
     [range(0, 3), range(3, 5)]
     """

@@ -22,34 +22,47 @@ Shard = tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Stacking:
+    """Trains several teachers' networks at once, as one batched model."""
+
     settings: TeacherSettings
     queries: Sequence[Rows]  # the pool, then the scored rows
     outcome: Outcome
 
     def size(self) -> int:
-        """1 for an estimator, or a module that torch cannot batch, such as one that branches on values."""
-        sample, rng = self.queries[0][:2], np.random.default_rng(0)
-        trials = [self._untrained(rng) for _ in range(2)]
-        if not (trials[0] and trials[1]):
+        """Return how many teachers fit in a stack, after a trial on two public rows.
+
+        It is 1 for an estimator, or for a module that torch cannot batch, such as one that branches on
+        values.
+        """
+        sample = self.queries[0][:2]
+        rng = np.random.default_rng(0)
+        first = self._untrained(rng)
+        second = self._untrained(rng)
+        if not (first and second):
             return 1
-        plan = BatchPlan.drawn(len(sample), trials[0].training, rng)
+        plan = BatchPlan.drawn(len(sample), first.training, rng)
         try:
-            stack = Stack([trials[0].model, trials[1].model], resolve_device(self.settings.device))
-            stack.train(
-                sample.for_network, np.zeros(2, np.int64), [BatchPlan(plan.picks[:1], plan.rates[:1])] * 2
-            )
+            stack = Stack([first.model, second.model], resolve_device(self.settings.device))
+            one_step = BatchPlan(plan.picks[:1], plan.rates[:1])
+            stack.train(sample.for_network, np.zeros(2, np.int64), [one_step, one_step])
             stack.classes(sample.for_network)
         except Exception:  # whatever it is, training one at a time will meet it too, or do without
             return 1
-        weights = sum(weight.numel() for weight in trials[0].model.parameters())
+        weights = sum(weight.numel() for weight in first.model.parameters())
         inputs = plan.picks.shape[1] * sample.for_network[0].size
         return max(1, min(MAX_STACK, MAX_WEIGHTS // weights, MAX_INPUT_VALUES // inputs))
 
     def trained_stack(self, teachers: Sequence[int], shards: Sequence[Shard]) -> Stack:
-        models, plans, inputs, labels, start = [], [], [], [], 0
+        """Train these teachers together, each on its own shard and from its own random stream."""
+        models = []
+        plans = []
+        inputs = []
+        labels = []
+        start = 0  # of the next shard, among the joined inputs
         for teacher, (x, y) in zip(teachers, shards, strict=True):
             if len(y) == 0:  # it keeps its place, or the others' arithmetic would depend on it
-                x, y = self.queries[0].x[:1], np.zeros(1, np.int64)
+                x = self.queries[0].x[:1]
+                y = np.zeros(1, np.int64)
             rng = self.settings.stream(teacher)
             network = self._untrained(rng)
             assert network is not None
@@ -65,6 +78,7 @@ class Stacking:
         return stack
 
     def votes(self, teachers: Sequence[int], shards: Sequence[Shard]) -> np.ndarray:
+        """Train these teachers, and return the class that each votes for, as teachers x query rows."""
         stack = self.trained_stack(teachers, shards)
         with seeded(self._seed(teachers)):  # afresh, since the longest shard decided how much training drew
             return np.hstack([stack.classes(rows.for_network) for rows in self.queries])

@@ -30,6 +30,8 @@ Verdict = Literal["yes", "maybe", "no"]
 
 @dataclass(frozen=True)
 class LabelQuality:
+    """How many labels a simulated run gives, and how many of them are right."""
+
     teacher_accuracy: float
     answers: float
     correct: float  # share of the answers that are the true class
@@ -37,11 +39,14 @@ class LabelQuality:
 
     @property
     def kept(self) -> float:
+        """The answers' accuracy, as a share of what it would be with no noise."""
         return self.correct / self.noiseless
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """A planned mechanism, and the labels that it would give at each of the teachers' SKILLS."""
+
     sizes: Sizes
     mechanism: Mechanism
     outcomes: dict[str, LabelQuality]
@@ -49,6 +54,7 @@ class Forecast:
 
     @property
     def verdict(self) -> Verdict:
+        """It is "yes" if fair teachers would do, and "maybe" if strong ones would, by a lower standard."""
         fair = self.outcomes["fair"]
         strong = self.outcomes["strong"]
         classes = self.sizes.nb_classes
@@ -67,6 +73,10 @@ def forecast(
     nb_teachers: int | None = None,
     extras: Extras = NO_EXTRAS,
 ) -> Forecast:
+    """Plan a mechanism for so many private `rows`, and simulate it.
+
+    If `nb_teachers` is None, it suggests a number.
+    """
     teachers = nb_teachers or _suggested_teachers(rows, nb_classes, request)
     sizes = Sizes(nb_teachers=teachers, nb_classes=nb_classes, pool_rows=pool_rows)
     mechanism = plan_mechanism(request, sizes, extras=extras)
@@ -79,12 +89,16 @@ def forecast(
 def simulate(
     mechanism: Mechanism, sizes: Sizes, teacher_accuracy: float, queries: int | None = None
 ) -> LabelQuality:
-    """For typical rows. Class 0 is the true one, and each further class draws half the wrong votes left."""
+    """Run the mechanism on simulated votes for typical rows.
+
+    Class 0 is the true one, and each further class draws half the wrong votes left.
+    """
     rng = np.random.default_rng(0)
     count = queries or max(2000, SIMULATED_CELLS // sizes.nb_classes)
     right = rng.beta(CONCENTRATION * teacher_accuracy, CONCENTRATION * (1 - teacher_accuracy), (count, 1))
     rivals = 0.5 ** np.arange(sizes.nb_classes - 1)
-    counts = rng.multinomial(sizes.nb_teachers, np.hstack([right, (1 - right) * rivals / rivals.sum()]))
+    vote_chances = np.hstack([right, (1 - right) * rivals / rivals.sum()])
+    counts = rng.multinomial(sizes.nb_teachers, vote_chances)
     labels = mechanism.answer(VoteCounts.unexpected(counts), NoiseSource.insecure(0))
     answered = labels != ABSTAIN
     return LabelQuality(
@@ -98,22 +112,20 @@ def simulate(
 def rows_for_yes(
     rows: int, nb_classes: int, pool_rows: int, request: MechanismRequest, extras: Extras = NO_EXTRAS
 ) -> int | None:
-    larger = (
-        count * rows_needed(nb_classes) for count in TEACHER_COUNTS if count * rows_needed(nb_classes) > rows
-    )
-    verdicts = (
-        (more, forecast(more, nb_classes, pool_rows, request, None, extras).verdict) for more in larger
-    )
-    return next((more for more, verdict in verdicts if verdict == "yes"), None)
+    """Return the first round number of rows above `rows` whose verdict is "yes", or None if there is none."""
+    for nb_teachers in TEACHER_COUNTS:
+        more = nb_teachers * rows_needed(nb_classes)
+        if more > rows and forecast(more, nb_classes, pool_rows, request, None, extras).verdict == "yes":
+            return more
+    return None
 
 
 def _suggested_teachers(rows: int, nb_classes: int, request: MechanismRequest) -> int:
-    """Enough to buy plenty of answers at the usual noise, if the rows stretch that far."""
-    sigma = math.sqrt(2 * max(150, 8 * nb_classes)) / gdp_mu(
-        request.epsilon or DEFAULT_EPSILON, request.delta
-    )
-    enough = max(10, sigma / Sizes(nb_teachers=1, nb_classes=nb_classes, pool_rows=1).usual_sigma)
+    """Return enough teachers to buy plenty of answers at the usual noise, if the rows stretch that far."""
+    answers = max(150, 8 * nb_classes)
+    sigma = math.sqrt(2 * answers) / gdp_mu(request.epsilon or DEFAULT_EPSILON, request.delta)
+    sigma_per_teacher = Sizes(nb_teachers=1, nb_classes=nb_classes, pool_rows=1).usual_sigma
+    enough = max(10, sigma / sigma_per_teacher)
     wanted = next((count for count in TEACHER_COUNTS if count >= enough), TEACHER_COUNTS[-1])
-    return max(
-        (count for count in TEACHER_COUNTS if count <= min(wanted, rows / rows_needed(nb_classes))), default=1
-    )
+    most = min(wanted, rows / rows_needed(nb_classes))
+    return max((count for count in TEACHER_COUNTS if count <= most), default=1)

@@ -12,10 +12,13 @@ from pipeline.pate.semi_supervised.pool import Pool
 
 @dataclass(frozen=True)
 class SelectionKind:
+    """One choice of --select. Its module is imported only when it is used."""
+
     module: str
     uses_features: bool
 
     def selector(self, pool: Pool, nb_answers: int) -> Callable[[Answers], np.ndarray]:
+        """Return a function from the answers so far to the pool rows to ask next, best first."""
         return importlib.import_module(self.module).selector(pool, nb_answers)
 
 

@@ -21,36 +21,41 @@ MAX_CLUSTERED_ROWS = 20_000  # a larger pool is sampled to find the centres
 
 @dataclass(frozen=True, eq=False)
 class ClusterSelector:
+    """Asks each cluster's rows in turn, from the most central outwards."""
+
     clusters: np.ndarray  # of each row, numbered from the largest
     order: np.ndarray  # rows, by cluster and then by distance from its centre
 
     @classmethod
     def of(cls, points: np.ndarray, features: np.ndarray, nb_clusters: int, seed: int) -> Self:
-        """Rows are clustered by `points`, but judged typical by the `features` that teachers see."""
+        """Cluster the rows by `points`, and judge how central each is by the `features` that teachers see."""
         sample = points[:: math.ceil(len(points) / MAX_CLUSTERED_ROWS)]
+        kmeans = KMeans(min(nb_clusters, MAX_CLUSTERS, len(sample)), n_init=1, random_state=seed)
         # With several threads, k-means sums in an order that varies from run to run.
         with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            kmeans = KMeans(min(nb_clusters, MAX_CLUSTERS, len(sample)), n_init=1, random_state=seed).fit(
-                sample
-            )
+            kmeans.fit(sample)
         labels = kmeans.predict(points)
-        members = scipy.sparse.csr_array((1 / np.bincount(labels)[labels], (labels, np.arange(len(labels)))))
-        distances = np.linalg.norm(features - (members @ features).astype(np.float32)[labels], axis=1)
-        clusters = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
+        sizes = np.bincount(labels)
+        averaging = scipy.sparse.csr_array((1 / sizes[labels], (labels, np.arange(len(labels)))))
+        centres = (averaging @ features).astype(np.float32)
+        distances = np.linalg.norm(features - centres[labels], axis=1)
+        size_ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+        clusters = size_ranks[labels]
         return cls(clusters, np.lexsort((distances, clusters)))
 
     def __call__(self, answers: Answers) -> np.ndarray:
-        """The next row of each cluster with the fewest labels, so that a refusal leaves no cluster bare."""
+        """Return the next row of each cluster with the fewest labels, so that a refusal leaves none bare."""
         unasked = self.order[~np.isin(self.order, answers.rows)]
         open_clusters, first = np.unique(self.clusters[unasked], return_index=True)
         if len(open_clusters) == 0:
             return unasked
         labels_held = np.bincount(self.clusters[answers.labelled()[0]], minlength=self.clusters.max() + 1)
-        return unasked[first[labels_held[open_clusters] == labels_held[open_clusters].min()]]
+        has_fewest = labels_held[open_clusters] == labels_held[open_clusters].min()
+        return unasked[first[has_fewest]]
 
 
 def positions(pool: Pool, nb_answers: int) -> np.ndarray:
-    """Where rows lie, for clustering. Smoothing along the graph draws the rows of a class together."""
+    """Return a point for each row, to cluster by. Smoothing along the graph draws a class's rows together."""
     if not pool.is_clustered:
         return pool.features
     graph = pool.graph()

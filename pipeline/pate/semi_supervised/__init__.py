@@ -1,1 +1,1 @@
-"""Public side of PATE: choosing the queries, and training the student on their answers."""
+"""The public pool, its nearest-neighbour graph, and label propagation along that graph."""

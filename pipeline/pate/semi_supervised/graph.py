@@ -19,23 +19,34 @@ MAX_STEPS = 150
 
 @dataclass(frozen=True, eq=False)
 class PoolGraph:
+    """Links each row of the pool to its nearest neighbours."""
+
     adjacency: scipy.sparse.csr_array  # symmetric, normalised by degree
     embedding: np.ndarray  # the rows' leading principal components
 
     @classmethod
     def of(cls, features: np.ndarray, nb_classes: int, *, strongest_first: bool = False) -> Self:
+        """Build the graph of `features`, rows x features.
+
+        With `strongest_first`, the features are taken to be principal components already.
+        """
+        adjacency = _adjacency(nearest(features, min(NEIGHBOURS, len(features) - 1)))
         count = max(COMPONENTS, nb_classes)
-        return cls(
-            _adjacency(nearest(features, min(NEIGHBOURS, len(features) - 1))),
-            features[:, :count] if strongest_first else _principal_components(features, count),
-        )
+        if strongest_first:
+            return cls(adjacency, features[:, :count])
+        return cls(adjacency, _principal_components(features, count))
 
     def diffused(self, values: np.ndarray, nb_answers: int) -> np.ndarray:
-        """Each row's values, mixed with those around it. With fewer answers, each must reach further."""
-        fading = float(np.clip(WALK_DIVISOR * nb_answers / len(values), 0.01, 0.2))
-        mixed = values = np.ascontiguousarray(values, dtype=np.float32)
-        onward = self.adjacency * np.float32(1 - fading)
-        for _ in range(min(MAX_STEPS, math.ceil(4 / fading))):
+        """Mix each row's `values` with those around it. With fewer answers, each must reach further.
+
+        The result is the sum over steps k of ((1 - decay) adjacency)^k values, cut short. Like `values`, it
+        has one row for each row of the pool.
+        """
+        decay = float(np.clip(WALK_DIVISOR * nb_answers / len(values), 0.01, 0.2))
+        values = np.ascontiguousarray(values, dtype=np.float32)
+        mixed = values
+        onward = self.adjacency * np.float32(1 - decay)
+        for _ in range(min(MAX_STEPS, math.ceil(4 / decay))):
             mixed = onward @ mixed + values
         return mixed
 
@@ -49,7 +60,10 @@ class PoolGraph:
 
 
 def _adjacency(neighbours: np.ndarray) -> scipy.sparse.csr_array:
-    """A link weighs 1 / its rank, from each of its ends: the far ones are those that cross classes."""
+    """Return the normalised adjacency matrix of `neighbours`, which is rows x ranks.
+
+    A link weighs 1 / its rank, from each of its ends, since the far ones are those that cross classes.
+    """
     size, count = neighbours.shape
     weights = np.tile(1 / np.arange(1, count + 1, dtype=np.float32), size)
     starts = np.arange(0, neighbours.size + 1, count)
@@ -62,5 +76,5 @@ def _adjacency(neighbours: np.ndarray) -> scipy.sparse.csr_array:
 def _principal_components(features: np.ndarray, count: int) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
-    left, sizes, _ = randomized_svd(features - features.mean(axis=0), count, random_state=0)
-    return left * sizes
+    left, singular_values, _ = randomized_svd(features - features.mean(axis=0), count, random_state=0)
+    return left * singular_values

@@ -12,7 +12,7 @@ SPLIT_SAMPLE = 200
 
 
 def nearest(features: np.ndarray, count: int) -> np.ndarray:
-    """Rows x count, by Euclidean distance, the nearest first."""
+    """Return each row's nearest other rows by Euclidean distance, rows x count, with the nearest first."""
     features = features - features.mean(axis=0)
     if len(features) <= EXACT_ROWS:
         return _exact(features, count)[0]
@@ -29,8 +29,9 @@ def nearest(features: np.ndarray, count: int) -> np.ndarray:
 
 
 def _exact(features: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The neighbours, and values that rise with their distance from the same row."""
-    half_norms, block = np.sum(features**2, axis=1) / 2, max(1, BLOCK_CELLS // len(features))
+    """Return the neighbours, rows x count, and values that rise with their distance from the row."""
+    half_norms = np.sum(features**2, axis=1) / 2
+    block = max(1, BLOCK_CELLS // len(features))
     found = np.empty((len(features), count), np.int64)
     distances = np.empty((len(features), count), np.float32)
     for start in range(0, len(features), block):
@@ -38,8 +39,10 @@ def _exact(features: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         np.fill_diagonal(gaps[:, start:], np.inf)
         rows = np.arange(len(gaps))
         for rank in range(count):  # quicker than a partition, for so few
-            found[start + rows, rank] = closest = gaps.argmin(axis=1)
-            distances[start + rows, rank], gaps[rows, closest] = gaps[rows, closest], np.inf
+            closest = gaps.argmin(axis=1)
+            found[start + rows, rank] = closest
+            distances[start + rows, rank] = gaps[rows, closest]
+            gaps[rows, closest] = np.inf
     return found, distances
 
 
@@ -56,7 +59,11 @@ def _leaves(features: np.ndarray, rows: np.ndarray, rng: np.random.Generator) ->
 
 
 def _best_distinct(found: np.ndarray, distances: np.ndarray, count: int) -> np.ndarray:
+    """Return each row's `count` nearest candidates, counting once any that several trees found."""
     by_row = np.argsort(found, axis=1, kind="stable")
-    found, distances = (np.take_along_axis(values, by_row, axis=1) for values in (found, distances))
-    distances[:, 1:][found[:, 1:] == found[:, :-1]] = np.inf
-    return np.take_along_axis(found, np.argsort(distances, axis=1, kind="stable")[:, :count], axis=1)
+    found = np.take_along_axis(found, by_row, axis=1)
+    distances = np.take_along_axis(distances, by_row, axis=1)
+    is_repeat = found[:, 1:] == found[:, :-1]
+    distances[:, 1:][is_repeat] = np.inf
+    by_distance = np.argsort(distances, axis=1, kind="stable")
+    return np.take_along_axis(found, by_distance[:, :count], axis=1)

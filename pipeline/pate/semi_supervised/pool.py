@@ -13,17 +13,20 @@ if TYPE_CHECKING:
     from pipeline.pate.semi_supervised.graph import PoolGraph
 
 FIRST_SHARE = 0.2  # of the answers, spent on typical rows
-FIRST_PER_CLASS, FIRST_PER_CLUSTERED_CLASS = 2, 6  # such a class has several clusters, each needing a label
+FIRST_PER_CLASS = 2
+FIRST_PER_CLUSTERED_CLASS = 6  # such a class has several clusters, each needing a label
 ROUNDS = 12
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pool:
+    """The unlabelled public rows, with all else that a student or a selector may know before any answer."""
+
     rows: Rows
     outcome: Outcome
     seed: int
     graph: Callable[[], "PoolGraph"]  # called only where something uses it
-    has_hard_queries: bool = False
+    has_hard_queries: bool = False  # later queries are those that a model was unsure of
     has_topics: bool = False  # its rows are texts of several classes
 
     @property
@@ -41,15 +44,18 @@ class Pool:
 
 
 def typical_answers(pool: Pool, nb_answers: int) -> int:
-    fewest = (FIRST_PER_CLUSTERED_CLASS if pool.is_clustered else FIRST_PER_CLASS) * pool.nb_classes
-    return min(nb_answers, max(fewest, round(FIRST_SHARE * nb_answers)))
+    """Return the size of the first round, which asks typical rows."""
+    per_class = FIRST_PER_CLUSTERED_CLASS if pool.is_clustered else FIRST_PER_CLASS
+    return min(nb_answers, max(per_class * pool.nb_classes, round(FIRST_SHARE * nb_answers)))
 
 
-def later_round(nb_answers: int) -> int:
+def later_round_size(nb_answers: int) -> int:
     return max(2, nb_answers // ROUNDS)
 
 
 def round_sizes(pool: Pool, nb_answers: int) -> list[int]:
-    """Where every query is answered."""
-    first, size = typical_answers(pool, nb_answers), later_round(nb_answers)
-    return [first, *(min(size, nb_answers - asked) for asked in range(first, nb_answers, size))]
+    """Return the size of each round, for a mechanism that answers every query."""
+    first = typical_answers(pool, nb_answers)
+    size = later_round_size(nb_answers)
+    later = [min(size, nb_answers - asked) for asked in range(first, nb_answers, size)]
+    return [first, *later]

@@ -1,4 +1,4 @@
-"""Spreading the few answers over the pool's graph."""
+"""Label propagation: spreading the few answers over the pool's graph."""
 
 import numpy as np
 
@@ -12,12 +12,16 @@ from pipeline.pate.semi_supervised.pool import Pool
 MASS_POWER = 0.75
 PRIOR_MASS = 0.01  # the mass that every class has, spread evenly, before any answer
 FOLDS = 5
-HALF_TRUST, LEAST_TRUST = 0.25, 0.1  # support that halves an answer's weight, and its weight with none
+HALF_TRUST = 0.25  # the support that about halves an answer's weight
+LEAST_TRUST = 0.1  # the weight of an answer with no support
 TABLE_MODEL = Learner("logistic", {"C": 1.0})
 
 
 def spread(pool: Pool, answers: Answers, weights: np.ndarray | float = 1) -> np.ndarray:
-    """A score for each pool row and class. It is all zero in a part of the graph that no answer reaches."""
+    """Propagate the labels, with these `weights`, and return scores as pool rows x classes.
+
+    They are all zero in a part of the graph that no answer reaches.
+    """
     rows, labels = answers.labelled()
     seeds = np.zeros((len(pool.features), pool.nb_classes))
     seeds[rows, labels] = weights
@@ -26,36 +30,50 @@ def spread(pool: Pool, answers: Answers, weights: np.ndarray | float = 1) -> np.
 
 
 def folds(count: int) -> list[np.ndarray]:
+    """Return a mask of `count` rows for each fold of a cross-validation."""
     return [np.arange(count) % FOLDS == fold for fold in range(FOLDS)]
 
 
 def second_opinions(pool: Pool, answers: Answers) -> np.ndarray:
-    """For each labelled row, the class probabilities that the answers outside its fold give it."""
+    """Return, for each labelled row, the class probabilities that the answers outside its fold give it."""
     rows, labels = answers.labelled()
     opinions = np.empty((len(rows), pool.nb_classes))
     for held in folds(len(rows)):
-        opinions[held] = spread_probabilities(pool, Answers(rows[~held], labels[~held]))[rows[held]]
+        others = Answers(rows[~held], labels[~held])
+        opinions[held] = spread_probabilities(pool, others)[rows[held]]
     return opinions
 
 
 def trust(opinions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The noise overturns some answers, so one that those around it contradict counts for less."""
+    """Return a weight for each label, from its `second_opinions`.
+
+    The noise overturns some answers, so one that those around it contradict counts for less.
+    """
     support = opinions[np.arange(len(labels)), labels]
     return (support + LEAST_TRUST * HALF_TRUST) / (support + HALF_TRUST)
 
 
 def spread_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
-    """Class probabilities for each pool row: uniform before any answer, and unsure far from one."""
+    """Return probabilities as pool rows x classes: uniform before any answer, and unsure far from one."""
     scores = spread(pool, answers) + PRIOR_MASS / len(pool.features)
     return scores / scores.sum(axis=1, keepdims=True)
 
 
 def interim_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
-    """Those of the model that guides a draw between rounds. It is fixed, so that a new --student is free."""
-    return (spread_probabilities if pool.is_clustered else table_probabilities)(pool, answers)
+    """Return the probabilities, pool rows x classes, of the model that guides a draw between rounds.
+
+    That model is fixed, so that a new --student is free.
+    """
+    if pool.is_clustered:
+        return spread_probabilities(pool, answers)
+    return table_probabilities(pool, answers)
 
 
 def table_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
+    """Fit a logistic regression to the answers, and return its probabilities as pool rows x classes.
+
+    They are uniform until two classes have been seen.
+    """
     rows, labels = answers.labelled()
     if len(np.unique(labels)) < 2:
         return np.full((len(pool.rows), pool.nb_classes), 1 / pool.nb_classes)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,22 +11,27 @@ from pipeline.pate.vote_counts import VoteCounts
 from pipeline.reading.options import fold_value
 
 MAX_HEADER_WIDTH = 64  # of all class columns together, for them to fit a terminal
+DEFAULT_LIMIT = 20  # of rows shown, unless --rows lists them
 LEADERS = ("First", "Second", "Third")
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowFilter:
+    """Which rows of the pool to show, and in what order."""
+
     rows: str | None = None  # such as 3,10-20
     top_class: str | None = None
     contested: bool = False
     limit: int | None = None
 
     def __post_init__(self) -> None:
-        self._ranges()
+        self._ranges()  # which refuses a malformed --rows
 
     def apply(self, votes: VoteCounts, classes: Sequence[str]) -> np.ndarray:
+        """Return the numbers of the rows to show."""
         rows = np.arange(len(votes))
-        if ranges := self._ranges():
+        ranges = self._ranges()
+        if ranges:
             if max(span.stop for span in ranges) > len(votes):
                 raise UserError(
                     f"--rows {self.rows} goes past the pool, whose rows run from 0 to {len(votes) - 1}."
@@ -42,7 +46,9 @@ class RowFilter:
             rows = rows[votes.counts[rows].argmax(axis=1) == names.index(fold_value(self.top_class))]
         if self.contested:
             rows = rows[by_contest(votes[rows])]
-        return rows[: self.limit or (None if ranges else 20)]
+        if self.limit:
+            return rows[: self.limit]
+        return rows if ranges else rows[:DEFAULT_LIMIT]
 
     def _ranges(self) -> list[range]:
         if self.rows is None:
@@ -57,18 +63,20 @@ class RowFilter:
 
 
 def leads(votes: VoteCounts) -> np.ndarray:
+    """Return, for each row, the top class's lead over the runner-up."""
     second, first = np.sort(votes.counts, axis=1)[:, -2:].T
     return first - second
 
 
 def by_contest(votes: VoteCounts) -> np.ndarray:
-    """Rows, from the narrowest lead to the widest."""
+    """Return the rows' numbers, from the narrowest lead to the widest."""
     return np.argsort(leads(votes), kind="stable")
 
 
 def agreement(
     votes: VoteCounts, threshold: float | None, teacher_accuracies: Sequence[float]
 ) -> list[tuple[str, str]]:
+    """Summarise how far the teachers agree, as pairs of a title and a formatted value."""
     top = votes.counts.max(axis=1)
     fields = [
         ("Mean agreement", f"{top.mean() / votes.nb_teachers:.1%}"),
@@ -82,22 +90,26 @@ def agreement(
     return fields
 
 
-def wide_columns(votes: VoteCounts, classes: Sequence[str]) -> dict[str, Any]:
+def wide_columns(votes: VoteCounts, classes: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return a table with one line for each row, and a column of votes for each class."""
     by_class = {f"votes_{name}": votes.counts[:, index] for index, name in enumerate(classes)}
     top = np.array(classes)[votes.counts.argmax(axis=1)]
     return {"row": np.arange(len(votes)), "top_class": top, **by_class}
 
 
-def tidy_columns(votes: VoteCounts, classes: Sequence[str]) -> dict[str, Any]:
-    """One line for each row and class that has any votes."""
+def tidy_columns(votes: VoteCounts, classes: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return a table with one line for each row and class that has any votes."""
     rows, indices = np.nonzero(votes.counts)
     return {"row": rows, "class": np.array(classes)[indices], "votes": votes.counts[rows, indices]}
 
 
-def preview(votes: VoteCounts, rows: np.ndarray, classes: Sequence[str]) -> tuple[list[str], list[list[Any]]]:
-    """Headers and cells for a terminal: every class if they fit, and otherwise each query's leaders."""
+def preview(
+    votes: VoteCounts, rows: np.ndarray, classes: Sequence[str]
+) -> tuple[list[str], list[list[object]]]:
+    """Return headers and cells for a terminal: every class if they fit, or else each query's leaders."""
     shown = list(zip(rows, votes.counts[rows], strict=True))
-    if sum(max(len(name), len(str(votes.nb_teachers))) + 2 for name in classes) <= MAX_HEADER_WIDTH:
+    count_width = len(str(votes.nb_teachers))
+    if sum(max(len(name), count_width) + 2 for name in classes) <= MAX_HEADER_WIDTH:
         return ["Row", "Top", *classes], [[row, classes[counts.argmax()], *counts] for row, counts in shown]
 
     def leaders(counts: np.ndarray) -> list[str]:

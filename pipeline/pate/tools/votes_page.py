@@ -5,7 +5,6 @@ import dataclasses
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -21,12 +20,15 @@ from pipeline.reading.encodings import Column
 from pipeline.release.pages import render
 
 EXAMPLES = 8
-SHOWN_CLASSES, SHOWN_CELLS = 3, 16
+SHOWN_CLASSES = 3
+SHOWN_CELLS = 16
 COST_POINTS = 20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Inspection:
+    """A run's votes, with all else that the page shows of them."""
+
     name: str
     public: PublicData
     votes: VoteCounts
@@ -38,6 +40,7 @@ class Inspection:
 
     @property
     def meaning(self) -> str:
+        """What a vote means in this run, in words for the page."""
         if self.vote == "risk":
             hard = (
                 "A vote for a class means that the teacher finds it likelier for this row than its own "
@@ -53,20 +56,24 @@ class Inspection:
 
     @property
     def threshold(self) -> float | None:
-        """An interactive mechanism's is not a threshold on the top count."""
-        return None if self.mechanism.consults_student else getattr(self.mechanism, "threshold", None)
+        """The threshold on the top count, if any. An interactive mechanism's is on something else."""
+        if self.mechanism.consults_student:
+            return None
+        return getattr(self.mechanism, "threshold", None)
 
     def summary(self) -> list[tuple[str, str]]:
         return agreement(self.votes, self.threshold, self.teacher_accuracies)
 
 
 def votes_page(run: Inspection) -> str:
+    """Return the HTML of the page."""
     from pipeline.release.pages import charts
 
     order = by_contest(run.votes)
     # Before any answer, a student expects nothing.
     fresh = VoteCounts.unexpected(run.votes.counts)
-    chances, cost = np.ones(len(fresh)), None
+    chances = np.ones(len(fresh))
+    cost = None
     if isinstance(run.mechanism, Mechanism):
         chances = run.mechanism.step_costs(fresh, ORDERS[:1]).answer_chance
         cost = charts.cost_chart(*cost_curves(run, fresh, chances))
@@ -88,18 +95,24 @@ def votes_page(run: Inspection) -> str:
 def cost_curves(
     run: Inspection, fresh: VoteCounts, chances: np.ndarray
 ) -> tuple[list[int], list[float], list[float]]:
-    """Both epsilons, had the run stopped after so many queries. With no draw, of the pool's first rows."""
+    """Return numbers of queries, and the worst-case and data-dependent epsilons had the run stopped at each.
+
+    `fresh` is the votes on the whole pool, and `chances` is each row's chance of an answer. With no draw, the
+    costs are those expected of the pool's first rows.
+    """
     mechanism = run.mechanism
     assert isinstance(mechanism, Mechanism)
     if run.answers:
-        asked, answered = fresh.asked(run.answers), run.answers.answered
+        asked = fresh.asked(run.answers)
+        answered = run.answers.answered
     else:
-        asked = fresh[
-            : min(mechanism.queries, int(np.searchsorted(np.cumsum(chances), mechanism.max_answers)) + 1)
-        ]
+        queries_to_cap = int(np.searchsorted(np.cumsum(chances), mechanism.max_answers)) + 1
+        asked = fresh[: min(mechanism.queries, queries_to_cap)]
         answered = np.ones(len(asked), dtype=bool)
     ends = np.unique(np.linspace(1, len(asked), COST_POINTS).round().astype(int)).tolist()
-    total, worst_case, data_dependent = np.zeros(len(ORDERS)), [], []
+    total = np.zeros(len(ORDERS))
+    worst_case = []
+    data_dependent = []
     for start, end in zip([0, *ends], ends, strict=False):
         costs = run_costs(mechanism, asked[start:end], answered[start:end])
         total += costs.realised if run.answers else costs.expected
@@ -109,24 +122,32 @@ def cost_curves(
     return ends, worst_case, data_dependent
 
 
-def _by_class(run: Inspection, chances: np.ndarray) -> list[dict[str, Any]]:
+def _by_class(run: Inspection, chances: np.ndarray) -> list[dict[str, object]]:
+    """Return a line for each class, on the pool rows where it has the most votes."""
     top = run.votes.counts.argmax(axis=1)
     answers = run.answers or Answers()
-    size = run.votes.nb_classes
-    rows, expected = np.bincount(top, minlength=size), np.bincount(top, chances, minlength=size)
-    asked, answered = (
-        np.bincount(top[each], minlength=size) for each in (answers.rows, answers.rows[answers.answered])
-    )
+    nb_classes = run.votes.nb_classes
+    rows = np.bincount(top, minlength=nb_classes)
+    expected_answers = np.bincount(top, chances, minlength=nb_classes)
+    asked = np.bincount(top[answers.rows], minlength=nb_classes)
+    answered = np.bincount(top[answers.rows[answers.answered]], minlength=nb_classes)
     return [
-        {"name": name, "rows": size, "rate": rate / size if size else None, "asked": put, "answered": got}
-        for name, size, rate, put, got in zip(
-            run.public.outcome.vote_names, rows, expected, asked, answered, strict=True
-        )
+        {
+            "name": name,
+            "rows": rows[index],
+            "rate": expected_answers[index] / rows[index] if rows[index] else None,
+            "asked": asked[index],
+            "answered": answered[index],
+        }
+        for index, name in enumerate(run.public.outcome.vote_names)
     ]
 
 
-def _example(run: Inspection, row: int) -> dict[str, Any]:
-    counts, values, encoding = run.votes.counts[row], run.public.pool[row], run.public.encoding
+def _example(run: Inspection, row: int) -> dict[str, object]:
+    """Return one pool row as the page shows it: its leading classes, and its image or first cells."""
+    counts = run.votes.counts[row]
+    values = run.public.pool[row]
+    encoding = run.public.encoding
     leaders = [index for index in np.argsort(-counts, kind="stable")[:SHOWN_CLASSES] if counts[index]]
     example = {
         "row": row,

@@ -17,12 +17,16 @@ from pipeline.privacy.sums import NoisySums
 MAX_CLASSES = 4  # further classes would only dilute the two between which the vote moves
 STUDY_QUERIES = 1_000_000
 STUDY_CHUNK = 100_000
-OVERLONG = 10
+OVERLONG = 10  # by which a soft vote is scaled up, so that it must be clipped
+PRIOR_COUNT = 10.0  # of each outcome, so that a rare one is not taken for evidence
 
 
 @dataclass(frozen=True, eq=False)
 class Attack:
-    """It knows the mechanism only by its outputs, so it adapts to one that is not what it claims."""
+    """A likelihood-ratio test between two neighbouring sets of votes.
+
+    It knows the mechanism only by its outputs, so it adapts to one that is not what it claims.
+    """
 
     mechanism: Mechanism
     neighbours: tuple[np.ndarray, np.ndarray]  # one query's counts, before and after one teacher switches
@@ -31,8 +35,11 @@ class Attack:
 
     @classmethod
     def strongest(cls, mechanism: Mechanism, nb_teachers: int, nb_classes: int, noise: NoiseSource) -> Self:
-        pairs = _candidates(nb_teachers, min(nb_classes, MAX_CLASSES), getattr(mechanism, "threshold", None))
-        return max((cls._studied(mechanism, pair, noise) for pair in pairs), key=lambda attack: attack.power)
+        """Study a few pairs of neighbours, and return the attack on the pair that reveals most."""
+        threshold = getattr(mechanism, "threshold", None)
+        pairs = _candidates(nb_teachers, min(nb_classes, MAX_CLASSES), threshold)
+        attacks = (cls._studied(mechanism, pair, noise) for pair in pairs)
+        return max(attacks, key=lambda attack: attack.power)
 
     @classmethod
     def _studied(
@@ -40,13 +47,19 @@ class Attack:
     ) -> Self:
         before, after = (_outcome_shares(mechanism, counts, noise) for counts in neighbours)
         evidence = np.log(after / before)
-        queries = min(mechanism.queries, mechanism.max_answers / (1 - before[0]))
+        answer_chance = 1 - before[0]
+        queries = min(mechanism.queries, mechanism.max_answers / answer_chance)
         return cls(mechanism, neighbours, evidence, queries * float((after - before) @ evidence))
 
     def scores(self, side: int, trials: int, noise: NoiseSource) -> np.ndarray:
-        """The evidence for the second neighbour in each of many whole runs, caps included, on one of them."""
-        counts, queries = self.neighbours[side], self.mechanism.queries
-        votes, rows = VoteCounts(np.tile(counts, (queries, 1))), np.arange(queries)
+        """Return the evidence for the second neighbour in each of `trials` whole runs, caps included.
+
+        `side` is the neighbour, 0 or 1, on which the runs are made.
+        """
+        counts = self.neighbours[side]
+        queries = self.mechanism.queries
+        votes = VoteCounts(np.tile(counts, (queries, 1)))
+        rows = np.arange(queries)
         # A student that backs no class. An interactive mechanism's claim holds for any student.
         beliefs = np.zeros((queries, len(counts)))
         selector = QuerySelector(lambda answers: rows[answers.nb_asked :], lambda answers: beliefs)
@@ -56,11 +69,15 @@ class Attack:
 
 @dataclass(frozen=True, eq=False)
 class SoftAttack:
-    """One teacher turns its vote round in every round. It votes too long, which a missing bound lets show."""
+    """An attack on soft votes, in which one teacher reverses its vote in every round.
+
+    That vote is far longer than the bound, so a mechanism that fails to clip it gives itself away.
+    """
 
     mechanism: SoftVotes
 
     def scores(self, side: int, trials: int, noise: NoiseSource) -> np.ndarray:
+        """Return the second class's noisy lead over the first, in each of `trials` runs on `side` 0 or 1."""
         # The other teachers add the same on both sides, so they are left out.
         vote = np.array([[[-1.0, 1.0]]]) * OVERLONG * (1 if side else -1)
 
@@ -77,7 +94,10 @@ class SoftAttack:
 def _candidates(
     nb_teachers: int, nb_classes: int, threshold: float | None
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """A tie reveals most through the answer, and a top count at the threshold most through the refusal."""
+    """Return the pairs of neighbouring counts that are worth trying.
+
+    A tie reveals most through the answer, and a top count at the threshold most through the refusal.
+    """
     tie = nb_teachers // 2
     tops = {tie}
     if threshold is not None:
@@ -87,7 +107,10 @@ def _candidates(
 
 
 def _neighbours(top: int, nb_teachers: int, nb_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The first class has `top` votes and the second comes as close as it can. Then one teacher switches."""
+    """Return one query's counts, before and after a teacher switches from the second class to the first.
+
+    The first class has `top` votes, and the second comes as close as it can.
+    """
     counts = np.zeros(nb_classes, dtype=np.int64)
     for index in range(nb_classes - 1):
         counts[index] = min(top if index == 0 else max(1, top), nb_teachers - counts.sum())
@@ -98,8 +121,9 @@ def _neighbours(top: int, nb_teachers: int, nb_classes: int) -> tuple[np.ndarray
 
 
 def _outcome_shares(mechanism: Mechanism, counts: np.ndarray, noise: NoiseSource) -> np.ndarray:
+    """Estimate how often a query with these counts gets each outcome: an abstention, then each class."""
     votes = VoteCounts.unexpected(np.tile(counts, (STUDY_CHUNK, 1)))
-    seen = np.full(len(counts) + 1, 10.0)  # a prior, so that a rare outcome is not taken for evidence
+    seen = np.full(len(counts) + 1, PRIOR_COUNT)
     for _ in range(STUDY_QUERIES // STUDY_CHUNK):
         seen += np.bincount(mechanism.answer(votes, noise) - ABSTAIN, minlength=len(seen))
     return seen / seen.sum()

@@ -20,12 +20,16 @@ from pipeline.privacy.noise import NoiseSource
 
 CONFIDENCE = 0.95
 ERROR_EACH = (1 - CONFIDENCE) / 6  # up to three bounds, each from two limits
-MIN_TRIALS, MAX_DEFAULT_TRIALS = 4000, 200_000
+MIN_TRIALS = 4000
+MAX_DEFAULT_TRIALS = 200_000
+TRIALS_TIMES_MU_SQUARED = 1500
 REHEARSAL_SHARE = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
+    """A mechanism's claimed epsilon, and the lower bounds on its true epsilon that an attack proved."""
+
     claimed_epsilon: float
     epsilon_lower_bound: float  # for a mechanism of the claimed kind
     pointwise_lower_bound: float  # for any mechanism
@@ -44,18 +48,22 @@ class Audit:
 def audit(
     mechanism: Aggregator, sizes: Sizes, delta: float, noise: NoiseSource, trials: int | None = None
 ) -> Audit:
+    """Attack the mechanism in `trials` runs on each of two neighbours, and bound its epsilon from below."""
     claim = mechanism.cost()
     claimed = worst_case_epsilon([claim], delta)
-    needed = max(MIN_TRIALS, math.ceil(1500 / gdp_mu(claimed, delta) ** 2))
+    needed = max(MIN_TRIALS, math.ceil(TRIALS_TIMES_MU_SQUARED / gdp_mu(claimed, delta) ** 2))
     trials = trials or min(needed, MAX_DEFAULT_TRIALS)
     middle, tail = _attack_rates(mechanism, sizes, delta, noise, trials)
     opened = _with_open_threshold(mechanism, sizes.nb_teachers)
-    opened_rates = opened and _attack_rates(opened, sizes, delta, noise, trials)[0]
+    open_threshold_bound = None
+    if opened is not None:
+        opened_middle, _ = _attack_rates(opened, sizes, delta, noise, trials)
+        open_threshold_bound = opened_middle.curve_epsilon(claim, delta)
     return Audit(
         claimed_epsilon=claimed,
         epsilon_lower_bound=middle.curve_epsilon(claim, delta),
         pointwise_lower_bound=tail.pointwise_epsilon(delta),
-        open_threshold_lower_bound=opened_rates.curve_epsilon(claim, delta) if opened_rates else None,
+        open_threshold_lower_bound=open_threshold_bound,
         delta=delta,
         confidence=CONFIDENCE,
         trials=trials,
@@ -66,7 +74,11 @@ def audit(
 def _attack_rates(
     mechanism: Aggregator, sizes: Sizes, delta: float, noise: NoiseSource, trials: int
 ) -> tuple[Rates, Rates]:
-    """At a cut in the middle, where a curve is measured best, and in a tail, where one epsilon is."""
+    """Return the attacker's rates at two cuts of its scores.
+
+    One is in the middle, where a whole curve is measured best, and one is in a tail, where a single epsilon
+    is.
+    """
     attack: Attack | SoftAttack
     if isinstance(mechanism, SoftVotes):
         attack = SoftAttack(mechanism)
@@ -83,12 +95,17 @@ def _attack_rates(
         cut = max(cuts, key=lambda cut: merit(Rates.observed(rehearsal[0], rehearsal[1], cut, ERROR_EACH)))
         return Rates.observed(before, after, cut, ERROR_EACH)
 
-    return best_rates(Rates.separation, 0.3), best_rates(lambda rates: rates.pointwise_epsilon(delta), 0.001)
+    middle = best_rates(Rates.separation, rarest=0.3)
+    tail = best_rates(lambda rates: rates.pointwise_epsilon(delta), rarest=0.001)
+    return middle, tail
 
 
 def _with_open_threshold(mechanism: Aggregator, nb_teachers: int) -> Mechanism | None:
-    """A high threshold refuses the ties that would expose weak answer noise. The claim holds for any
-    threshold, so in that case the same mechanism is also attacked with one that refuses nothing."""
+    """Return the same mechanism with a threshold that refuses nothing, if that is worth attacking too.
+
+    A high threshold refuses the ties that would expose weak answer noise, and the claim holds for any
+    threshold.
+    """
     if not isinstance(mechanism, ConfidentGNMax):
         return None
     tie_chance = np.exp(log_answer_chance(nb_teachers / 2, mechanism.threshold, mechanism.sigma1))

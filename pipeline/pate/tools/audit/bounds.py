@@ -15,20 +15,24 @@ from pipeline.privacy.accounting.rounding import boundary
 class Rates(NamedTuple):
     """Confidence limits on an attacker's rates, both on the side that flatters the mechanism."""
 
-    false_alarms: float
-    detections: float
+    false_alarms: float  # an upper limit on the false-positive rate
+    detections: float  # a lower limit on the true-positive rate
 
     @classmethod
     def observed(cls, before: np.ndarray, after: np.ndarray, cut: float, error: float) -> "Rates":
-        """Clopper-Pearson limits for guessing "after" above the cut. Each is wrong with chance `error`."""
+        """Return Clopper-Pearson limits for guessing "after" whenever a run's score is above the cut.
+
+        `before` and `after` are the scores of the runs on each neighbour. Each limit is wrong with chance
+        `error`.
+        """
         return cls(1 - _lower_limit(before <= cut, error), _lower_limit(after > cut, error))
 
     def separation(self) -> float:
-        """The least mu of a Gaussian mechanism that could be attacked this well."""
+        """Return the least mu of a Gaussian mechanism that could be attacked this well."""
         return max(0.0, float(scipy.special.ndtri(self.detections) - scipy.special.ndtri(self.false_alarms)))
 
     def pointwise_epsilon(self, delta: float) -> float:
-        """From the definition of (epsilon, delta)-DP alone."""
+        """Return the least epsilon that these rates allow, by the definition of (epsilon, delta)-DP alone."""
         ratios = (
             (self.detections - delta) / self.false_alarms,
             (1 - self.false_alarms - delta) / (1 - self.detections),
@@ -36,7 +40,7 @@ class Rates(NamedTuple):
         return math.log(max(1, *ratios))
 
     def curve_epsilon(self, claim: Cost, delta: float) -> float:
-        """The least epsilon of a mechanism of the claimed kind that could be attacked this well.
+        """Return the least epsilon of a mechanism of the claimed kind that could be attacked this well.
 
         A claim fixes delta at every epsilon, so one point of the attacker's curve can refute it.
         """
@@ -63,4 +67,6 @@ class Rates(NamedTuple):
 
 def _lower_limit(successes: np.ndarray, error: float) -> float:
     count = int(successes.sum())
-    return float(scipy.special.betaincinv(count, len(successes) - count + 1, error)) if count else 0.0
+    if count == 0:
+        return 0.0
+    return float(scipy.special.betaincinv(count, len(successes) - count + 1, error))

@@ -22,12 +22,16 @@ CURVE_POINTS = 100
 
 
 def implied_aggregator(*, lap_scale: float | None, threshold: float | None, sigma1: float | None) -> str:
+    """Return the name of the aggregator to which the given parameters belong."""
     if lap_scale is not None:
         return "lnmax"
-    return "gnmax" if threshold is None and sigma1 is None else "confident-gnmax"
+    if threshold is None and sigma1 is None:
+        return "gnmax"
+    return "confident-gnmax"
 
 
 def check_analysable(request: MechanismRequest, moments: int | None) -> None:
+    """Raise a UserError unless the request states, in full, a mechanism whose cost follows from counts."""
     check_choice("--aggregator", request.aggregator, AGGREGATORS)
     complete_request(request)
     aggregator = AGGREGATORS[request.aggregator]
@@ -47,19 +51,30 @@ def check_analysable(request: MechanismRequest, moments: int | None) -> None:
 
 
 def analyse_votes(votes: VoteCounts, request: MechanismRequest, moments: int | None = None) -> dict[str, Any]:
-    """Every row of `votes` is taken as asked."""
+    """Return the expected and worst-case epsilons of asking every row of `votes`, and a curve on the way.
+
+    With `moments`, it uses only so many moments, as the 2017 analysis of LNMax does.
+    """
     mechanism = AGGREGATORS[request.aggregator].as_stated(dataclasses.replace(request, queries=len(votes)))
     assert isinstance(mechanism, Mechanism)
     # Moment k of the 2017 analysis is Renyi order k + 1.
     orders = np.arange(2.0, moments + 2) if moments else ORDERS
-    costs, curve = RunCosts(0 * orders, 0 * orders, 0.0), []
+    costs = RunCosts(0 * orders, 0 * orders, 0.0)
+    curve = []
     for rows in np.array_split(np.arange(len(votes)), min(len(votes), CURVE_POINTS)):
         more = run_costs(mechanism, votes[rows], np.ones(len(rows), dtype=bool), orders)
-        costs = RunCosts(*(getattr(costs, name) + value for name, value in vars(more).items()))
+        costs = RunCosts(
+            expected=costs.expected + more.expected,
+            realised=costs.realised + more.realised,
+            expected_answered=costs.expected_answered + more.expected_answered,
+        )
         found = expected_fields(costs, request.delta, orders)
         curve.append(
-            {"queries": int(rows[-1]) + 1}
-            | {key: found[key] for key in ("expected_answered", "expected_epsilon")}
+            {
+                "queries": int(rows[-1]) + 1,
+                "expected_answered": found["expected_answered"],
+                "expected_epsilon": found["expected_epsilon"],
+            }
         )
     analysis = {
         **expected_fields(costs, request.delta, orders),

@@ -19,19 +19,24 @@ ROW_NAME_HEADERS = {"", "row", "index", "id", "query", "query_id", "teacher", "t
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """The numbers in a file, with what a message needs to point at one of its rows."""
+
     path: Path
     values: np.ndarray = field(repr=False)
     lines: list[int] | None = None  # where each row stands in a text file
 
     def place(self, row: int) -> str:
+        """Say where this row is, for a message."""
         position = f"row {row} (from 0)" if self.lines is None else f"line {self.lines[row]}"
         return f"{position} of {self.path}"
 
     def without_first_row(self) -> "Grid":
-        return Grid(self.path, self.values[1:], self.lines and self.lines[1:])
+        lines = None if self.lines is None else self.lines[1:]
+        return Grid(self.path, self.values[1:], lines)
 
 
 def read_grid(path: Path, encoding: str | None) -> Grid:
+    """Read the numbers in a file. Text may also have titles, a header and row names, which are left out."""
     kind = "npy" if path.suffix.lower() == ".npy" else "text"
     try:
         if path.stat().st_size > MAX_BYTES[kind]:
@@ -92,6 +97,7 @@ def _read_text(path: Path, options: ReadOptions) -> Grid:
 
 
 def _trimmed(cells: list[str]) -> list[str]:
+    """Strip each cell, and drop the empty ones at the end."""
     cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
@@ -99,15 +105,20 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _usual_width(rows: list[list[str]]) -> int:
+    """Return the commonest number of cells among the rows that hold a number."""
     widths = Counter(len(cells) for cells in rows if any(NUMBER.fullmatch(cell) for cell in cells))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
 def _is_data(cells: list[str], width: int) -> bool:
-    """A damaged first row still counts, so that it is reported instead of being skipped as a title."""
+    """Return whether these cells are a row of the table, and not a title or a header.
+
+    A damaged first row still counts, so that it is reported instead of being skipped as a title.
+    """
+    if cells and fold_name(cells[0].lstrip("# ")) in ROW_NAME_HEADERS and _counts_up(cells[1:]):
+        return False  # a header that numbers its columns
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-    is_header = bool(cells) and fold_name(cells[0].lstrip("# ")) in ROW_NAME_HEADERS and _counts_up(cells[1:])
-    return not is_header and (numbers > 1 or (numbers == 1 and width <= 2 and len(cells) == width))
+    return numbers > 1 or (numbers == 1 and width <= 2 and len(cells) == width)
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -115,7 +126,7 @@ def _counts_up(cells: list[str]) -> bool:
 
 
 def _value_columns(header: list[str], body: list[list[str]], width: int) -> list[int]:
-    """All but the columns that name the rows or hold only text."""
+    """Return the positions of all the columns but those that name the rows or hold only text."""
     names = [fold_name(cell.lstrip("# ")) for cell in header] if len(header) == width else None
     if names and any(name.startswith("votes_") for name in names):  # as InspectVotes writes them
         return [column for column, name in enumerate(names) if name.startswith("votes_")]

@@ -16,16 +16,18 @@ MAX_CELLS = 250_000_000  # of the counts made from predictions
 
 @dataclass(frozen=True, kw_only=True)
 class VoteFile:
+    """A file of votes, and what the user says about it."""
+
     path: Path
     layout: str = "counts"
     nb_classes: int | None = None
     nb_teachers: int | None = None
-    indices: Path | None = None
+    indices: Path | None = None  # a file that says which rows were asked
     queries: int | None = None
     encoding: str | None = None
 
     def read(self) -> VoteCounts:
-        """The votes on the queries that were asked."""
+        """Read and check the file, and return the votes on the queries that were asked."""
         grid = read_grid(self.path, self.encoding)
         if grid.values.ndim != 2:
             raise UserError(
@@ -51,21 +53,19 @@ class VoteFile:
 
 
 def _check_whole(grid: Grid) -> None:
+    def refuse(is_faulty: np.ndarray, fault: str) -> None:
+        if is_faulty.any():
+            raise UserError(f"There is, in {grid.place(int(np.argwhere(is_faulty)[0, 0]))}, {fault}.")
+
     values = grid.values
-    for is_faulty, fault in (
-        (lambda: ~np.isfinite(values), "a value that is not finite (NaN or infinity). Fix or remove it"),
-        (lambda: values < 0, "a negative value. Give the votes before any noise was added"),
-        (
-            lambda: values % 1 != 0,
-            "a value that is not a whole number. Give the votes, not shares or noisy counts",
-        ),
-        (lambda: values > np.float64(MAX_VALUE), f"a value over the limit of {MAX_VALUE:,}. Check the file"),
-    ):
-        if (faulty := is_faulty()).any():
-            raise UserError(f"There is, in {grid.place(int(np.argwhere(faulty)[0, 0]))}, {fault}.")
+    refuse(~np.isfinite(values), "a value that is not finite (NaN or infinity). Fix or remove it")
+    refuse(values < 0, "a negative value. Give the votes before any noise was added")
+    refuse(values % 1 != 0, "a value that is not a whole number. Give the votes, not shares or noisy counts")
+    refuse(values > np.float64(MAX_VALUE), f"a value over the limit of {MAX_VALUE:,}. Check the file")
 
 
 def _counts(grid: Grid) -> VoteCounts:
+    """Read the grid as queries x classes, less any first row or column that only numbers the others."""
     if _has_numbered_header(grid) and grid.values[0].sum() != grid.values[1].sum():
         grid = grid.without_first_row()
     counts = grid.values.astype(np.int64)
@@ -102,6 +102,7 @@ def _counts(grid: Grid) -> VoteCounts:
 
 
 def _tallied(grid: Grid, nb_classes: int | None) -> VoteCounts:
+    """Read the grid as teachers x queries, less any first row or column of numbering, and count the votes."""
     if _has_numbered_header(grid) and grid.values[0].max() > grid.values[1:].max():
         grid = grid.without_first_row()
     ballots = grid.values.astype(np.int64)
@@ -131,7 +132,7 @@ def _tallied(grid: Grid, nb_classes: int | None) -> VoteCounts:
 
 
 def _read_indices(grid: Grid, nb_rows: int) -> np.ndarray:
-    """A row that is listed twice was asked twice, and is charged twice."""
+    """Return the rows that were asked. One that is listed twice was asked twice, and is charged twice."""
     path = grid.path
     if grid.values.dtype == bool and grid.values.shape == (nb_rows,) and grid.values.any():
         return np.flatnonzero(grid.values)
@@ -149,7 +150,7 @@ def _read_indices(grid: Grid, nb_rows: int) -> np.ndarray:
 
 
 def _has_numbered_header(grid: Grid) -> bool:
-    """pandas heads unnamed columns 0, 1, 2, ..."""
+    """Return whether the first row of a text file is 0, 1, 2, ..., as pandas heads unnamed columns."""
     return grid.lines is not None and len(grid.values) > 1 and _is_numbering(grid.values[0])
 
 
