@@ -17,6 +17,8 @@ from pipeline.sites.study import STUDY_FILE
 
 @dataclass(eq=False, kw_only=True)
 class Coordinator(Party):
+    """The party that lists which sites are in each round, and opens the sum of their shares."""
+
     reads_whole_bundles = True
 
     patience: float  # seconds, after which a round closes without its late sites
@@ -24,17 +26,20 @@ class Coordinator(Party):
     _latest: tuple[Slot, bytes] | None = None  # of its own messages
 
     def _opened(self, grid: Grid, own_total: Callable[[], np.ndarray]) -> bytes:
-        listed = listed_bundles(self.study, Message(b"", [self._sent(self._slot("list"), self._close)]))
+        listing = self._sent(self._slot("list"), self._close)
+        listed = listed_bundles(self.study, Message(b"", [listing]))
         self._absent = frozenset(self.study.names) - listed.keys()
-        return self._sent(
-            self._slot("sum"), lambda: np.append(self._open(), len(listed)).astype("<i8").tobytes()
-        )
+
+        def opened_sum() -> bytes:
+            return np.append(self._open(), len(listed)).astype("<i8").tobytes()
+
+        return self._sent(self._slot("sum"), opened_sum)
 
     def _queries(self, slot: Slot, choose: Callable[[], np.ndarray]) -> bytes:
         return self._sent(slot, lambda: choose().astype("<i8").tobytes())
 
     def _sent(self, slot: Slot, make: Callable[[], bytes]) -> bytes:
-        """It is stored before it is posted, so a rerun says the same."""
+        """Post a message of one part, and return that part. It is stored first, so a rerun says the same."""
         content = self._memory.kept(slot.name, lambda: slot.written([make()], self.keys))
         if len(content) != slot.size or slot.fault_in(content[: slot.head_bytes]):
             raise UserError(f"{self._memory / slot.name} is damaged, or is from another version. Restore it.")
@@ -45,11 +50,14 @@ class Coordinator(Party):
     def _post_latest(self) -> None:
         if self.mailbox.exchange.size(STUDY_FILE) is None:  # another study's is never replaced
             self.mailbox.exchange.post(STUDY_FILE, self.study.content())
-        if latest := self._latest:
-            self._post(latest[0], lambda: latest[1])
+        if self._latest:
+            slot, content = self._latest
+            self._post(slot, lambda: content)
 
     def _close(self) -> bytes:
-        study, came = self.study, dict[str, bytes]()
+        """Wait for the sites' bundles, and return the round's list: each bundle's identity, or ABSENT."""
+        study = self.study
+        arrived: dict[str, bytes] = {}  # each bundle's identity, by site
         began = float(self._memory.kept(f"{self._slot('list').name}.began", lambda: b"%f" % time.time()))
 
         def is_late() -> bool:
@@ -57,35 +65,50 @@ class Coordinator(Party):
 
         def is_settled(site: str) -> bool:
             """A site that missed the last round is not waited for again, unless it has since shown up."""
-            if site in came or site not in self._absent:
-                return site in came
+            if site in arrived:
+                return True
+            if site not in self._absent:
+                return False
             return not self.mailbox.read(Slot(study, self.round - 1, "total", site))
 
         def attempt() -> bytes | None:
             self._post_latest()
-            for site in set(study.names) - came.keys():
+            for site in set(study.names) - arrived.keys():
                 if bundle := self.mailbox.read(self._slot("bundle", site), range(len(study.sites))):
-                    came[site] = bundle.identity
-            is_ready = len(came) >= study.quorum.needed and (is_late() or all(map(is_settled, study.names)))
-            return b"".join(came.get(site, ABSENT) for site in study.names) if is_ready else None
+                    arrived[site] = bundle.identity
+            has_quorum = len(arrived) >= study.quorum.needed
+            if has_quorum and (is_late() or all(map(is_settled, study.names))):
+                return b"".join(arrived.get(site, ABSENT) for site in study.names)
+            return None
 
-        return self._until(attempt, lambda: self._awaited() + self._shortfall(len(came)) * is_late())
+        def awaited() -> str:
+            text = self._awaited()
+            if is_late():
+                text += self._shortfall(len(arrived))
+            return text
+
+        return self._until(attempt, awaited)
 
     def _open(self) -> np.ndarray:
-        study, totals = self.study, dict[int, np.ndarray]()
+        """Wait for enough sites' totals, which are shares of the noisy sum, and reconstruct it."""
+        study = self.study
+        totals: dict[int, np.ndarray] = {}  # by the site's number
 
         def attempt() -> dict[int, np.ndarray] | None:
             self._post_latest()
             for number, site in enumerate(study.names):
+                if number in totals:
+                    continue
                 slot = self._slot("total", site)
-                if number not in totals and (message := self.mailbox.read(slot)):
+                if message := self.mailbox.read(slot):
                     if total := self.keys.unsealed(message.parts[0], slot.header):
                         totals[number] = np.frombuffer(total, "<u8")
                     else:
                         self.mailbox.refuse(slot, "it is not sealed for this round")
             return totals if len(totals) >= study.quorum.needed else None
 
-        if (found := shamir.opened(self._until(attempt), study.quorum.needed)) is None:
+        found = shamir.opened(self._until(attempt), study.quorum.needed)
+        if found is None:
             senders = ", ".join(study.names[number] for number in sorted(totals))
             raise UserError(
                 f"The totals of round {self.round + 1} disagree, so one of {senders} sent a wrong one. "
@@ -93,9 +116,9 @@ class Coordinator(Party):
             )
         return found
 
-    def _shortfall(self, came: int) -> str:
+    def _shortfall(self, nb_arrived: int) -> str:
         quorum = self.study.quorum
         return (
-            f". Too many sites are late: it needs {quorum.needed} of {quorum.count} and has {came}, so "
+            f". Too many sites are late: it needs {quorum.needed} of {quorum.count} and has {nb_arrived}, so "
             "the study has stopped until more return"
         )

@@ -13,26 +13,35 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from pipeline.errors import UserError, require_extra
 
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
 LOGIN = re.compile(r"(?<=://)([^:/@]*):(.*)@")
 QUERY = re.compile(r"(://[^?]*)\?(.*)")
-SHORTEST_SILENCE, LONGEST_SILENCE = 1.0, 30.0
+# Limits on the seconds for which a server may be silent.
+SHORTEST_SILENCE = 1.0
+LONGEST_SILENCE = 30.0
 
 
 class Unreachable(UserError):
-    """A party that is waiting tries again."""
+    """The exchange could not be read or written. A party that is waiting tries again."""
 
 
 def without_credentials(url: str) -> str:
+    """Return the URL without its password and its query string."""
     return QUERY.sub(r"\1", LOGIN.sub(r"\1@", url))
 
 
-def _share(system: Any, path: str, bits: int) -> None:
-    """Whoever may use a folder may use what is posted in it, whatever the poster's umask."""
+def _inherit_permissions(system: "AbstractFileSystem", path: str, bits: int) -> None:
+    """Give a path these `bits` of its folder's mode.
+
+    So whoever may use a folder may use what is posted in it, whatever the poster's umask.
+    """
     parent = posixpath.dirname(path)
     with contextlib.suppress(OSError):  # some servers and mounts do not allow it
         if "sftp" in system.protocol:
@@ -45,6 +54,8 @@ def _share(system: Any, path: str, bits: int) -> None:
 
 @dataclass(eq=False, repr=False)
 class Exchange:
+    """Reads and writes the files of one exchange. It connects when it is first used."""
+
     url: str
     deadline: float | None = None  # by time.monotonic, when --wait is over
 
@@ -53,24 +64,26 @@ class Exchange:
 
     @property
     def anchored(self) -> str:
-        """As it may be stored: with no credentials, and the same from any folder."""
-        return str(self) if "://" in self.url else str(Path(self.url).expanduser().absolute())
+        """The address as it may be stored: with no credentials, and the same from any folder."""
+        if "://" in self.url:
+            return str(self)
+        return str(Path(self.url).expanduser().absolute())
 
     def size(self, name: str) -> int | None:
-        """None if there is no such file."""
+        """Return a file's size in bytes, or None if there is no such file."""
         with self._reaching(name) as (system, path), contextlib.suppress(FileNotFoundError):
             found = system.info(path)
             return found["size"] if found["type"] == "file" else None
         return None
 
     def read(self, name: str, start: int, count: int) -> bytes:
-        """Fewer bytes where the file has just gone, or is being written."""
+        """Return `count` bytes from `start`, or fewer where the file has just gone or is being written."""
         with self._reaching(name) as (system, path), contextlib.suppress(FileNotFoundError):
             return system.cat_file(path, start=start, end=start + count) if count else b""
         return b""
 
     def post(self, name: str, content: bytes) -> None:
-        """Unless it is there already."""
+        """Write the file, unless it is there already with this content."""
         size = self.size(name)
         if size == len(content) and self.read(name, 0, size) == content:
             return
@@ -85,12 +98,13 @@ class Exchange:
                 if not {"file", "sftp"}.intersection(system.protocol):
                     raise  # a store of objects has no folders, and would make a mistyped bucket
                 system.makedirs(root, exist_ok=True)
-                _share(system, root, 0o2775)
+                _inherit_permissions(system, root, 0o2775)
                 system.pipe_file(path, content)
-            _share(system, path, 0o666)
+            _inherit_permissions(system, path, 0o666)
 
     @functools.cached_property
-    def _connection(self) -> tuple[Any, str]:
+    def _connection(self) -> tuple["AbstractFileSystem", str]:
+        """The file system, and the exchange's folder in it."""
         fsspec = require_extra("A study", "fsspec", "sites")
         logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or a lost link prints a traceback
         # Some S3 servers send a whole file's checksum with a part of it. Messages carry digests of their own.
@@ -100,40 +114,56 @@ class Exchange:
             require_extra("An SFTP exchange", "paramiko", "sites")
             from pipeline.sites.sftp import CheckedSftp
 
-            return CheckedSftp.at(self.url, self._patience())
+            return CheckedSftp.at(self.url, self._timeout())
         limits = {
-            "connect_timeout": self._patience(),
-            "read_timeout": self._patience(),
+            "connect_timeout": self._timeout(),
+            "read_timeout": self._timeout(),
             "retries": {"max_attempts": 0},
         }
-        own = {"config_kwargs": limits | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})}
-        system, root = fsspec.core.url_to_fs(
-            self.url, skip_instance_cache=True, **own if self.url.startswith("s3") else {}
-        )
+        options = {}
+        if self.url.startswith("s3"):
+            options["config_kwargs"] = limits | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        system, root = fsspec.core.url_to_fs(self.url, skip_instance_cache=True, **options)
         system.retries = 1  # a party that is waiting tries again itself
         return system, root
 
-    def _patience(self) -> float:
-        """How long a server may be silent. A command with no --wait gives it the longest."""
-        left = LONGEST_SILENCE if self.deadline is None else self.deadline - time.monotonic()
+    def _timeout(self) -> float:
+        """Return how many seconds a server may be silent. A command with no --wait gives it the longest."""
+        if self.deadline is None:
+            return LONGEST_SILENCE
+        left = self.deadline - time.monotonic()
         return min(LONGEST_SILENCE, max(SHORTEST_SILENCE, left))
 
     @contextlib.contextmanager
-    def _reaching(self, name: str) -> Iterator[tuple[Any, str]]:
+    def _reaching(self, name: str) -> Iterator[tuple["AbstractFileSystem", str]]:
+        """Yield the file system and a file's path in it, and turn any failure into Unreachable."""
         try:
             system, root = self._connection
             system.invalidate_cache()
             if "sftp" in system.protocol:
-                system.ftp.get_channel().settimeout(self._patience())
+                system.ftp.get_channel().settimeout(self._timeout())
             yield system, f"{root.rstrip('/')}/{name}"
         except UserError:
             raise
         except Exception as error:  # each protocol's library has errors of its own
-            if client := getattr(vars(self).pop("_connection", [None])[0], "client", None):
-                client.close()  # or each try would leave a thread and a socket behind
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-            for secret in (found[2] for pattern in (LOGIN, QUERY) if (found := pattern.search(self.url))):
-                cause = cause.replace(secret, "***").replace(unquote(secret), "***") if secret else cause
+            self._disconnect()
+            first_line = (str(error).strip() or type(error).__name__).splitlines()[0]
+            cause = self._redacted(first_line)
             raise Unreachable(
                 f"Cannot reach {name} in the exchange {self}: {cause}\nCheck --exchange and its credentials."
             ) from None
+
+    def _disconnect(self) -> None:
+        """Forget the cached connection, so that the next try makes a new one."""
+        system, _ = vars(self).pop("_connection", (None, ""))
+        if client := getattr(system, "client", None):
+            client.close()  # or each try would leave a thread and a socket behind
+
+    def _redacted(self, text: str) -> str:
+        """Mask the URL's password and query string wherever the text quotes them."""
+        for pattern in (LOGIN, QUERY):
+            found = pattern.search(self.url)
+            if found and found[2]:
+                secret = found[2]
+                text = text.replace(secret, "***").replace(unquote(secret), "***")
+        return text

@@ -6,11 +6,13 @@ from pipeline.spec.data import DataFlags, OwnFileFlags, ReadFlags
 from pipeline.spec.declaring import DeviceFlags, Flags, declared, integer, items, number, share, some_of
 from pipeline.spec.run import RunFlags
 
-FEDERATED_ROUNDS, MAX_FEDERATED_ROUNDS = 20, 900
+FEDERATED_ROUNDS = 20
+MAX_FEDERATED_ROUNDS = 900
 # The terms' flags for reading a file.
 ROLES = ("label", "time", "positive", "unit", "text", "not_missing", "drop_unknown_labels")
 ANY_METHOD = ("epsilon", "delta", "seed", "draw", "calibration_share", "holdout", "subgroups")
 GRADIENT = (*ANY_METHOD, "noise_multiplier", "clip", "model", "model_params")
+# The flags that each method's terms may hold, besides the ROLES.
 TERMS = {
     "pate": (
         *ANY_METHOD,
@@ -26,7 +28,7 @@ TERMS = {
 
 
 class _RewordedFlags(Flags):
-    """In a study these have other defaults."""
+    """Flags that have other defaults in a study, and so other help."""
 
     rounds = integer(
         None, f"Rounds of soft votes or of federated averaging (default: 1, or {FEDERATED_ROUNDS})"
@@ -47,13 +49,16 @@ TERM_FLAGS = some_of(
     names=[name for each in TERMS.values() for name in each],
 )
 PRIVATE_FILE = ("private", "unit_case", "private_missing", "protect_rows")
+# For the public files from which a study is proposed.
 PUBLIC_FLAGS = some_of(
     DataFlags,
     names=[*(declared(OwnFileFlags).keys() - {*PRIVATE_FILE, "survey"}), "positive", "features", "device"],
 )
 READING = (*declared(ReadFlags, DeviceFlags), "drop_unknown_labels", "others_censored")
+# Each site's own, for its private file and its ledger.
 SITE_FLAGS = some_of(
     RunFlags,
     names=[*READING, *PRIVATE_FILE, "not_missing", "ledger_dir", "name", "budget", "anyway", "overrule"],
 )
+# For scoring the model on a test file.
 SCORING_FLAGS = some_of(RunFlags, names=[*READING, "test", "positive", "subgroups", "cutoffs"])

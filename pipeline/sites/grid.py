@@ -19,19 +19,28 @@ from pipeline.sites.shamir import PRIME
 NOISE_STEPS = 2**10  # from here up, a sum of discrete Gaussians has the Renyi bound of one Gaussian
 BOUND_STEPS = 2**22  # from here up, rounding loses next to nothing
 FURTHEST_NOISE = 40  # deviations
+ROUNDING_SLACK = 1e-6  # of the bound
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The fixed-point encoding of one round. Both its fields are in steps of the grid."""
+
     bound_steps: float  # the longest that a contributor's vector may be
     noise_steps: float  # the deviation that each site adds
 
     @classmethod
     def of(cls, quorum: Quorum, mu: float, sensitivity: float) -> Self:
+        """Return the grid on which the noise of the fewest honest sites alone makes the sum mu-GDP.
+
+        `sensitivity` is one person's at one site, in units of the bound. A site's deviation, in those units,
+        is sensitivity x sites_per_person / (mu sqrt(fewest_honest)).
+        """
         noise_per_bound = sensitivity * quorum.sites_per_person / mu / math.sqrt(quorum.fewest_honest)
         bound = max(BOUND_STEPS, NOISE_STEPS / noise_per_bound)
         grid = cls(bound, bound * noise_per_bound)
-        if not quorum.count * (MAX_ROWS * bound + FURTHEST_NOISE * grid.noise_steps) < PRIME // 2:
+        largest_sum = quorum.count * (MAX_ROWS * bound + FURTHEST_NOISE * grid.noise_steps)
+        if not largest_sum < PRIME // 2:
             raise UserError(
                 "With this much or this little noise, the secure sum could wrap around. Choose a more "
                 "usual --epsilon."
@@ -39,23 +48,23 @@ class Grid:
         return grid
 
     def total(self, vectors: Vectors, bound: float, size: int) -> np.ndarray:
-        """The clipped vectors' sum, rounded to the grid. Zeros pad it.
+        """Return the clipped vectors' sum in whole steps, flattened and padded with zeros to `size`.
 
         Rounding moves two neighbours' sums apart by up to a step in each of d values, so the clip is shorter
-        than the bound by the root of d steps. A further millionth covers the sum's own floating-point error.
+        than the bound by the root of d steps. ROUNDING_SLACK covers the sum's own floating-point error.
         """
-        clip = self.bound_steps * (1 - 1e-6) - math.sqrt(math.prod(vectors.shape))
+        clip = self.bound_steps * (1 - ROUNDING_SLACK) - math.sqrt(math.prod(vectors.shape))
         total = np.rint(vectors.clipped_sum(bound) * (clip / bound)).astype(np.int64).ravel()
         return np.pad(total, (0, size - len(total)))
 
     def real(self, steps: np.ndarray, bound: float, nb_sites: int) -> Noisy:
-        """An opened sum, to which so many sites added their noise."""
+        """Decode an opened sum, to which `nb_sites` added their noise, from steps to real numbers."""
         step = bound / self.bound_steps
         return Noisy(steps * step, self.noise_steps * math.sqrt(nb_sites) * step)
 
 
 def discrete_gaussian(deviation: float, count: int) -> np.ndarray:
-    """Exact samples, from a generator that the operating system seeds."""
+    """Return exact samples of the discrete Gaussian, from a generator that the operating system seeds."""
     mod, domains, metrics, measurements = (
         require_extra("A study", f"opendp.{name}", "sites")
         for name in ("mod", "domains", "metrics", "measurements")

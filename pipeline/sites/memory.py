@@ -14,13 +14,18 @@ NOTES_FILE = "notes.json"
 
 @dataclass(frozen=True)
 class StudyMemory:
+    """One party's folder for one study. `memory / name` is the path of a file in it."""
+
     folder: Path
 
     def __truediv__(self, name: str) -> Path:
         return self.folder / name
 
     def kept(self, name: str, make: Callable[[], bytes]) -> bytes:
-        """Made and stored once, ever. Of two processes, the first to store it decides."""
+        """Return the content stored under this name, which `make` gives if there is none yet.
+
+        It is stored once, ever. Of two processes, the first to store it decides.
+        """
         if not (self / name).exists():
             content = make()
             make_private_folder(self.folder)
@@ -29,15 +34,15 @@ class StudyMemory:
         return (self / name).read_bytes()
 
     def notes(self) -> dict[str, Any]:
-        """What `note` has kept, with each path as it now is."""
+        """Return what `note` has kept, with each path as it now is."""
         if not (self / NOTES_FILE).exists():
             return {}
         notes = read_json(self / NOTES_FILE)
         stored = StoredPaths(_paths_in(notes), notes.pop("working_folder", None))
         return _with_paths(notes, stored.found(self.folder))
 
-    def note(self, **more: Any) -> None:
-        """Flags that later commands may leave out."""
+    def note(self, **more: object) -> None:
+        """Keep these flags, so that later commands may leave them out."""
         notes = self.notes() | more
         stored = StoredPaths.of(_paths_in(notes), self.folder)
         notes = _with_paths(notes, stored.paths) | {"working_folder": stored.working_folder}
@@ -45,7 +50,7 @@ class StudyMemory:
 
 
 def _paths_in(notes: dict[str, Any]) -> dict[str, str]:
-    """The exchange, unless it is a URL, and the coordinator's test file."""
+    """Return the notes' local paths: the exchange, unless it is a URL, and the coordinator's test file."""
     places = {"exchange": notes.get("exchange"), "test": notes.get("scoring", {}).get("test")}
     return {name: place for name, place in places.items() if place and "://" not in place}
 
@@ -60,10 +65,12 @@ def _with_paths(notes: dict[str, Any], paths: dict[str, str]) -> dict[str, Any]:
 
 
 def latest_exchange(keys_dir: Path, site: str | None) -> str | None:
-    return next((each.notes()["exchange"] for each in remembered(keys_dir, site)), None)
+    """Return the exchange of a party's latest study, or None if it has had none."""
+    studies = remembered(keys_dir, site)
+    return studies[0].notes()["exchange"] if studies else None
 
 
 def remembered(keys_dir: Path, site: str | None) -> list[StudyMemory]:
-    """A party's studies, the latest first."""
+    """Return a party's studies, the latest first. With no `site`, they are those of every party here."""
     found = keys_dir.glob(f"{site or '*'}/studies/*/{NOTES_FILE}")
     return [StudyMemory(path.parent) for path in sorted(found, key=lambda path: -path.stat().st_mtime_ns)]

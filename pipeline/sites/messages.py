@@ -15,8 +15,11 @@ from pipeline.sites.keys import SEAL_BYTES, SIGNATURE_BYTES, Keys
 from pipeline.sites.study import Study
 
 Kind = Literal["queries", "bundle", "list", "total", "sum"]
-FORMAT, EVERYONE = b"pate-1", "*"
-DIGEST_BYTES, VALUE_BYTES = 32, 8
+FORMAT = b"pate-1"
+EVERYONE = "*"  # as a recipient
+DIGEST_BYTES = 32
+VALUE_BYTES = 8
+# The format, the study, the round, the kind, the sender, the recipient and the context.
 HEADER = struct.Struct(">8s 32s I 8s 32s 32s 32s")
 # Why a message is refused, by the first field of its header that is not as expected.
 FAULTS = (
@@ -36,7 +39,12 @@ def digest(content: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class Slot:
-    """The place of one message."""
+    """The place of one message, from which its name, its size and its header follow.
+
+    In a round, each site posts a "bundle" of sealed shares, one for every site. The coordinator posts the
+    "list" of the bundles that count. Each site posts the "total" of its shares of those, sealed for the
+    coordinator, who posts the opened "sum". In PATE, the coordinator may first post the round's "queries".
+    """
 
     study: Study = field(repr=False, compare=False)
     round: int  # from 0
@@ -47,7 +55,8 @@ class Slot:
 
     @property
     def name(self) -> str:
-        return f"round-{self.round + 1:03d}.{self.kind}{f'.{self.site}' if self.site else ''}"
+        name = f"round-{self.round + 1:03d}.{self.kind}"
+        return f"{name}.{self.site}" if self.site else name
 
     @property
     def nb_parts(self) -> int:
@@ -56,11 +65,17 @@ class Slot:
     @property
     def part_bytes(self) -> int:
         values = VALUE_BYTES * self.study.rounds[self.round]
-        public = {"queries": VALUE_BYTES * self.count, "list": DIGEST_BYTES * len(self.study.sites)}
-        return values + SEAL_BYTES if self.site else public.get(self.kind, values + VALUE_BYTES)
+        if self.site:
+            return values + SEAL_BYTES
+        if self.kind == "queries":
+            return VALUE_BYTES * self.count
+        if self.kind == "list":
+            return DIGEST_BYTES * len(self.study.sites)
+        return values + VALUE_BYTES  # a sum, then the number of sites in it
 
     @property
     def head_bytes(self) -> int:
+        """The size of all that comes before the parts: the header, their digests and the signature."""
         return HEADER.size + DIGEST_BYTES * self.nb_parts + SIGNATURE_BYTES
 
     @property
@@ -69,45 +84,63 @@ class Slot:
 
     @property
     def header(self) -> bytes:
-        """It is also what a sealed part is for, so a part that is copied into another message is useless."""
-        hub = self.study.coordinator.site
-        parties = (self.site or hub).encode(), (hub if self.kind == "total" else EVERYONE).encode()
-        study = bytes.fromhex(self.study.fingerprint)
-        return HEADER.pack(FORMAT, study, self.round, self.kind.encode(), *parties, self.context or b"")
+        """The header that a message here must have.
+
+        It is also the purpose of each sealed part, so a part that is copied into another message is useless.
+        """
+        coordinator = self.study.coordinator.site
+        sender = self.site or coordinator
+        recipient = coordinator if self.kind == "total" else EVERYONE
+        return HEADER.pack(
+            FORMAT,
+            bytes.fromhex(self.study.fingerprint),
+            self.round,
+            self.kind.encode(),
+            sender.encode(),
+            recipient.encode(),
+            self.context or b"",
+        )
 
     def written(self, parts: Sequence[bytes], keys: Keys) -> bytes:
+        """Return the whole message with these parts, signed with these keys."""
         signed = self.header + b"".join(map(digest, parts))
         return b"".join([signed, keys.signature(signed), *parts])
 
     def fault_in(self, head: bytes) -> str | None:
-        for fault, found, expected in zip(
-            FAULTS[: None if self.context else -1],
-            HEADER.unpack_from(head),
-            HEADER.unpack(self.header),
-            strict=False,
-        ):
+        """Say why a message that begins with `head` does not belong here, or return None if it does."""
+        faults = FAULTS if self.context else FAULTS[:-1]  # an onlooker cannot check the context
+        fields = zip(faults, HEADER.unpack_from(head), HEADER.unpack(self.header), strict=False)
+        for fault, found, expected in fields:
             if found != expected:
                 return fault
         study = self.study
         sender = study.sites[study.names.index(self.site)] if self.site else study.coordinator
-        is_signed = sender.has_signed(head[:-SIGNATURE_BYTES], head[-SIGNATURE_BYTES:])
-        return None if is_signed else f"it was edited, or {sender.site} did not sign it"
+        if not sender.has_signed(head[:-SIGNATURE_BYTES], head[-SIGNATURE_BYTES:]):
+            return f"it was edited, or {sender.site} did not sign it"
+        return None
 
 
 class Message(NamedTuple):
+    """A message that has been read and checked."""
+
     identity: bytes  # a digest that covers all of it
     parts: list[bytes]  # those that were asked for
 
 
 @dataclass(eq=False)
 class Mailbox:
-    """A file that is refused counts as not there yet, since its sender posts it again."""
+    """Reads and checks the messages in an exchange, and remembers why it refused any.
+
+    A file that is refused counts as not there yet, since its sender posts it again.
+    """
 
     exchange: Exchange
     refusals: dict[str, str] = field(default_factory=dict)  # by file
 
     def read(self, slot: Slot, parts: Iterable[int] = (0,)) -> Message | None:
-        if (size := self.exchange.size(slot.name)) is None:
+        """Return the slot's message with only these `parts`, or None if it is absent or refused."""
+        size = self.exchange.size(slot.name)
+        if size is None:
             self.refusals.pop(slot.name, None)
             return None
         found = self._checked(slot, size, parts)
@@ -121,15 +154,20 @@ class Mailbox:
         self.refusals[slot.name] = f"Refused {self.exchange}/{slot.name}: {fault}."
 
     def _checked(self, slot: Slot, size: int, parts: Iterable[int]) -> Message | str:
+        """Return the message, or the reason to refuse it."""
         head = self.exchange.read(slot.name, 0, min(size, slot.head_bytes))
         fault = slot.fault_in(head) if len(head) == slot.head_bytes else None
         if size > slot.size:
-            return " and ".join(filter(None, [f"it is larger than the terms' {slot.size:,} bytes", fault]))
-        if fault or size < slot.size or len(head) < slot.head_bytes:
-            return fault or "it is cut short, or is still being written"
-        found = []
+            too_large = f"it is larger than the terms' {slot.size:,} bytes"
+            return f"{too_large} and {fault}" if fault else too_large
+        if fault:
+            return fault
+        if size < slot.size or len(head) < slot.head_bytes:
+            return "it is cut short, or is still being written"
+        contents = []
         for part in parts:
-            found.append(self.exchange.read(slot.name, len(head) + part * slot.part_bytes, slot.part_bytes))
-            if not head.startswith(digest(found[-1]), HEADER.size + part * DIGEST_BYTES):
+            content = self.exchange.read(slot.name, len(head) + part * slot.part_bytes, slot.part_bytes)
+            if not head.startswith(digest(content), HEADER.size + part * DIGEST_BYTES):
                 return "it was edited, or is still being written"
-        return Message(digest(head), found)
+            contents.append(content)
+        return Message(digest(head), contents)

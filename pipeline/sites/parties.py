@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from pipeline.errors import UserError
 from pipeline.messages import Announce, silent
@@ -29,8 +29,20 @@ from pipeline.storage.digests import digest_array, digest_json
 from pipeline.storage.files import json_bytes, make_private_folder
 
 
+class PartyFields(TypedDict):
+    """The arguments that a Site and a Coordinator both take."""
+
+    study: Study
+    keys: Keys
+    mailbox: Mailbox
+    waiting: Waiting
+    mu: float
+
+
 @dataclass(eq=False, kw_only=True)
 class Participant:
+    """A site or a coordinator outside the rounds: its keys, its exchange and its own folders."""
+
     keys: Keys
     exchange: Exchange
     artifacts: Path
@@ -42,6 +54,7 @@ class Participant:
         return self.waiting.announce
 
     def posted_study(self) -> Study:
+        """Wait until the exchange holds a whole study, and return it."""
         line = (
             f"The exchange {self.exchange} has no whole {STUDY_FILE} yet, so the coordinator's "
             "ProposeStudy is awaited."
@@ -49,7 +62,7 @@ class Participant:
         return self.waiting.until(lambda: Study.posted_in(self.exchange), lambda: line)
 
     def restore_study(self) -> None:
-        """Posts the terms again if this coordinator proposed them here, and they are gone or cut short."""
+        """Post the terms again if this coordinator proposed them here, and they are gone or cut short."""
         for memory in remembered(self.keys.folder.parent, self.keys.site):
             if memory.notes()["exchange"] == self.exchange.anchored and (memory / STUDY_FILE).exists():
                 if Study.posted_in(self.exchange) is None:
@@ -57,35 +70,23 @@ class Participant:
                 return
 
     def folder(self, study: Study) -> Path:
+        """Return this party's private working folder for the study."""
         make_private_folder(self.artifacts / "private")
         return self.artifacts / "private" / "studies" / study.fingerprint[:32]
 
     def steps(self, study: Study, own: dict[str, Any], announce: Announce, **options: Any) -> AnySteps:
-        """This party's own working out of the terms. `own` holds its flags."""
-        inputs, faults = self.folder(study) / "inputs", list[str | None]()
+        """Work out the study's steps from its terms and from this party's `own` flags.
 
-        def fetched() -> bool | None:
-            faults.append(missing_input(study, inputs, self.exchange))
-            return None if faults[-1] else True
-
-        self.waiting.until(
-            fetched, lambda: f"{faults[-1]}\nThe coordinator, {study.coordinator.site}, is awaited."
-        )
-        if study.format == 1 and study.method == "dpsgd":
-            raise UserError(
-                "An earlier version proposed this study, and its Newton steps were not this version's.\n"
-                "Finish it with that version, or propose a new one with another --draw."
-            )
-        if study.method not in TERMS or study.flags.keys() - {*TERMS[study.method], *ROLES}:
-            raise UserError(
-                f"Refused {self.exchange}/{STUDY_FILE}: it has a method or a flag that a study may not have."
-            )
-        declined = {"not_missing": [*listed(study.flags.get("not_missing")), *listed(own.get("not_missing"))]}
+        It refuses a study whose settings, as this version works them out, are not the coordinator's.
+        """
+        inputs = self._fetched_inputs(study)
+        self._check_terms(study)
+        not_missing = [*listed(study.flags.get("not_missing")), *listed(own.get("not_missing"))]
         if "holdout" in study.settings and own.get("subgroups"):
             raise UserError("With --holdout, the groups are among the study's terms. Leave out --subgroups.")
         steps = study_steps(
             study.method,
-            study.flags | own | declined,
+            study.flags | own | {"not_missing": not_missing},
             inputs,
             study_format=study.format,
             announce=announce,
@@ -96,7 +97,33 @@ class Participant:
             raise UserError(OTHER_VERSION)
         return steps
 
-    def party(self, study: Study, steps: AnySteps) -> dict[str, Any]:
+    def _fetched_inputs(self, study: Study) -> Path:
+        """Wait until the study's public inputs have been fetched, and return their folder."""
+        inputs = self.folder(study) / "inputs"
+        fault = None
+
+        def attempt() -> Path | None:
+            nonlocal fault
+            fault = missing_input(study, inputs, self.exchange)
+            return None if fault else inputs
+
+        return self.waiting.until(
+            attempt, lambda: f"{fault}\nThe coordinator, {study.coordinator.site}, is awaited."
+        )
+
+    def _check_terms(self, study: Study) -> None:
+        if study.format == 1 and study.method == "dpsgd":
+            raise UserError(
+                "An earlier version proposed this study, and its Newton steps were not this version's.\n"
+                "Finish it with that version, or propose a new one with another --draw."
+            )
+        if study.method not in TERMS or study.flags.keys() - {*TERMS[study.method], *ROLES}:
+            raise UserError(
+                f"Refused {self.exchange}/{STUDY_FILE}: it has a method or a flag that a study may not have."
+            )
+
+    def party(self, study: Study, steps: AnySteps) -> PartyFields:
+        """Return the arguments with which this participant takes part in the rounds."""
         cost = RunCost.of(steps.cost)
         assert isinstance(cost.main, GaussianCost)
         survey = steps.plan.survey_cost
@@ -111,10 +138,14 @@ class Participant:
         }
 
     def released(self, study: Study, steps: AnySteps, history: bytes) -> Path:
-        """Every party makes the same model of the opened sums. Only the coordinator has test rows for it."""
+        """Write the release unless it is there already, and return its folder.
+
+        Every party makes the same model of the opened sums. Only the coordinator has test rows for it.
+        """
         steps.announce = silent  # the test file's notes were shown before the rounds
         steps.score_on_own_test()
-        plan, public = steps.plan, steps.public
+        plan = steps.plan
+        public = steps.public
         cells = [steps.source.test_cells(name, public) for name in plan.subgroups]
         scored = [digest_array(public.test_x), digest_array(public.test_y), cells]
         key = digest_json(
@@ -131,9 +162,11 @@ class Participant:
 
 
 def agreed_settings(steps: AnySteps) -> dict[str, Any]:
+    """Return the plan's settings as they would be read back from study.json."""
     return json.loads(json_bytes(steps.plan.settings))
 
 
 def terms_of(study: Study, steps: AnySteps, costs: list[str]) -> str:
+    """Return the study's terms in plain words, with the epsilon that this party works out for them."""
     delta = steps.plan.delta
     return terms_text(study, steps.public, worst_case_epsilon([steps.whole_cost], delta), delta, costs)

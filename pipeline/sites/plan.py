@@ -13,6 +13,7 @@ from pipeline.spec.plan import DataPlan, StudyTerms, data_fields, open_data
 
 
 def study_plan(method: str, flags: dict[str, Any], agreed: StudyTerms) -> Any:
+    """Return the method's plan for these flags, or raise a UserError if a study cannot run it."""
     for name in ("teacher", "student", "model"):  # before anything looks for a user's file, let alone runs it
         if ":" in flags.get(name, ""):
             raise UserError(
@@ -36,7 +37,7 @@ def study_plan(method: str, flags: dict[str, Any], agreed: StudyTerms) -> Any:
 
 
 def public_inputs_plan(flags: DataFlags) -> DataPlan:
-    """For the coordinator's own files, from which it proposes a study."""
+    """Return the plan for reading the coordinator's own files, from which it proposes a study."""
     if not (flags.public or flags.test or flags.schema):
         raise UserError(
             "A study takes its columns from public rows or a schema. Give --public, --test or --schema."

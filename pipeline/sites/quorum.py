@@ -9,6 +9,8 @@ MAX_SITES = 50
 
 @dataclass(frozen=True)
 class Quorum:
+    """A study's number of sites, and what it assumes of them. Numbers that cannot be safe are refused."""
+
     count: int
     dropouts: int
     colluders: int
@@ -29,9 +31,10 @@ class Quorum:
 
     @property
     def needed(self) -> int:
+        """The fewest sites with which a round can close. It is also the threshold of the secret sharing."""
         return self.count - self.dropouts
 
     @property
     def fewest_honest(self) -> int:
-        """In any sum that is opened."""
+        """The fewest sites that do not collude, in any sum that is opened."""
         return self.needed - self.colluders

@@ -14,14 +14,17 @@ from pipeline.sites.quorum import Quorum
 
 @dataclass(eq=False)
 class Rehearsal:
+    """Stands in for a Party. It notes each round's size, and returns seeded noise for its sum."""
+
     quorum: Quorum
     sizes: list[int] = field(default_factory=list)
 
     def noisy_sum(self, vectors: Vectors, bound: float, mu: float, sensitivity: float) -> Noisy:
-        Grid.of(self.quorum, mu, sensitivity)
+        Grid.of(self.quorum, mu, sensitivity)  # which refuses a sum that could wrap around
         self.sizes.append(math.prod(vectors.shape))
         deviation = sensitivity * bound / mu
-        return Noisy(NoiseSource.insecure(len(self.sizes)).gaussian(deviation, vectors.shape), deviation)
+        noise = NoiseSource.insecure(len(self.sizes))
+        return Noisy(noise.gaussian(deviation, vectors.shape), deviation)
 
     def agreed(self, count: int, choose: Callable[[], np.ndarray]) -> np.ndarray:
         return np.arange(count) + sum(self.sizes)

@@ -7,7 +7,6 @@ import contextlib
 import io
 import shlex
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 import paramiko
@@ -20,16 +19,21 @@ BLOCK_BYTES = 32_768  # the most that one request may ask for
 
 
 class CheckedSftp(SFTPFileSystem):
+    """fsspec's SFTP file system, with host keys checked and with quicker reads."""
+
     @classmethod
     def at(cls, url: str, seconds: float) -> tuple["CheckedSftp", str]:
-        """With the URL's folder. It gives up on a server that is silent for so many seconds."""
+        """Connect, and return the file system and the URL's folder.
+
+        It gives up on a server that is silent for so many `seconds`.
+        """
         parts = cls._get_kwargs_from_urls(url)
         decoded = {name: unquote(value) if isinstance(value, str) else value for name, value in parts.items()}
         limits = dict.fromkeys(("timeout", "banner_timeout", "auth_timeout", "channel_timeout"), seconds)
         return cls(**decoded, **limits, skip_instance_cache=True), unquote(cls._strip_protocol(url))
 
     def cat_file(self, path: str, start: int, end: int) -> bytes:
-        """fsspec's own asks for one small block at a time, and copies all it has after each."""
+        """Read a range. fsspec's own asks for one small block at a time, and copies all it has after each."""
         with self.ftp.open(path) as file:
             end = min(end, file.stat().st_size)
             file.seek(start)
@@ -40,10 +44,7 @@ class CheckedSftp(SFTPFileSystem):
         self.ftp.putfo(io.BytesIO(value), path, confirm=False)
 
     def _connect(self) -> None:
-        file = Path("~/.ssh/config").expanduser()
-        config = (paramiko.SSHConfig.from_path(file) if file.is_file() else paramiko.SSHConfig()).lookup(
-            self.host
-        )
+        config = _ssh_config().lookup(self.host)
         host = config["hostname"]
         options = {
             "port": int(config.get("port", 22)),
@@ -51,7 +52,8 @@ class CheckedSftp(SFTPFileSystem):
             "key_filename": [key for key in config.get("identityfile", ()) if Path(key).is_file()],
             **self.ssh_kwargs,
         }
-        if (jump := config.get("proxyjump", "none")) != "none":
+        jump = config.get("proxyjump", "none")
+        if jump != "none":
             *before, last = jump.split(",")
             hops = ["-J", ",".join(before)] if before else []
             config["proxycommand"] = shlex.join(
@@ -60,9 +62,9 @@ class CheckedSftp(SFTPFileSystem):
         if config.get("proxycommand"):
             options["sock"] = paramiko.ProxyCommand(config["proxycommand"])
 
-        own = config.get("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2")
-        names = shlex.split(f"{own} {config.get('globalknownhostsfile', '/etc/ssh/ssh_known_hosts')}")
-        files = [Path(name).expanduser() for name in names]
+        user_files = config.get("userknownhostsfile", "~/.ssh/known_hosts ~/.ssh/known_hosts2")
+        global_files = config.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts")
+        files = [Path(name).expanduser() for name in shlex.split(f"{user_files} {global_files}")]
         accepts_new = config.get("stricthostkeychecking", "ask").lower() in ("no", "off", "accept-new")
         self.client = paramiko.SSHClient()
         revoked = _load_known_hosts(self.client, files)
@@ -77,11 +79,20 @@ class CheckedSftp(SFTPFileSystem):
         self.ftp = self.client.open_sftp()
 
 
-class _UnknownHost(paramiko.MissingHostKeyPolicy):
-    def __init__(self, file: Path, revoked: set[str], accepts_new: bool) -> None:
-        self._file, self._revoked, self._accepts_new = file, revoked, accepts_new
+def _ssh_config() -> paramiko.SSHConfig:
+    file = Path("~/.ssh/config").expanduser()
+    return paramiko.SSHConfig.from_path(file) if file.is_file() else paramiko.SSHConfig()
 
-    def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+
+class _UnknownHost(paramiko.MissingHostKeyPolicy):
+    """Refuses a server whose key is unknown, or records the key if the user's config accepts new ones."""
+
+    def __init__(self, file: Path, revoked: set[str], accepts_new: bool) -> None:
+        self._file = file
+        self._revoked = revoked
+        self._accepts_new = accepts_new
+
+    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
         if key.get_base64() in self._revoked or not self._accepts_new:
             raise UserError(
                 f"The host key of {hostname}, {key.fingerprint}, is not trusted in {self._file}. Nothing was "
@@ -93,14 +104,19 @@ class _UnknownHost(paramiko.MissingHostKeyPolicy):
             known.write(f"\n{hostname} {key.get_name()} {key.get_base64()}\n")
 
 
-def _load_known_hosts(client: Any, files: list[Path]) -> set[str]:
-    """Returns the revoked keys. paramiko's own loader fails on a line with a marker, such as @revoked."""
+def _load_known_hosts(client: paramiko.SSHClient, files: list[Path]) -> set[str]:
+    """Give the client the host keys in these files, and return those that are revoked.
+
+    paramiko's own loader fails on a line with a marker, such as @revoked.
+    """
     lines = [line.split() for file in files if file.is_file() for line in file.read_text().splitlines()]
     revoked = {words[3] for words in lines if len(words) > 3 and words[0] == "@revoked"}
     for words in lines:
         if len(words) > 2 and words[0][0] not in "@#" and words[2] not in revoked:
             with contextlib.suppress(InvalidHostKey, paramiko.SSHException):
                 entry = HostKeyEntry.from_line(" ".join(words[:3]))
-                for name in entry.hostnames if entry else ():
+                if entry is None:
+                    continue
+                for name in entry.hostnames:
                     client.get_host_keys().add(name, entry.key.get_name(), entry.key)
     return revoked

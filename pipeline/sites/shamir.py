@@ -5,15 +5,19 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 BITS = 57  # so that a residue times a number under 2^7 fits in 64 bits
-PRIME, LIMB_BITS = 2**BITS - 13, 7
+PRIME = 2**BITS - 13
+LIMB_BITS = 7
 _PRIME = np.uint64(PRIME)
 
 
 def split(secret: np.ndarray, count: int, threshold: int, random_bytes: Callable[[int], bytes]) -> np.ndarray:
-    """Shares x values. Share i is at the point i + 1."""
+    """Split a vector into `count` shares, any `threshold` of which give it back.
+
+    The result is shares x values. Share i is a random polynomial's value at the point i + 1.
+    """
     points = np.arange(1, count + 1, dtype=np.uint64)[:, None]
     shares = np.zeros((count, len(secret)), np.uint64)
-    for _ in range(threshold - 1):
+    for _ in range(threshold - 1):  # Horner's rule, with the secret as the constant term
         shares += _uniform(len(secret), random_bytes)
         shares %= _PRIME
         shares *= points
@@ -21,13 +25,18 @@ def split(secret: np.ndarray, count: int, threshold: int, random_bytes: Callable
 
 
 def added(shares: list[np.ndarray]) -> np.ndarray:
+    """Return the sum of these shares modulo the prime, which is a share of their secrets' sum."""
     return (np.array(shares, np.uint64) % _PRIME).sum(axis=0) % _PRIME
 
 
 def opened(shares: Mapping[int, np.ndarray], threshold: int) -> np.ndarray | None:
-    """The secret, with its sign, from shares by their number. None if those past the threshold disagree."""
+    """Reconstruct the secret, with its sign, from shares by their number.
+
+    It returns None if the shares past the threshold disagree with the others.
+    """
     points = [(number + 1, values % _PRIME) for number, values in shares.items()]
-    known, further = dict(points[:threshold]), points[threshold:]
+    known = dict(points[:threshold])
+    further = points[threshold:]
     if not all(np.array_equal(_value_at(point, known), values) for point, values in further):
         return None
     secret = _value_at(0, known).astype(np.int64)
@@ -35,7 +44,7 @@ def opened(shares: Mapping[int, np.ndarray], threshold: int) -> np.ndarray | Non
 
 
 def _value_at(place: int, known: Mapping[int, np.ndarray]) -> np.ndarray:
-    """Lagrange's formula. Its weights are applied 7 bits at a time, so that nothing overflows."""
+    """Interpolate by Lagrange's formula. Its weights are applied 7 bits at a time, so nothing overflows."""
     weights = dict.fromkeys(known, 1)
     for point in known:
         for other in known.keys() - {point}:
@@ -50,7 +59,10 @@ def _value_at(place: int, known: Mapping[int, np.ndarray]) -> np.ndarray:
 
 
 def _uniform(count: int, random_bytes: Callable[[int], bytes]) -> np.ndarray:
+    """Draw uniform residues, by rejection sampling."""
     values = np.full(count, _PRIME)
-    while len(redone := np.flatnonzero(values >= _PRIME)):
-        values[redone] = np.frombuffer(random_bytes(8 * len(redone)), "<u8") >> np.uint64(64 - BITS)
+    pending = np.arange(count)
+    while len(pending):
+        values[pending] = np.frombuffer(random_bytes(8 * len(pending)), "<u8") >> np.uint64(64 - BITS)
+        pending = np.flatnonzero(values >= _PRIME)
     return values

@@ -18,6 +18,8 @@ from pipeline.sites.progress import listed_bundles
 
 @dataclass(eq=False, kw_only=True)
 class Site(Party):
+    """A party with private rows. All that it posts is sealed shares, and sums of shares."""
+
     charge: StudyCharge
 
     def _opened(self, grid: Grid, own_total: Callable[[], np.ndarray]) -> bytes:
@@ -32,7 +34,7 @@ class Site(Party):
             if not listed or self.keys.site in listed_bundles(self.study, listed):
                 self._post(slot, bundle)
             if listed:
-                self._add(listed)
+                self._post_total(listed)
             return None
 
         return self._until(attempt)
@@ -42,12 +44,14 @@ class Site(Party):
         return self._until(lambda: self.mailbox.read(slot), lambda: awaited).parts[0]
 
     def _bundle(self, slot: Slot, grid: Grid, own_total: Callable[[], np.ndarray]) -> bytes:
+        """Add this site's noise to its total, and return the message with a sealed share for every site."""
         if self.mailbox.read(slot, ()):
             raise UserError(
                 f"{self.mailbox.exchange}/{slot.name} is this site's, but its ledger has no record of it. "
                 "Restore the ledger: a round is never drawn twice."
             )
-        total, study = own_total(), self.study
+        study = self.study
+        total = own_total()
         noisy = total + discrete_gaussian(grid.noise_steps, len(total))
         shares = shamir.split(
             noisy, len(study.sites), study.quorum.needed, NoiseSource.from_os().random_bytes
@@ -55,8 +59,13 @@ class Site(Party):
         pairs = zip(study.sites, shares.astype("<u8"), strict=True)
         return slot.written([card.sealed(share.tobytes(), slot.header) for card, share in pairs], self.keys)
 
-    def _add(self, listed: Message) -> None:
-        bundles, slot = listed_bundles(self.study, listed), self._slot("total", self.keys.site)
+    def _post_total(self, listed: Message) -> None:
+        """Add up this site's shares of the listed bundles, and post the total, sealed for the coordinator.
+
+        It posts nothing while a share is missing, and refuses a second list for the same round.
+        """
+        bundles = listed_bundles(self.study, listed)
+        slot = self._slot("total", self.keys.site)
         name = self._slot("list").name
         if len(bundles) < self.study.quorum.needed:
             raise UserError(
@@ -83,10 +92,16 @@ class Site(Party):
         self._post(slot, path.read_bytes)
 
     def _share_from(self, site: str, identity: bytes) -> np.ndarray | None:
+        """Return this site's share of another's listed bundle, or None if it is absent or refused."""
         slot = self._slot("bundle", site)
-        if not (bundle := self.mailbox.read(slot, [self.study.names.index(self.keys.site)])):
+        own_part = self.study.names.index(self.keys.site)
+        bundle = self.mailbox.read(slot, [own_part])
+        if not bundle:
             return None
-        share = self.keys.unsealed(bundle.parts[0], slot.header) if bundle.identity == identity else None
+        share = None
+        if bundle.identity == identity:
+            share = self.keys.unsealed(bundle.parts[0], slot.header)
         if share is None:
             self.mailbox.refuse(slot, "it is not the one listed, or its share is not for this site and round")
-        return None if share is None else np.frombuffer(share, "<u8")
+            return None
+        return np.frombuffer(share, "<u8")

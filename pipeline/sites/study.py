@@ -13,13 +13,18 @@ from pipeline.sites.keys import Card, Keys
 from pipeline.sites.quorum import Quorum
 from pipeline.storage.files import json_bytes
 
-STUDY_FILE, STUDY_FORMAT = "study.json", 2
-MAX_STUDY_BYTES, MAX_INPUT_BYTES = 4_000_000, 4_000_000_000
-MAX_ROUNDS, MAX_BUNDLE_VALUES = 1000, 20_000_000
+STUDY_FILE = "study.json"
+STUDY_FORMAT = 2
+MAX_STUDY_BYTES = 4_000_000
+MAX_INPUT_BYTES = 4_000_000_000
+MAX_ROUNDS = 1000
+MAX_BUNDLE_VALUES = 20_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
+    """A study's terms: its parties, what it assumes of them, its method, its rounds and its public inputs."""
+
     coordinator: Card
     sites: tuple[Card, ...]
     dropouts: int
@@ -50,6 +55,7 @@ class Study:
         return [card.site for card in self.sites]
 
     def content(self) -> bytes:
+        """Return the bytes of study.json."""
         return json_bytes(dataclasses.asdict(self))
 
     @functools.cached_property
@@ -57,22 +63,25 @@ class Study:
         return hashlib.sha256(self.content()).hexdigest()
 
     def signed(self, keys: Keys) -> Self:
+        """Return these unsigned terms with the coordinator's signature."""
         return dataclasses.replace(self, signature=keys.signature(self.content()).hex())
 
     def stated(self) -> dict[str, Any]:
-        """What a release and a ledger say of it."""
-        assumptions = {name: getattr(self, name) for name in ("dropouts", "colluders", "sites_per_person")}
+        """Return what a release and a ledger say of the study."""
         return {
             "study": self.fingerprint,
             "coordinator": self.coordinator.site,
             "sites": self.names,
-            **assumptions,
+            "dropouts": self.dropouts,
+            "colluders": self.colluders,
+            "sites_per_person": self.sites_per_person,
         }
 
     @classmethod
     def posted_in(cls, exchange: Exchange) -> Self | None:
-        """None while it is absent or half written."""
-        size, place = exchange.size(STUDY_FILE) or 0, f"{exchange}/{STUDY_FILE}"
+        """Read the exchange's study and check its signature. It is None while absent or half written."""
+        size = exchange.size(STUDY_FILE) or 0
+        place = f"{exchange}/{STUDY_FILE}"
         if size > MAX_STUDY_BYTES:
             raise UserError(f"Refused {place}: it is far too large to be a study.")
         content = exchange.read(STUDY_FILE, 0, size)
@@ -82,10 +91,7 @@ class Study:
             return None
         try:
             study = cls._from_json(stored)
-            unsigned = dataclasses.replace(study, signature="").content()
-            if study.content() == content and study.coordinator.has_signed(
-                unsigned, bytes.fromhex(study.signature)
-            ):
+            if study.content() == content and study._is_signed():
                 return study
         except (ValueError, TypeError, LookupError, AttributeError):
             pass
@@ -95,6 +101,10 @@ class Study:
             f"Refused {place}: it has changed since its coordinator signed it, so it is not the study "
             "with the fingerprint that was agreed."
         )
+
+    def _is_signed(self) -> bool:
+        unsigned = dataclasses.replace(self, signature="").content()
+        return self.coordinator.has_signed(unsigned, bytes.fromhex(self.signature))
 
     @classmethod
     def _from_json(cls, stored: dict[str, Any]) -> Self:
@@ -112,11 +122,17 @@ class Study:
 
 
 def check_parties(coordinator: Card, sites: tuple[Card, ...], quorum: Quorum) -> None:
-    """One party under two names would hold two shares."""
-    cards = [*sites, *[coordinator] * (coordinator not in sites)]
+    """Refuse cards that share a name or a key, since one party under two names would hold two shares.
+
+    A coordinator that is also a site must be counted among the colluders.
+    """
+    cards = list(sites)
+    if coordinator not in sites:
+        cards.append(coordinator)
     for field in ("site", "signing_key", "encryption_key"):
         values = [getattr(card, field) for card in cards]
-        if twice := [card.site for card, value in zip(cards, values, strict=True) if values.count(value) > 1]:
+        twice = [card.site for card, value in zip(cards, values, strict=True) if values.count(value) > 1]
+        if twice:
             raise UserError(
                 f"The cards of {' and '.join(twice)} share a name or a key. Each party needs its own, once."
             )

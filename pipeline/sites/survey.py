@@ -9,30 +9,40 @@ from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.survey.findings import Survey
 
-COUNT_SHARE = 0.02
+COUNT_SHARE = 0.02  # of the survey's cost, spent on counting the units
 FIXED_ROUNDS = 2  # the count and the cells' kinds, whose sizes no noise changes
-MOST_BINS, MOST_LEVELS, MOST_LINK_VALUES = 320, 4000, 2200
-FEATURES_MARGIN = 2  # a made-up pool may have flags for missing, which the rehearsal's lacks
+MOST_BINS = 320
+MOST_LEVELS = 4000
+MOST_LINK_VALUES = 2200
+FEATURES_MARGIN = 2  # a synthetic pool may have flags for missing, which the rehearsal's lacks
 
 
 def can_be_surveyed(public: PublicData) -> bool:
+    """Return whether this is a plain table with no pool, whose columns are categories or have limits."""
     is_stated = all(each.limits or each.type == "category" for each in public.encoding.columns)
     return public.encoding.is_plain_table and is_stated and not len(public.pool)
 
 
 def secure_survey(source: Files, public: PublicData, cost: SurveyCost, noise: NoiseSource) -> Survey:
+    """Survey the sites' rows together, through the secure sum that `noise` leads to."""
     from pipeline.survey.counting import noisy_count, take_survey
 
-    (rows, questions), sums = source.surveyed_rows(public.encoding), NoisySums(cost.mu, noise)
+    rows, questions = source.surveyed_rows(public.encoding)
+    sums = NoisySums(cost.mu, noise)
     count = noisy_count(rows, sums.part(COUNT_SHARE))
-    return Survey(findings=take_survey(rows, questions, count, sums.rest(), delta=0), cost=cost, most=cost)
+    findings = take_survey(rows, questions, count, sums.rest(), delta=0)
+    return Survey(findings=findings, cost=cost, most=cost)
 
 
 def roomy_rounds(sizes: Sequence[int], survey_rounds: int, public: PublicData) -> tuple[int, ...]:
-    """The terms fix each round's size, but the real ones follow the survey's counts. So they are padded."""
+    """Pad a rehearsal's round `sizes`, the first `survey_rounds` of which are the survey's.
+
+    The terms fix each round's size, but the real ones follow the survey's noisy counts.
+    """
     columns = (*public.encoding.columns, public.outcome.label_column(""))
     cells = sum(
         MOST_LEVELS if each.has_levels else max(MOST_BINS, len(each.categories) + 2) for each in columns
     )
     later = [max(cells, MOST_LINK_VALUES)] * (survey_rounds - FIXED_ROUNDS)
-    return (*sizes[:FIXED_ROUNDS], *later, *(FEATURES_MARGIN * size for size in sizes[survey_rounds:]))
+    after_survey = [FEATURES_MARGIN * size for size in sizes[survey_rounds:]]
+    return (*sizes[:FIXED_ROUNDS], *later, *after_survey)

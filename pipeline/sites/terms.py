@@ -20,7 +20,10 @@ _wrapped = textwrap.TextWrapper(100, "  ", "  ", break_long_words=False, break_o
 
 
 def terms_text(study: Study, public: PublicData, epsilon: float, delta: float, costs: Sequence[str]) -> str:
-    """`epsilon` is what the reader's own side works out, and `costs` what it means for their ledger."""
+    """Return the terms as text.
+
+    `epsilon` is what the reader's own side works out, and `costs` is what it means for their ledger.
+    """
     unit = "one row. A person with several rows is less protected"
     if "unit" in study.flags:
         unit = f"all the rows that share a value of {study.flags['unit']!r}"
@@ -43,20 +46,24 @@ def terms_text(study: Study, public: PublicData, epsilon: float, delta: float, c
 
 
 def _model(study: Study, public: PublicData) -> list[str]:
-    outcome, encoding = public.outcome.description, public.encoding
+    encoding = public.encoding
     inputs = f"the columns {', '.join(encoding.names)}" if encoding.kind == "table" else encoding.kind
-    stated = (flag(name) if value is True else f"{flag(name)} {value}" for name, value in study.flags.items())
-    return [
+    paragraphs = [
         f"One model, by {METHOD_NAMES[study.method]}, that predicts {study.flags.get('label', 'the label')} "
-        f"({outcome}) from {inputs}. Every party gets it, and may publish it.",
-        *[SURVEYED] * ("survey" in study.settings),
-        *[HELD_OUT] * ("holdout" in study.settings),
-        f"Flags: {' '.join(stated) or 'the defaults'}",
+        f"({public.outcome.description}) from {inputs}. Every party gets it, and may publish it."
     ]
+    if "survey" in study.settings:
+        paragraphs.append(SURVEYED)
+    if "holdout" in study.settings:
+        paragraphs.append(HELD_OUT)
+    stated = (flag(name) if value is True else f"{flag(name)} {value}" for name, value in study.flags.items())
+    paragraphs.append(f"Flags: {' '.join(stated) or 'the defaults'}")
+    return paragraphs
 
 
 def _messages(study: Study) -> list[str]:
-    rounds, site = range(len(study.rounds)), study.names[0]
+    rounds = range(len(study.rounds))
+    site = study.names[0]  # every site's messages have the same sizes
     size = sum(
         Slot(study, each, "bundle", site).size + Slot(study, each, "total", site).size for each in rounds
     )
