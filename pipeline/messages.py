@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 Fields = list[tuple[str, str]]  # names and values, for the terminal
 Announce = Callable[[str], None]
@@ -54,3 +54,11 @@ def first_few(names: Sequence[str], count: int = 5) -> str:
     """
     more = f" and {len(names) - count:,} more" if len(names) > count else ""
     return ", ".join(name[:60] for name in names[:count]) + more
+
+
+class Summary(NamedTuple):
+    """What the terminal shows at the end of a run."""
+
+    title: str
+    fields: Fields
+    notes: list[str]

@@ -1,17 +1,15 @@
 """The stages that read the data. All methods share them."""
 
 import functools
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from pipeline.data_steps import DataSteps
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData
-from pipeline.spec.plan import DataPlan
 from pipeline.spec.data import DataFlags
+from pipeline.spec.plan import DataPlan
 from tasks.runtime.stage import Inputs, Stage, contents
-from tasks.runtime.task import SettingsTask, Task
+from tasks.runtime.task import SettingsTask
 from tasks.terminal import progress
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from pipeline.advice import lacking_flags, without_lacking_flags
 from pipeline.commands.summaries import guarantee_field, quality_fields, run_summary
-from tasks.terminal import say_summary
 from pipeline.errors import UserError
 from pipeline.messages import flag
 from pipeline.methods import METHODS, method_named
@@ -39,7 +38,7 @@ from pipeline.spec.run import RunFlags
 from pipeline.storage.files import read_json, save_whole
 from tasks.runtime.registry import flag_names
 from tasks.runtime.task import AwaitingCommand, Command
-from tasks.terminal import progress, say, say_fields
+from tasks.terminal import progress, say, say_fields, say_summary
 
 
 class PartyFlags(Flags):

@@ -3,7 +3,6 @@
 import csv
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from pipeline.gradient.steps import HISTORY_FILE, GradientSteps
 from pipeline.messages import Fields, Summary
