@@ -18,8 +18,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from commands import HERE, LUIGI, fresh_folder, print_header, print_row
-from sklearn.linear_model import LogisticRegressionCV, RidgeCV
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.model_selection import GridSearchCV
 
 from models import load_release
 from pipeline.errors import require_extra
@@ -98,7 +99,9 @@ def without_privacy(table: Table, private: pd.DataFrame, new: pd.DataFrame) -> p
         truth = martingale_residuals(private[table.flag("--time")].to_numpy(float), truth == 1)
     if table.kind in ("number", "time"):
         return pd.DataFrame(RidgeCV(np.geomspace(1, 1e5, 6)).fit(known, truth).predict(unknown))
-    model = LogisticRegressionCV(Cs=np.geomspace(1e-3, 1, 4), cv=3, scoring="neg_log_loss", max_iter=500)
+    model = GridSearchCV(
+        LogisticRegression(max_iter=500), {"C": np.geomspace(1e-3, 1, 4)}, cv=3, scoring="neg_log_loss"
+    )
     return pd.DataFrame(model.fit(known, truth).predict_proba(unknown), columns=model.classes_)
 
 
@@ -117,7 +120,7 @@ def judged(table: Table, release: Path, new: pd.DataFrame) -> Attempt:
     model, report = load_release(release), json.loads((release / "report.json").read_text())
     if bool(model.classes) != (table.kind in ("event", "classes")):
         return Attempt(None, ["wrong kind of label"])
-    faults = ["uses the row numbers"] if "rownames" in (release / "scorecard.csv").read_text() else []
+    faults = ["uses the row numbers"] if "rownames" in (release / "features.json").read_text() else []
 
     truth = table.truth(new)
     if model.classes:

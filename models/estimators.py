@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from joblib.externals.loky.backend.reduction import register
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -256,7 +257,7 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):
     def predict(self, X: object) -> np.ndarray:
         return self._applied("predict", X)
 
-    def score(self, X: object, y: object, sample_weight: object = None) -> float:
+    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy.
 
         Labels match whatever their letter case, since a survey publishes classes in lower case.
@@ -292,7 +293,7 @@ class PrivateSurvival(PrivateRegressor):
         """Return a function of time for each row or, as rows x times, its values at `unique_times_`."""
         return self._applied("predict_survival_function", X, return_array=return_array)
 
-    def score(self, X: object, y: object) -> float:
+    def score(self, X: object, y: ArrayLike) -> float:
         """Return Harrell's concordance index."""
         predicted = self.predict(X)
         with _in_python_terms():

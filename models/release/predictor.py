@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from models.features import Featurizer
 from models.release.model import edited_files_warning, read_release
@@ -121,7 +122,7 @@ class Release:
             _restore_none(x, model.featurizer)
         return x
 
-    def score(self, X: object, y: object, sample_weight: object = None) -> float:
+    def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy, R² or Harrell's C, whichever suits the outcome."""
         return self._outcome.estimator_score(y, self.predict(X), sample_weight)
 

@@ -416,7 +416,9 @@ class Survival(OneScore):
         return outputs[:, 0]
 
     def estimator_score(self, y: "ArrayLike", predicted: np.ndarray, weights: "ArrayLike | None") -> float:
-        """The score is Harrell's C. The weights are not used."""
+        """The score is Harrell's C."""
+        if weights is not None:
+            raise UserError("Harrell's C takes no sample_weight. Leave it out.")
         (status, statuses), (_, times) = follow_up.two_columns(y, None, self.time)
         loaded = Loaded(predicted, str, list(map(str, statuses)))
         events = follow_up.statuses(loaded, status or "", self.event, (), others_censored=False) == 1

@@ -1,6 +1,6 @@
 """The privacy statement and labels.csv of a PATE release, from released labels and public rows alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +57,7 @@ def _details(labels: ReleasedLabels) -> dict[str, object]:
     }
 
 
-def _label_columns(labels: ReleasedLabels, public: PublicData) -> Mapping[str, object]:
+def _label_columns(labels: ReleasedLabels, public: PublicData) -> Mapping[str, Iterable[object]]:
     answers = labels.answers
     rows, classes = answers.labelled()
     source = np.where(np.isin(rows, answers.rows[answers.answered]), "teachers", "student")

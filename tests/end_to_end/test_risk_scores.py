@@ -14,6 +14,7 @@ import tasks
 from models import load_release
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.errors import UserError
+from pipeline.outcomes.scores.noisy import BINNING_ERROR
 from pipeline.privacy.units.split import Split
 from pipeline.storage.files import read_json
 
@@ -162,7 +163,7 @@ def test_a_holdout_fills_the_same_keys_with_no_test_rows(ward, method):
     events = held_out.diagnosis == "Ill"
     assert (report["scored_on"], report["positive"], report["epsilon"] <= 2) == ("holdout", "Ill", True)
     low, high = report["auroc_interval"]
-    assert high - 0.2 < low < metrics.roc_auc_score(events, risks) < high
+    assert high - 0.2 - 2 * BINNING_ERROR < low < metrics.roc_auc_score(events, risks) < high
     assert report["brier"] == pytest.approx(metrics.brier_score_loss(events, risks), abs=0.006)
     assert all(report[key] for key in ("accuracy", "cutoffs", "calibration", "subgroups", "recall"))
     assert "are noisy" in (folder / "report.html").read_text()

@@ -215,4 +215,6 @@ def test_what_cannot_be_exported_is_refused_in_a_line(clinic, monkeypatch):
 
 def test_the_extra_named_all_has_every_other():
     extras = tomllib.loads((TESTS.parent / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert extras["all"] == [f"pate-pipeline[{','.join(sorted(extras.keys() - {'all', 'dev'}))}]"]
+    assert extras["all"] == [
+        f"pate-pipeline[{','.join(sorted(extras.keys() - {'all', 'benchmarks', 'dev'}))}]"
+    ]

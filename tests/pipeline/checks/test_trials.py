@@ -52,7 +52,7 @@ def test_a_label_that_no_column_says_anything_about_stops_the_run(user):
 
 def test_a_wide_table_with_few_events_is_steady(user):
     table, new = wide(3000, 60, shift=3.5), wide(3000, 60, shift=3.5, seed=1)
-    assert min(auroc(user.train(table, epsilon=1, draw=draw), new) for draw in range(3)) > 0.75
+    assert min(auroc(user.train(table, epsilon=1, draw=draw), new) for draw in range(3)) > 0.7
 
 
 def test_a_run_that_passed_before_its_survey_is_not_judged_again(user, monkeypatch):

@@ -149,9 +149,8 @@ def test_a_loans_time_beside_a_status_of_good_or_bad_is_no_follow_up(user):
 
 def test_overruling_one_check_leaves_the_others(user):
     table = weights().rename(columns={"height": "time"})
-    assert "little better than chance" in user.stop(
-        table[:700], overrule="follow-up", epsilon=0.7, ignore="weight"
-    )
+    shuffled = table.assign(died=np.random.default_rng(0).permutation(table.died))
+    assert "little better than chance" in user.stop(shuffled, overrule="follow-up")
     assert "must be one of" in user.stop(table, overrule="folow-up")
     assert user.report(table, overrule="Follow_up")["auroc"] > 0.7
 
