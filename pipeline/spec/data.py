@@ -1,9 +1,6 @@
 """Flags that say which data to use, and how to read it."""
 
-from models.features.names import (
-    FEATURES,
-    USUAL_TEXT_MODEL,
-)
+from models.features.names import FEATURES, USUAL_TEXT_MODEL
 from pipeline.datasets.registry import DATASETS
 from pipeline.datasets.settings import MAX_POOL_ROWS, SPLITS
 from pipeline.reading.options import ReadOptions, parse_codes
@@ -25,8 +22,16 @@ from pipeline.spec.declaring import (
 )
 from pipeline.survey.findings import Survey
 
+DECIMAL_NAMES = {".": "point", ",": "comma"}
+
+
+def _survey_or_path(given: object) -> Survey | str:
+    return given if isinstance(given, Survey) else str(given)
+
 
 class ReadFlags(Flags):
+    """The flags that say how a table's file is parsed."""
+
     encoding = choice(None, "Encoding of text files, such as cp1252 (default: UTF-8)")
     decimal = choice(None, "point or comma, where a file leaves it in doubt")
     date_order = choice(None, "dmy or mdy, where a file leaves it in doubt")
@@ -35,7 +40,7 @@ class ReadFlags(Flags):
     missing = items(None, "Codes that mean missing, such as --missing=-9999,999, or age:999 for one column")
 
     def read_options(self) -> ReadOptions:
-        decimal = {".": "point", ",": "comma"}.get(self.decimal or "", self.decimal)
+        decimal = DECIMAL_NAMES.get(self.decimal or "", self.decimal)
         return self.filled(ReadOptions, decimal=decimal, missing_codes=parse_codes(listed(self.missing)))
 
     def check_flags(self) -> None:
@@ -44,6 +49,8 @@ class ReadFlags(Flags):
 
 
 class OwnFileFlags(ReadFlags):
+    """The flags that name a user's own files, and give their columns' roles."""
+
     private = rows("Your private, labelled rows: a table, an .npz file or a folder of images")
     public = rows("Unlabelled rows of the same kind. They get no protection")
     test = rows("Labelled rows that score the student. They get no protection")
@@ -51,9 +58,7 @@ class OwnFileFlags(ReadFlags):
         None, "A table of the columns' types, ranges and categories (default: from the public rows)"
     )
     survey = Flag(
-        lambda given: given if isinstance(given, Survey) else str(given),
-        None,
-        "A paid survey's file in its ledger. A run sets it for its own stages",
+        _survey_or_path, None, "A paid survey's file in its ledger. A run sets it for its own stages"
     )
     label = text(None, "The column that holds the class")
     classes = items(None, "All the classes, such as yes,no (default: those in --test, or by a survey)")
@@ -86,6 +91,8 @@ class OwnFileFlags(ReadFlags):
 
 
 class DataFlags(OwnFileFlags, DeviceFlags, Settings):
+    """All the flags that decide the rows and their features, for built-in data or a user's own."""
+
     positive = text(
         None, "The label's value that is the event (default: the rarer of two classes; with --time, 1)"
     )

@@ -15,6 +15,8 @@ USUAL_LEDGERS = "data/ledgers"
 
 
 class LedgerFlags(Flags):
+    """The flags that choose the ledger and its budget, or that seed the noise."""
+
     ledger_dir = path(None, f"Folder of ledgers. It must outlive the artifacts (default: {USUAL_LEDGERS})")
     name = text(None, "Ledger to charge (default: found from the data)")
     budget = number(None, "Total epsilon allowed for this data. The ledger remembers it for good").within(
@@ -25,6 +27,7 @@ class LedgerFlags(Flags):
     ).within(0)
 
     def ledgers(self) -> LedgerFolder:
+        """Return the folder of ledgers, with any that --name chooses."""
         folder = Path(self.ledger_dir or USUAL_LEDGERS)
         return LedgerFolder(folder=folder, name=self.name, is_default=self.ledger_dir is None)
 
@@ -36,6 +39,8 @@ class LedgerFlags(Flags):
 
 
 class DeltaFlag(Flags):
+    """The flag for the delta of an (epsilon, delta) guarantee."""
+
     delta = number(DEFAULT_DELTA, "The guarantee's delta")
 
     def check_flags(self) -> None:
@@ -45,7 +50,7 @@ class DeltaFlag(Flags):
 
 
 class RunFlags(DataFlags, LedgerFlags, DeltaFlag):
-    """Those of any run that spends privacy."""
+    """The flags that all methods share. Each method's subclass adds its own, and sets `method`."""
 
     method: ClassVar[str]
 
