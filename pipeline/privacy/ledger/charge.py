@@ -33,7 +33,6 @@ from pipeline.storage.digests import digest_json
 # A draft is published only if it is saved. A fold is a draft that may be of other rows than a published run.
 Purpose = Literal["release", "draft", "fold"]
 
-
 E = TypeVar("E", bound=Entry)
 
 
@@ -78,25 +77,26 @@ class Charge(ABC, Generic[E]):
 
     @abstractmethod
     def keys_with(self, parts: Record) -> Iterator[str]:
-        """The entry's keys, each a digest of `parts` and of the run's public settings.
+        """Yield the entry's keys, each a digest of `parts` and of the run's public settings.
 
         The first is of the request, which no budget or later calibration can change. Any second is of the
         noise that the request came to.
         """
 
     def keys(self) -> Iterator[str]:
-        """The keys that a new entry gets."""
+        """Yield the keys that a new entry gets."""
         return self._keyed_by_code.keys_with({"reading": self.reading})
 
     @functools.cached_property
     def _keyed_by_code(self) -> Self:
-        """The settings record the exact text of a user's files. In the keys, their code takes its place."""
+        """This charge, with the code of a user's files in place of their exact text, for the keys."""
         if self.code is None:
             return self
         return dataclasses.replace(self, settings=without_sources(self.settings) | {"code": self.code})
 
     @property
     def ledger(self) -> Ledger:
+        """The ledger that covers these rows, which may not have been opened yet."""
         return self.ledgers.ledger_for(self.data)
 
     @property
@@ -104,34 +104,34 @@ class Charge(ABC, Generic[E]):
         return self.insecure_noise_seed is not None
 
     def noise(self, stream: int) -> NoiseSource:
-        """Noise from the operating system. `stream` keeps apart the draws of a run with seeded noise."""
+        """Return noise from the operating system, unless it is seeded. `stream` keeps seeded draws apart."""
         return NoiseSource.for_run(self.insecure_noise_seed, self.settings["draw"], stream)
 
     def stored_entry(self) -> E | None:
-        """The entry that paid for this request on these rows, if there is one."""
+        """Return the entry that paid for this request on these rows, if there is one."""
         return next(filter(self._is_of_these_rows, self._same_request()), None)
 
     def paid_entry(self) -> E:
-        """The entry of a run that is known to be paid for."""
+        """Return the entry of a run that is known to be paid for."""
         entry = self.stored_entry()
         if entry is None:
             raise UserError(f"The ledger {self.ledger.folder} changed during the run. Run it again.")
         return entry
 
     def draft(self) -> Draft | None:
-        """What is left to do if a paid estimator is saved."""
+        """Return the draft to publish if a paid estimator is saved. There is none for seeded noise."""
         if self.is_insecure:
             return None
         return Draft(Ledger(self.ledger.folder.absolute()), self.paid_entry())
 
     def owed(self) -> list[Cost]:
-        """The costs that running would add to the ledger."""
+        """Return the costs that running would add to the ledger."""
         if self.stored_entry():
             return []
         return [self.cost]
 
     def is_settled(self) -> bool:
-        """Whether nothing is left to write to the ledger."""
+        """Return whether the run is paid for, and nothing else is left to write to the ledger."""
         entry = self.stored_entry()
         if entry is None or self.owed() or self._is_unpublished(entry):
             return False
@@ -162,27 +162,31 @@ class Charge(ABC, Generic[E]):
 
         `make` draws the noise. It is called under the lock and after the budget's check, and its result is
         written in one record with its cost. So a crash reveals nothing that was not paid for.
+
+        `supplement` is given the run's entry, and returns anything more to buy, such as a sanitized epsilon.
         """
         with self.ledgers.locked(self.data, announce) as ledger:
             self.check()
-
-            def commit(purchase: Purchase) -> Entry:
-                content = {"method": self.method, "delta": self.delta, **purchase.make()}
-                return ledger.commit(purchase.keys, purchase.cost, insecure=self.is_insecure, content=content)
-
             added = []
             entry = self.stored_entry()
             if entry is None:
-                added.append(commit(Purchase([*self.keys()], self.cost, lambda: self._heading() | make())))
-                entry = self._entry_of(added[0].record)
+                purchase = Purchase(list(self.keys()), self.cost, lambda: self._heading() | make())
+                new_entry = self._buy(purchase, ledger)
+                added.append(new_entry)
+                entry = self._entry_of(new_entry.record)
             elif self._is_unpublished(entry):
                 mark_published(ledger, entry)
             if more := supplement(entry):
-                added.append(commit(more))
+                added.append(self._buy(more, ledger))
             return added
 
+    def _buy(self, purchase: Purchase, ledger: Ledger) -> Entry:
+        """Draw what is bought, and write it to the ledger with its cost. The caller holds the lock."""
+        content = {"method": self.method, "delta": self.delta, **purchase.make()}
+        return ledger.commit(purchase.keys, purchase.cost, insecure=self.is_insecure, content=content)
+
     def outcome(self, kind: str) -> Record | None:
-        """The record of something that the run paid for in advance, if it has been made."""
+        """Return the record of something that the run paid for in advance, if it has been made."""
         entry = self.stored_entry()
         if entry is None:
             return None
@@ -210,7 +214,7 @@ class Charge(ABC, Generic[E]):
         return {**heading, "rows": self.data.digest, "is_draft": self.purpose != "release"}
 
     def _same_request(self) -> list[E]:
-        """The entries of this request, on any rows."""
+        """Return the entries of this request, on any rows."""
         entries = self._with_these_settings()
         if not entries:
             return []
@@ -226,7 +230,7 @@ class Charge(ABC, Generic[E]):
         return []
 
     def _with_these_settings(self) -> list[E]:
-        """The entries with these settings, whatever a user's files held."""
+        """Return the entries with these settings, whatever a user's files held."""
 
         def digest(settings: Record) -> str:
             return digest_json(without_sources(without_none(settings)))
@@ -250,7 +254,10 @@ class Charge(ABC, Generic[E]):
         return published_among(self.ledger, [entry]) is None
 
     def _check_is_asked_for(self) -> None:
-        """Changed rows (rule 5), changed code and an upgrade (rule 10) never make a command pay again."""
+        """Stop a command that would pay again only because the rows, a user's code or the version changed.
+
+        These are rules 5 and 10 of docs/privacy.md.
+        """
         ledger = self.ledger
         published = published_among(ledger, self._same_request())
         if published and not self._is_of_these_rows(published) and self.purpose != "fold":
@@ -276,7 +283,7 @@ class Charge(ABC, Generic[E]):
 
 
 def owed_by_ledger(charges: Iterable[Charge]) -> dict[Ledger, list[Cost]]:
-    """The costs that these runs would add, for each ledger that they would charge."""
+    """Return the costs that these runs would add, for each ledger that they would charge."""
     owed: dict[Ledger, list[Cost]] = {}
     for charge in charges:
         owed.setdefault(charge.ledger, []).extend(charge.owed())

@@ -10,19 +10,22 @@ from pathlib import Path
 from typing import TypeVar
 
 from pipeline.errors import UserError
+from pipeline.messages import Announce
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.ledger.index import add_to_index, indexed_ledgers, is_indexed
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.ledger.recognition import PEOPLE, DataIdentity, Memory
 from pipeline.storage.files import held_lock
 
-UNNAMED_UNIT = "groups"
-CLIENTS = re.compile(r"\d+-clients-.+-seed-\d+$")
+UNNAMED_UNIT = "groups"  # what ids are called that were given with no column's name
+CLIENTS = re.compile(r"\d+-clients-.+-seed-\d+$")  # ends the name of a ledger of simulated clients
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LedgerFolder:
+    """A folder that holds one ledger for each set of people, with the user's choice among them."""
+
     folder: Path
     name: str | None = None  # a ledger that the user chose
     pinned: Path | None = None  # the ledger that holds the run's survey
@@ -38,12 +41,16 @@ class LedgerFolder:
             )
 
     def ledgers(self) -> list[Ledger]:
+        """Return every ledger in the folder, in order of name."""
         return [Ledger(path) for path in sorted(self.folder.glob("[!.]*")) if path.is_dir()]
 
     def ledger_for(self, data: DataIdentity) -> Ledger:
-        """The named ledger; else the one that knows these very rows; else the one that covers some."""
+        """Return the named ledger, else the one that knows these very rows, else the one that covers some.
+
+        Failing those, it is a new one that is not yet opened. A ledger with another unit is refused.
+        """
         chosen = self.pinned.name if self.pinned else self.name
-        ledger = self._found(data) if chosen is None else self.named(chosen)
+        ledger = self._recognised(data) if chosen is None else self.named(chosen)
         for opening in ledger.records("opening"):
             if opening["unit_column"] != data.unit:
                 unit = opening["unit_column"]
@@ -55,10 +62,14 @@ class LedgerFolder:
         return ledger
 
     def unit_name(self, data: DataIdentity) -> str | None:
-        """Ids given with no name are the unit that a ledger named, if it has these very rows and ids."""
+        """Return the name of the data's unit, as its ledger has it.
+
+        Ids given with no name are the unit that a ledger named, if it has these very rows and ids.
+        """
         if self.pinned:
             return Ledger(self.pinned).records("opening")[0]["unit_column"] or data.unit
-        for ledger in [self.named(self.name)] if self.name is not None else self.ledgers():
+        candidates = self.ledgers() if self.name is None else [self.named(self.name)]
+        for ledger in candidates:
             memory = Memory.of(ledger)
             if data.unit and not memory.is_damaged and memory.knows("digest", data.digest):
                 kept = ledger.records("opening")[0]["unit_column"]
@@ -67,10 +78,11 @@ class LedgerFolder:
         return data.unit
 
     def covering(self, data: DataIdentity) -> list[Ledger]:
+        """Return the ledgers that seem to cover some of these people."""
         return [ledger for ledger in self.ledgers() if Memory.of(ledger).covers(data)]
 
     def warnings(self, data: DataIdentity) -> list[str]:
-        """What to know before these rows first go into their ledger."""
+        """Return what the user should know before these rows first go into their ledger."""
         ledger = self.ledger_for(data)
         if self.pinned or Memory.of(ledger).knows("digest", data.digest):
             return []
@@ -85,7 +97,9 @@ class LedgerFolder:
                 f"This data seems to share people with the ledger {ledger.folder}, so it goes there. "
                 "If they are other people, give --name."
             )
-        for other in [] if covering or self.name else self.ledgers():
+        if covering or self.name:
+            return warnings
+        for other in self.ledgers():
             if Memory.of(other).has_forgotten():
                 warnings.append(f"The ledger {other.folder} is damaged, so it may cover this data unseen.")
             elif Memory.of(other).knows("name", data.name.casefold()):
@@ -96,8 +110,11 @@ class LedgerFolder:
         return warnings
 
     @contextlib.contextmanager
-    def locked(self, data: DataIdentity, announce: Callable[[str], None]) -> Iterator[Ledger]:
-        """The data's ledger, opened if it is new. One lock covers them all, as finding one reads all."""
+    def locked(self, data: DataIdentity, announce: Announce) -> Iterator[Ledger]:
+        """Hold the lock and yield the data's ledger, which is opened if it is new.
+
+        One lock covers all the ledgers, since finding one reads them all.
+        """
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with held_lock(self.folder / ".lock"):
             ledger = self.ledger_for(data)
@@ -131,7 +148,7 @@ class LedgerFolder:
         records = (record for ledger in self.ledgers() for record in ledger.journal.salvage())
         return sum(record["kind"] == "entry" for record in records)
 
-    def keep_budget(self, data: DataIdentity, budget: Budget | None, announce: Callable[[str], None]) -> None:
+    def keep_budget(self, data: DataIdentity, budget: Budget | None, announce: Announce) -> None:
         """Set this budget, unless the data's ledger has it already, and let other folders find it."""
         if budget and not self.ledger_for(data).has_budget(budget):
             self.check_no_budget_elsewhere(data)
@@ -139,7 +156,7 @@ class LedgerFolder:
                 if not ledger.has_budget(budget):
                     ledger.set_budget(budget)
                     announce(f"The ledger {ledger.folder} now has a permanent budget of {budget.epsilon:g}.")
-                    for other in self._dealt_from(data):
+                    for other in self._simulated_client_ledgers(data):
                         announce(f"Warning: it cannot count the made-up clients' runs in {other.folder}.")
         if self._is_unlisted(data):
             add_to_index(self.ledger_for(data))
@@ -154,9 +171,14 @@ class LedgerFolder:
                     add_to_index(ledger)
 
     def check_no_budget_elsewhere(self, data: DataIdentity) -> None:
-        """Of several budgets for the same people, the oldest counts: a copy of a project gets no new one."""
-        indexed = indexed_ledgers() if self.is_default and data.people else []
-        home = next((each for each in indexed if Memory.of(each).covers(data) and each.budget()), None)
+        """Refuse a run in the default folder if these people's budget is in another folder.
+
+        Of several budgets for the same people, the oldest counts, so a copy of a project gets no new one.
+        """
+        if not (self.is_default and data.people):
+            return
+        budgeted = (each for each in indexed_ledgers() if Memory.of(each).covers(data) and each.budget())
+        home = next(budgeted, None)
         if home and home.folder.parent != self.folder.resolve():
             raise UserError(
                 f"These people have a budget in the ledger {home.folder}, which a run from here would not "
@@ -166,22 +188,31 @@ class LedgerFolder:
             )
 
     def check_no_budget(self, data: DataIdentity, uncounted: str) -> None:
-        """Before a release whose cost to these rows cannot be counted."""
+        """Refuse data that has a budget, before a release whose cost to these rows cannot be counted.
+
+        `uncounted` completes the message "... which cannot count".
+        """
         self.check_no_budget_elsewhere(data)
-        for ledger in [*self.covering(data), *([self.named(self.name)] if self.name else [])]:
+        ledgers = self.covering(data)
+        if self.name:
+            ledgers.append(self.named(self.name))
+        for ledger in ledgers:
             if ledger.budget():
                 raise UserError(
                     f"This data has a budget, in the ledger {ledger.folder}, which cannot count {uncounted}"
                 )
 
     def is_up_to_date(self, data: DataIdentity, budget: Budget | None) -> bool:
-        """A renamed copy is recorded too, so that it stays in its ledger once it is edited."""
+        """Return whether the data's ledger has recorded the data, and has set and listed any budget.
+
+        A renamed copy is recorded too, so that it stays in its ledger once it is edited.
+        """
         ledger = self.ledger_for(data)
         is_budgeted = (budget is None or ledger.has_budget(budget)) and not self._is_unlisted(data)
         return is_budgeted and Memory.of(ledger).has_recorded(data)
 
     def named(self, name: str) -> Ledger:
-        """The ledger of this name, whether or not it has been opened."""
+        """Return the ledger of this name, whether or not it has been opened."""
         for ledger in self.ledgers():
             if ledger.folder.name == name:
                 return ledger
@@ -189,10 +220,17 @@ class LedgerFolder:
         return Ledger(self.folder / (name.strip().casefold().lstrip(". ") or "data"))
 
     def _is_unlisted(self, data: DataIdentity) -> bool:
-        """Built-in data is public, and is never listed."""
-        return bool(data.people and (ledger := self.ledger_for(data)).budget() and not is_indexed(ledger))
+        """Return whether the user's list lacks this data's budget.
 
-    def _found(self, data: DataIdentity) -> Ledger:
+        Built-in data is public, and is never listed.
+        """
+        if not data.people:
+            return False
+        ledger = self.ledger_for(data)
+        return ledger.budget() is not None and not is_indexed(ledger)
+
+    def _recognised(self, data: DataIdentity) -> Ledger:
+        """Return the data's ledger when none is named. Data that none covers gets a new one."""
         usual = self.named(data.name)
         digests = (("digest", data.digest), ("file_digest", data.file_digest))
         if any(Memory.of(usual).knows(*fact) for fact in digests):
@@ -211,7 +249,15 @@ class LedgerFolder:
         others = (self.named(f"{data.name}-{number}") for number in itertools.count(2))
         return next(ledger for ledger in itertools.chain([usual], others) if ledger not in taken)
 
-    def _dealt_from(self, data: DataIdentity) -> list[Ledger]:
-        memories = [Memory.of(ledger) for ledger in self.ledgers()] if data.people else []
-        dealt = ((each, CLIENTS.search(each.records[0]["name"])) for each in memories if each.records)
-        return [each.ledger for each, clients in dealt if clients and each.covers(data.dealt(clients[0]))]
+    def _simulated_client_ledgers(self, data: DataIdentity) -> list[Ledger]:
+        """Return the ledgers of simulated clients to whom some of these rows were dealt."""
+        if not data.people:
+            return []
+        found = []
+        for memory in map(Memory.of, self.ledgers()):
+            if not memory.records:
+                continue
+            clients = CLIENTS.search(memory.records[0]["name"])
+            if clients and memory.covers(data.dealt(clients[0])):
+                found.append(memory.ledger)
+        return found

@@ -1,4 +1,7 @@
-"""Rule 12: this user's list of the ledgers that have a budget, so that no working folder escapes one."""
+"""This user's list of the ledgers that have a budget, so that no working folder escapes one.
+
+That is rule 12 of docs/privacy.md.
+"""
 
 from pathlib import Path
 
@@ -10,14 +13,17 @@ from pipeline.storage.files import held_lock, json_bytes, make_private_folder, r
 
 
 def index_path() -> Path:
+    """Return the list's file, which is in the user's state folder."""
     return platformdirs.user_state_path("pate-pipeline") / "budgets.json"
 
 
 def indexed_ledgers() -> list[Ledger]:
-    """The oldest first. Some may have been moved or deleted since."""
+    """Return the listed ledgers, the oldest first. Some may have been moved or deleted since."""
     path = index_path()
     try:
-        return [Ledger(Path(folder)) for folder in read_json(path)["ledgers"]] if path.exists() else []
+        if not path.exists():
+            return []
+        return [Ledger(Path(folder)) for folder in read_json(path)["ledgers"]]
     except (ValueError, TypeError, KeyError):
         raise UserError(
             f"{path}, which lists the ledgers that have a budget, is damaged.\n"
@@ -30,6 +36,7 @@ def is_indexed(ledger: Ledger) -> bool:
 
 
 def add_to_index(ledger: Ledger) -> None:
+    """Add a ledger to the end of the list, unless it is there."""
     path = index_path()
     try:
         make_private_folder(path.parent)

@@ -38,22 +38,22 @@ class Journal:
     folder: Path
 
     def read(self) -> list[Record]:
-        """Every record, checked. Only a folder that does not exist is an empty journal."""
+        """Return every record, checked. Only a folder that does not exist is an empty journal."""
         if not self.folder.exists():
             return []
         # The head shows that the newest records were not lost. After a crash it may lag by one.
-        vouched = self.record_in(self.folder / HEAD)["records"]
-        present = max((int(path.stem) + 1 for path in self.folder.glob(RECORDS)), default=0)
+        nb_in_head = self.record_in(self.folder / HEAD)["records"]
+        nb_on_disk = max((int(path.stem) + 1 for path in self.folder.glob(RECORDS)), default=0)
         records: list[Record] = []
-        for number in range(max(vouched, present)):
+        for number in range(max(nb_in_head, nb_on_disk)):
             record = self.record_in(self._path(number))
-            if record.get("previous") != (records[-1]["checksum"] if records else None):
+            if record.get("previous") != _last_checksum(records):
                 raise DamagedLedger(self._path(number), "does not follow from the record before it")
             records.append(record)
         return records
 
     def salvage(self) -> list[Record]:
-        """The records of a damaged journal that can still be read."""
+        """Return the records that can still be read, even if the journal is damaged."""
         records = []
         for path in sorted(self.folder.glob(RECORDS)):
             with contextlib.suppress(UserError):
@@ -75,12 +75,13 @@ class Journal:
 
     def _write(self, record: Record, earlier: list[Record]) -> Record:
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-        content = _sealed({**record, "time": now, "previous": earlier[-1]["checksum"] if earlier else None})
+        content = _sealed({**record, "time": now, "previous": _last_checksum(earlier)})
         write_durably(self._path(len(earlier)), content)
         write_durably(self.folder / HEAD, _sealed({"records": len(earlier) + 1}), replace=True)
         return json.loads(content)
 
     def path_of(self, record: Record) -> Path:
+        """Return the absolute path of a stored record's file."""
         return self._path(self.read().index(record)).absolute()
 
     def _path(self, number: int) -> Path:
@@ -97,18 +98,23 @@ class Journal:
             raise DamagedLedger(path, "cannot be read") from None
 
 
+def _last_checksum(records: list[Record]) -> str | None:
+    return records[-1]["checksum"] if records else None
+
+
 def _sealed(record: Record) -> bytes:
+    """Return the bytes of a record's file, with the format and the checksum added."""
     # As it will be read back: JSON turns keys into text, which can change their order.
     body = json.loads(json.dumps({"format": LEDGER_FORMAT, **record}))
     return json.dumps({**body, "checksum": digest_json(body)}).encode() + b"\n"
 
 
 @functools.lru_cache(maxsize=4096)
-def _unsealed(path: Path, _content: str) -> Record:
+def _unsealed(path: Path, _file_digest: str) -> Record:
+    """Read and check a record. The file's digest is only a key for the cache, so that an edit is seen."""
     record = read_json(path)
-    if record["checksum"] != digest_json(
-        {name: value for name, value in record.items() if name != "checksum"}
-    ):
+    body = {name: value for name, value in record.items() if name != "checksum"}
+    if record["checksum"] != digest_json(body):
         raise DamagedLedger(path, "has been altered")
     if record["format"] > LEDGER_FORMAT:
         raise UserError(

@@ -36,23 +36,23 @@ class Ledger:
             clear_abandoned(folder)
 
     def records(self, kind: str) -> list[Record]:
-        """The journal's records of one kind, oldest first."""
+        """Return the journal's records of one kind, oldest first."""
         return [record for record in self.journal.read() if record["kind"] == kind]
 
     def entries(self) -> list[Entry]:
-        """Every charge, oldest first."""
+        """Return every charge, oldest first."""
         return [Entry(record) for record in self.records("entry")]
 
     def find(self, key: str) -> Entry | None:
-        """The first entry that has this key."""
+        """Return the first entry that has this key, if any has."""
         return next((entry for entry in self.entries() if key in entry.keys), None)
 
     def outcome(self, entry: Entry, kind: str) -> Record | None:
-        """The record of something that the entry paid for in advance, if it has been made."""
+        """Return the record of something that the entry paid for in advance, if it has been made."""
         return next(iter(self._records_about(entry, kind)), None)
 
     def releases_of(self, entry: Entry) -> list[str]:
-        """The names of the releases that were made from the entry."""
+        """Return the names of the releases that were made from the entry."""
         names = [record["name"] for record in self._records_about(entry, "release")]
         return list(dict.fromkeys(names))
 
@@ -67,7 +67,7 @@ class Ledger:
         return any(entry.is_insecure for entry in self.entries())
 
     def total_epsilon(self, delta: float) -> float | None:
-        """The worst case of all the entries together, or None if the ledger is void."""
+        """Return the worst-case epsilon of all the entries together, or None if the ledger is void."""
         if self.is_void():
             return None
         return worst_case_epsilon(self.costs(), delta)
@@ -125,7 +125,7 @@ class Ledger:
             )
 
     def what_is_left(self, budget: Budget) -> str:
-        """What remains of the budget, in words."""
+        """Say in words what remains of the budget."""
         left = allowance_text(budget.epsilon_left(self.costs()))
         if float(left) == 0:
             return "nothing left"

@@ -13,7 +13,7 @@ HEADERS = ("Entry", "Time (UTC)", "Method", "Outcome", "Draw", "Epsilon", "Delta
 
 
 def entry_row(entry: Entry) -> list[object]:
-    """The entry's line in ShowLedger's table, under all but the first of `HEADERS`."""
+    """Return the entry's line in ShowLedger's table, under all but the first of `HEADERS`."""
     epsilon = "INSECURE"
     if not entry.is_insecure:
         epsilon = epsilon_text(worst_case_epsilon([entry.cost], entry.delta))
@@ -36,7 +36,7 @@ def _outcome_text(entry: Entry) -> str:
 
 
 def entry_fields(ledger: Ledger, entry: Entry) -> Fields:
-    """The details of an entry that do not fit in the table."""
+    """Return the details of an entry that do not fit in the table."""
     settings = {name: value for name, value in entry.settings.items() if name != "draw"}
     fields = [("Settings", pairs(settings))]
     if entry.bought == "labels":
@@ -49,7 +49,7 @@ def entry_fields(ledger: Ledger, entry: Entry) -> Fields:
 
 
 def pairs(values: Mapping[str, object]) -> str:
-    """Settings as one line of names and values, without those that mean nothing to a reader."""
+    """Write settings as one line of names and values, without those that mean nothing to a reader."""
     shown = []
     for name, value in values.items():
         if name.endswith("_source") or name == "survey" or value is None:
@@ -59,7 +59,7 @@ def pairs(values: Mapping[str, object]) -> str:
 
 
 def total_fields(ledger: Ledger, delta: float) -> list[tuple[str, str]]:
-    """The ledger's total and its budget, for a summary."""
+    """Return the ledger's total and its budget, as fields of a summary."""
     delta = total_delta(ledger, delta)
     total = ledger.total_epsilon(delta)
     if total is None:
@@ -74,14 +74,14 @@ def total_fields(ledger: Ledger, delta: float) -> list[tuple[str, str]]:
 
 
 def total_delta(ledger: Ledger, usual: float) -> float:
-    """The delta at which to state the total. It leaves room for the surveys' thresholds."""
+    """Return the delta at which to state the total. It leaves room for the surveys' thresholds."""
     if budget := ledger.budget():
         return budget.delta
     return max(usual, 2 * threshold_delta(ledger.costs()))
 
 
 def cost_text(ledger: Ledger, costs: Sequence[Cost], delta: float) -> str:
-    """What these new costs come to, by themselves and with the ledger's."""
+    """Say what these new costs come to, by themselves and with the ledger's."""
     alone = epsilon_text(worst_case_epsilon(costs, delta))
     after = epsilon_text(worst_case_epsilon([*ledger.costs(), *costs], delta))
     return (

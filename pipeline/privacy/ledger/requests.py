@@ -1,4 +1,4 @@
-"""Rule 5: one request has one published result, whatever the private rows are.
+"""One request has one published result, whatever the private rows are. That is rule 5 of docs/privacy.md.
 
 If a request repeated its result on the same rows and drew afresh on others, two published models would show,
 by being equal or not, whether anyone had joined. So an entry's keys are public, and other rows are refused.
@@ -19,7 +19,7 @@ E = TypeVar("E", bound=Entry)
 
 
 def sharing_a_key(entries: list[E], keys: list[str], label_name: str | None) -> list[E]:
-    """The entries of this label that have any of the keys. A label with no name may be any column."""
+    """Return the entries of this label that have any of the keys. A label with no name may be any column."""
 
     def is_same_label(entry: Entry) -> bool:
         return None in (label_name, entry.label_name) or label_name == entry.label_name
@@ -28,7 +28,7 @@ def sharing_a_key(entries: list[E], keys: list[str], label_name: str | None) -> 
 
 
 def published_among(ledger: Ledger, entries: Sequence[Entry]) -> Entry | None:
-    """The first of these entries that is no draft, or whose estimator was saved."""
+    """Return the first of these entries that is no draft, or whose estimator was saved."""
     saved = {record["entry"] for record in ledger.records("publication")}
     return next((entry for entry in entries if not entry.is_draft or entry.checksum in saved), None)
 
@@ -43,7 +43,7 @@ def mark_published(ledger: Ledger, entry: Entry) -> None:
 
 
 def rows_changed(ledger: Ledger, method: str, consequence: str, *, is_upgraded: bool = False) -> UserError:
-    """The stop for a request that was published on other rows.
+    """Return the error for a request that was published on other rows.
 
     `is_upgraded` says that an earlier version paid, which may have read some cells in another way.
     """
@@ -55,7 +55,7 @@ def rows_changed(ledger: Ledger, method: str, consequence: str, *, is_upgraded: 
 
 
 def code_changed(ledger: Ledger, method: str) -> UserError:
-    """The stop for a command that was paid for when the user's model had other code."""
+    """Return the error for a command that was paid for when the user's model had other code."""
     return UserError(
         f"Your model's code has changed since the ledger {ledger.folder} paid for these settings, so the run "
         "has stopped, and nothing was charged.\n"
@@ -65,12 +65,12 @@ def code_changed(ledger: Ledger, method: str) -> UserError:
 
 
 def without_sources(settings: Record) -> Record:
-    """The settings, apart from the digests of the exact text of a user's files."""
+    """Return the settings, apart from the digests of the exact text of a user's files."""
     return {name: value for name, value in settings.items() if not name.endswith("_source")}
 
 
 def unused_draw(ledger: Ledger, method: str) -> int:
-    """The next number to give as --draw. Every method of a draw shares its survey."""
+    """Return the next number to give as --draw. Every method of a draw shares its survey."""
     alike = [each for each in ledger.entries() if each.method == method or "survey" in (method, each.method)]
     return 1 + max(each.draw or 0 for each in alike)
 
