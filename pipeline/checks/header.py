@@ -13,17 +13,19 @@ MOST_WORDS = 1000  # of a column, that are compared with its name
 
 
 def missing_header(rows: SurveyedRows, label: str) -> Iterator[Problem]:
-    """A name looks like a cell if it is a number or a date, or if it is one of its own column's words."""
+    """Yield a problem if many of the columns' names look like cells, or the label's looks like a class.
+
+    A name looks like a cell if it is a number or a date, or if it is one of its own column's words.
+    """
     values = [name for name in rows.columns if VALUE.fullmatch(name)]
-    if _count_the_columns(values, len(rows.columns)):
+    if _are_column_numbers(values, len(rows.columns)):
         values = []
     words = [name for name, cells in rows.columns.items() if _is_own_word(name, cells)]
 
     width = len(rows.columns)
     is_record = len(values) > width / 4 or len(values) + len(words) > max(width / 2, 2)
-    is_label_a_class = label in ("yes", "no", "true", "false", *values) and _has_cell(
-        label, rows.columns[label]
-    )
+    could_be_class = label in ("yes", "no", "true", "false", *values)
+    is_label_a_class = could_be_class and _has_cell(label, rows.columns[label])
     if is_record or is_label_a_class:
         yield Problem(
             "The private table seems to have no header: its columns are named "
@@ -33,8 +35,8 @@ def missing_header(rows: SurveyedRows, label: str) -> Iterator[Problem]:
         )
 
 
-def _count_the_columns(names: list[str], width: int) -> bool:
-    """Whether they are positions, as pandas gives a table with no header, or even steps, such as years."""
+def _are_column_numbers(names: list[str], width: int) -> bool:
+    """Return whether the names are positions, as pandas gives with no header, or even steps, like years."""
     if not all(name.isdecimal() for name in names):
         return False
     numbers = sorted(map(int, names))

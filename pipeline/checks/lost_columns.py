@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.checks.association import (
-    explained_by_flags,
     explained_by_groups,
+    explained_by_indicators,
     mean_ranks,
     quantile_groups,
     sample_of,
@@ -29,11 +29,17 @@ from pipeline.survey.histogram import SEEN, Histogram, Kind
 from pipeline.survey.leaving_out import Reason
 
 # A loss matters if it is this much of the label's variance, and this share of what the best column explains.
-LEAST_LOSS, LEAST_RELATIVE_LOSS = 0.025, 0.3
+LEAST_LOSS = 0.025
+LEAST_RELATIVE_LOSS = 0.3
 CHANCE = 60  # over the number of rows, it bounds what a reading explains by luck
 MOST_UNREAD = 0.2  # of a column's filled cells
-GROUPS, MOST_TOKENS, MOST_NUMBERS, MOST_CLASSES = 8, 30, 3, 30
-FEWEST_CODES, ROUGHNESS = 10, 2.5
+QUANTILE_GROUPS = 8  # into which a column of numbers is cut
+MOST_TOKENS = 30  # of a column's words or answers
+MOST_NUMBERS = 3  # in one cell
+MOST_CLASSES = 30  # of the label
+FEWEST_CODES = 10
+ROUGHNESS = 2.5  # codes explain this many times as much by their values as by their size
+LEAST_PATTERNED = 0.7  # of the rows, that must follow the two commonest patterns to be read as numbers
 FEWEST_SPACES = 3  # in a usual cell of free text
 SEPARATOR = re.compile(r"\s*[;,|]\s*")
 
@@ -41,14 +47,17 @@ SEPARATOR = re.compile(r"\s*[;,|]\s*")
 class Reading(NamedTuple):
     """Another way to read a column."""
 
-    explained: float
+    explained: float  # the share of the label's variance
     advice: str
 
 
 def lost_columns(
     rows: SurveyedRows, questions: Questions, findings: Findings, *, is_number: bool
 ) -> Iterator[Problem]:
-    """Among the columns that no flag has settled. `is_number` says whether the label is a quantity."""
+    """Yield a problem for each column that would say clearly more about the label if read in another way.
+
+    Columns that a flag has settled are skipped. `is_number` says whether the label is a quantity.
+    """
     sample, targets = _labelled_sample(rows, questions.label, is_number)
     columns = {
         name: cells.only(sample) for name, cells in rows.columns.items() if not questions.is_vouched_for(name)
@@ -58,9 +67,9 @@ def lost_columns(
         name: _explained_as_surveyed(columns[name], histograms[name], targets)
         for name in columns.keys() & histograms.keys()
     }
-    least = max(
-        LEAST_LOSS, LEAST_RELATIVE_LOSS * max(explained.values(), default=0), CHANCE / max(1, len(sample))
-    )
+    best = max(explained.values(), default=0)
+    by_chance = CHANCE / max(1, len(sample))
+    least = max(LEAST_LOSS, LEAST_RELATIVE_LOSS * best, by_chance)
     for name, cells in columns.items():
         readings = _other_readings(name, cells, histograms.get(name), findings.left_out.get(name), targets)
         for reading in readings:
@@ -76,7 +85,10 @@ def lost_columns(
 
 
 def _labelled_sample(rows: SurveyedRows, label: str, is_number: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows that have a label, and their labels as rows x values."""
+    """Return the indices of some rows that have a label, and their targets as rows x values.
+
+    A number's target is its rank. Classes get an indicator each, and any follow-up gets its rank.
+    """
     labels = rows.columns[label]
     has_label = ~np.isnan(labels.numbers) if is_number else labels.kinds != Kind.BLANK
     labelled = np.flatnonzero(has_label[labels.rows])
@@ -84,9 +96,10 @@ def _labelled_sample(rows: SurveyedRows, label: str, is_number: bool) -> tuple[n
     if is_number:
         return sample, mean_ranks(labels.numbers[labels.rows[sample]])[:, None]
 
-    marks = labels.marks[labels.rows[sample]]
-    classes, sizes = np.unique(marks, return_counts=True)
-    targets = (marks[:, None] == classes[np.argsort(-sizes)[:MOST_CLASSES]]).astype(np.float64)
+    hashes = labels.marks[labels.rows[sample]]
+    classes, sizes = np.unique(hashes, return_counts=True)
+    commonest = classes[np.argsort(-sizes)[:MOST_CLASSES]]
+    targets = (hashes[:, None] == commonest).astype(np.float64)
     if rows.times:
         times = np.nan_to_num(rows.times.numbers[rows.times.rows[sample]])
         targets = np.column_stack([targets, mean_ranks(times)])
@@ -101,7 +114,7 @@ def _explained_as_surveyed(cells: Cells, histogram: Histogram, targets: np.ndarr
 
 
 def _explained_by_values(values: np.ndarray, targets: np.ndarray) -> float:
-    return explained_by_groups(quantile_groups(values, GROUPS), targets)
+    return explained_by_groups(quantile_groups(values, QUANTILE_GROUPS), targets)
 
 
 def _other_readings(
@@ -113,20 +126,14 @@ def _other_readings(
     elif reason == Reason.UNIQUE or (histogram and _unread_share(cells, histogram) > MOST_UNREAD):
         yield from _as_answers(name, cells, targets)
         yield from _as_numbers(name, cells, targets)
-        if (
-            reason
-            and np.average([word.count(" ") for word in cells.words], weights=cells.sizes) >= FEWEST_SPACES
-        ):
-            advice = f"If it is free text, give --text {name} to RunDPSGD."
-            yield Reading(
-                _explained_by_tokens([word.split() for word in cells.words], cells, targets), advice
-            )
+        if reason:
+            yield from _as_free_text(name, cells, targets)
     elif histogram and histogram.type == "number" and histogram.is_whole:
         yield from _as_codes(name, cells, histogram, targets)
 
 
 def _is_unread(cells: Cells, histogram: Histogram) -> np.ndarray:
-    """For each distinct text: whether it is filled, and yet gets no value or category of its own."""
+    """Return, for each distinct text, whether it is filled and yet gets no value or category of its own."""
     nowhere = histogram.size - (2 if histogram.type == "category" else 1)
     return (cells_of(cells, histogram) == nowhere) & (cells.kinds != Kind.BLANK)
 
@@ -137,7 +144,7 @@ def _unread_share(cells: Cells, histogram: Histogram) -> float:
 
 
 def _as_answers(name: str, cells: Cells, targets: np.ndarray) -> Iterator[Reading]:
-    """As in "diabetes;cancer", from a question that says to tick all that apply."""
+    """Read a cell as several answers, such as "diabetes;cancer" where all that apply are to be ticked."""
     answers = [SEPARATOR.split(word) for word in cells.words]
     has_several = np.array([len(each) > 1 for each in answers]) & np.isnan(cells.numbers)
     if np.average(has_several, weights=cells.sizes) > MOST_UNREAD:
@@ -145,19 +152,29 @@ def _as_answers(name: str, cells: Cells, targets: np.ndarray) -> Iterator[Readin
         yield Reading(_explained_by_tokens(answers, cells, targets), advice)
 
 
+def _as_free_text(name: str, cells: Cells, targets: np.ndarray) -> Iterator[Reading]:
+    """Read the cells by their words, if they usually have several."""
+    mean_spaces = np.average([word.count(" ") for word in cells.words], weights=cells.sizes)
+    if mean_spaces >= FEWEST_SPACES:
+        advice = f"If it is free text, give --text {name} to RunDPSGD."
+        tokens = [word.split() for word in cells.words]
+        yield Reading(_explained_by_tokens(tokens, cells, targets), advice)
+
+
 def _explained_by_tokens(tokens: list[list[str]], cells: Cells, targets: np.ndarray) -> float:
+    """Return what the commonest tokens explain. `tokens` has a list for each distinct text."""
     counts: Counter[str] = Counter()
     for own, size in zip(tokens, cells.sizes.tolist(), strict=True):
         counts.update(dict.fromkeys(own, size))
     # A token that is a whole cell is a rare category, which no flag would mend.
     parts = {token for own in tokens if len(own) > 1 for token in own}
     common = [token for token, _ in counts.most_common() if token in parts][:MOST_TOKENS]
-    flags = np.array([[token in own for token in common] for own in tokens], np.float64)
-    return explained_by_flags(flags[cells.rows], targets)
+    indicators = np.array([[token in own for token in common] for own in tokens], np.float64)
+    return explained_by_indicators(indicators[cells.rows], targets)
 
 
 def _as_numbers(name: str, cells: Cells, targets: np.ndarray) -> Iterator[Reading]:
-    """By each of the numbers that the cells hold, such as the two in 120/80."""
+    """Read a cell by each of the numbers that it holds, such as the two in 120/80."""
     numbers = np.full((len(cells.words), MOST_NUMBERS), np.nan)
     for own, word in zip(numbers, cells.words, strict=True):
         found = re.findall(r"\d{1,15}(?:\.\d+)?", word)[:MOST_NUMBERS]
@@ -165,9 +182,11 @@ def _as_numbers(name: str, cells: Cells, targets: np.ndarray) -> Iterator[Readin
     # Codes such as A320 hold numbers too, but what stands around theirs varies.
     patterns: Counter[str] = Counter()
     for word, size in zip(cells.words, cells.sizes.tolist(), strict=True):
-        patterns["date" if looks_like_a_date(word) else re.sub(r"[\d.,]*\d", "0", word)] += size
+        pattern = "date" if looks_like_a_date(word) else re.sub(r"[\d.,]*\d", "0", word)
+        patterns[pattern] += size
     common = dict(patterns.most_common(2))
-    if np.isnan(numbers[cells.rows, 0]).mean() > 0.5 or sum(common.values()) < 0.7 * len(cells.rows):
+    share_without_numbers = np.isnan(numbers[cells.rows, 0]).mean()
+    if share_without_numbers > 0.5 or sum(common.values()) < LEAST_PATTERNED * len(cells.rows):
         return
 
     units = set(cells.units.tolist()) - {""}
@@ -183,7 +202,7 @@ def _as_numbers(name: str, cells: Cells, targets: np.ndarray) -> Iterator[Readin
 
 
 def _as_codes(name: str, cells: Cells, histogram: Histogram, targets: np.ndarray) -> Iterator[Reading]:
-    """The label follows a code's every value, and not its size."""
+    """Read whole numbers as categories, if the label follows each value and not its size."""
     usual_count = histogram.counts.sum() / len(cells.kinds)
     are_common = usual_count > SEEN * np.median(histogram.deviations)  # or no survey could name them
     is_whole = not (np.nan_to_num(cells.numbers) % 1).any()
@@ -196,7 +215,9 @@ def _as_codes(name: str, cells: Cells, histogram: Histogram, targets: np.ndarray
 
 
 def _examples(cells: Cells, histogram: Histogram | None) -> str:
+    """Quote a few cells, from among the unread ones if there are any."""
     is_shown = cells.kinds != Kind.BLANK
     if histogram and _is_unread(cells, histogram).any():
         is_shown = _is_unread(cells, histogram)
-    return ", ".join(repr(text[:40]) for text in cells.texts.filter(pa.array(is_shown))[:3].to_pylist())
+    examples = cells.texts.filter(pa.array(is_shown))[:3].to_pylist()
+    return ", ".join(repr(text[:40]) for text in examples)

@@ -16,7 +16,7 @@ MOST_LOST_LABELS = 0.02  # of the units, in classes too rare for a survey to nam
 
 
 def unusable_labels(labels: Cells, findings: Findings, files: OwnFiles) -> Iterator[Problem]:
-    """For a label whose classes or range the survey is to find."""
+    """Yield the problems of a label whose classes or range the survey is to find."""
     is_number = findings.is_quantity if files.is_number is None else files.is_number
     if is_number:
         is_unknown = np.isnan(labels.numbers_in(""))
@@ -33,8 +33,9 @@ def unusable_labels(labels: Cells, findings: Findings, files: OwnFiles) -> Itera
 
 
 def _rare_classes(labels: Cells, findings: Findings, files: OwnFiles) -> Iterator[Problem]:
-    """Rows of a class that the survey cannot name are left out, so they must be few."""
-    sure, counts = list(sure_classes_of(findings.label).values()), findings.label.counts[:-1]
+    """Yield a problem if many rows are of classes that the survey cannot name, as those are left out."""
+    sure = list(sure_classes_of(findings.label).values())
+    counts = findings.label.counts[:-1]
     values = np.unique(labels.numbers[~np.isnan(labels.numbers)])
     may_be_count = (
         findings.label.type == "number" and len(values) >= LONG_COUNT and len(values) > len(sure) + 2
@@ -45,7 +46,8 @@ def _rare_classes(labels: Cells, findings: Findings, files: OwnFiles) -> Iterato
             "Give --label-range auto if it is a count or a score, or --classes auto if they name classes."
         )
     lost = 1 - counts[sure].sum() / max(1, counts.sum())
-    if len(sure) < 2 or lost > (MOST_DROPPED_LABELS if files.drop_unknown_labels else MOST_LOST_LABELS):
+    most_lost = MOST_DROPPED_LABELS if files.drop_unknown_labels else MOST_LOST_LABELS
+    if len(sure) < 2 or lost > most_lost:
         yield Problem(
             f"About {lost:.0%} of the labels (private) are of classes too rare for a survey to name. Check "
             f"--label, or give --label-range for a number. {LIST_THE_CLASSES}"
@@ -53,8 +55,9 @@ def _rare_classes(labels: Cells, findings: Findings, files: OwnFiles) -> Iterato
 
 
 def unsure_columns(findings: Findings, files: OwnFiles, subgroups: Collection[str]) -> Iterator[Problem]:
-    """Columns that the run cannot do without, and that the paid survey might leave out."""
-    units, kept = findings.units[0], {each.name for each in findings.columns}
+    """Yield a problem for each column that the run needs, and that the paid survey might leave out."""
+    units = findings.units[0]
+    kept = {each.name for each in findings.columns}
     sure = {each.name for each in findings.columns if is_surely_usable(each, units)}
     remedy = "It needs more rows, a larger --epsilon, or a --schema that states the columns."
     for name in files.roles.numeric:

@@ -44,7 +44,7 @@ class Problem:
 
 
 def overruled_checks(names: Iterable[str], *, anyway: bool) -> frozenset[Check]:
-    """The checks that the flags --overrule and --anyway turn off."""
+    """Return the checks that the flags --overrule and --anyway turn off."""
     checks = {Check.FORECAST, Check.FOLLOW_UP} if anyway else set()
     for name in names:
         spelt = name.lower().replace("_", "-")

@@ -19,7 +19,7 @@ BETWEEN_SENTENCES = re.compile(r"((?<=\.) +|\n)")
 
 
 def in_evaluate_terms(message: str) -> str:
-    """The message, with each sentence that advises a flag of training replaced by a remedy that works.
+    """Replace each sentence that advises a flag of training by a remedy that works for Evaluate.
 
     >>> in_evaluate_terms("Nobody in --test is followed for long. Give --horizon in days.")
     "Nobody in --data is followed for long. Write the times in the unit of the model's horizon."

@@ -80,7 +80,7 @@ class EvaluationFolder:
         release_files(self.release)
 
     def _try_writing(self) -> None:
-        """A trial finds what permissions do not show, such as a read-only disk or too long a name."""
+        """Write a trial file, to find what permissions hide, such as a read-only disk or too long a name."""
         missing = [folder for folder in (self.path, *self.path.parents) if not os.path.lexists(folder)]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -114,7 +114,7 @@ class EvaluationFolder:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Two commands with one --out take turns, where the file system can lock a folder."""
+    """Make two commands with one --out take turns, where the file system can lock a folder."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):

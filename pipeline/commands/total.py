@@ -12,7 +12,7 @@ from pipeline.release.statement import CLIENT, METHOD_NAMES
 
 
 def total_statement(ledger: Ledger, delta: float) -> str:
-    """The statement of a ledger's total, in Markdown."""
+    """Return the statement of a ledger's total, in Markdown."""
     entries = ledger.entries()
     delta = total_delta(ledger, delta)
     lines = [
