@@ -6,22 +6,34 @@ from typing import Any
 import pipeline  # noqa: F401 - first, as it says what to do on Windows, where Luigi's import fails
 from tasks.runtime.configure import named_task
 
+# The module of each public name.
 MODULES = {
     "AnalyzeVotes": "commands.analyze_votes",
     "AuditPrivacy": "commands.audit",
     "Compare": "commands.compare",
     "Evaluate": "commands.evaluate",
     "Export": "commands.export",
-    **dict.fromkeys(("InspectVotes", "vote_counts"), "commands.inspect_votes"),
+    "InspectVotes": "commands.inspect_votes",
+    "vote_counts": "commands.inspect_votes",
     "PlanPATE": "commands.plan",
     "Predict": "commands.predict",
     "SurveyData": "commands.survey",
     "ShowLedger": "commands.show_ledger",
-    **dict.fromkeys(("FreeSpace", "Status"), "commands.status"),
-    **dict.fromkeys(("RunDPSGD", "RunFederated"), "gradient"),
-    **dict.fromkeys(("RunPATE", "PartitionData", "TrainTeachers", "CountVotes"), "pate"),
-    **dict.fromkeys(("LabelPublicData", "TrainStudent", "AnalyzePrivacy"), "pate"),
-    **dict.fromkeys(("EnrolSite", "JoinStudy", "ProposeStudy", "RunStudy"), "study"),
+    "FreeSpace": "commands.status",
+    "Status": "commands.status",
+    "RunDPSGD": "gradient",
+    "RunFederated": "gradient",
+    "RunPATE": "pate",
+    "PartitionData": "pate",
+    "TrainTeachers": "pate",
+    "CountVotes": "pate",
+    "LabelPublicData": "pate",
+    "TrainStudent": "pate",
+    "AnalyzePrivacy": "pate",
+    "EnrolSite": "study",
+    "JoinStudy": "study",
+    "ProposeStudy": "study",
+    "RunStudy": "study",
 }
 __all__ = list(MODULES)
 
@@ -33,5 +45,7 @@ def __getattr__(name: str) -> Any:
 
 
 # Luigi builds its parser six times, from every flag of every task it knows, so a command loads only its own.
-for _name in [_named] if (_named := named_task()) in MODULES else MODULES:
+_named = named_task()
+_needed = [_named] if _named in MODULES else list(MODULES)
+for _name in _needed:
     globals()[_name] = __getattr__(_name)

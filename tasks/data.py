@@ -13,13 +13,17 @@ from tasks.runtime.task import Task
 
 
 class ExtractFeatures(DataStage):
+    """Fit the featurizer on public data, and store it with the features of the pool and the test rows."""
+
     kind = "features"
     format_version = 3
 
     def upstream(self) -> dict[str, Stage]:
+        stages: dict[str, Stage] = {"public": self.clone(LoadPublicData)}
         embedded = embedding_stages(self, "public")
-        encoder = {"encoder": self.clone(FetchEncoder)} if embedded else {}
-        return {"public": self.clone(LoadPublicData), **encoder, **embedded}
+        if embedded:
+            stages["encoder"] = self.clone(FetchEncoder)
+        return stages | embedded
 
     def key_parts(self, inputs: Inputs) -> object:
         return [contents(inputs), features_identity(self.plan.features)]
@@ -29,7 +33,7 @@ class ExtractFeatures(DataStage):
 
 
 class ExtractPrivateFeatures(DataStage):
-    """For the methods that train on all the private rows at once."""
+    """Store the private rows' features, for the methods that train on all those rows at once."""
 
     kind = "row-features"
     needs = {"private": LoadPrivateData, "features": ExtractFeatures}
@@ -42,6 +46,8 @@ class ExtractPrivateFeatures(DataStage):
 
 
 class BuildGraph(DataStage):
+    """Link similar rows of the public pool."""
+
     kind = "graph"
     format_version = 3
     priority = 100  # the longest single task: start it before the teachers' batches
@@ -52,10 +58,13 @@ class BuildGraph(DataStage):
 
 
 def row_stages(task: Task) -> dict[str, Stage]:
-    """All that a run's charge is found by."""
+    """Return the stages that read the rows, which are all that it takes to find a run's charge."""
     return {"private": task.clone(LoadPrivateData), "public": task.clone(LoadPublicData)}
 
 
 def pool_stages(task: Task, *, with_graph: bool) -> dict[str, Stage]:
-    graph = {"graph": task.clone(BuildGraph)} if with_graph else {}
-    return {"public": task.clone(LoadPublicData), "features": task.clone(ExtractFeatures), **graph}
+    """Return the stages of the public pool: its rows, its features and, if it is wanted, its graph."""
+    stages = {"public": task.clone(LoadPublicData), "features": task.clone(ExtractFeatures)}
+    if with_graph:
+        stages["graph"] = task.clone(BuildGraph)
+    return stages

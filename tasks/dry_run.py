@@ -26,14 +26,14 @@ UNCHARGED = "none: the model has no guarantee, and is not released"
 
 
 class Spender(SurveyFirst):
-    """A task that may charge a ledger."""
+    """A task that may charge a ledger, and so takes --dry-run. With that, it takes the detour `DryRun`."""
 
     spends = True
     dry_run = switch(
         "Read everything, and show the plan, its cost and all warnings. Charge and write nothing"
     )
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.is_the_command() and isinstance(self.plan, Plan) and not self.dry_run:
             after_each_fork(self.plan.import_readers, compile_templates, self.plan.import_learners)
@@ -88,7 +88,10 @@ class DryRun(Detour):
         say("\nThis was a dry run: nothing was charged, and no budget was set.")
 
     def _surveyed_runs(self) -> "tuple[list[Plan], SurveySteps | None]":
-        """The plans with their paid survey, or else with a preview of it and the survey that is owed."""
+        """Return the plans, and the steps of any survey that is still owed.
+
+        A plan that needs a survey gets the paid one, or else a preview of it.
+        """
         if not self.task.needs_survey:
             return self.task.runs(), None
         from pipeline.survey.steps import SurveySteps, with_survey
@@ -99,11 +102,12 @@ class DryRun(Detour):
         say_fields("Survey", preview.survey_fields(survey, steps.plan.delta))
         for line in left_out_lines(survey):
             say(f"  {line}")
-        return [with_survey(run, survey) for run in steps.runs], None if entry else steps
+        owed = None if entry else steps
+        return [with_survey(run, survey) for run in steps.runs], owed
 
 
 def _read(plans: list[Plan]) -> Iterator[Steps[Plan]]:
-    """Each plan's steps. Those with the same features share their rows, which are shown once."""
+    """Yield each plan's steps. Those with the same features share their rows, which are shown once."""
     read: dict[str, Steps[Plan]] = {}
     for plan in plans:
         # They read the files, since a cached stage would not repeat its notes.

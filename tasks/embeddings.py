@@ -29,18 +29,26 @@ from tasks.terminal import progress
 SHARES = 8
 
 
-def _shares(device: str) -> int:
-    """Each is a process, which on a GPU would start CUDA and load the model for itself."""
-    return 1 if uses_gpu(device) and not is_central() else SHARES
+def _nb_shares(device: str) -> int:
+    """Return how many tasks share the embedding of one side's rows.
+
+    Each is a process, which on a GPU would start CUDA and load the model for itself.
+    """
+    if uses_gpu(device) and not is_central():
+        return 1
+    return SHARES
 
 
 class FetchEncoder(DataStage):
+    """Fetch the pretrained model, and store it."""
+
     kind = "encoder"
     format_version = 2
     needs = {"public": LoadPublicData}
 
     def key_parts(self, inputs: Inputs) -> object:
-        named = ModelName.parse(name := self.plan.features)
+        name = self.plan.features
+        named = ModelName.parse(name)
         settings = sorted(Path(named.model).rglob("*.json")) if named.is_folder else []
         return [contents(inputs), features_identity(name), list(map(digest_file, settings))]
 
@@ -50,11 +58,14 @@ class FetchEncoder(DataStage):
 
 
 class EmbeddingStage(DataStage):
-    """Its key has only the model and the rows, so other labels, units or scored rows change nothing."""
+    """A stage that joins the pieces which its EmbedShare tasks computed.
+
+    Its key has only the model and the rows, so other labels, units or scored rows change nothing.
+    """
 
     kind = "embeddings"
-    side: ClassVar[str]
-    files: ClassVar[tuple[str, ...]]
+    side: ClassVar[str]  # "public" or "private"
+    files: ClassVar[tuple[str, ...]]  # those that hold the rows, in that side's artifact
 
     def requires(self) -> Sequence[Task]:
         # Before the shares fork, so that they need not each import it.
@@ -63,7 +74,7 @@ class EmbeddingStage(DataStage):
                 importlib.import_module(library)
         return [
             self.clone(EmbedShare, is_private=self.side == "private", share=each)
-            for each in range(_shares(self.settings.device))
+            for each in range(_nb_shares(self.settings.device))
         ]
 
     def key_parts(self, inputs: Inputs) -> object:
@@ -79,12 +90,12 @@ class EmbeddingStage(DataStage):
         ]
 
     def pieces(self, inputs: Inputs) -> Pieces:
+        """Return this side's rows in pieces, whose embeddings are kept in the work folder until joined."""
         steps = self.steps_on(inputs)
-        x = (
-            steps.private.x
-            if self.side == "private"
-            else np.concatenate([steps.public.pool, steps.public.test_x])
-        )
+        if self.side == "private":
+            x = steps.private.x
+        else:
+            x = np.concatenate([steps.public.pool, steps.public.test_x])
         return Pieces(self.work_folder() / digest_json(self.key_parts(inputs)), x)
 
     def report(self, estimate: str, done: int, total: int) -> None:
@@ -100,16 +111,24 @@ class EmbeddingStage(DataStage):
 
 
 class EmbedPublicRows(EmbeddingStage):
-    side, files = "public", ("pool.npy", "test_x.npy")
+    """Embed the pool and the test rows."""
+
+    side = "public"
+    files = ("pool.npy", "test_x.npy")
     needs = {"encoder": FetchEncoder, "public": LoadPublicData}
 
 
 class EmbedPrivateRows(EmbeddingStage):
-    side, files = "private", ("x.npy",)
+    """Embed the private rows."""
+
+    side = "private"
+    files = ("x.npy",)
     needs = {"encoder": FetchEncoder, "private": LoadPrivateData}
 
 
 class EmbedShare(SettingsTask):
+    """Embed one share of an EmbeddingStage's pieces, so that workers can do them in parallel."""
+
     takes = (DataFlags,)
     is_private = switch("Of the private rows")
     share = integer(0, "Which share of the pieces")
@@ -124,9 +143,10 @@ class EmbedShare(SettingsTask):
     def complete(self) -> bool:
         if not all(stage.complete() for stage in self.requires()):
             return False
-        return self.stage.complete() or not self.stage.pieces(self.stage.inputs()).unfinished(
-            self.share, _shares(self.settings.device)
-        )
+        if self.stage.complete():
+            return True
+        pieces = self.stage.pieces(self.stage.inputs())
+        return not pieces.unfinished(self.share, _nb_shares(self.settings.device))
 
     def run(self) -> None:
         if self.complete():
@@ -134,20 +154,20 @@ class EmbedShare(SettingsTask):
         import torch
 
         inputs = self.stage.inputs()
-        pieces, threads = self.stage.pieces(inputs), torch.get_num_threads()
-        torch.set_num_threads(min(threads, threads_for_one_of(_shares(self.settings.device))))
+        pieces = self.stage.pieces(inputs)
+        threads = torch.get_num_threads()
+        nb_shares = _nb_shares(self.settings.device)
+        torch.set_num_threads(min(threads, threads_for_one_of(nb_shares)))
         try:
-            pieces.compute(
-                pieces.unfinished(self.share, _shares(self.settings.device)),
-                self.stage.steps_on(inputs).encoder,
-                self.stage.report,
-            )
+            unfinished = pieces.unfinished(self.share, nb_shares)
+            pieces.compute(unfinished, self.stage.steps_on(inputs).encoder, self.stage.report)
         finally:
             torch.set_num_threads(threads)
 
 
 def embedding_stages(task: SettingsTask, *sides: str) -> dict[str, Stage]:
-    """None unless the features are pretrained."""
+    """Return the stages that embed these sides' rows. There are none unless the features are pretrained."""
+    if not is_pretrained(task.plan.features):
+        return {}
     kinds = {"public": EmbedPublicRows, "private": EmbedPrivateRows}
-    is_needed = is_pretrained(task.plan.features)
-    return {f"{EMBEDDED}{side}": task.clone(kinds[side]) for side in sides if is_needed}
+    return {f"{EMBEDDED}{side}": task.clone(kinds[side]) for side in sides}

@@ -43,7 +43,7 @@ class TrainingStage(RunStep, GradientStage):
         return row_stages(self)
 
     def feature_stages(self) -> dict[str, Stage]:
-        """The stages that training reads, apart from the rows."""
+        """Return the stages that training reads, apart from the rows."""
         stages: dict[str, Stage] = {"features": self.clone(ExtractFeatures)}
         if self.plan.stores_row_features:
             stages["rows"] = self.clone(ExtractPrivateFeatures)
@@ -60,10 +60,10 @@ class ChargedStage(TrainingStage):
         self.build_once()
 
     def key_parts(self, inputs: Inputs) -> object:
-        training = self.steps_on(inputs).charge
-        if not training.is_settled():
+        charge = self.steps_on(inputs).charge
+        if not charge.is_settled():
             return None
-        return [training.outcome("result"), training.delta]
+        return [charge.outcome("result"), charge.delta]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         if self.plan.holdout:
@@ -113,6 +113,7 @@ class TrainedRelease(Spender, ReleaseStage, GradientStage):
     format_version = 4
 
     def trainer(self) -> TrainingStage:
+        """Return the stage that trains the model."""
         raise NotImplementedError
 
     def upstream(self) -> dict[str, Stage]:
@@ -133,7 +134,6 @@ class TrainedRelease(Spender, ReleaseStage, GradientStage):
         return self
 
     def last_stages(self) -> list[Stage]:
-        """The stages from which Status finds all the others."""
         return [*self.trainer().upstream().values(), *self.trainer().feature_stages().values(), self]
 
     def paid_by(self) -> Charge | None:
@@ -164,6 +164,7 @@ class RunFederated(TrainedRelease):
     """Train by federated averaging, simulated on this machine, with a guarantee for each client."""
 
     takes = (FederatedFlags,)
+    settings: FederatedFlags
 
     def trainer(self) -> TrainingStage:
         if self.settings.no_privacy:

@@ -14,6 +14,8 @@ from tasks.terminal import progress
 
 
 class FetchData(SettingsTask):
+    """Download a built-in data set, unless its files are there."""
+
     takes = (DataFlags,)
     serves_every_method = True
 
@@ -26,6 +28,8 @@ class FetchData(SettingsTask):
 
 
 class DataStage(Stage):
+    """A stage that takes only the data's flags, so that runs of every method share its artifact."""
+
     takes = (DataFlags,)
     serves_every_method = True
 
@@ -34,10 +38,11 @@ class LoadStage(DataStage):
     """A stage whose key comes from the user's files."""
 
     def fingerprint(self) -> object:
-        """What the files and the reading flags are now."""
+        """Return a value that changes whenever the files or the reading flags do."""
         raise NotImplementedError
 
     def rows(self, steps: DataSteps[DataPlan]) -> PublicData | PrivateData:
+        """Return the rows that this stage stores."""
         raise NotImplementedError
 
     def key_parts(self, inputs: Inputs) -> object:
@@ -46,10 +51,11 @@ class LoadStage(DataStage):
     def build(self, inputs: Inputs, folder: Path) -> None:
         self.rows(self.steps_on(inputs)).save(folder)
         if self._keyed_fingerprint() != self.fingerprint():
-            raise self._changed()
+            raise self._changed_error()
 
     def _keyed_fingerprint(self) -> object:
-        if self.looks_once:
+        # Listing a large folder is slow, so a command looks once. A program may edit files between runs.
+        if self.is_on_command_line:
             return self._first_fingerprint
         return self.fingerprint()
 

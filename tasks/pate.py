@@ -3,9 +3,15 @@
     PartitionData -> TrainTeachers -> CountVotes -> LabelPublicData -> TrainStudent
                                           `-------------`----------> AnalyzePrivacy
 
+RunPATE requires the last three. LabelPublicData requires PrepareDraw, which checks the budget and only then
+schedules the first three. The privacy noise of the labels is drawn in `LabelPublicData.run`.
+
 Each stage caches one step of `pipeline.pate.steps`. `needs` or `upstream` names its inputs, `key_parts` says
 what its content depends on, and `build` writes that content. `Stage` makes Luigi's `requires` and `run` of
 those, and a task overrides them only where it does more.
+
+The other base classes stay out of an ordinary run's way. `RunStep` records the run, so that Status can find
+it, and `Spender` adds --dry-run. A task's `detour` is None, except in a dry run and before a survey.
 """
 
 import functools
@@ -37,6 +43,10 @@ from tasks.terminal import progress, say, say_fields, say_summary
 SHARD_DIGESTS_FILE = "digests.json"
 ANALYSIS_FILE = "analysis.json"
 
+# Of the tasks that are ready, Luigi starts the one with the highest priority. The default is 0.
+FIRST_BATCH_PRIORITY = 50
+CENTRAL_PREPARE_PRIORITY = 200
+
 
 class PateTask(SettingsTask):
     """A task that takes all of PATE's flags, so that any stage's name can replace RunPATE in a command."""
@@ -45,7 +55,7 @@ class PateTask(SettingsTask):
     plan: PatePlan
 
     def batches(self) -> list[range]:
-        """The teachers of each batch."""
+        """Return the numbers of the teachers in each batch."""
         return self.plan.batches(spans_machines=is_central())
 
     def batch_stages(self) -> list["TrainTeacherBatch"]:
@@ -93,7 +103,7 @@ class TrainTeacherBatch(PateStage):
 
     @property
     def priority(self) -> int:  # type: ignore[override]
-        return 50 - self.part
+        return FIRST_BATCH_PRIORITY - self.part
 
     def teachers(self) -> range:
         return self.batches()[self.part]
@@ -189,8 +199,8 @@ class PrepareDraw(PateTask):
 
     @property
     def priority(self) -> int:  # type: ignore[override]
-        """With luigid it races the teachers, instead of scheduling them."""
-        return 200 if is_central() else 0
+        """With luigid the teachers are scheduled from the start, so this check must get ahead of them."""
+        return CENTRAL_PREPARE_PRIORITY if is_central() else 0
 
     def requires(self) -> list[Stage]:
         stages = list(row_stages(self).values())
@@ -206,37 +216,46 @@ class PrepareDraw(PateTask):
         labels = self.clone(LabelPublicData)
         steps = labels.steps_on(labels.inputs())
         self.plan.ledgers.retry_after_race(steps.approve)
-        if unfinished := self._unfinished():
+        unfinished = self._unfinished()
+        if unfinished:
             steps.checks.give_advice(say)
-            labels.warned_mark().touch()
+            labels.warned_file().touch()
             yield unfinished
 
     def _unfinished(self) -> list[Stage]:
-        return [stage for stage in self.clone(LabelPublicData).draw_stages().values() if not stage.complete()]
+        stages = self.clone(LabelPublicData).draw_stages()
+        return [stage for stage in stages.values() if not stage.complete()]
 
 
 class LabelPublicData(Spender, RunStep, PateStage):
     """Draw noisy labels for some of the pool, once, and charge the ledger."""
 
     kind = "labels"
-    _is_drawn_now = False
+    _was_scheduled = False  # by this command, so `run` has said whether the labels are new
 
     def requires(self) -> list[Task]:
-        self._is_drawn_now = self.looks_once
+        self._was_scheduled = self.is_on_command_line  # Luigi asks this only of a task that is incomplete
         required: list[Task] = [self.clone(PrepareDraw)]
         if is_central():  # every worker lists the teachers, or only the one that ran PrepareDraw could help
             required += self.draw_stages().values()
         return required
 
     def run(self) -> Scheduled | None:
+        """Get the labels into the ledger, and then copy them from there to the artifact.
+
+        The noise is drawn in `steps.pay()`, and never in `build`. Under the ledger's lock, `Charge.pay` calls
+        `Labelling.draw` in `pipeline.pate.label`, which hands the noise to the aggregator. By default that is
+        `ConfidentGNMax.answer`, in `pipeline.pate.aggregators.confident`.
+        """
         if self.detour:
             return self.detour.run()
         steps = self.steps_on(self.inputs())
+        # PrepareDraw approves too, but it does not run if the votes are there already.
         self.plan.ledgers.retry_after_race(steps.approve)
-        if not steps.charge.is_settled():
+        if not steps.charge.is_settled():  # paid labels need no votes
             steps = self.steps_on(self.inputs(self.draw_stages()))
-        steps.has_warned = self.warned_mark().exists()
-        self.warned_mark().unlink(missing_ok=True)
+        steps.has_warned = self.warned_file().exists()
+        self.warned_file().unlink(missing_ok=True)
         steps.pay()
         self.build_once()
         return None
@@ -245,7 +264,11 @@ class LabelPublicData(Spender, RunStep, PateStage):
         return row_stages(self)
 
     def draw_stages(self) -> dict[str, Stage]:
-        """The stages that a new draw reads. The key leaves them out: it names the ledger's entry instead."""
+        """Return the stages that a new draw reads, the votes among them.
+
+        They are not `upstream`, since the key names the ledger's entry instead. So paid labels outlive the
+        votes that they were drawn from.
+        """
         plan = self.plan
         queries_use_graph = plan.source.kind == "images" and plan.queries_use_features
         return {
@@ -257,21 +280,21 @@ class LabelPublicData(Spender, RunStep, PateStage):
         }
 
     def key_parts(self, inputs: Inputs) -> object:
-        draw = self.steps_on(inputs).charge
-        if not draw.is_settled():
+        charge = self.steps_on(inputs).charge
+        if not charge.is_settled():
             return None
-        entries = filter(None, [draw.paid_entry(), draw.sanitized_entry()])
-        return [[entry.checksum for entry in entries], draw.delta]
+        entries = [charge.paid_entry(), charge.sanitized_entry()]
+        return [[entry.checksum for entry in entries if entry], charge.delta]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         self.steps_on(inputs).labels.save(folder)
 
-    def warned_mark(self) -> Path:
-        """A file that says the advice was given, since the task that gives it may run in another process."""
+    def warned_file(self) -> Path:
+        """Return a file whose presence says that PrepareDraw, perhaps in another process, gave its advice."""
         return self.work_folder() / f"{self.task_id[-10:]}.warned"
 
     def found_finished(self) -> None:
-        if not self._is_drawn_now:  # Luigi finds it again for each later stage
+        if not self._was_scheduled:  # Luigi finds it again for each later stage
             say(REUSED_ANSWERS)
         super().found_finished()
 
@@ -360,17 +383,17 @@ class RunPATE(Spender, RunStep, PateTask, StageGroup):
     """Train teachers on the private data, label public data, train a student, and analyse the cost."""
 
     def stages(self) -> list[Stage]:
+        """Return the last stages, in no order of running. Luigi finds the rest through their `requires`."""
         return [self.clone(TrainStudent), self.clone(AnalyzePrivacy), self.clone(LabelPublicData)]
 
     def target(self) -> Output:
-        """The release folder."""
+        """Return the release folder."""
         return self.release_stage().output()
 
     def release_stage(self) -> TrainStudent:
         return self.clone(TrainStudent)
 
     def last_stages(self) -> list[Stage]:
-        """The stages from which Status finds all the others."""
         return [*self.clone(LabelPublicData).draw_stages().values(), *self.stages()]
 
     def found_finished(self) -> None:

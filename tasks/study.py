@@ -3,7 +3,6 @@
 import re
 import time
 from pathlib import Path
-from typing import Any
 
 from pipeline.advice import lacking_flags, without_lacking_flags
 from pipeline.commands.summaries import guarantee_field, quality_fields, run_summary
@@ -42,6 +41,8 @@ from tasks.terminal import progress, say, say_fields, say_summary
 
 
 class PartyFlags(Flags):
+    """The flags that say which party of a study this is."""
+
     site = text(None, "This party's name, such as north")
     keys_dir = path(
         "data/keys", "Folder of this party's secret keys, and of what it has promised in each study"
@@ -49,22 +50,28 @@ class PartyFlags(Flags):
 
 
 class ExchangeFlag(Flags):
+    """The flag that says where a study's parties leave their messages."""
+
     exchange = secret(
         "A folder that all parties share, or an fsspec URL such as sftp://host/path or s3://bucket/path"
     )
 
 
 class PartyCommand(PartyFlags, Command):
-    needed: tuple[str, ...] = ("site",)
+    """A command that a site or the coordinator runs."""
+
+    needed: tuple[str, ...] = ("site",)  # the flags that must be given
 
     def check_flags(self) -> None:
         super().check_flags()
-        for name in (name for name in self.needed if getattr(self, name) is None):
-            raise UserError(f"{self.task_family} needs {flag(name)}. See --help.")
-        party_name(str(self.site))
+        for name in self.needed:
+            if getattr(self, name) is None:
+                raise UserError(f"{self.task_family} needs {flag(name)}. See --help.")
+        party_name(str(self.site))  # refuses a name that no party can have
 
     @property
     def party(self) -> tuple[Path, str]:
+        """The folder of keys, and this party's name."""
         return Path(self.keys_dir), party_name(str(self.site))
 
 
@@ -73,7 +80,8 @@ class EnrolSite(PartyCommand):
 
     def run(self) -> None:
         card = Keys.enrolled(*self.party).card
-        save_whole(file := Path(f"{card.site}.card.json"), card.content())
+        file = Path(f"{card.site}.card.json")
+        save_whole(file, card.content())
         keys = f"{Path(self.keys_dir, card.site)} (secret: keep them with the ledgers)"
         say_fields(
             f"Enrolled {card.site}", [("Card", str(file)), ("Fingerprint", card.fingerprint), ("Keys", keys)]
@@ -82,18 +90,24 @@ class EnrolSite(PartyCommand):
 
 
 class StudyCommand(ExchangeFlag, ArtifactFlags, PartyCommand):
+    """A party's command that uses the exchange."""
+
     needed: tuple[str, ...] = ("site", "exchange")
 
     def participant(self, wait: float = 0) -> Participant:
+        """Return this party with its keys and the exchange. It waits for others for up to `wait` seconds."""
+        keys = Keys.load(*self.party)
+        deadline = time.monotonic() + wait if wait else None
         return Participant(
-            keys=Keys.load(*self.party),
-            exchange=Exchange(str(self.exchange), time.monotonic() + wait if wait else None),
+            keys=keys,
+            exchange=Exchange(str(self.exchange), deadline),
             artifacts=Path(self.artifacts_dir),
             waiting=Waiting(wait, self.announce),
             progress=progress,
         )
 
-    def given(self, *groups: Group) -> dict[str, Any]:
+    def given(self, *groups: Group) -> dict[str, object]:
+        """Return those of these groups' flags that differ from their defaults."""
         values = ((name, getattr(self, name), each.default) for name, each in declared(*groups).items())
         return {name: value for name, value, default in values if value != default}
 
@@ -122,23 +136,28 @@ class ProposeStudy(StudyCommand):
             )
 
     def run(self) -> None:
-        hub, method = self.participant(), method_named(self.method, "--method")
+        coordinator = self.participant()
+        method = method_named(self.method, "--method")
         cards = [Card.read(Path(name).expanduser()) for name in listed(self.cards)]
         assumed = {name: getattr(self, name) for name in ("dropouts", "colluders", "sites_per_person")}
         data = DataFlags(**self.given(PUBLIC_FLAGS))
-        study, terms = propose(hub, cards, assumed, method, data, self.given(TERM_FLAGS), anyway=self.anyway)
+        study, terms = propose(
+            coordinator, cards, assumed, method, data, self.given(TERM_FLAGS), anyway=self.anyway
+        )
         say(
-            f"\n{terms}\n\nWrote {hub.exchange}/study.json. The public rows are there too, and get no "
-            "protection."
+            f"\n{terms}\n\nWrote {coordinator.exchange}/study.json. The public rows are there too, and get "
+            "no protection."
         )
         say(f"Tell each site its fingerprint by another channel: {study.fingerprint}")
 
 
 class RoundsCommand(StudyCommand, AwaitingCommand):
+    """A command that takes part in a study's rounds, and so may have to wait for other parties."""
+
     wait = number(0.0, "Seconds to keep on for, while other parties are awaited").within(0)
 
     def advised(self, message: str) -> str:
-        """Advice about the study's terms stays, with a word on who can follow it.
+        """Keep any advice about the study's terms, and add who can follow it.
 
         Leaving out "Give --unit" would leave only the advice to protect rows, which protects less.
         """
@@ -183,24 +202,26 @@ class JoinStudy(RoundsCommand):
                 "Leave out --accept to read them, and ask the coordinator."
             )
         joining = Joining(site, study, self.given(SITE_FLAGS), self.delta)
-        if not self.accept:
-            say(f"\n{joining.terms()}")
-            joining.check()
-            say(
-                "\nNothing was sent or charged. If the coordinator gives you the same fingerprint by "
-                "another channel,"
-            )
-            say(f"take part by adding: --accept {study.fingerprint}")
+        if self.accept:
+            self._take_part(joining)
             return
+        say(f"\n{joining.terms()}")
+        joining.check()
+        say(
+            "\nNothing was sent or charged. If the coordinator gives you the same fingerprint by "
+            "another channel,"
+        )
+        say(f"take part by adding: --accept {study.fingerprint}")
+
+    def _take_part(self, joining: Joining) -> None:
         release = joining.take_part()
         figures = joining.own_figures(release)
         report = read_json(figures / "report.json")
         charge = joining.charge
-        totals = (
-            total_fields(charge.ledger, self.delta)
-            if charge.stored_entry()
-            else [("Charged", "nothing, since this site was in no round")]
-        )
+        if charge.stored_entry():
+            totals = total_fields(charge.ledger, self.delta)
+        else:
+            totals = [("Charged", "nothing, since this site was in no round")]
         say_fields("The study is finished.", [*totals, ("Release", str(release))])
         quality = quality_fields(joining.steps.plan.outcome, report)
         say_fields(

@@ -8,6 +8,7 @@ from typing import ClassVar
 from pipeline.errors import UserError
 from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.spec.plan import Plan
+from pipeline.spec.run import RunFlags
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone
 from pipeline.storage.digests import digest_json
@@ -23,9 +24,10 @@ SURVEY_FLAGS = ("draw", "insecure_noise_seed", "name", "budget")
 
 
 class SurveyFirst(SettingsTask):
-    """A task of a run, which may need a survey."""
+    """A task of a run. If the run needs a survey and has none yet, the task takes the detour `Surveying`."""
 
-    spends: ClassVar[bool] = False
+    settings: RunFlags
+    spends: ClassVar[bool] = False  # whether it may pay for the survey
     trains: ClassVar[bool] = True  # so the survey is paid for only if the training could be
 
     @property
@@ -39,7 +41,8 @@ class SurveyFirst(SettingsTask):
         return any(run.needs_survey for run in self.runs())
 
     def runs(self) -> list[Plan]:
-        """The plans that this task stands for. Only a comparison has several."""
+        """Return the plans that this task stands for. Only a comparison has several."""
+        assert isinstance(self.plan, Plan)
         return [self.plan]
 
     def is_the_command(self) -> bool:
@@ -82,7 +85,7 @@ class Surveying(Detour):
         self.finished()
 
     def surveyed(self) -> SurveyFirst | None:
-        """The task with its survey, if that is known without reading the private file."""
+        """Return the task with its survey, if that is known without reading the private file."""
         artifact = self._artifact()
         if not artifact.content():
             return None
@@ -90,7 +93,7 @@ class Surveying(Detour):
         return self.task.clone(survey=str(entry))
 
     def settled(self, *, may_pay: bool) -> SurveyFirst:
-        """The task with its survey, which is paid for now if that is allowed and needed."""
+        """Return the task with its survey, which is paid for now if that is allowed and needed."""
         if found := self.surveyed():
             return found
         from pipeline.survey.steps import SurveySteps
@@ -99,7 +102,8 @@ class Surveying(Detour):
         steps = SurveySteps(self.task.runs(), say)
         if may_pay:
             self._ledgers.retry_after_race(lambda: steps.pay(for_runs=self.task.trains))
-        if (entry := steps.paid()) is None:
+        entry = steps.paid()
+        if entry is None:
             raise UserError(UNPAID)
         private = Path(self.task.artifacts_dir, "private")
         make_private_folder(private)
@@ -114,7 +118,10 @@ class Surveying(Detour):
         return self.task.runs()[0].ledgers
 
     def _artifact(self) -> Artifact:
-        """It only points to the ledger's entry, so its key has all the surveys that the ledgers now hold."""
+        """Return the artifact that points to the survey's entry in its ledger.
+
+        It is only a pointer, so its key has all the surveys that the ledgers now hold.
+        """
         plan = self.task.runs()[0]
         paid = [
             [ledger.folder.name, record["checksum"]]

@@ -7,41 +7,49 @@ from typing import TextIO
 from pipeline.messages import Summary, printable
 
 BAR_WIDTH = 30
+PIPED_WIDTH = 500  # of a table that goes to a file or a pipe
 CLEAR_LINE = "\r\x1b[K"
 
 
 def say(text: str) -> None:
+    """Write a line to standard output."""
     _write(sys.stdout, f"{text}\n")
 
 
 def complain(text: str) -> None:
+    """Write a line to standard error."""
     _write(sys.stderr, f"{text}\n")
 
 
 def progress(activity: str, done: int | None = None, total: int = 1) -> None:
-    """A bar that redraws itself on a terminal, and plain lines anywhere else."""
+    """Show progress as a bar that redraws itself on a terminal, and as plain lines anywhere else."""
     if done is None:
         complain(f"{activity}...")
     elif sys.stderr.isatty():
         bar = ("#" * (BAR_WIDTH * done // total)).ljust(BAR_WIDTH, ".")
-        _write(sys.stderr, f"{activity} [{bar}] {done:,}/{total:,}" + ("\n" if done == total else ""))
+        ending = "\n" if done == total else ""
+        _write(sys.stderr, f"{activity} [{bar}] {done:,}/{total:,}{ending}")
     else:
         complain(f"{activity}: {done:,}/{total:,}")
 
 
 def say_fields(title: str | None, fields: Sequence[tuple[str, str]]) -> None:
+    """Show names and their values in two columns, under any title."""
     width = max(len(name) for name, _ in fields)
-    say("\n".join(["", *filter(None, [title]), *(f"  {name:<{width}}  {value}" for name, value in fields)]))
+    lines = ["", title] if title else [""]
+    lines += [f"  {name:<{width}}  {value}" for name, value in fields]
+    say("\n".join(lines))
 
 
 def say_columns(title: str, rows: Sequence[Sequence[str]]) -> None:
-    """Never wraps a cell, so that paths and flags can be copied."""
+    """Show rows in aligned columns. No cell is wrapped, so that paths and flags can be copied."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
     say("\n".join(["", title, *(f"  {line.rstrip()}" for line in lines)]))
 
 
 def say_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Show a table with headers, whose cells are wrapped to fit the terminal."""
     from rich.box import SIMPLE_HEAD
     from rich.console import Console
     from rich.table import Column, Table
@@ -54,12 +62,13 @@ def say_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object
     for row in rows:
         table.add_row(*(Text(printable(str(cell), sys.stdout)) for cell in row))
     say(f"\n{title}")
-    Console(width=None if sys.stdout.isatty() else 500).print(table)
+    Console(width=None if sys.stdout.isatty() else PIPED_WIDTH).print(table)
 
 
 def _write(stream: TextIO, text: str) -> None:
+    erase_bar = CLEAR_LINE if stream.isatty() else ""
     # One write for each message, so that workers' lines do not interleave.
-    stream.write(CLEAR_LINE * stream.isatty() + printable(text, stream))
+    stream.write(erase_bar + printable(text, stream))
     stream.flush()
 
 

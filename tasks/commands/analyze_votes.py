@@ -41,9 +41,8 @@ class AnalyzeVotes(DeltaFlag, Command):
         super().check_flags()
         source = self._vote_file()
         check_analysable(self._request(), self.moments)
-        if self.out and Path(self.out).resolve() in [
-            file.resolve() for file in (source.path, source.indices) if file
-        ]:
+        inputs = [file for file in (source.path, source.indices) if file]
+        if self.out and Path(self.out).resolve() in map(Path.resolve, inputs):
             raise UserError(f"--out {self.out} would overwrite the input. Choose another name.")
         if self.plot and Path(self.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise UserError(f"--plot must name a .png, .svg or .pdf file, not {self.plot}.")
@@ -55,7 +54,8 @@ class AnalyzeVotes(DeltaFlag, Command):
         if self.plot:
             from pipeline.release.pages.charts import answers_chart
 
-            save_whole(plot := Path(self.plot), answers_chart(analysis["curve"], plot.suffix[1:].lower()))
+            plot = Path(self.plot)
+            save_whole(plot, answers_chart(analysis["curve"], plot.suffix[1:].lower()))
         shape = "{queries:,} queries, {nb_classes:,} classes, {nb_teachers:,} teachers".format(**analysis)
         say_fields(
             f"{self._request().aggregator} on {shape}, at delta {self.delta:g}", self._fields(analysis)

@@ -42,7 +42,9 @@ class AuditPrivacy(MechanismFlags, Command):
         mechanism = plan_mechanism(self.request(), sizes)
         progress(f"Attacking {mechanism.title} on synthetic votes")
         result = audit(mechanism, sizes, self.delta, NoiseSource.from_os(), self.trials)
-        mu = gdp_mu(self.epsilon or DEFAULT_EPSILON, self.delta) * math.sqrt(SHARE_RANGE[1] * FIRST_SHARE)
+        # The survey's thresholds are attacked at the largest share of a run that its first round can have.
+        run_mu = gdp_mu(self.epsilon or DEFAULT_EPSILON, self.delta)
+        mu = run_mu * math.sqrt(SHARE_RANGE[1] * FIRST_SHARE)
         thresholds = audit_thresholds(THRESHOLD_SHARE * self.delta, mu, NoiseSource.from_os())
         passed = result.passed and all(each.passed for each in thresholds)
         if self.out:
@@ -53,7 +55,6 @@ class AuditPrivacy(MechanismFlags, Command):
                 "mechanism": mechanism.to_json(),
             }
             save_whole(Path(self.out), json_bytes({"format": 1, **found}))
-        opened = result.open_threshold_lower_bound
         title = (
             f"Audit of {mechanism.title}: {result.trials:,} runs on each of two neighbouring sets of votes"
         )
@@ -64,8 +65,10 @@ class AuditPrivacy(MechanismFlags, Command):
                 f"{allowance_text(result.epsilon_lower_bound)}, for noise of this kind",
             ),
             ("", f"{allowance_text(result.pointwise_lower_bound)}, assuming nothing about the noise"),
-            *([] if opened is None else [("", f"{allowance_text(opened)}, with the threshold removed")]),
         ]
+        if result.open_threshold_lower_bound is not None:
+            bound = allowance_text(result.open_threshold_lower_bound)
+            fields.append(("", f"{bound}, with the threshold removed"))
         say_fields(title, [*fields, ("Confidence", f"{result.confidence:.0%}")])
         say_fields(
             f"Audit of a survey's thresholds: {TRIALS:,} runs on a unit with words of its own",

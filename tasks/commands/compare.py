@@ -2,7 +2,6 @@
 
 import functools
 from pathlib import Path
-from typing import Any
 
 from pipeline.commands.comparison import BENCHMARK, Sweep, grid_point, non_private_scores
 from pipeline.privacy.ledger.overview import total_fields
@@ -13,7 +12,7 @@ from pipeline.storage.files import read_json, write_json
 from tasks.data import ExtractFeatures, row_stages
 from tasks.dry_run import Spender
 from tasks.embeddings import embedding_stages
-from tasks.past_runs import task_for
+from tasks.past_runs import RunStep, task_for
 from tasks.runtime.stage import Inputs, Stage, contents
 from tasks.runtime.task import Scheduled, SettingsTask, Task
 from tasks.terminal import progress, say, say_columns, say_fields
@@ -22,7 +21,10 @@ PICKING = "Picking a release by these figures spends the cost of all the runs, n
 
 
 class FitBaseline(Stage):
+    """Fit the student's model on the private rows with no privacy, and store its scores."""
+
     takes = (Sweep,)
+    settings: Sweep
     kind = "baseline"
     format_version = 2
 
@@ -34,10 +36,8 @@ class FitBaseline(Stage):
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         progress("Fitting the baseline, with no privacy")
-        write_json(
-            folder / "baseline.json",
-            non_private_scores(self.settings.baseline_model(), self.steps_on(inputs)),
-        )
+        scores = non_private_scores(self.settings.baseline_model(), self.steps_on(inputs))
+        write_json(folder / "baseline.json", scores)
 
 
 class Compare(Spender, Stage):
@@ -49,27 +49,30 @@ class Compare(Spender, Stage):
     format_version = 3
 
     @classmethod
-    def shares_flags_with(cls, other: type[Task]) -> bool:
-        """It runs every method's stages."""
+    def shares_flags_with(cls, other: type) -> bool:
+        """Any stage's settings are meant for a comparison too, since it runs every method's stages."""
         return issubclass(other, SettingsTask)
 
     def runs(self) -> list[Plan]:
         return self.settings.runs()
 
     def upstream(self) -> dict[str, Stage]:
-        return {str(index): task.release_stage() for index, task in enumerate(self._tasks)} | self._baseline()
+        releases = {str(index): task.release_stage() for index, task in enumerate(self._tasks)}
+        return {**releases, **self._baseline()}
 
     def requires(self) -> list[Task]:
         return list(dict.fromkeys(stage for task in self._tasks for stage in _data_stages(task).values()))
 
     def key_parts(self, inputs: Inputs) -> object:
-        return [contents(inputs), [task.plan.target for task in self._tasks], self.settings.varied()]
+        targets = [plan.target for task in self._tasks for plan in task.runs()]
+        return [contents(inputs), targets, self.settings.varied()]
 
     def run(self) -> Scheduled:
         if self.detour:
             yield from self.detour.run()
             return
-        if unfinished := [task for task in (*self._tasks, *self._baseline().values()) if not task.complete()]:
+        unfinished = [task for task in (*self._tasks, *self._baseline().values()) if not task.complete()]
+        if unfinished:
             self.settings.ledgers().retry_after_race(lambda: self.settings.approve(self._steps(), say))
             yield unfinished
         for task in self._tasks:
@@ -80,7 +83,8 @@ class Compare(Spender, Stage):
         self._results(inputs, self._steps()).write(folder)
 
     def show(self) -> None:
-        sweep, runs = self.settings, self._steps()
+        sweep = self.settings
+        runs = self._steps()
         results = self._results(self.inputs(), runs)
         say_columns(f"{results.title} on {self.plan.source.name}", results.table())
         totals = [
@@ -90,29 +94,32 @@ class Compare(Spender, Stage):
             if not sweep.benchmark
         ]
         mark = " (private)" if sweep.baseline else ""
-        say_fields(
-            None,
-            [*totals, *((title + mark, str(self.folder() / name)) for title, name in results.files.items())],
-        )
+        files = [(title + mark, str(self.folder() / name)) for title, name in results.files.items()]
+        say_fields(None, [*totals, *files])
         for note in filter(None, results.notes):
             say(note)
         say(BENCHMARK if sweep.benchmark else PICKING)
 
     @functools.cached_property
-    def _tasks(self) -> list[Any]:
+    def _tasks(self) -> list[RunStep]:
         return [task_for(run.flags, self.artifacts_dir) for run in self.runs()]
 
     def _steps(self) -> list[Steps[Plan]]:
-        """Runs on the same rows read them once."""
+        """Return each run's steps. Runs on the same rows read them once."""
         found: list[Steps[Plan]] = []
-        read: dict[tuple[Stage, ...], tuple[Inputs, Steps[Plan]]] = {}
+        inputs: dict[tuple[Stage, ...], Inputs] = {}
+        readers: dict[tuple[Stage, ...], Steps[Plan]] = {}
         for task in self._tasks:
             stages = _data_stages(task)
             key = tuple(stages.values())
-            inputs = read[key][0] if key in read else self.inputs(stages)
-            found.append(steps := task.release_stage().steps_on(inputs))
-            first = read.setdefault(key, (inputs, steps))[1]
-            steps.public, steps.private = first.public, first.private
+            if key not in inputs:
+                inputs[key] = self.inputs(stages)
+            steps = task.release_stage().steps_on(inputs[key])
+            assert isinstance(steps, Steps)
+            first = readers.setdefault(key, steps)
+            steps.public = first.public
+            steps.private = first.private
+            found.append(steps)
         return found
 
     def _baseline(self) -> dict[str, Stage]:
@@ -126,7 +133,9 @@ class Compare(Spender, Stage):
             result_row(report, grid_point(steps), folder.name, measures)
             for steps, folder, report in zip(runs, folders, reports, strict=True)
         ]
-        baseline = read_json(inputs["baseline"].folder / "baseline.json") if "baseline" in inputs else None
+        baseline = None
+        if "baseline" in inputs:
+            baseline = read_json(inputs["baseline"].folder / "baseline.json")
         return Comparison(rows, baseline, measures, self.settings.varied())
 
 

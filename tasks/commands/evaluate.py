@@ -1,7 +1,6 @@
 """Evaluate: how good a release is on other labelled rows."""
 
 from pathlib import Path
-from typing import Any
 
 from models.release.model import ReleasedModel, edited_files_warning, read_release, read_report
 from pipeline.commands import dry_run
@@ -21,20 +20,27 @@ from pipeline.storage.files import read_json
 from tasks.runtime.task import Command
 from tasks.terminal import say, say_fields
 
-OF_A_RUN = some_of(
+# The flags that Evaluate takes over as they are. It declares the others itself.
+SHARED_FLAGS = some_of(
     EvaluationFlags,
     names=[
         *declared(ReadFlags, LedgerFlags),
-        *("positive", "subgroups", "cutoffs", "recalibrate", "epsilon", "delta", "draw", "anyway", "device"),
-        *(
-            "protect_rows",
-            "unit_case",
-            "private_missing",
-            "not_missing",
-            "drop_unknown_labels",
-            "time",
-            "others_censored",
-        ),
+        "positive",
+        "subgroups",
+        "cutoffs",
+        "recalibrate",
+        "epsilon",
+        "delta",
+        "draw",
+        "anyway",
+        "device",
+        "protect_rows",
+        "unit_case",
+        "private_missing",
+        "not_missing",
+        "drop_unknown_labels",
+        "time",
+        "others_censored",
     ],
 )
 
@@ -42,7 +48,7 @@ OF_A_RUN = some_of(
 class Evaluate(ArtifactFlags, Command):
     """Score a release on labelled rows. It is exact, free and private, unless --epsilon is given."""
 
-    takes = (OF_A_RUN,)
+    takes = (SHARED_FLAGS,)
 
     release = path(None, "A folder from artifacts/release/, or a copy of one")
     data = rows("The labelled rows, in any format that the public ones could have")
@@ -58,14 +64,15 @@ class Evaluate(ArtifactFlags, Command):
         super().check_flags()
         if self.release is None or self.data is None:
             raise UserError("Evaluate needs --release (a release folder) and --data (the labelled rows).")
-        self._given = EvaluationFlags(**{name: getattr(self, name) for name in OF_A_RUN})
+        self._given = EvaluationFlags(**{name: getattr(self, name) for name in SHARED_FLAGS})
         if not self._given.epsilon:
             self._given.refuse(("budget", "draw", "insecure_noise_seed", "anyway"), "without --epsilon")
             if self.dry_run:
                 raise UserError("Without --epsilon, Evaluate spends nothing. Leave out --dry-run.")
 
     def run(self) -> None:
-        folder, given = Path(str(self.release)), self._given
+        folder = Path(str(self.release))
+        given = self._given
         release = read_release(folder, trust_code=self.trust_code, device=given.device)
         report = read_report(folder)
         if warning := edited_files_warning(folder):
@@ -83,11 +90,14 @@ class Evaluate(ArtifactFlags, Command):
             raise UserError(in_evaluate_terms(str(error))) from None
 
     def _flags(self, release: ReleasedModel) -> EvaluationFlags:
+        """Return the flags that read --data: as private rows with --epsilon, and else as test rows."""
         given = self._given
-        own: dict[str, Any] = {"test": self.data, "unit_case": None, "ignore": [self.unit or release.unit]}
+        own: dict[str, object]
         if given.epsilon:
-            usual = None if given.protect_rows or release.unit == UNNAMED_UNIT else release.unit
-            own = {"private": self.data, "unit": self.unit or usual}
+            usual_unit = None if given.protect_rows or release.unit == UNNAMED_UNIT else release.unit
+            own = {"private": self.data, "unit": self.unit or usual_unit}
+        else:
+            own = {"test": self.data, "unit_case": None, "ignore": [self.unit or release.unit]}
         time = given.time or getattr(release.outcome, "time", None)
         return given.applied_to(EvaluationFlags, label=self.label or release.label, time=time, **own)
 
@@ -106,7 +116,8 @@ class Evaluate(ArtifactFlags, Command):
             self._say_summary(evaluation, out, total_fields(charge.ledger, charge.delta))
 
     def _say_plan(self, evaluation: NoisyEvaluation) -> None:
-        charge, preview = evaluation.charge, evaluation.preview
+        charge = evaluation.charge
+        preview = evaluation.preview
         precision = precision_text(preview, evaluation.release.outcome.measures([preview])[0])
         fields = [*dry_run.plan_fields(charge), ("Precision (private)", precision)]
         say_fields("Plan of Evaluate", [*fields, *dry_run.ledger_fields([charge], [])])
@@ -118,7 +129,9 @@ class Evaluate(ArtifactFlags, Command):
         places = [("Report", str(out.path / "report.html"))]
         if out.has_release:
             places.append(("Recalibrated release", str(out.release)))
-        title = f"Evaluation of {self.release}{' (private)' * (report['epsilon'] is None)}"
+        title = f"Evaluation of {self.release}"
+        if report["epsilon"] is None:
+            title += " (private)"
         quality = quality_fields(evaluation.release.outcome, report)
         say_fields(title, [*quality, guarantee_field(report), *totals, *places])
         for finding in report["findings"]:

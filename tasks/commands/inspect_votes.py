@@ -2,7 +2,7 @@
 
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pipeline.datasets.public_rows import PublicData
 from pipeline.errors import UserError
@@ -26,7 +26,10 @@ FILES = {"Page": "votes.html", "Tidy CSV": "votes.csv", "Wide CSV": "vote_counts
 
 
 class WriteVoteFiles(PateStage):
-    """It reads the ledger, to show the run's own queries if they were drawn, and never writes to it."""
+    """Write a run's vote counts as a page and as CSV files.
+
+    It reads the ledger, to show the run's own queries if they were drawn, and never writes to it.
+    """
 
     kind = "inspection"
     format_version = 2
@@ -36,7 +39,7 @@ class WriteVoteFiles(PateStage):
 
     def key_parts(self, inputs: Inputs) -> object:
         run = self.inspection(inputs)
-        answers = run.answers and run.answers.to_json()
+        answers = run.answers.to_json() if run.answers else None
         return [contents(inputs), run.name, run.mechanism.to_json(), run.delta, run.vote, answers]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
@@ -46,17 +49,19 @@ class WriteVoteFiles(PateStage):
         (folder / FILES["Page"]).write_text(votes_page(run), encoding="utf-8")
 
     def inspection(self, inputs: Inputs) -> Inspection:
+        """Return the votes, with the paid mechanism and its answers, or else with the planned mechanism."""
         steps = self.steps_on(inputs)
-        draw, entry = steps.charge, steps.charge.stored_entry()
+        charge = steps.charge
+        entry = charge.stored_entry()
         return Inspection(
             name=steps.source.name,
             public=steps.public,
             votes=steps.votes.counts,
             teacher_accuracies=steps.votes.teacher_accuracies,
-            mechanism=entry.mechanism if entry else draw.mechanism,
-            delta=draw.delta,
+            mechanism=entry.mechanism if entry else charge.mechanism,
+            delta=charge.delta,
             answers=entry.answers if entry else None,
-            vote=draw.settings.get("vote", "class"),
+            vote=charge.settings.get("vote", "class"),
         )
 
 
@@ -98,8 +103,11 @@ class InspectVotes(RunChooser):
         )
 
 
-def vote_counts(**flags: Any) -> "pd.DataFrame":
-    """A run's private vote counts, pool rows x classes; by default the latest run's. It spends nothing."""
+def vote_counts(**flags: object) -> "pd.DataFrame":
+    """Return a run's private vote counts, pool rows x classes. It spends nothing.
+
+    With no flags, they are the latest run's.
+    """
     import pandas as pd
 
     flags.pop("dry_run", None)  # so that a run's own flags can be passed whole

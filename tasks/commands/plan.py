@@ -1,7 +1,6 @@
 """Finding out beforehand whether a run will work."""
 
 import shlex
-from typing import Any
 
 from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.errors import UserError, check_between
@@ -97,11 +96,10 @@ class PlanPATE(MechanismFlags, Command):
             say(f"Each teacher should have at least {rows_needed(self._nb_classes())} rows.")
         if plan.verdict != "yes" and self.nb_teachers is None:
             more = rows_for_yes(*question, self._extras())
-            say(
-                f"It would work with about {more:,} rows, or a larger epsilon."
-                if more
-                else "More private rows alone would not help: raise --epsilon or --pool-rows."
-            )
+            if more:
+                say(f"It would work with about {more:,} rows, or a larger epsilon.")
+            else:
+                say("More private rows alone would not help: raise --epsilon or --pool-rows.")
         self._show_command(plan)
 
     def _show_command(self, plan: Forecast | RiskForecast) -> None:
@@ -109,7 +107,8 @@ class PlanPATE(MechanismFlags, Command):
             say(f"\n  luigi --module tasks RunPATE {FILES} {shlex.join(self._run_flags(plan))}")
 
     def _show_mechanism(self, plan: Forecast | RiskForecast) -> None:
-        mechanism, teachers = plan.mechanism, plan.sizes.nb_teachers
+        mechanism = plan.mechanism
+        teachers = plan.sizes.nb_teachers
         cost = self._extras().added_to(
             mechanism.cost(), complete_request(self.request()).epsilon, self.delta, None
         )
@@ -129,23 +128,28 @@ class PlanPATE(MechanismFlags, Command):
         say_table("Expected labels for typical rows", headers, rows)
 
     def _run_flags(self, plan: Forecast | RiskForecast) -> list[str]:
-        """The same request, from which RunPATE derives the same parameters."""
+        """Return the flags of the same request, from which RunPATE derives the same parameters."""
         request = complete_request(self.request())
-        stated: dict[str, Any] = {"nb_teachers": plan.sizes.nb_teachers, **vars(request)}
+        stated: dict[str, object] = {"nb_teachers": plan.sizes.nb_teachers, **vars(request)}
         if self.prevalence and self.request().states_mechanism:
             stated |= {"vote": "risk", "features": "ramps", "calibration_share": CALIBRATION_SHARE}
-        wanted = {name: value for name, value in stated.items() if value is not None}
-        return [
-            word for name, value in wanted.items() for word in (flag(name), str(value).removesuffix(".0"))
-        ]
+        words = []
+        for name, value in stated.items():
+            if value is not None:
+                words += [flag(name), str(value).removesuffix(".0")]
+        return words
 
     def _is_about_risks(self) -> bool:
         return self.prevalence is not None or self.aggregator == SoftVotes.name
 
     def _extras(self) -> Extras:
-        """As RunPATE has them for a table."""
-        return Extras(0.0 if self.request().states_mechanism and not self.prevalence else CALIBRATION_SHARE)
+        """Return what RunPATE would pay for besides the labels, on a table."""
+        if self.request().states_mechanism and not self.prevalence:
+            return Extras(0.0)
+        return Extras(CALIBRATION_SHARE)
 
     def _nb_classes(self) -> int:
         names = listed(self.classes or "2")
-        return int(names[0]) if len(names) == 1 and names[0].isdecimal() else len(names)
+        if len(names) == 1 and names[0].isdecimal():
+            return int(names[0])
+        return len(names)

@@ -44,7 +44,7 @@ class Predict(ReadFlags, DeviceFlags, Command):
             raise UserError("--positive says whose risk --cutoff applies to. Give --cutoff too.")
         self._times = numbers_in(self.at, "at", number(None, ""))
         out = Path(self.out).resolve()
-        if out == Path(self.data).resolve() or (out.parent == Path(self.release).resolve()):
+        if out == Path(self.data).resolve() or out.parent == Path(self.release).resolve():
             raise UserError(
                 f"--out {self.out} is the data itself, or is inside the release. Choose another place."
             )
@@ -54,7 +54,8 @@ class Predict(ReadFlags, DeviceFlags, Command):
         release = read_release(folder, trust_code=self.trust_code, device=self.device)
         if warning := edited_files_warning(folder):
             say(f"Warning: {warning}")
-        data, keep = Path(str(self.data)), list(dict.fromkeys(listed(self.keep)))
+        data = Path(str(self.data))
+        keep = list(dict.fromkeys(listed(self.keep)))
         columns, notes = prediction_table(
             release,
             data,

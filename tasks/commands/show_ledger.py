@@ -1,7 +1,6 @@
 """What has been spent, and what it paid for."""
 
 from pathlib import Path
-from typing import Any
 
 from models.learners.learner import Learner
 from models.release.folders import release_files, replace_release, temporary_release
@@ -9,6 +8,7 @@ from pipeline.commands.paid_entry import PaidEntry
 from pipeline.commands.total import total_statement
 from pipeline.errors import UserError, check_between
 from pipeline.outcomes import stated_outcome
+from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.privacy.ledger.index import indexed_ledgers
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.ledger.overview import HEADERS, entry_fields, entry_row, total_fields
@@ -43,18 +43,22 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
             raise UserError(
                 f"There is no ledger named {self.name} in {folder.folder.absolute()}. It has: {known}."
             )
-        if self.out or self.statement:
-            if len(ledgers) != 1:
-                known = ", ".join(ledger.folder.name for ledger in ledgers) or "none"
-                raise UserError(
-                    f"Say with --name which ledger is meant. {folder.folder.absolute()} has: {known}."
-                )
-            if self.out:
-                self._write_out(ledgers[0], Path(self.out))
-            if self.statement:
-                save_whole(Path(self.statement), total_statement(ledgers[0], self.delta).encode())
-                say(f"Wrote {self.statement}, which is safe to publish.")
+        if not (self.out or self.statement):
+            self._list(folder, ledgers)
             return
+        if len(ledgers) != 1:
+            known = ", ".join(ledger.folder.name for ledger in ledgers) or "none"
+            raise UserError(
+                f"Say with --name which ledger is meant. {folder.folder.absolute()} has: {known}."
+            )
+        if self.out:
+            self._write_out(ledgers[0], Path(self.out))
+        if self.statement:
+            save_whole(Path(self.statement), total_statement(ledgers[0], self.delta).encode())
+            say(f"Wrote {self.statement}, which is safe to publish.")
+
+    def _list(self, folder: LedgerFolder, ledgers: list[Ledger]) -> None:
+        """Show every ledger that can be read, and only then report any that is damaged."""
         if not ledgers:
             say(f"There are no ledgers in {folder.folder.absolute()}.")
         faults = []
@@ -69,25 +73,26 @@ class ShowLedger(LedgerFlags, DeltaFlag, Command):
                 if fields := entry_fields(ledger, entry):
                     say_fields(f"Entry {number}", fields)
             say_fields(None, total_fields(ledger, self.delta))
-        for other in indexed_ledgers() if folder.is_default and not self.name else ():
-            if other.folder.exists() and other.folder.parent != folder.folder.resolve():
-                say(f"Another folder's ledger has a budget: {other.folder}")
+        if folder.is_default and not self.name:
+            for other in indexed_ledgers():
+                if other.folder.exists() and other.folder.parent != folder.folder.resolve():
+                    say(f"Another folder's ledger has a budget: {other.folder}")
         if faults:
             raise UserError("\n".join(faults))
 
     def _write_out(self, ledger: Ledger, out: Path) -> None:
-        flags: Any = self  # with those of the runs
+        assert self.entry is not None
         check_between("--entry", self.entry, 1, len(ledger.entries()))
+        entry = ledger.entries()[self.entry - 1]
+        flags = self.param_kwargs  # with those of the runs, which come from `takes`
+        outcome = stated_outcome(listed(flags["classes"]), listed(flags["label_range"]), "--classes")
+        own_model = None
+        if ".py:" in flags["model"]:
+            own_model = Learner.parse("--model", flags["model"]).starting_from(flags["initial_weights"])
         paid = PaidEntry(
-            ledger=ledger,
-            entry=ledger.entries()[flags.entry - 1],
-            announce=say,
-            stated_outcome=stated_outcome(listed(flags.classes), listed(flags.label_range), "--classes"),
-            own_model=Learner.parse("--model", flags.model).starting_from(flags.initial_weights)
-            if ".py:" in flags.model
-            else None,
+            ledger=ledger, entry=entry, announce=say, stated_outcome=outcome, own_model=own_model
         )
-        release_files(out)
+        release_files(out)  # refuses a folder that holds anything else
         with temporary_release(paid.write) as folder:
             Draft(ledger, paid.entry).publish()
             replace_release(out, {file.name: file.read_bytes() for file in folder.iterdir()})

@@ -39,13 +39,15 @@ class SurveyData(PateTask, Spender, ReleaseStage):
         return ["survey", contents(inputs), self.plan.unit, self.plan.delta]
 
     def build(self, inputs: Inputs, folder: Path) -> None:
-        plan, public = self.plan, self.steps_on(inputs).public
-        write_survey_release(
-            folder, public, plan.unit, plan.delta, is_seeded=plan.insecure_noise_seed is not None
-        )
+        plan = self.plan
+        public = self.steps_on(inputs).public
+        is_seeded = plan.insecure_noise_seed is not None
+        write_survey_release(folder, public, plan.unit, plan.delta, is_seeded=is_seeded)
 
     def show(self) -> None:
-        folder, survey = self.folder(), stored_survey(entry := Path(self.settings.survey))
+        folder = self.folder()
+        entry = Path(str(self.settings.survey))
+        survey = stored_survey(entry)
         report = read_json(folder / "report.json")
         fields = [
             ("People", f"about {round(report['people'], -1):,}"),

@@ -7,7 +7,7 @@ import re
 import socket
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypedDict
 
 import luigi
 from luigi.configuration import get_config
@@ -23,7 +23,35 @@ SCHEDULER_OPTIONS = ("scheduler-host", "scheduler-port", "scheduler-url")
 PER_WORKER_FLAGS = ("artifacts_dir", "ledger_dir", "data_dir", "device")
 
 
+class _Worker(TypedDict):
+    """What luigid says of a worker. One that `join` has checked has a "job" too."""
+
+    name: str
+    state: str
+    started: float
+
+
+class _Scheduler(Protocol):
+    """The calls to luigid that are used here."""
+
+    def add_task(self, *, worker: str, task_id: str, status: str, runnable: bool) -> None: ...
+    def add_worker(self, worker: str, info: dict[str, str]) -> None: ...
+    def disable_worker(self, worker: str) -> None: ...
+    def worker_list(self, *, include_running: bool) -> list[_Worker]: ...
+
+
+def _connect(url: str) -> _Scheduler:
+    """Return a client of the luigid at this address, once it has answered."""
+    scheduler: Any = RemoteScheduler(url)  # Luigi adds its methods at run time
+    try:
+        scheduler.prune()
+    except (RPCError, OSError):
+        raise UserError(f"No luigid answers at {url}. Start it, or add --local-scheduler.") from None
+    return scheduler
+
+
 def is_central() -> bool:
+    """Return whether the command line or Luigi's configuration asks for a central scheduler, luigid."""
     config = get_config()
     in_config = any(
         config.has_option("core", spelling)
@@ -39,15 +67,12 @@ def join(root: luigi.Task, *, leaves_output: bool) -> None:
 
     With a shared root, only the worker that happened to run it would print the result and exit 0.
     """
-    worker = f"{re.sub(r'[^A-Za-z0-9.-]', '', socket.gethostname())}-{os.getpid()}-{os.urandom(8).hex()}"
+    host = re.sub(r"[^A-Za-z0-9.-]", "", socket.gethostname())
+    worker = f"{host}-{os.getpid()}-{os.urandom(8).hex()}"
     get_config().set("worker", "id", worker)
-    core, flags = luigi.interface.core(), root.to_str_params()
-    url = core.scheduler_url or f"http://{core.scheduler_host}:{core.scheduler_port}/"
-    scheduler: Any = RemoteScheduler(url)
-    try:
-        scheduler.prune()
-    except (RPCError, OSError):
-        raise UserError(f"No luigid answers at {url}. Start it, or add --local-scheduler.") from None
+    core = luigi.interface.core()
+    flags = root.to_str_params()
+    scheduler = _connect(core.scheduler_url or f"http://{core.scheduler_host}:{core.scheduler_port}/")
 
     if {"artifacts_dir", "ledger_dir"} <= flags.keys():
         job = digest_json({name: value for name, value in flags.items() if name not in PER_WORKER_FLAGS})
@@ -62,7 +87,8 @@ def join(root: luigi.Task, *, leaves_output: bool) -> None:
     atexit.register(_finish, scheduler, worker, root if leaves_output else None)
 
 
-def _check_folders(scheduler: Any, worker: str, job: str, folders: SharedFolders) -> None:
+def _check_folders(scheduler: _Scheduler, worker: str, job: str, folders: SharedFolders) -> None:
+    """Refuse a worker that does not share its folders with the job's oldest active worker."""
     folders.mark(worker)
     scheduler.add_worker(worker, {"job": job})
     peers = [
@@ -70,15 +96,17 @@ def _check_folders(scheduler: Any, worker: str, job: str, folders: SharedFolders
         for peer in scheduler.worker_list(include_running=False)
         if peer.get("job") == job and peer["state"] == "active"
     ]
+    oldest = min(peers, key=lambda peer: peer["started"])
     try:
-        folders.check_shared_with(min(peers, key=lambda peer: peer["started"])["name"])
+        folders.check_shared_with(oldest["name"])
         folders.bind(worker)
     except UserError:
         scheduler.disable_worker(worker)
         raise
 
 
-def _finish(scheduler: Any, worker: str, root: luigi.Task | None) -> None:
+def _finish(scheduler: _Scheduler, worker: str, root: luigi.Task | None) -> None:
+    """Leave the scheduler, and exit with status 1 if `root` is given and is unfinished."""
     with contextlib.suppress(RPCError, OSError):
         scheduler.disable_worker(worker)
     # Luigi's own statuses cannot tell work that others did from work that nobody did.

@@ -11,7 +11,7 @@ from pipeline.errors import UserError
 from pipeline.messages import flag, nearest
 from tasks.runtime.config_file import check_config_file
 from tasks.runtime.failures import refuse_command
-from tasks.runtime.registry import all_tasks, flag_names, loaded_tasks
+from tasks.runtime.registry import TaskClass, all_tasks, flag_names, loaded_tasks
 
 LUIGIS_FLAGS = ("workers", "scheduler_url", "local_scheduler", "log_level", "help")
 
@@ -25,7 +25,7 @@ def check_command_lines() -> None:
     build_parser = CmdlineParser._build_parser
 
     def checking_parser(root_task: str | None = None, help_all: bool = False) -> argparse.ArgumentParser:
-        parser: Any = build_parser(root_task, help_all)
+        parser: Any = build_parser(root_task, help_all)  # two of its methods are replaced
         parser.error = _refuse_malformed
         if task := loaded_tasks().get(root_task or ""):
             parser.parse_args = functools.partial(_parse, parser, task)
@@ -35,14 +35,14 @@ def check_command_lines() -> None:
 
 
 def _refuse_malformed(message: str) -> NoReturn:
-    """Replaces argparse's `error`, which prints the usage of every flag first."""
+    """Stand in for argparse's `error`, which prints the usage of every flag first."""
     if message.endswith("expected one argument"):
         name = message.removeprefix("argument ").partition(":")[0]
         refuse_command(f"{name} needs a value. Write one that starts with a dash as {name}=VALUE.")
     refuse_command(f"{message}. See --help.")
 
 
-def _parse(parser: argparse.ArgumentParser, task: Any, args: Sequence[str]) -> argparse.Namespace:
+def _parse(parser: argparse.ArgumentParser, task: TaskClass, args: Sequence[str]) -> argparse.Namespace:
     parsed, unknown = parser.parse_known_args(args)
     typed = [word.partition("=")[0] for word in args if word.startswith("--")]
     try:
@@ -56,7 +56,7 @@ def _parse(parser: argparse.ArgumentParser, task: Any, args: Sequence[str]) -> a
     return parsed
 
 
-def _check_nothing_is_left(task: Any, unknown: Sequence[str]) -> None:
+def _check_nothing_is_left(task: TaskClass, unknown: Sequence[str]) -> None:
     for word in unknown:
         if word.startswith("-"):
             raise _no_such_flag(task, word.partition("=")[0])
@@ -67,27 +67,30 @@ def _check_nothing_is_left(task: Any, unknown: Sequence[str]) -> None:
         )
 
 
-def _no_such_flag(task: Any, typed: str) -> UserError:
+def _no_such_flag(task: TaskClass, typed: str) -> UserError:
     name = typed.lstrip("-")
     prefix, _, rest = name.partition("-")
     if prefix in all_tasks():
         name = rest
     if near := nearest(name, [*flag_names(task), *LUIGIS_FLAGS]):
-        return UserError(f"{task.task_family} has no flag {typed}. The nearest is {flag(near)}.")
-    return UserError(f"{task.task_family} has no flag {typed}. See --help.")
+        return UserError(f"{task.get_task_family()} has no flag {typed}. The nearest is {flag(near)}.")
+    return UserError(f"{task.get_task_family()} has no flag {typed}. See --help.")
 
 
-def _check_abbreviations(task: Any, typed: Sequence[str]) -> None:
-    """argparse would read another task's --private as short for Evaluate's --private-missing."""
+def _check_abbreviations(task: TaskClass, typed: Sequence[str]) -> None:
+    """Refuse another task's flag that argparse would take as short for one of this task's.
+
+    For example, it would read --private as Evaluate's --private-missing.
+    """
     own = [flag(name) for name in flag_names(task)]
     for word in typed:
         if word in own or not any(each.startswith(f"{word}-") for each in own):
             continue
         if any(word in map(flag, flag_names(other)) for other in all_tasks().values()):
-            raise UserError(f"{task.task_family} has no flag {word}. See --help.")
+            raise UserError(f"{task.get_task_family()} has no flag {word}. See --help.")
 
 
-def _check_values(task: Any, parsed: argparse.Namespace, typed: Sequence[str]) -> None:
+def _check_values(task: TaskClass, parsed: argparse.Namespace, typed: Sequence[str]) -> None:
     for name, parameter in task.get_params():
         # An unset shell variable gives an empty value, for which Luigi would use the default.
         if getattr(parsed, name) == "":
@@ -97,12 +100,14 @@ def _check_values(task: Any, parsed: argparse.Namespace, typed: Sequence[str]) -
             raise UserError(f"{flag(name)} was given twice. Give it once, with commas between its items.")
 
 
-def _check_no_other_task_is_set(task: Any, parsed: argparse.Namespace) -> None:
-    """Luigi accepts --OtherTask-flag, but every stage takes its flags from the command's task."""
+def _check_no_other_task_is_set(task: TaskClass, parsed: argparse.Namespace) -> None:
+    """Refuse --OtherTask-flag. Luigi accepts it, but every stage takes its flags from the command's task."""
     for family, other in loaded_tasks().items():
         if other is task:
             continue
         for name in flag_names(other):
             if getattr(parsed, f"{family}_{name}", None):
                 remedy = f"Give {flag(name)} instead." if name in flag_names(task) else "Leave it out."
-                raise UserError(f"{flag(f'{family}_{name}')} does not apply to {task.task_family}. {remedy}")
+                raise UserError(
+                    f"{flag(f'{family}_{name}')} does not apply to {task.get_task_family()}. {remedy}"
+                )

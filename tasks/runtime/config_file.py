@@ -7,9 +7,9 @@ its stages. Without these checks, `budget = 0.5` under `[LabelPublicData]` would
 import configparser
 import os
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from luigi.cmdline_parser import CmdlineParser
 from luigi.configuration import get_config
@@ -17,7 +17,7 @@ from luigi.task_register import Register
 
 from pipeline.errors import UserError
 from pipeline.messages import flag, nearest
-from tasks.runtime.registry import all_tasks, flag_names, loaded_tasks
+from tasks.runtime.registry import TaskClass, all_tasks, flag_names, loaded_tasks
 
 LUIGIS_SECTIONS = ("core", "worker", "scheduler", "retcode")
 DEFAULT = configparser.DEFAULTSECT
@@ -31,7 +31,7 @@ class Setting(NamedTuple):
     """A value that the user gave to a flag, and where."""
 
     name: str
-    value: Any
+    value: object
     place: str
 
 
@@ -47,32 +47,40 @@ def check_config_file() -> None:
             _check_unknown_section(section, keys)
 
 
-def check_none_is_ignored(task: Any, values: Mapping[str, Any], given: Collection[str]) -> None:
+def check_none_is_ignored(
+    task: TaskClass,
+    values: Mapping[str, object],
+    given: Collection[str],
+    shares_flags_with: Callable[[TaskClass], bool],
+) -> None:
     """Refuse a setting that is meant for this task's run, but that the task does not get.
 
     `values` are what its flags came to. `given` names those from the command line or from Python, which
-    overrule the file.
+    overrule the file. `shares_flags_with` says whether another task's settings are meant for this one too.
     """
+    family = task.get_task_family()
     parameters = dict(task.get_params())
     parser = CmdlineParser.get_instance()
     typed = vars(parser.known_args) if parser else {}
-    for setting in _settings_meant_for(task, typed):
+    related = {name: other for name, other in loaded_tasks().items() if shares_flags_with(other)}
+    for setting in _settings_meant_for(family, related, typed):
         name = setting.name
-        if name not in parameters or name in given or typed.get(f"{task.task_family}_{name}"):
+        if name not in parameters or name in given or typed.get(f"{family}_{name}"):
             continue
         if parameters[name].parse(setting.value) != values[name]:
             raise UserError(
-                f"{setting.place} would be ignored, because {task.task_family} does not take its flags from "
-                f"there.\nPut it under [{task.task_family}], or give {flag(name)}."
+                f"{setting.place} would be ignored, because {family} does not take its flags from "
+                f"there.\nPut it under [{family}], or give {flag(name)}."
             )
 
 
-def _settings_meant_for(task: Any, typed: Mapping[str, Any]) -> Iterator[Setting]:
-    related = {name: other for name, other in loaded_tasks().items() if task.shares_flags_with(other)}
+def _settings_meant_for(
+    own_family: str, related: Mapping[str, TaskClass], typed: Mapping[str, object]
+) -> Iterator[Setting]:
     for section, keys in _sections().items():
-        is_related = section in related and section != task.task_family
+        is_related = section in related and section != own_family
         # Luigi reads [DEFAULT] only for a task that has a section of its own.
-        is_unread_default = section == DEFAULT and task.task_family not in _sections()
+        is_unread_default = section == DEFAULT and own_family not in _sections()
         if is_related or is_unread_default:
             for key in keys:
                 yield Setting(_flag_name(key), _value(section, key), _place(section, key))
@@ -101,8 +109,9 @@ def _check_file_is_read() -> None:
         )
 
 
-def _check_task_section(task: Any, keys: Collection[str]) -> None:
-    section, parameters = task.task_family, dict(task.get_params())
+def _check_task_section(task: TaskClass, keys: Collection[str]) -> None:
+    section = task.get_task_family()
+    parameters = dict(task.get_params())
     for key in keys:
         name = _flag_name(key)
         if name in getattr(task, "ignore_unconsumed", ()):  # Luigi's way for a subclass to allow more keys
@@ -129,7 +138,8 @@ def _check_luigis_section(section: str, keys: Collection[str]) -> None:
     else:
         ours = {name for task in loaded_tasks().values() for name in flag_names(task)}
         luigis = Register._get_reg().get(section)
-        ours -= set(flag_names(luigis) if luigis else ())
+        if luigis:
+            ours -= set(flag_names(luigis))
         misplaced = [key for key in keys if _flag_name(key) in ours or nearest(key, LIMITS, MISSPELT)]
         remedy = "Put it under the name of the task that you run, such as [RunPATE]."
     if misplaced:
@@ -137,7 +147,7 @@ def _check_luigis_section(section: str, keys: Collection[str]) -> None:
 
 
 def _check_unknown_section(section: str, keys: Collection[str]) -> None:
-    """Other programs may share the file, so a section is refused only if it seems to be meant for a task."""
+    """Refuse a section only if it seems to be meant for a task, since other programs may share the file."""
     tasks = all_tasks()
     names = [_flag_name(key) for key in keys]
     near = nearest(section, tasks, MISSPELT)
@@ -150,19 +160,20 @@ def _check_unknown_section(section: str, keys: Collection[str]) -> None:
         )
 
 
-def _task_named(section: str) -> Any:
+def _task_named(section: str) -> TaskClass | None:
     return loaded_tasks().get(section) or all_tasks().get(section)
 
 
 def _sections() -> dict[str, list[str]]:
-    """The keys that each section states itself, without those that it inherits from [DEFAULT]."""
-    config: Any = get_config()
+    """Return the keys that each section states itself, without those that it inherits from [DEFAULT]."""
+    config = get_config()
     if _reads_toml():
         return {name: list(keys) for name, keys in config.data.items() if isinstance(keys, Mapping)}
-    return {DEFAULT: list(config.defaults()), **{name: list(keys) for name, keys in config._sections.items()}}
+    named = {name: list(keys) for name, keys in config._sections.items()}
+    return {DEFAULT: list(config.defaults()), **named}
 
 
-def _value(section: str, key: str) -> Any:
+def _value(section: str, key: str) -> object:
     try:
         return get_config().get(section, key)
     except configparser.InterpolationSyntaxError:
@@ -187,6 +198,9 @@ def _place(section: str, key: str) -> str:
 
 def _file_name() -> str:
     usual = "luigi.toml" if _reads_toml() else "luigi.cfg"
-    if named := os.environ.get("LUIGI_CONFIG_PATH"):
-        return f"{named} or {usual}" if Path(usual).is_file() else named
-    return usual
+    named = os.environ.get("LUIGI_CONFIG_PATH")
+    if not named:
+        return usual
+    if Path(usual).is_file():
+        return f"{named} or {usual}"
+    return named

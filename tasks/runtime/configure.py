@@ -13,7 +13,6 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import luigi
 import numpy as np
@@ -32,7 +31,8 @@ DEFAULTS = {
     **{("retcode", name): "1" for name in ("task_failed", "scheduling_error", *UNFINISHED)},
 }
 # Not for every task: Luigi also reports missing data when a task that another yielded has failed.
-AWAITING_TASKS, AWAITING_DEFAULTS = ("JoinStudy", "RunStudy"), {("retcode", "missing_data"): "3"}
+AWAITING_TASKS = ("JoinStudy", "RunStudy")
+AWAITING_DEFAULTS = {("retcode", "missing_data"): "3"}
 LOCAL_SCHEDULER_DEFAULTS = {
     ("core", "local_scheduler"): "true",
     ("scheduler", "retry_delay"): "-1",  # a failure ends the run; the user's rerun is the retry
@@ -48,16 +48,20 @@ CENTRAL_SCHEDULER_DEFAULTS = {
 }
 
 
-def if_named_by_the_command(task: str) -> None:
-    """Called as each task is defined, since Luigi reads its exit codes before it makes any."""
-    if "luigi.cmdline" not in sys.modules or sys.excepthook is failures.last_words:
+def set_up_command_if_named(task: str) -> None:
+    """Set up the process for this product, once, if `luigi` was given this task or `--module tasks`.
+
+    It is called as each task is defined, since Luigi reads its exit codes before it makes any.
+    """
+    if "luigi.cmdline" not in sys.modules or sys.excepthook is failures.report_uncaught:
         return
     module, named = _command()
     if named == task or module == "tasks":
         awaiting = AWAITING_DEFAULTS if named in AWAITING_TASKS else {}
         _set_defaults({("core", "workers"): str(_usable_cores()), **awaiting})
         workers = luigi.interface.core.workers
-        workers.always_in_help, workers.description = True, "Tasks to run at once (default: all cores)"
+        workers.always_in_help = True
+        workers.description = "Tasks to run at once (default: all cores)"
         keep_freed_memory()
         # Imports make many objects that last, and each collection would visit them all.
         gc.set_threshold(50_000)
@@ -69,25 +73,29 @@ def if_named_by_the_command(task: str) -> None:
 
 
 def named_task() -> str:
-    """The task that the `luigi` command names. It is empty in any other program."""
-    return (
-        (_command()[1] or "") if Path(sys.argv[0]).stem == "luigi" and "luigi.cmdline" in sys.modules else ""
-    )
+    """Return the task that the `luigi` command names. It is empty in any other program."""
+    if Path(sys.argv[0]).stem != "luigi" or "luigi.cmdline" not in sys.modules:
+        return ""
+    _, task = _command()
+    return task or ""
 
 
 @functools.cache
 def _command() -> tuple[str | None, str | None]:
-    """The module and the task that `luigi` was given."""
+    """Return the module and the task that `luigi` was given."""
     given, _ = CmdlineParser._build_parser().parse_known_args(sys.argv[1:])
     return given.core_module, given.root_task
 
 
-def in_builds_of(kind: type) -> None:
-    """Luigi has no hook before `luigi.build` reads its settings, so this wraps the function behind it."""
+def set_defaults_in_builds_of(kind: type) -> None:
+    """Make the defaults hold during each `luigi.build` whose tasks are all of this class.
+
+    Luigi has no hook before `luigi.build` reads its settings, so this wraps the function behind it.
+    """
     schedule_and_run = luigi.interface._schedule_and_run
 
     @functools.wraps(schedule_and_run)
-    def configured(tasks: Iterable[luigi.Task], *args: Any, **kwargs: Any) -> Any:
+    def configured(tasks: Iterable[luigi.Task], *args: object, **kwargs: object) -> object:
         tasks = list(tasks)
         is_ours = tasks and all(isinstance(task, kind) for task in tasks)
         with _temporary_defaults() if is_ours else contextlib.nullcontext():
@@ -98,8 +106,11 @@ def in_builds_of(kind: type) -> None:
 
 @contextlib.contextmanager
 def _temporary_defaults() -> Iterator[None]:
-    logger, config = logging.getLogger("luigi-interface"), get_config()
-    was_set_up, level, handlers = InterfaceLogging._configured, logger.level, logger.handlers[:]
+    config = get_config()
+    logger = logging.getLogger("luigi-interface")
+    was_set_up = InterfaceLogging._configured
+    level = logger.level
+    handlers = logger.handlers[:]
     added = _set_defaults({})
     try:
         yield
@@ -110,13 +121,15 @@ def _temporary_defaults() -> Iterator[None]:
             else:
                 config.remove_option(section, option)
         if ("core", "log_level") in added:
-            InterfaceLogging._configured, logger.handlers = was_set_up, handlers
+            InterfaceLogging._configured = was_set_up
+            logger.handlers = handlers
             logger.setLevel(level)
 
 
 def _set_defaults(more: dict[tuple[str, str], str]) -> list[tuple[str, str]]:
-    """Where the user has set nothing. Returns those that it added."""
-    defaults = DEFAULTS | (CENTRAL_SCHEDULER_DEFAULTS if is_central() else LOCAL_SCHEDULER_DEFAULTS) | more
+    """Set each default that the user has not, and return the section and option of those that were set."""
+    for_scheduler = CENTRAL_SCHEDULER_DEFAULTS if is_central() else LOCAL_SCHEDULER_DEFAULTS
+    defaults = DEFAULTS | for_scheduler | more
     # Luigi reads its rpc options by another route, and then warns that nothing used them.
     warnings.filterwarnings("ignore", "The configuration contains the parameter 'rpc_")
     added = [place for place in defaults if not get_config().has_option(*place)]
@@ -126,7 +139,7 @@ def _set_defaults(more: dict[tuple[str, str], str]) -> list[tuple[str, str]]:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands freed arrays back to the kernel, unless it has already seen a larger one freed.
+    """Free one large array, since glibc hands freed ones back to the kernel until it has seen a larger.
 
     Each forked task would otherwise spend a sixth of its time faulting the same pages in again.
     """
@@ -134,9 +147,11 @@ def keep_freed_memory() -> None:
 
 
 def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def threads_for_one_of(tasks: int) -> int:
-    """This task's part of the cores, where the workers run up to so many like it."""
+    """Return one task's share of the cores, where the workers run up to `tasks` like it at once."""
     return max(1, _usable_cores() // min(tasks, luigi.interface.core().workers))

@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType, TracebackType
-from typing import Any, NoReturn
+from typing import NoReturn, Protocol
 
 import luigi
 from luigi.cmdline_parser import CmdlineParser
@@ -24,9 +24,18 @@ EXPLAINED = (UserError, OSError)
 WITHHELD = "The cause may quote private data, so only the worker's own terminal shows it."
 
 
+class AdvisingTask(Protocol):
+    """What reporting a failure needs of a task."""
+
+    @property
+    def task_family(self) -> str: ...
+
+    def advised(self, message: str) -> str: ...
+
+
 @contextlib.contextmanager
 def usage_errors() -> Iterator[None]:
-    """On the command line, end with a message and status 2. A program gets the exception."""
+    """Turn a UserError into a message and status 2 on the command line. A program gets the exception."""
     try:
         yield
     except UserError as error:
@@ -43,7 +52,10 @@ def refuse_command(message: str) -> NoReturn:
 
 @contextlib.contextmanager
 def kept_from_scheduler() -> Iterator[None]:
-    """Luigi sends the traceback of a fault in scheduling to luigid, and by email."""
+    """Show an exception on this terminal, and raise one that says nothing in its place.
+
+    Luigi sends the traceback of a fault in scheduling to luigid, and by email. It may quote private data.
+    """
     try:
         yield
     except Exception as error:
@@ -52,11 +64,13 @@ def kept_from_scheduler() -> Iterator[None]:
 
 
 def shorten_logged_failures() -> None:
+    """Keep a failed task's parameters out of Luigi's log, and its traceback too unless it is a bug's."""
     logging.getLogger("luigi-interface").addFilter(_shorten_failure)
 
 
 def explain_the_commands_end() -> None:
-    sys.excepthook = last_words
+    """Make Ctrl-C, or an unknown task's name, end the command with a message and no traceback."""
+    sys.excepthook = report_uncaught
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         _end_on_interrupt()
 
@@ -82,7 +96,8 @@ def _end_on_interrupt() -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
 
 
-def on_failure(task: Any, error: BaseException) -> None:
+def on_failure(task: AdvisingTask, error: BaseException) -> None:
+    """Say why a task failed. After a user's mistake, or with luigid, start no more tasks."""
     if isinstance(error, EXPLAINED):
         complain(f"Error: {task.advised(str(error))}")
     elif not isinstance(error, SystemExit):  # which comes from usage_errors, and that has said why
@@ -93,7 +108,7 @@ def on_failure(task: Any, error: BaseException) -> None:
 
 
 def _start_no_more_tasks() -> None:
-    """SIGUSR1 tells Luigi's worker so."""
+    """Tell the command's Luigi worker to take no more tasks, by the signal SIGUSR1."""
     parent = multiprocessing.parent_process()
     if CmdlineParser.get_instance() and callable(signal.getsignal(signal.SIGUSR1)):
         if parent is None:
@@ -103,23 +118,29 @@ def _start_no_more_tasks() -> None:
 
 
 def on_process_failure(task: luigi.Task, _message: str) -> None:
+    """Say that a task's process was killed."""
     complain(f"The process running {task.task_family} was killed, perhaps for lack of memory. {RESUME}")
     if is_central():
         _start_no_more_tasks()
 
 
 def _shorten_failure(record: logging.LogRecord) -> bool:
-    """Luigi logs a failed task with all its parameters and a traceback, whatever the cause."""
+    """Shorten a log record, and return whether to keep it.
+
+    Luigi logs a failed task with all its parameters and a traceback, whatever the cause.
+    """
     if "OtherParties()" in record.getMessage():  # the command has said who they are
         return False
     task = record.args[-1] if isinstance(record.args, tuple) and record.args else None
     if not (record.exc_info and isinstance(task, luigi.Task) and task.task_module.startswith("tasks.")):
         return True
-    record.msg, record.args = "%s raised an exception", (task.task_family,)
+    record.msg = "%s raised an exception"
+    record.args = (task.task_family,)
     return not isinstance(record.exc_info[1], (*EXPLAINED, SystemExit))
 
 
-def last_words(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+def report_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """Stand in for `sys.excepthook`, to show an unknown or ambiguous task's name with no traceback."""
     if isinstance(error, TaskClassException):
         complain(f"Error: {error}")
     else:

@@ -12,63 +12,85 @@ from tasks.runtime.failures import usage_errors
 
 
 class _Unlisted(argparse.Action):
+    """Stores an option's value, and keeps the option out of --help."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**{**options, "help": argparse.SUPPRESS})
 
     def __call__(
-        self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
     ) -> None:
         setattr(namespace, self.dest, values)
 
 
-class _Parameter(luigi.Parameter[Any]):
-    def __init__(self, declared: Flag[Any], **options: Any) -> None:
+class _Parameter(luigi.Parameter[object]):
+    """A parameter whose values its flag converts and checks."""
+
+    def __init__(self, declared: Flag[object], **options: Any) -> None:
         super().__init__(default=declared.default, **options)
         self.declared = declared
         self.is_list = declared.is_list
 
     @classmethod
-    def _parser_kwargs(cls, param_name: str, task_name: str | None = None) -> dict[str, Any]:
+    def _parser_kwargs(cls, param_name: str, task_name: str | None = None) -> dict[str, object]:
+        options = dict(super()._parser_kwargs(param_name, task_name))
         # Luigi would list each flag a second time, as --RunPATE-flag. That form still works.
-        return {
-            **super()._parser_kwargs(param_name, task_name),
-            **({"action": _Unlisted} if task_name else {}),
-        }
+        if task_name:
+            options["action"] = _Unlisted
+        return options
 
-    def parse(self, x: str) -> Any:
+    def parse(self, x: str) -> object:
         return self.normalize(x)
 
-    def serialize(self, x: Any) -> str:
-        return "" if x is None else ",".join(map(str, x)) if isinstance(x, tuple) else str(x)
+    def serialize(self, x: object) -> str:
+        if x is None:
+            return ""
+        if isinstance(x, tuple):
+            return ",".join(map(str, x))
+        return str(x)
 
-    def normalize(self, x: Any) -> Any:
+    def normalize(self, x: object) -> object:
         with usage_errors():
             return self.declared.canonical(x)
 
 
 class _Switch(luigi.BoolParameter):
-    """Luigi's own reads any value but true and false as off, so `dry_run=1` would pay."""
+    """A strict BoolParameter. Luigi's reads all but true and false as off, so `dry_run=1` would pay."""
 
-    def __init__(self, declared: Flag[Any], **options: Any) -> None:
+    def __init__(self, declared: Flag[object], **options: Any) -> None:
         super().__init__(**options)
         self.declared = declared
 
-    def parse(self, x: Any) -> bool:
+    def parse(self, x: object) -> bool:
         return self.normalize(x)
 
-    def normalize(self, x: Any) -> bool:
+    def normalize(self, x: object) -> bool:
         with usage_errors():
-            return self.declared.canonical(x)
+            return bool(self.declared.canonical(x))
+
+
+def _help_text(declared: Flag[object]) -> str:
+    """Return the flag's description, with its default unless it states one already."""
+    if "(default: " in declared.description:
+        return declared.description
+    default = declared.default
+    if default is False:
+        default = "off"
+    elif default is None:
+        default = "none"
+    return f"{declared.description} (default: {default})"
 
 
 @functools.cache
-def parameter_for(declared: Flag[Any]) -> luigi.Parameter[Any]:
-    is_switch, text = declared.default is False, declared.description
-    if "(default: " not in text:
-        text += (
-            f" (default: {'off' if is_switch else 'none' if declared.default is None else declared.default})"
-        )
-    options: dict[str, Any] = {"description": text.replace("%", "%%"), "positional": False}
+def parameter_for(declared: Flag[object]) -> _Parameter | _Switch:
+    """Return the Luigi parameter of a flag. All the tasks that take the flag share it."""
+    is_switch = declared.default is False
+    description = _help_text(declared).replace("%", "%%")  # argparse formats it with %
+    options: dict[str, object] = {"description": description, "positional": False}
     if declared.is_secret:
         options |= {"significant": False, "visibility": ParameterVisibility.PRIVATE}
     parameter = _Switch(declared, **options) if is_switch else _Parameter(declared, **options)

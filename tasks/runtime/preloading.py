@@ -14,7 +14,7 @@ _waiting: deque[Callable[[], object]] = deque()
 
 
 def after_each_fork(*jobs: Callable[[], object]) -> None:
-    """Does the next of these jobs each time that Luigi starts a task in another process."""
+    """Queue these jobs. The next one is done each time that Luigi starts a task in another process."""
     _waiting.extend(jobs)
 
 

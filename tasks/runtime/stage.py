@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Literal, NamedTuple, TypeVar
 
 import luigi
 
@@ -31,8 +31,15 @@ class Built:
 
 
 S = TypeVar("S", bound=DataSteps[DataPlan])
-Inputs = dict[str, Built]
+Inputs = dict[str, Built]  # by the names that the steps give them
 Seen = dict["Stage", Built | None]  # saves checking a stage twice in one walk of the graph
+
+
+class StageState(NamedTuple):
+    """How far a stage has got, with its folder or the damaged file if there is one."""
+
+    status: Literal["done", "missing", "damaged"]
+    path: Path | None = None
 
 
 class Stage(SettingsTask):
@@ -47,11 +54,11 @@ class Stage(SettingsTask):
     format_version: ClassVar[int] = 1  # raise it when the same key would now give other content
 
     def upstream(self) -> dict[str, "Stage"]:
-        """The stages whose content this one's key depends on, by the names that the steps give them."""
+        """Return the stages whose content this one's key depends on, each by the steps' name for it."""
         return {name: self.clone(stage) for name, stage in self.needs.items()}
 
     def key_parts(self, inputs: Inputs) -> object:
-        """All that the content depends on; None while that is not yet known."""
+        """Return all that the content depends on, or None while that is not yet known."""
         return contents(inputs)
 
     def build(self, inputs: Inputs, folder: Path) -> None:
@@ -59,14 +66,19 @@ class Stage(SettingsTask):
         raise NotImplementedError
 
     def steps_on(self, inputs: Inputs) -> DataSteps[DataPlan]:
-        """The run's steps, which find these inputs stored."""
+        """Return the library's steps for this run, which do the real work.
+
+        They load these inputs from their folders, and compute anything else when it is first needed.
+        """
         return self._steps_of_kind(DataSteps, inputs)
 
     def _steps_of_kind(self, kind: type[S], inputs: Inputs) -> S:
         assert not self.detour, "a task with a detour must do none of its own work"
-        return kind(self.plan, {name: built.folder for name, built in inputs.items()}, say, progress)
+        stored = {name: built.folder for name, built in inputs.items()}
+        return kind(self.plan, stored, say, progress)
 
     def folder_for(self, key: str) -> Path:
+        """Return the folder of the artifact that has this key."""
         return Path(self.artifacts_dir) / "private" / self.kind / key[:16]
 
     def requires(self) -> Sequence[Task]:
@@ -96,25 +108,30 @@ class Stage(SettingsTask):
         inputs = self.inputs()
         artifact = self._artifact(inputs)
         if artifact is None:
-            raise self._changed()
+            raise self._changed_error()
         with building_alone(self.work_folder(), artifact.key) as draft:
             # Luigi does not look again before run(), and another command may have been here since.
             if artifact.content() is None:
                 with artifact.building(draft) as folder:
                     self.build(inputs, folder)
                     if self._artifact(self.inputs()) != artifact:
-                        raise self._changed()
+                        raise self._changed_error()
 
     def show(self) -> None:
         say(f"{self.task_family} is done: {self.folder()}")
 
     def built(self, seen: Seen) -> Built | None:
-        """The finished artifact, or None if it or any input is missing or damaged."""
+        """Return the finished artifact, or None if it or any input is missing or damaged."""
         if self not in seen:
-            artifact = self._artifact_if_known(seen)
-            content = artifact.content() if artifact else None
-            seen[self] = Built(artifact.folder, content) if artifact and content else None
+            seen[self] = self._find_built(seen)
         return seen[self]
+
+    def _find_built(self, seen: Seen) -> Built | None:
+        artifact = self._artifact_if_known(seen)
+        if artifact is None:
+            return None
+        content = artifact.content()
+        return Built(artifact.folder, content) if content else None
 
     def _artifact_if_known(self, seen: Seen) -> Artifact | None:
         inputs = _all_built(self._upstream, seen)
@@ -122,32 +139,33 @@ class Stage(SettingsTask):
             return None
         return self._artifact(inputs)
 
-    def state(self, seen: Seen) -> tuple[str, Path | None]:
-        """Done, missing or damaged, with the folder if there is one."""
+    def state(self, seen: Seen) -> StageState:
+        """Return whether the stage is done, missing or damaged."""
         try:
             if built := self.built(seen):
-                return "done", built.folder
+                return StageState("done", built.folder)
             artifact = self._artifact_if_known(seen)
         except failures.EXPLAINED as error:
             seen[self] = None  # so that later stages do not meet the same error
             if isinstance(error, DamagedLedger):
-                return "damaged", error.path
-            return "missing", None
+                return StageState("damaged", error.path)
+            return StageState("missing")
         if artifact and artifact.folder.exists():
-            return "damaged", artifact.folder
-        return "missing", None
+            return StageState("damaged", artifact.folder)
+        return StageState("missing")
 
     def folder(self) -> Path:
+        """Return the folder of the artifact, which must be built."""
         built = self.built({})
         if built is None:
-            raise self._changed()
+            raise self._changed_error()
         return built.folder
 
     def inputs(self, stages: dict[str, "Stage"] | None = None) -> Inputs:
-        """The output of these stages, or else of the upstream ones."""
+        """Return the artifacts of these stages, or else of the upstream ones. All must be built."""
         inputs = _all_built(stages or self._upstream, {})
         if inputs is None:
-            raise self._changed()
+            raise self._changed_error()
         return inputs
 
     @functools.cached_property
@@ -155,19 +173,20 @@ class Stage(SettingsTask):
         return self.upstream()
 
     def _artifact(self, inputs: Inputs) -> Artifact | None:
-        if (parts := self.key_parts(inputs)) is None:
+        parts = self.key_parts(inputs)
+        if parts is None:
             return None
         key = digest_json([self.kind, self.format_version, parts])
         return Artifact(self.folder_for(key), key)
 
     def work_folder(self) -> Path:
-        """Locks and unfinished output stay on the private side, even a release's."""
+        """Make and return the folder for locks and unfinished output. It is private, even for a release."""
         private = Path(self.artifacts_dir) / "private"
         make_private_folder(private)
         (private / "work").mkdir(exist_ok=True)
         return private / "work"
 
-    def _changed(self) -> UserError:
+    def _changed_error(self) -> UserError:
         return UserError(
             f"The files behind {self.task_family} changed while it ran. Run the same command again."
         )
@@ -193,10 +212,11 @@ class StageGroup(SettingsTask):
     """A task with no work of its own, which is done when all its stages are."""
 
     def stages(self) -> Sequence[Stage]:
+        """Return the stages that it requires."""
         raise NotImplementedError
 
     def target(self) -> Output:
-        """What its `output` is, unless it has a detour."""
+        """Return the task's `output`, for when it has no detour."""
         raise NotImplementedError
 
     def requires(self) -> Sequence[Stage]:
@@ -260,14 +280,15 @@ class BatchesTarget(luigi.Target):
 
 
 def contents(inputs: Inputs) -> dict[str, str]:
-    """The digest of each input, for a key."""
+    """Return the digest of each input, for a key."""
     return {name: built.content for name, built in inputs.items()}
 
 
 def _all_built(stages: dict[str, Stage], seen: Seen) -> Inputs | None:
     inputs = {}
     for name, stage in stages.items():
-        if (built := stage.built(seen)) is None:
+        built = stage.built(seen)
+        if built is None:
             return None
         inputs[name] = built
     return inputs

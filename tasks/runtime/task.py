@@ -3,7 +3,7 @@
 import functools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import luigi
@@ -15,20 +15,26 @@ from pipeline.sites.waiting import Awaiting
 from pipeline.spec.data import DataFlags
 from pipeline.spec.declaring import ArtifactFlags, Flags, Group, declared
 from pipeline.spec.plan import DataPlan
+from pipeline.spec.run import RunFlags
 from tasks.runtime import configure, failures
 from tasks.runtime.cluster import is_central, join
 from tasks.runtime.config_file import check_config_file, check_none_is_ignored
 from tasks.runtime.parameters import parameter_for
-from tasks.runtime.registry import flag_names
+from tasks.runtime.registry import TaskClass, flag_names
 from tasks.terminal import say
 
 T = TypeVar("T", bound="Task")
 Output = luigi.Target | list[luigi.Target]
 Scheduled = Iterator[Sequence[luigi.Task]]  # what a `run` yields, for Luigi to run before it goes on
+Parameters = list[tuple[str, luigi.Parameter[object]]]
 
 
 class Detour(ABC):
-    """What a task does in place of its own work: a dry run, or the survey that must come first."""
+    """What a task does in place of its own work: a dry run, or the survey that must come first.
+
+    A task that has one hands these methods and Luigi's events over to it. An ordinary run has none. The two
+    kinds are `tasks.dry_run.DryRun` and `tasks.surveying.Surveying`.
+    """
 
     @abstractmethod
     def requires(self) -> Sequence[luigi.Task]: ...
@@ -64,9 +70,9 @@ class Task(Flags, luigi.Task):
                 setattr(cls, name, parameter_for(each))
         if "complete" in vars(cls):
             cls.complete = failures.kept_from_scheduler()(cls.complete)  # type: ignore[method-assign]
-        configure.if_named_by_the_command(cls.__name__)
+        configure.set_up_command_if_named(cls.__name__)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
         failures.shorten_logged_failures()
         with failures.usage_errors():
@@ -77,23 +83,25 @@ class Task(Flags, luigi.Task):
 
     @classmethod
     @functools.cache
-    def get_params(cls) -> list[tuple[str, Any]]:
-        """Luigi would search the whole class again, several times for each task that it makes."""
+    def get_params(cls) -> Parameters:
+        """Return the parameters from a cache. Luigi would search the class several times for each task."""
         return super().get_params()
 
     @classmethod
-    def get_param_values(cls, params: Any, args: Any, kwargs: Any) -> list[tuple[str, Any]]:
-        """Luigi reads luigi.cfg here, so this is where a setting that it would ignore is refused."""
+    def get_param_values(
+        cls, params: Parameters, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> list[tuple[str, object]]:
+        """Refuse any setting in luigi.cfg that would be ignored, since this is where Luigi reads it."""
         if len(kwargs) == len(params):  # as for most stages, which get every flag from their run
             return super().get_param_values(params, args, kwargs)
         with failures.usage_errors():
             check_config_file()
             values = super().get_param_values(params, args, kwargs)
-            check_none_is_ignored(cls, dict(values), kwargs.keys())
+            check_none_is_ignored(cls, dict(values), kwargs.keys(), cls.shares_flags_with)
         return values
 
     @classmethod
-    def shares_flags_with(cls, other: type["Task"]) -> bool:
+    def shares_flags_with(cls, other: TaskClass) -> bool:
         """Whether a user may expect that task's settings to hold when this one runs."""
         return issubclass(cls, other)
 
@@ -104,22 +112,18 @@ class Task(Flags, luigi.Task):
 
     @failures.kept_from_scheduler()
     def deps(self) -> list[luigi.Task]:
-        """Luigi schedules these, which are the task's `requires` unless it has a detour."""
+        """Return what Luigi schedules first, which is the task's `requires` unless it has a detour."""
         if self.detour:
             return list(self.detour.requires())
         return super().deps()
 
     def advised(self, message: str) -> str:
-        """A message from the library, as this task should show it."""
+        """Return a message from the library, as this task should show it."""
         return message
 
     def on_failure(self, exception: BaseException) -> str:
-        """Luigi sends this to luigid, and by email."""
+        """Return the text that Luigi sends to luigid and by email, which leaves out the cause."""
         return f"{self.task_family} failed. {failures.WITHHELD}"
-
-    @staticmethod
-    def named(family: str) -> Any:
-        return getattr(sys.modules["tasks"], family)
 
     def leaves_output(self) -> bool:
         """Whether it writes to the artifacts, which workers on several machines must then share."""
@@ -129,12 +133,16 @@ class Task(Flags, luigi.Task):
         """Whether this is the task that the user typed."""
         return self.task_family in sys.argv
 
-    def stated_flags(self) -> dict[str, Any]:
-        """The flags that were typed, or that differ from the defaults."""
+    def stated_flags(self) -> dict[str, object]:
+        """Return the flags that were typed, or that differ from the defaults."""
         parser = CmdlineParser.get_instance()
         typed = vars(parser.known_args) if parser else {}
-        values = ((name, getattr(self, name), parameter._default) for name, parameter in self.get_params())
-        return {name: value for name, value, default in values if value != default or typed.get(name)}
+        stated = {}
+        for name, parameter in self.get_params():
+            value = getattr(self, name)
+            if value != parameter._default or typed.get(name):
+                stated[name] = value
+        return stated
 
     def started(self) -> None:
         """Called when the task begins to run."""
@@ -154,7 +162,10 @@ class Task(Flags, luigi.Task):
 
     def run_here(self) -> bool:
         """Run the task and all that it needs in this process. Returns whether it is then complete."""
-        return self.complete() or (luigi.build([self], local_scheduler=True, workers=1) and self.complete())
+        if self.complete():
+            return True
+        has_succeeded = luigi.build([self], local_scheduler=True, workers=1)
+        return has_succeeded and self.complete()
 
 
 Task.event_handler(luigi.Event.START)(lambda task: (task.detour or task).started())
@@ -162,7 +173,7 @@ Task.event_handler(luigi.Event.SUCCESS)(lambda task: (task.detour or task).finis
 Task.event_handler(luigi.Event.DEPENDENCY_PRESENT)(lambda task: (task.detour or task).found_finished())
 Task.event_handler(luigi.Event.FAILURE)(failures.on_failure)
 Task.event_handler(luigi.Event.PROCESS_FAILURE)(failures.on_process_failure)
-configure.in_builds_of(Task)
+configure.set_defaults_in_builds_of(Task)
 
 
 class Command(Task):
@@ -175,7 +186,7 @@ class Command(Task):
         return False
 
     def advised(self, message: str) -> str:
-        """The library advises the flags of a training run, of which a command may have only some."""
+        """Leave out any advice to give a flag of a training run that this command lacks."""
         return without_lacking_flags(message, flag_names(self))
 
     def announce(self, message: str) -> None:
@@ -184,7 +195,7 @@ class Command(Task):
 
 
 class OtherParties(luigi.ExternalTask):
-    """Luigi ends with the status for missing data when a task waits for this."""
+    """A task that is never complete. Waiting for it makes Luigi end with the status for missing data."""
 
     def complete(self) -> bool:
         return False
@@ -194,6 +205,7 @@ class AwaitingCommand(Command):
     """A command that may end unfinished, with status 3, because others have yet to act."""
 
     def proceed(self) -> None:
+        """Do all that can be done now, and raise Awaiting if others must act before the rest."""
         raise NotImplementedError
 
     def run(self) -> Iterator[luigi.Task]:
@@ -207,12 +219,12 @@ class AwaitingCommand(Command):
 class SettingsTask(ArtifactFlags, Task):
     """A task that takes one kind of run's flags, which `takes` names, and resolves them to a plan."""
 
-    settings: Any
-    plan: Any
+    settings: DataFlags  # the flags' values, in the class that `takes` names
+    plan: DataPlan
     serves_every_method: ClassVar[bool] = False  # it is a part of a run of any method
 
     @classmethod
-    def shares_flags_with(cls, other: type[Task]) -> bool:
+    def shares_flags_with(cls, other: TaskClass) -> bool:
         """All the stages of a run have one set of flags."""
         if not issubclass(other, SettingsTask):
             return False
@@ -220,21 +232,22 @@ class SettingsTask(ArtifactFlags, Task):
 
     def check_flags(self) -> None:
         (kind,) = self.takes
-        assert isinstance(kind, type)
+        assert isinstance(kind, type) and issubclass(kind, DataFlags)
         self.settings = kind(**{name: getattr(self, name) for name in declared(kind)})
-        if hasattr(self.settings, "method"):
+        # A comparison has a run's flags, but no one method.
+        if isinstance(self.settings, RunFlags) and hasattr(self.settings, "method"):
             self.plan = resolve(self.settings)
         else:
             self.plan = DataPlan.resolve(self.settings)
-        self._clones: dict[tuple[object, ...], Any] = {}
+        self._clones: dict[tuple[object, ...], Any] = {}  # each is of the class in its key
 
     @property
-    def looks_once(self) -> bool:
-        """Listing a large folder is slow, so a command looks once. A program may edit files between runs."""
+    def is_on_command_line(self) -> bool:
+        """Whether the `luigi` command runs it. A program may run the same task object many times."""
         return CmdlineParser.get_instance() is not None
 
     def clone(self, cls: type[T] | None = None, **flags: object) -> T:
-        """Another task of the same run."""
+        """Return another task of the same run: one of class `cls`, with this task's flags and `flags`."""
         if cls and cls.takes == (DataFlags,):
             flags = self._shared_stage_flags() | flags
         key = (cls, *flags.items())
@@ -243,10 +256,11 @@ class SettingsTask(ArtifactFlags, Task):
         return self._clones[key]
 
     def _shared_stage_flags(self) -> dict[str, object]:
-        """A stage that all methods share gets what follows from this run's other flags."""
+        """Return the flags to change for a stage that all methods share, which follow from this run's."""
         settings = self.settings
         # With --time, --positive says how labels are read. Otherwise it changes only the report.
-        flags = {"protect_rows": settings.protect_rows, "positive": settings.time and settings.positive}
+        positive = settings.positive if settings.time else None
+        flags: dict[str, object] = {"protect_rows": settings.protect_rows, "positive": positive}
         if self.plan.features == "standard" and self.plan.source.kind == "table":
             flags["features"] = "standard"
         return flags
