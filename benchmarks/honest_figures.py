@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from pipeline.gradient.flags import DpsgdFlags
 from pipeline.methods import resolve, steps_of
-from pipeline.outcomes.base import ReportOptions
+from pipeline.outcomes.parts.metrics.base import ReportOptions
 from pipeline.outcomes.risk import Risk
 from pipeline.pate.flags import PateFlags
 from pipeline.privacy.accounting.gdp import gdp_mu
@@ -41,13 +41,13 @@ def print_intervals() -> None:
     rng = np.random.default_rng()
     risks = expit(rng.normal(-2.7, 1.25, POPULATION))
     outputs, y = np.column_stack([1 - risks, risks]), (rng.random(POPULATION) < risks).astype(np.int64)
-    truth, columns = figures(RISK.assess(outputs, y, ASKED).keys), []
+    truth, columns = figures(RISK.metrics.assess(outputs, y, ASKED).keys), []
     for size in (1000, 10_000):
         units, found = Partition(np.arange(size), np.arange(size + 1)), []
         for rows in rng.integers(POPULATION, size=(DRAWS, size)):
             sums = NoisySums(gdp_mu(1, 1e-5), NoiseSource.from_os())
-            counts = RISK.noisy_counts(outputs[rows], Cohort(units, y[rows], False), (), sums)
-            found.append(figures(RISK.assess_counts(counts, ASKED).keys))
+            counts = RISK.metrics.noisy_counts(outputs[rows], Cohort(units, y[rows], False), (), sums)
+            found.append(figures(RISK.metrics.assess_counts(counts, ASKED).keys))
         columns.append(found)
     print_header(
         "Figure",

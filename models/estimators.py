@@ -264,7 +264,7 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):
         """
         predicted = self.predict(X)
         with _in_python_terms():
-            return self.release_._outcome.estimator_score(y, predicted, sample_weight)
+            return self.release_._outcome.metrics.estimator_score(y, predicted, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -297,7 +297,7 @@ class PrivateSurvival(PrivateRegressor):
         """Return Harrell's concordance index."""
         predicted = self.predict(X)
         with _in_python_terms():
-            return self.release_._outcome.estimator_score(y, predicted, None)
+            return self.release_._outcome.metrics.estimator_score(y, predicted, None)
 
 
 def _take_flags(estimator: Any, run: type[RunFlags]) -> None:

@@ -121,7 +121,7 @@ class Preflight(ABC):
         header = plan.source.other_columns(self.run.public)
         numbers = scan.numbers() if scan else {}
         y = scan.y if scan else self.run.private.y
-        if warning := plan.outcome.follow_up_warning(plan.label or "", header, numbers, y):
+        if warning := plan.outcome.labels.follow_up_warning(plan.label or "", header, numbers, y):
             yield Problem(warning, Check.FOLLOW_UP)
         if scan is None:
             return

@@ -21,7 +21,8 @@ from pipeline.data_steps import DataSteps
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.subgroups import by_feature, grouping
 from pipeline.errors import UserError
-from pipeline.outcomes.base import Counts, Outcome
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.holdout_counts import Counts
 from pipeline.outcomes.scores.verdict import precision_text
 from pipeline.preflight import Preflight
 from pipeline.privacy.accounting.costs import RunCost
@@ -133,15 +134,15 @@ class Steps(DataSteps[R], ABC):
         if self.plan.holdout:
             y = self._held_out.y
             sums = NoisySums(RunCost.of(self.charge.cost).holdout_mu, NoiseSource.none())
-            counts = self.counted(outcome, outcome.simulated_outputs(y, rng), sums)
+            counts = self.counted(outcome, outcome.metrics.simulated_outputs(y, rng), sums)
             outcome = outcome.with_usual_event(counts, y, lambda: y)
-            found = outcome.assess_counts(counts, scoring)
+            found = outcome.metrics.assess_counts(counts, scoring)
         elif len(y := self.public.test_y):
             outcome = outcome.with_usual_event(None, y, lambda: y)
-            found = outcome.assess(outcome.simulated_outputs(y, rng), y, scoring)
+            found = outcome.metrics.assess(outcome.metrics.simulated_outputs(y, rng), y, scoring)
         else:
             return None
-        return precision_text(found.keys, outcome.measures([found.keys])[0])
+        return precision_text(found.keys, outcome.metrics.measures([found.keys])[0])
 
     def covariance_factor(self) -> np.ndarray | None:
         """D, where D D' is the covariance of a linear model's weights. None if the method cannot tell."""
@@ -184,7 +185,7 @@ class Steps(DataSteps[R], ABC):
         plan = self.plan
         held = self._held_out
         groupings = [by_feature(column, self.public, held.x) for column in plan.subgroups]
-        return outcome.noisy_counts(outputs, plan.split.cohort(held), groupings, sums)
+        return outcome.metrics.noisy_counts(outputs, plan.split.cohort(held), groupings, sums)
 
     def _model_name(self) -> str:
         """Tells apart the models that one charge can give."""

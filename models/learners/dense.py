@@ -40,7 +40,7 @@ def _scores(exported: Exported, rows: Rows) -> np.ndarray:
 
 
 def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predictor:
-    return lambda rows: outcome.inverse_link(_scores(exported, rows))
+    return lambda rows: outcome.link.inverse(_scores(exported, rows))
 
 
 def trained(exported: Exported, outcome: Outcome) -> Trained:
@@ -75,4 +75,6 @@ def fit_estimator(
 
 def predictor_of(estimator: "BaseEstimator", outcome: Outcome) -> Predictor:
     """Return the predictor of a fitted scikit-learn estimator that models all the outcome's outputs."""
-    return lambda rows: outcome.estimator_outputs(estimator, rows.features, np.arange(outcome.nb_outputs))
+    return lambda rows: outcome.link.estimator_outputs(
+        estimator, rows.features, np.arange(outcome.nb_outputs)
+    )

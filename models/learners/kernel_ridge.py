@@ -25,7 +25,7 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     diagonal = JITTER * xp.eye(len(centres), dtype=xp.float64, device=centres.device)
     normal = params["alpha"] * _kernel(centres, centres, gamma) + diagonal
     moments = 0
-    labels, scale = context.outcome.least_squares_targets(y)
+    labels, scale = context.outcome.loss.least_squares_targets(y)
     targets = labels.astype(np.float64)
     for start in range(0, len(x), CHUNK_ROWS):
         similarity = _kernel(as_array_like(x[start : start + CHUNK_ROWS], centres), centres, gamma)
@@ -42,7 +42,7 @@ def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predi
     def scores(x: np.ndarray) -> np.ndarray:
         return to_numpy(_kernel(as_array_like(x, centres), centres, exported.settings["gamma"]) @ weights)
 
-    return lambda rows: outcome.inverse_link(in_chunks(scores, rows.features, CHUNK_ROWS))
+    return lambda rows: outcome.link.inverse(in_chunks(scores, rows.features, CHUNK_ROWS))
 
 
 def _kernel(x: Array, landmarks: Array, gamma: float) -> Array:

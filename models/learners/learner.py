@@ -184,10 +184,10 @@ class Fitted:
         outputs = np.zeros((len(rows), outcome.nb_outputs))
         if len(rows) == 0:
             return outputs
-        outputs[:, self.present] = self.model.predict(rows) if self.model else outcome.constant_output
+        outputs[:, self.present] = self.model.predict(rows) if self.model else outcome.link.constant_output
         if self.recalibration is None:
             return outputs
-        return outcome.inverse_link(self.recalibration(outcome.link(outputs, self.smoothing)))
+        return outcome.link.inverse(self.recalibration(outcome.link.forward(outputs, self.smoothing)))
 
     def classes(self, rows: Rows) -> np.ndarray:
         """Return the index of each row's likeliest class."""

@@ -90,7 +90,7 @@ class Untrained:
         model = self.model.to(device).train()
         rows, labels, picks = (torch.tensor(values, device=device) for values in (x, y, plan.picks))
         optimiser = torch.optim.Adam(model.parameters(), fused=device.type != "mps")
-        loss_of = LOSSES[context.outcome.loss]
+        loss_of = LOSSES[context.outcome.loss.name]
         for batch, rate in zip(picks, plan.rates.tolist(), strict=True):
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
@@ -104,7 +104,7 @@ def checked_scores(model: nn.Module, x: np.ndarray, outcome: Outcome) -> Scores:
     """Check the shape of a user's module's output on two rows, and wrap it so that it gives scores."""
     batch = as_input(x, torch.device("cpu"))
     with torch.no_grad():  # also gives lazy layers their sizes
-        outcome.check_scores_shape(tuple(model.cpu().eval()(batch).shape[1:]))
+        outcome.link.check_scores_shape(tuple(model.cpu().eval()(batch).shape[1:]))
     return Scores(model, output_kind(model, batch))
 
 
@@ -147,7 +147,7 @@ def predictor(model: nn.Module, outcome: Outcome, device_name: str) -> Predictor
     def scores(x: np.ndarray) -> np.ndarray:
         return model(as_input(x, device)).reshape(len(x), -1).cpu().numpy()
 
-    return lambda rows: outcome.inverse_link(in_chunks(scores, rows.for_network, PREDICT_ROWS))
+    return lambda rows: outcome.link.inverse(in_chunks(scores, rows.for_network, PREDICT_ROWS))
 
 
 def weights_of(model: nn.Module) -> dict[str, np.ndarray]:

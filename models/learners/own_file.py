@@ -184,7 +184,7 @@ def _fit_estimator(model: object, x: np.ndarray, y: np.ndarray, context: Context
 
 def _estimator_predictor(model: object, present: np.ndarray, outcome: Outcome) -> Predictor:
     """Return an estimator's predictor. It gets a copy of the features, since it may write to them."""
-    return lambda rows: outcome.estimator_outputs(model, np.array(rows.features), present)
+    return lambda rows: outcome.link.estimator_outputs(model, np.array(rows.features), present)
 
 
 def seed_globals(seed: int) -> None:

@@ -26,7 +26,7 @@ def scores_of(model: Fitted, outputs: np.ndarray) -> np.ndarray:
     """Turn the model's outputs back into scores, by the outcome's link function."""
     # Like a dense model, one that is recalibrated already gives no exact 0.
     kind = "dense" if model.recalibration else model.kind
-    return model.outcome.link(outputs, SMOOTHING.get(kind, USUAL_SMOOTHING))
+    return model.outcome.link.forward(outputs, SMOOTHING.get(kind, USUAL_SMOOTHING))
 
 
 def outputs_apart(model: Fitted, rows: Rows) -> np.ndarray:
@@ -39,7 +39,7 @@ def outputs_apart(model: Fitted, rows: Rows) -> np.ndarray:
     is_users = model.model is not None and model.model.export().kind == "own-file"
     size = 1 if is_users else CHUNK_ROWS
     outputs = in_chunks(lambda chunk: model.predict(rows[chunk]), np.arange(len(rows)), size)
-    return model.outcome.bounded(outputs)
+    return model.outcome.link.bounded(outputs)
 
 
 def recalibrated(model: Fitted, recalibration: Recalibration) -> Fitted:

@@ -12,7 +12,7 @@ from models.learners.dense import export_layers, restore
 def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     features = rows.features_on(context.device)
     xp = library(features)
-    labels, scale = context.outcome.least_squares_targets(y)
+    labels, scale = context.outcome.loss.least_squares_targets(y)
     targets = as_array_like(labels, features)
     has_intercept = context.outcome.defaults.has_intercept_on_images or not rows.are_images
     # Without an intercept, nothing is centred.

@@ -52,6 +52,6 @@ def restore(exported: Exported, outcome: Outcome, device: str = "auto") -> Predi
                 nodes[moving] = root + np.where(goes_left, left[at], right[at])
                 moving = np.flatnonzero(left[nodes] != LEAF)
             total += exported.tensors["values"][nodes]
-        return outcome.inverse_link(total) if exported.settings["as_scores"] else total
+        return outcome.link.inverse(total) if exported.settings["as_scores"] else total
 
     return predict

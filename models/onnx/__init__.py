@@ -28,15 +28,15 @@ def onnx_model(folder: Path) -> "onnx.ModelProto":
     encoding = release.featurizer.encoding
     if encoding.kind == "images" or encoding.texts:
         raise UserError(OTHER_DATA.format("text" if encoding.texts else "images"))
-    graph = Graph(release.outcome.onnx_name)
+    graph = Graph(release.outcome.predictions.onnx_name)
     features, unreadable = features_of(graph, release)
-    outputs = release.outcome.onnx_output(graph, outputs_of(graph, release.fitted, features))
+    outputs = release.outcome.predictions.onnx_output(graph, outputs_of(graph, release.fitted, features))
     for rows in unreadable:
         outputs = graph.Where(rows, float("nan"), outputs)
     report = read_json(folder / "report.json") if (folder / "report.json").is_file() else {}
     stated = {"classes": release.outcome.classes, **{key: report.get(key) for key in STATED}}
     metadata = {key: json.dumps(value, ensure_ascii=False) for key, value in stated.items()}
-    return graph.model(outputs, release.outcome.onnx_width, metadata)
+    return graph.model(outputs, release.outcome.predictions.onnx_width, metadata)
 
 
 def described_inputs(model: "onnx.ModelProto") -> list[list[str]]:

@@ -18,14 +18,16 @@ def outputs_of(graph: Graph, fitted: Fitted, features: Value) -> Value:
         exported = fitted.model.export()
         modelled = CONVERTERS[exported.kind](graph, exported, features, outcome)
     else:
-        modelled = graph.Add(graph.blank_rows(), outcome.constant_output)
+        modelled = graph.Add(graph.blank_rows(), outcome.link.constant_output)
     outputs = graph.MatMul(modelled, np.eye(outcome.nb_outputs)[fitted.present])
     recalibration = fitted.recalibration
     if recalibration is None:
         return outputs
-    scores = graph.Mul(outcome.onnx_link(graph, outputs, float(fitted.smoothing)), float(recalibration.slope))
+    scores = graph.Mul(
+        outcome.link.onnx_forward(graph, outputs, float(fitted.smoothing)), float(recalibration.slope)
+    )
     scores = graph.Add(scores, np.array(recalibration.intercepts, np.float64))
-    return outcome.onnx_inverse_link(graph, scores, outcome.nb_outputs)
+    return outcome.link.onnx_inverse(graph, scores, outcome.nb_outputs)
 
 
 def _dense(graph: Graph, exported: Exported, values: Value, outcome: Outcome) -> Value:
@@ -37,7 +39,7 @@ def _dense(graph: Graph, exported: Exported, values: Value, outcome: Outcome) ->
             activation = getattr(graph, ACTIVATIONS[exported.settings["activation"]])
             values = activation(values)
         values = graph.Add(graph.MatMul(values, weights), biases)
-    return outcome.onnx_inverse_link(graph, values, biases.size)
+    return outcome.link.onnx_inverse(graph, values, biases.size)
 
 
 def _kernel_ridge(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
@@ -48,7 +50,7 @@ def _kernel_ridge(graph: Graph, exported: Exported, features: Value, outcome: Ou
     lengths = graph.Add(graph.ReduceSum(graph.Mul(x, x), [1]), (landmarks**2).sum(axis=1))
     distances = graph.Max(graph.Sub(lengths, graph.MatMul(x, 2 * landmarks.T)), 0.0)
     similarity = graph.Exp(graph.Mul(distances, -float(exported.settings["gamma"])))
-    return outcome.onnx_inverse_link(graph, graph.MatMul(similarity, weights), weights.shape[1])
+    return outcome.link.onnx_inverse(graph, graph.MatMul(similarity, weights), weights.shape[1])
 
 
 def _trees(graph: Graph, exported: Exported, features: Value, outcome: Outcome) -> Value:
@@ -74,7 +76,7 @@ def _trees(graph: Graph, exported: Exported, features: Value, outcome: Outcome) 
     leaves = graph.ReduceSum(graph.Gather(tensors["values"], nodes), [1], keepdims=0)
     total = graph.Add(leaves, tensors["start"])
     if exported.settings["as_scores"]:
-        return outcome.onnx_inverse_link(graph, total, tensors["start"].size)
+        return outcome.link.onnx_inverse(graph, total, tensors["start"].size)
     return total
 
 

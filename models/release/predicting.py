@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from models.release.model import ReleasedModel
-from pipeline.outcomes.base import Outcome, risk_column
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.parts.predictions import risk_column
 from pipeline.reading.column_checks import warning_lines
 from pipeline.reading.options import ReadOptions, fold_name
 
@@ -29,9 +30,9 @@ def prediction_table(
     """
     outcome = release.outcome.with_event(positive) if positive else release.outcome
     if cutoff is not None:  # so that a mistake shows before the file is read
-        outcome.flagged(np.empty((0, outcome.nb_outputs)), cutoff)
+        outcome.predictions.flagged(np.empty((0, outcome.nb_outputs)), cutoff)
     if at:
-        outcome.risks_at(np.empty((0, outcome.nb_outputs)), at)
+        outcome.predictions.risks_at(np.empty((0, outcome.nb_outputs)), at)
     names = [fold_name(name) for name in keep]
     kept = release.cells(data, options, names) if keep else []
     loaded = release.read(data, options)
@@ -56,10 +57,10 @@ def prediction_table(
 def _prediction_columns(
     outcome: Outcome, outputs: np.ndarray, cutoff: float | None, at: Sequence[float]
 ) -> dict[str, np.ndarray]:
-    columns = {} if cutoff is None else outcome.flagged(outputs, cutoff)
-    for name, values in outcome.predictions(outputs).items():
+    columns = {} if cutoff is None else outcome.predictions.flagged(outputs, cutoff)
+    for name, values in outcome.predictions.columns(outputs).items():
         columns.setdefault(name, values)
     if at:
-        for time, risks in zip(at, outcome.risks_at(outputs, at).T, strict=True):
+        for time, risks in zip(at, outcome.predictions.risks_at(outputs, at).T, strict=True):
             columns[risk_column(time)] = risks.round(6)
     return columns

@@ -77,7 +77,7 @@ class Release:
     def predict(self, data: object, **read_options: Any) -> np.ndarray:
         """Return the class or number of each row of a path, DataFrame or array like the public data."""
         outputs = self._model.predict(self._read(data, read_options))
-        return self._outcome.predicted(outputs, self._labels[np.argsort(self._order).astype(int)])
+        return self._outcome.predictions.predicted(outputs, self._labels[np.argsort(self._order).astype(int)])
 
     def predict_proba(self, data: object, **read_options: Any) -> np.ndarray:
         """Return the probabilities as rows x classes, in the order of `classes`."""
@@ -92,7 +92,7 @@ class Release:
     ) -> np.ndarray:
         """Return a `SurvivalFunction` for each row or, as rows x times, its values at `unique_times_`."""
         outputs = self._model.predict(self._read(data, read_options))
-        curves = 1 - self._outcome.risks_at(outputs, self.unique_times_.tolist())
+        curves = 1 - self._outcome.predictions.risks_at(outputs, self.unique_times_.tolist())
         if return_array:
             return curves
         return np.array([SurvivalFunction(self.unique_times_, curve) for curve in curves], dtype=object)
@@ -100,7 +100,7 @@ class Release:
     @property
     def unique_times_(self) -> np.ndarray:
         """The times at which a survival model's curves are known. It is empty for any other model."""
-        return getattr(self._outcome, "times", np.empty(0))
+        return self._outcome.predictions.times
 
     def _read(self, data: object, read_options: dict[str, Any]) -> np.ndarray:
         model = self._model
@@ -124,7 +124,7 @@ class Release:
 
     def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy, R² or Harrell's C, whichever suits the outcome."""
-        return self._outcome.estimator_score(y, self.predict(X), sample_weight)
+        return self._outcome.metrics.estimator_score(y, self.predict(X), sample_weight)
 
     def fit(self, X: object = None, y: object = None, **unused: object) -> Self:
         return self

@@ -9,7 +9,8 @@ import numpy as np
 from pipeline.checks.association import explained_by_groups, gini, group_means, quantile_groups, sample_of
 from pipeline.checks.problems import Check, Problem
 from pipeline.datasets.private_rows import PrivateData
-from pipeline.outcomes.base import LabelView, Outcome
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.parts.labels import LabelView
 from pipeline.reading.encodings import Column
 from pipeline.reading.row_numbers import are_row_numbers
 
@@ -30,7 +31,7 @@ class ColumnScan:
     @classmethod
     def of(cls, columns: tuple[Column, ...], private: PrivateData, outcome: Outcome) -> "ColumnScan":
         rows = sample_of(len(private.y))
-        return cls(columns, private.x[rows], private.y[rows], outcome.label_views(private.y[rows]))
+        return cls(columns, private.x[rows], private.y[rows], outcome.labels.views(private.y[rows]))
 
     def numbers(self) -> dict[str, np.ndarray]:
         """The cells of each column of numbers."""

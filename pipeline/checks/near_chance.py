@@ -29,7 +29,7 @@ class TrainingRows:
 
     @classmethod
     def of(cls, y: np.ndarray, units: int, holdout: float, outcome: Outcome) -> "TrainingRows":
-        counts = len(y), units, *outcome.two_commonest(y)
+        counts = len(y), units, *outcome.labels.two_commonest(y)
         rows, units, first, second = (round(count * (1 - holdout)) for count in counts)
         return cls(rows, units, (first, second), outcome)
 

@@ -29,7 +29,7 @@ def rehearse_learner(
     count = max(2, min(nb_rows or np.inf, max(LEARNER_ROWS, 2 * outcome.nb_outputs)))
     rows = Rows(sample_rows(public, int(count)), featurizer)
     model = learner.fit(
-        rows, outcome.dummy_labels(len(rows)), outcome, np.random.default_rng(0), featurizer.device
+        rows, outcome.labels.dummy(len(rows)), outcome, np.random.default_rng(0), featurizer.device
     )
     if is_released:
         check_release(ReleasedModel(featurizer, model), rows.x[:TRAINING_ROWS], learner)
@@ -44,7 +44,7 @@ def rehearse_publishing(public: PublicData, featurizer: Featurizer) -> None:
     size, rows = public.outcome.nb_outputs, Rows(sample_rows(public, TRAINING_ROWS), featurizer)
     weights = np.random.default_rng(0).normal(0, 0.1, (rows.features.shape[1], size))
     release = ReleasedModel(featurizer, Fitted.linear(weights, np.zeros(size), public.outcome))
-    dummy = dataclasses.replace(public, test_x=rows.x, test_y=public.outcome.dummy_labels(len(rows)))
+    dummy = dataclasses.replace(public, test_x=rows.x, test_y=public.outcome.labels.dummy(len(rows)))
     with tempfile.TemporaryDirectory() as folder:
         cards(publish_model(Path(folder), release, dummy, rows, rows, Scoring()).curves, np.inf)
 

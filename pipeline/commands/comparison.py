@@ -15,7 +15,7 @@ from pipeline.errors import UserError, check_between
 from pipeline.gradient.flags import ClientFlags, GradientFlags, NetworkFlags
 from pipeline.messages import Announce, flag
 from pipeline.methods import METHODS, method_named, resolve
-from pipeline.outcomes.base import ReportOptions
+from pipeline.outcomes.parts.metrics.base import ReportOptions
 from pipeline.pate.aggregators import aggregator_named
 from pipeline.pate.flags import AggregatorFlag, NoiseFlags, PateModelFlags
 from pipeline.pate.student_settings import StudentSettings
@@ -194,5 +194,5 @@ def non_private_scores(learner: Learner, steps: DataSteps[DataPlan]) -> dict[str
     rng = np.random.default_rng(0)
     model = learner.fit(Rows(private.x, featurizer), private.y, public.outcome, rng, featurizer.device)
     outputs = model.predict(Rows(public.test_x, featurizer, steps.features.test))
-    keys = public.outcome.assess(outputs, public.test_y, ReportOptions()).keys
-    return {name: keys[name] for name in public.outcome.measures([keys])}
+    keys = public.outcome.metrics.assess(outputs, public.test_y, ReportOptions()).keys
+    return {name: keys[name] for name in public.outcome.metrics.measures([keys])}

@@ -47,7 +47,7 @@ def row_fields(public: PublicData, private: PrivateData, unit: str | None) -> Fi
     people = f"of {units:,} values of {unit}" if unit else "each its own unit"
     return [
         ("Rows (private)", f"{rows:,}, {people}"),
-        public.outcome.label_summary(private.y),
+        public.outcome.labels.summary(private.y),
         (
             "Unprotected rows",
             f"{len(public.pool):,} {'made up' if public.survey else 'in the pool'}, and "

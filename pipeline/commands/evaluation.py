@@ -20,7 +20,9 @@ from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.subgroups import by_feature, grouping
 from pipeline.errors import UserError
 from pipeline.messages import Announce
-from pipeline.outcomes.base import Assessment, Counts, Outcome, ReportOptions
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.holdout_counts import Counts
+from pipeline.outcomes.parts.metrics.base import Assessment, ReportOptions
 from pipeline.outcomes.recalibration import MOVED_PRIOR, Recalibration
 from pipeline.outcomes.scores.intervals import is_too_few
 from pipeline.privacy.accounting.budget import Budget
@@ -108,7 +110,7 @@ class EvaluationCharge(Charge[EvaluationEntry]):
 
 def paid_assessment(outcome: Outcome, counts: Counts, asked: ReportOptions) -> Assessment:
     nothing = np.empty(0)
-    return outcome.with_usual_event(counts, nothing, lambda: nothing).assess_counts(counts, asked)
+    return outcome.with_usual_event(counts, nothing, lambda: nothing).metrics.assess_counts(counts, asked)
 
 
 @dataclass(eq=False)
@@ -213,14 +215,18 @@ class Evaluation:
 
     def _assessed(self, outputs: np.ndarray) -> Assessment:
         y = self.rows.test_y
-        return self.release.outcome.with_usual_event(None, y, lambda: outputs).assess(outputs, y, self.asked)
+        return self.release.outcome.with_usual_event(None, y, lambda: outputs).metrics.assess(
+            outputs, y, self.asked
+        )
 
     def _recalibration(self) -> Recalibration:
-        if min(self.release.outcome.two_commonest(self.rows.test_y)) < 10:
+        if min(self.release.outcome.labels.two_commonest(self.rows.test_y)) < 10:
             raise UserError(
                 "--recalibrate needs at least 10 rows each of two different labels. Leave it out."
             )
-        return self.release.outcome.refitted(scores_of(self.release.fitted, self.outputs), self.rows.test_y)
+        return self.release.outcome.calibrator.refitted(
+            scores_of(self.release.fitted, self.outputs), self.rows.test_y
+        )
 
     def _assessed_again(self, adjusted: ReleasedModel) -> Assessment:
         return self._assessed(adjusted.predict(self.rows.test_x)).with_finding(SAME_ROWS)
@@ -262,11 +268,11 @@ class NoisyEvaluation(Evaluation):
         if self.flags.recalibrate:
             scores = scores_of(self.release.fitted, self.outputs)
             own = sums.part(RECALIBRATION_SHARE)
-            drawn["recalibration"] = outcome.recalibrate(
+            drawn["recalibration"] = outcome.calibrator.recalibrate(
                 scores, cohort, scores[:0], own, MOVED_PRIOR
             ).to_json()
         groupings = [by_feature(each, self.columns, self.private.x) for each in sorted(self.plan.subgroups)]
-        return {**drawn, "counts": outcome.noisy_counts(self.outputs, cohort, groupings, sums.rest())}
+        return {**drawn, "counts": outcome.metrics.noisy_counts(self.outputs, cohort, groupings, sums.rest())}
 
     @functools.cached_property
     def preview(self) -> dict[str, Any]:
@@ -286,7 +292,7 @@ class NoisyEvaluation(Evaluation):
             raise UserError(
                 f"{mismatch} Nothing was charged.\nLeave that flag out, or pay for it with --anyway."
             )
-        measure = self.release.outcome.measures([preview])[0]
+        measure = self.release.outcome.metrics.measures([preview])[0]
         if is_too_few(measure, preview[f"{measure}_interval"], preview["scored_on"]):
             raise UserError(
                 "These rows are too few for their figures to show through the noise. Nothing was charged.\n"
@@ -319,4 +325,4 @@ class NoisyEvaluation(Evaluation):
 
     def _assessed_again(self, adjusted: ReleasedModel) -> Assessment:
         """The counts are of the model as it was."""
-        return adjusted.outcome.assess(self.outputs[:0], self.private.y[:0], ReportOptions())
+        return adjusted.outcome.metrics.assess(self.outputs[:0], self.private.y[:0], ReportOptions())

@@ -23,7 +23,8 @@ from pipeline.gradient.steppers import Setup, covariance_factor_in
 from pipeline.gradient.steps import check_has_guarantee
 from pipeline.messages import Announce
 from pipeline.outcomes import outcome_from_json, outcome_of_size, stated_outcome
-from pipeline.outcomes.base import Outcome, ReportOptions
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.parts.metrics.base import ReportOptions
 from pipeline.pate.entries import LabelsEntry
 from pipeline.pate.statement import write_report
 from pipeline.privacy.ledger.entry import Entry
@@ -101,7 +102,9 @@ class PaidEntry:
         known = self._known_outcome()
         outcome = self._outcome(size or max(fewest, known.nb_outputs if known else 0))
         public = PublicData.without_rows(outcome, Encoding(kind="vectors", shape=(1,)))
-        unscored = outcome.assess(np.empty((0, outcome.nb_outputs)), public.test_y, ReportOptions("student"))
+        unscored = outcome.metrics.assess(
+            np.empty((0, outcome.nb_outputs)), public.test_y, ReportOptions("student")
+        )
         write_report(folder, labels, public, Evidence(unscored, label=entry.label_name, knows_pool=False), {})
 
     def _write_model(self, folder: Path) -> None:

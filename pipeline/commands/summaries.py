@@ -117,7 +117,7 @@ def quality_fields(outcome: Outcome, report: Record) -> Fields:
     """The headline figures of a run's or an evaluation's report, or why it has none."""
     noun = model_noun(report["method"]).capitalize()
     if report["scored_on"] is None:
-        measure = MEASURES[outcome.measures([report])[0]][0].replace("Accuracy", "accuracy")
+        measure = MEASURES[outcome.metrics.measures([report])[0]][0].replace("Accuracy", "accuracy")
         return [(f"{noun} {measure}", f"not measured: {_why_unscored(report)}")]
     is_noisy = report["scored_on"] == "holdout"
     rows = "rows"
@@ -126,7 +126,7 @@ def quality_fields(outcome: Outcome, report: Record) -> Fields:
     rows = f"{report['scored_rows']:,} {rows}"
     if is_noisy:
         rows = f"about {rows}, with noise"
-    return outcome.summary(report, noun, rows)
+    return outcome.metrics.summary(report, noun, rows)
 
 
 def _why_unscored(report: Record) -> str:

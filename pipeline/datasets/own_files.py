@@ -17,7 +17,8 @@ from pipeline.datasets.source import Source
 from pipeline.errors import UserError
 from pipeline.messages import Announce, silent
 from pipeline.outcomes import of_classes, stated_outcome
-from pipeline.outcomes.base import LabelSource, Outcome
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.parts.labels import LabelSource
 from pipeline.privacy.ledger.people import Fingerprints, row_hashes_of
 from pipeline.reading.base import ColumnWarning, Input, Loaded
 from pipeline.reading.classes import classes_in, quantity_advice
@@ -134,7 +135,7 @@ class Files(Source):
 
     def public_fingerprint(self) -> object:
         how = {
-            name: vars(value) if isinstance(value, Roles | ReadOptions | Outcome) else value
+            name: _as_plain(value)
             for name, value in vars(self.files).items()
             if not isinstance(value, Origin | Survey)
         }
@@ -186,7 +187,7 @@ class Files(Source):
         return self._with_test(public, test, announce)
 
     def _with_test(self, public: PublicData, test: Loaded, announce: Announce) -> PublicData:
-        y, kept = public.outcome.read(test, self._labels("--test", public.encoding, announce))
+        y, kept = public.outcome.labels.read(test, self._labels("--test", public.encoding, announce))
         return dataclasses.replace(public, test_x=np.ascontiguousarray(test.x[kept]), test_y=y[kept])
 
     def load_private(self, public: PublicData, announce: Announce = print) -> PrivateData:
@@ -194,7 +195,7 @@ class Files(Source):
         self._check_named(public.encoding)
         encoding = public.encoding.with_missing(files.private_missing)
         loaded = self._read("--private", encoding, lambda note: announce(f"(private) {note}"), labelled=True)
-        y, kept = public.outcome.read(loaded, self._labels("--private", encoding, announce))
+        y, kept = public.outcome.labels.read(loaded, self._labels("--private", encoding, announce))
         self._check_few_are_lost(loaded, kept)
         if not (files.roles.unit or files.roles.protect_rows):
             self._open("--private").check_no_repeated_ids(encoding, files.roles)
@@ -236,7 +237,7 @@ class Files(Source):
             return None
         (cells,) = test.cells([column], public.encoding, files.roles, "--subgroups", labelled=True)
         loaded = test.read(public.encoding, files.roles, labelled=True)
-        _, kept = public.outcome.read(loaded, self._labels("--test", public.encoding, silent))
+        _, kept = public.outcome.labels.read(loaded, self._labels("--test", public.encoding, silent))
         return list(itertools.compress(cells, kept))
 
     def _classes_in(self, test: Loaded | None, encoding: Encoding) -> Outcome:
@@ -312,7 +313,7 @@ class Files(Source):
         stated = schema or Encoding(kind="table", shape=())
         stated = stated.with_missing((*files.options.missing_codes, *files.private_missing))
         if schema and (outcome := self._stated_outcome):
-            stated = dataclasses.replace(stated, columns=(*stated.columns, outcome.label_column(label)))
+            stated = dataclasses.replace(stated, columns=(*stated.columns, outcome.labels.column(label)))
         questions = Questions(
             label=label,
             categorical=files.roles.categorical,
@@ -387,6 +388,15 @@ def _schema_in(path: Path, _content: str, roles: Roles, options: ReadOptions) ->
 
     read = functools.partial(read_schema, path, roles, options)
     return guarded(path, read) if is_packed(path) else read()
+
+
+def _as_plain(setting: object) -> object:
+    """Return a setting in a form that JSON can hold."""
+    if isinstance(setting, Outcome):
+        return setting.field_values()
+    if isinstance(setting, Roles | ReadOptions):
+        return vars(setting)
+    return setting
 
 
 def _digest(origin: Origin | None) -> str | None:

@@ -12,7 +12,8 @@ from pipeline.datasets.settings import LIST_THE_CLASSES, MOST_DROPPED_LABELS
 from pipeline.errors import NOTHING_CHARGED, ONLY_SURVEY_CHARGED, UserError
 from pipeline.messages import Announce
 from pipeline.outcomes import stated_outcome
-from pipeline.outcomes.base import LabelSource, Outcome
+from pipeline.outcomes.base import Outcome
+from pipeline.outcomes.parts.labels import LabelSource
 from pipeline.reading.base import ColumnWarning, Loaded
 from pipeline.reading.column_checks import with_usual_values
 from pipeline.reading.columns import AmbiguousCell

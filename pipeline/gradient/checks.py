@@ -91,7 +91,7 @@ def rehearse_training(settings: Descent, public: PublicData, featurizer: Featuri
     """Take one step on dummy rows, and check that the model can be saved and loaded."""
     x = sample_rows(public, TRAINING_ROWS)
     units = [str(row // 2) for row in range(len(x))]
-    dummy = PrivateData.of(x, public.outcome.dummy_labels(len(x)), units)
+    dummy = PrivateData.of(x, public.outcome.labels.dummy(len(x)), units)
     settings = dataclasses.replace(settings, sample_rate=1)
     if isinstance(settings, Federated):
         settings = dataclasses.replace(settings, simulated=None, local_epochs=1)

@@ -22,7 +22,7 @@ def too_noisy_gradients(data: TrainingRows, epsilon: float, delta: float) -> str
     signal = data.effective_sample_size * gdp_mu(epsilon, delta)
     if signal >= LEAST_SIGNAL:
         return None
-    what = data.outcome.scarce_rows(data.rows, second_class_rows)
+    what = data.outcome.labels.scarce_rows(data.rows, second_class_rows)
     people = f", from {data.units:,} units in all," if data.units < data.rows else ""
     multiple = math.ceil(2 * LEAST_SIGNAL / max(signal, 1e-3))
     return (

@@ -59,7 +59,7 @@ class MappedGradients:
         `weights`, as batches x weights, are each batch's own. Without them, all use the network's.
         """
         network = self.network
-        loss_of = LOSSES[network.outcome.loss]
+        loss_of = LOSSES[network.outcome.loss.name]
         learned = {name: each for name, each in network.model.named_parameters() if each.requires_grad}
         if weights is None and self.copies_weights:
             weights = network.weights.expand(len(y), -1).clone()

@@ -84,7 +84,7 @@ class Network:
 
     def sample_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the inputs of the sample rows, with dummy labels."""
-        return self.batch(np.array(self.inputs(self.sample)), self.outcome.dummy_labels(len(self.sample)))
+        return self.batch(np.array(self.inputs(self.sample)), self.outcome.labels.dummy(len(self.sample)))
 
     def check_can_read(self, x: np.ndarray) -> None:
         """Run the module on these inputs, so that a row which it fails on stops the run before its charge."""
@@ -114,7 +114,7 @@ class Network:
 
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         """Return the loss, summed over the rows."""
-        return LOSSES[self.outcome.loss](self.model(scaled(x)), y, "sum")
+        return LOSSES[self.outcome.loss.name](self.model(scaled(x)), y, "sum")
 
     def row_gradients(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         """Return the gradients as rows x weights, each from a state that no other row has touched."""

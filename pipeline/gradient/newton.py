@@ -97,7 +97,7 @@ def newton_weights(
     `public` is public rows x features, and may have no rows.
     """
     counts_share = COUNTS_SHARE * (2 if cohort.has_groups else 1)
-    class_counts = outcome.class_counts(cohort, sums.part(counts_share))
+    class_counts = outcome.calibrator.class_counts(cohort, sums.part(counts_share))
     capped_weights = row_weights(cohort, class_counts.cap)
     if len(public) < 2:
         typical = synthetic_rows(rows.features, cohort, class_counts, sums.part(SYNTHETIC_SHARE))
@@ -111,7 +111,7 @@ def newton_weights(
     space = _Space(featurizer, typical, outcome.nb_outputs, variance_floor, snr)
     projected = ProjectedRows.of(rows, featurizer, space.unscaled(space.metric), cohort)
 
-    fitted = outcome.fitted_outputs
+    fitted = outcome.loss.fitted_outputs
     damping = 1.0
     if len(fitted) > 1 and not is_table:
         clip *= EMBEDDED_CLIP
@@ -121,7 +121,7 @@ def newton_weights(
     clip *= np.interp(snr_per_column, (0, AMPLE_SNR), (NOISY_CLIP, 1))
     sensitivity = clip * class_counts.rows_per_unit**ROWS_PER_UNIT_POWER
 
-    scale = outcome.label_scale(cohort, class_counts, sums)
+    scale = outcome.loss.label_scale(cohort, class_counts, sums)
     weights = _initial_weights(public.shape[1], outcome, class_counts)
     evidence = [_Evidence(space) for _ in fitted]
     latest: Noisy | None = None
@@ -134,12 +134,12 @@ def newton_weights(
         return _is_large(latest, class_counts)
 
     for share in _shares(rounds, 1 - sums.spent, is_unsettled):
-        residuals = outcome.residuals(projected.scores(space.unscaled(weights)), cohort.y, scale)
+        residuals = outcome.loss.residuals(projected.scores(space.unscaled(weights)), cohort.y, scale)
         weighted_residuals = capped_weights[:, None] * np.nan_to_num(residuals)
         unit_gradients = projected.gradients(weighted_residuals[:, fitted])
         latest = sums.take(unit_gradients, bound=sensitivity, share=share)
         gradients, deviation = latest
-        curvatures = outcome.curvatures(space.inputs @ weights, space.lengths, clip, scale)
+        curvatures = outcome.loss.curvatures(space.inputs @ weights, space.lengths, clip, scale)
         curvatures = curvatures / len(curvatures) * class_counts.rows * damping
         # NumPy and SciPy each have threads of their own, which fight over such small matrices.
         with threads.limit(limits=1):
@@ -159,7 +159,7 @@ def _initial_weights(width: int, outcome: Outcome, class_counts: ClassCounts) ->
     """Return zeros for the features, and intercepts that give the classes their noisy shares."""
     weights = np.zeros((width + 1, outcome.nb_outputs))
     weights[-1] = np.log(class_counts.class_rows / class_counts.class_rows[0])
-    if len(outcome.fitted_outputs) > 1:
+    if len(outcome.loss.fitted_outputs) > 1:
         weights[-1] -= weights[-1].mean()
     return weights
 

@@ -101,14 +101,14 @@ class Setup:
         scores = raw_scores(model, rows)
         public_scores = raw_scores(model, self.public_rows)
         if isinstance(steps, NewtonStepper):
-            return outcome.recalibrate(
+            return outcome.calibrator.recalibrate(
                 scores, steps.cohort, public_scores, sums, CLOSE_PRIOR, steps.class_counts
             )
         trained_on = np.ones(len(private.y), dtype=bool)
         if isinstance(self.settings, Federated):
             trained_on[self._clients(private, self.settings).held_out_rows()] = False
         cohort = self.split.cohort(private, trained_on)
-        return outcome.recalibrate(scores, cohort, public_scores, sums, LOOSE_PRIOR)
+        return outcome.calibrator.recalibrate(scores, cohort, public_scores, sums, LOOSE_PRIOR)
 
     def stepper(self, private: PrivateData, features: np.ndarray | None, noise_multiplier: float) -> Stepper:
         """Return the stepper of DP-SGD or of federated averaging, on all the rows of `private`."""

@@ -1,6 +1,7 @@
-"""What a model predicts. Each kind is one module with the interface of `base.Outcome`.
+"""What a model predicts. Each kind is a small module with a subclass of `base.Outcome`.
 
-Nothing outside this folder asks which kind it has. To add one, write its module and list it in `KINDS`.
+Nothing outside this folder asks which kind it has. To add one, write a module that chooses its parts from
+`parts`, and list it in `KINDS`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from pipeline.errors import UserError
 from pipeline.outcomes.base import Outcome
 from pipeline.outcomes.classes import Classes
 from pipeline.outcomes.number import Number
-from pipeline.outcomes.number_sums import REACH
+from pipeline.outcomes.number_sums import SCORE_RANGE
 from pipeline.outcomes.risk import Risk
 from pipeline.outcomes.survival import Survival
 from pipeline.reading.classes import class_list
@@ -68,8 +69,8 @@ def timed_outcome(time: str | None, horizon: float | None, event: str | None) ->
 def outcome_of_size(nb_outputs: int) -> tuple[Outcome, str]:
     """Guess the outcome of an old ledger's model from its number of outputs, and warn of the guess."""
     if nb_outputs == 1:
-        ends = f"{-REACH:g} and {REACH:g}"
+        ends = f"{-SCORE_RANGE:g} and {SCORE_RANGE:g}"
         warning = f"Warning: without the run's --label-range, its two ends read as {ends}."
-        return Number(-REACH, REACH), warning
+        return Number(-SCORE_RANGE, SCORE_RANGE), warning
     warning = "Warning: without the run's --classes, they are numbered from 0, in their sorted order."
     return of_classes(list(map(str, range(nb_outputs)))), warning

@@ -7,7 +7,7 @@ sum.
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self, TypedDict
+from typing import Any, Self, TypedDict
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort
 from pipeline.privacy.vectors import Vectors, in_cells
 
+Counts = dict[str, Any]  # noisy sums over held-out units, as the ledger's JSON stores them
 _LOW = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.12, 0.15, 0.2, 0.25, 0.3, 0.4)
 LADDER = np.array([0, *_LOW, 0.5, *(round(1 - risk, 3) for risk in reversed(_LOW)), 1])
 MIN_BINS = 2

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from pipeline.outcomes.base import LifeTable, Scale
 from pipeline.outcomes.number_sums import NoisyMeans
 from pipeline.outcomes.recalibration import Recalibration
+from pipeline.outcomes.scale import LifeTable, Scale
 from pipeline.privacy.sums import NoisySums
 
 KNOTS = np.array([0, 1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1])  # closer at first, where the very ill die

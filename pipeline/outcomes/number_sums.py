@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.outcomes.base import Scale
 from pipeline.outcomes.recalibration import Recalibration
+from pipeline.outcomes.scale import Scale
 from pipeline.outcomes.tails import Tails, tail_cells
 from pipeline.privacy.class_counts import ClassCounts, row_weights, unit_vectors
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Cohort, Partition
 
-REACH = 4.0  # a number's scores run from minus this to plus this, as log-odds mostly do
+SCORE_RANGE = 4.0  # a number's scores run from minus this to plus this, as log-odds mostly do
 HALVINGS = 4  # of the search for the spread, over 9 doublings
 LEAST_LIMIT = 2.5  # spreads, under which no value is clipped
 VARIANCE_REACH = 1.1  # the clip for R², in spreads, is this over the fourth root of the noise
@@ -113,13 +113,13 @@ class NoisyMeans:
         The spread is the distance from the mean within which seven rows in ten lie. A noisy bisection finds
         it.
         """
-        column = values[:, None].clip(-REACH, REACH)
+        column = values[:, None].clip(-SCORE_RANGE, SCORE_RANGE)
         left = 1.0
         if centre is None:
-            (mean,), _ = self.of(column, REACH, sums, 0.4)
-            centre = float(mean.clip(-REACH, REACH))
+            (mean,), _ = self.of(column, SCORE_RANGE, sums, 0.4)
+            centre = float(mean.clip(-SCORE_RANGE, SCORE_RANGE))
             left = 0.6
-        spread = REACH / 2**4.5
+        spread = SCORE_RANGE / 2**4.5
         factor = 2**2.25
         for _ in range(HALVINGS):
             # This is the share of the rows within the spread, less a half.
@@ -185,7 +185,7 @@ def recalibrate_number(
         gain = max(0.0, gain + shrinkage * tilt / leverage)
 
     # The steps clip the residuals, which pulls a skewed label's mean towards its median.
-    residuals = y - (intercept + gain * standardised).clip(-REACH, REACH)
+    residuals = y - (intercept + gain * standardised).clip(-SCORE_RANGE, SCORE_RANGE)
     by_unit, residuals = means.by_unit(residuals)
     tails = by_unit.tails(residuals, errors.spread, sums, TAILS_SHARE * left)
     intercept += by_unit.with_tails(residuals, errors.spread, tails, sums, 1 - sums.spent).value
@@ -196,7 +196,7 @@ def recalibrate_number(
 def held_out_means(scores: np.ndarray, cohort: Cohort, sums: NoisySums) -> dict[str, object]:
     """Take the noisy means behind R² and the absolute error, in scores. Each comes with its deviation."""
     means = NoisyMeans(cohort, ClassCounts.taken(cohort, sums.part(0.03)))
-    scores = scores.clip(-REACH, REACH)
+    scores = scores.clip(-SCORE_RANGE, SCORE_RANGE)
     centre, spread, _ = means.scale(cohort.y, sums.part(0.08))
     (shift,), _ = means.of((cohort.y - centre)[:, None], 3 * spread, sums, 0.03)
     centre += float(np.clip(shift, -spread, spread))

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.outcomes.base import Counts
-from pipeline.outcomes.holdout_counts import Counter, CountTable
+from pipeline.outcomes.holdout_counts import Counter, Counts, CountTable
 from pipeline.outcomes.life_tables import KNOTS, FollowUp
 from pipeline.outcomes.scores.bins import Bins, bootstrap_interval, ratio, resampled
 from pipeline.outcomes.scores.intervals import LARGEST_ERRORS, Grouping, Z, keyed

@@ -94,7 +94,7 @@ class Labelling:
             # A made-up pool has one row for each unit, and so lacks the rows of those who come often.
             public_scores = public_scores[:0]
         prior = FEW_LABELS_PRIOR if answers.scores is None else outcome.defaults.soft_vote_prior
-        return outcome.recalibrate(scores, cohort, public_scores, sums, prior)
+        return outcome.calibrator.recalibrate(scores, cohort, public_scores, sums, prior)
 
     def _shards(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for shard in map(self.shards.shard, range(len(self.shards))):

@@ -203,7 +203,7 @@ class PatePlan(Plan):
 
     def sizes(self, public: PublicData) -> Sizes:
         """Return the public sizes from which the mechanism's defaults are derived."""
-        nb_classes = len(self.outcome.vote_names)
+        nb_classes = len(self.outcome.voting.choices)
         rows = POOL_ROWS if self.survey_cost else len(public.pool)
         return Sizes(nb_teachers=self.teachers.nb_teachers, nb_classes=nb_classes, pool_rows=rows)
 
@@ -286,7 +286,7 @@ def _teacher_settings(
     directions = None
     if request.aggregator == SoftVotes.name:
         directions = flags.directions or SoftVotes.directions
-    default_vote = "class" if request.states_mechanism else outcome.votes[0]
+    default_vote = "class" if request.states_mechanism else outcome.voting.meanings[0]
     return flags.filled(
         TeacherSettings,
         nb_teachers=nb_teachers,

@@ -22,7 +22,7 @@ def write_report(
     student: dict[str, object],
 ) -> None:
     """Write the privacy statement and labels.csv. `student` is the student's public settings."""
-    names = public.outcome.vote_names
+    names = public.outcome.voting.choices
     warning = INSECURE_WARNING if labels.epsilon is None else None
     settings = labels.settings | student
     statement = Statement("pate", labels.epsilon, labels.delta, settings, _details(labels), warning)
@@ -61,10 +61,10 @@ def _label_columns(labels: ReleasedLabels, public: PublicData) -> Mapping[str, I
     answers = labels.answers
     rows, classes = answers.labelled()
     source = np.where(np.isin(rows, answers.rows[answers.answered]), "teachers", "student")
-    columns = {"row": rows, "label": np.array(public.outcome.vote_names)[classes], "source": source}
+    columns = {"row": rows, "label": np.array(public.outcome.voting.choices)[classes], "source": source}
     if answers.scores is not None:
         recalibration = Recalibration.from_json(labels.recalibration)
-        columns |= public.outcome.score_columns(SCORE_STEP * answers.scores, recalibration)
+        columns |= public.outcome.voting.score_columns(SCORE_STEP * answers.scores, recalibration)
     return columns
 
 

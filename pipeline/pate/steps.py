@@ -162,7 +162,7 @@ class PateSteps(Steps[PatePlan]):
         return ReleasedModel(self.features.featurizer, frozen(student), plan.unit)
 
     def covariance_factor(self) -> np.ndarray | None:
-        has_curves = self.public.encoding.is_plain_table and len(self.plan.outcome.fitted_outputs) == 1
+        has_curves = self.public.encoding.is_plain_table and len(self.plan.outcome.loss.fitted_outputs) == 1
         if not has_curves:
             return None
         labels = self.labels
@@ -225,5 +225,5 @@ def pool_graph(steps: DataSteps[DataPlan]) -> "PoolGraph":
         return PoolGraph.load(steps.stored["graph"])
     steps.progress("Linking similar rows of the public pool")
     features = steps.features
-    nb_classes = len(steps.public.outcome.vote_names)
+    nb_classes = len(steps.public.outcome.voting.choices)
     return PoolGraph.of(features.pool, nb_classes, strongest_first=features.featurizer.is_whitened)

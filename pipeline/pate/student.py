@@ -42,7 +42,7 @@ def calibrated_student(
         return default
     student = train_student(settings, pool, answers, device)
     rows = pool.rows[:MAX_MATCHED_ROWS]
-    matching = default.outcome.matching(raw_scores(student, rows), default.predict(rows))
+    matching = default.outcome.calibrator.matching(raw_scores(student, rows), default.predict(rows))
     return recalibrated(student, matching)
 
 
@@ -75,7 +75,7 @@ def train_student(settings: StudentSettings, pool: Pool, answers: Answers, devic
         scores = _pool_scores(pool, answers)
         if settings.learner in LINEAR_MODELS:
             return _linear_student(pool, scores[:, -pool.outcome.nb_outputs :])
-        rows, labels = pool.outcome.student_labels(scores)
+        rows, labels = pool.outcome.voting.student_labels(scores)
     elif settings.rows != "answered":
         opinions = second_opinions(pool, answers)
         if settings.rows == "pool" or graph_follows_labels(pool, rows, labels, opinions.argmax(axis=1)):

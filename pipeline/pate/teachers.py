@@ -58,7 +58,7 @@ class Ensemble:
         outcome = self.public.outcome
         pool, *scored = self.queries
         rng = settings.stream(teacher)
-        nb_choices = len(outcome.vote_names)
+        nb_choices = len(outcome.voting.choices)
         if len(y) == 0:
             if settings.directions:
                 self.soft_votes[teacher] = self._projection.vote(np.zeros((len(pool), nb_choices)))
@@ -69,8 +69,8 @@ class Ensemble:
             return self._compact(np.concatenate(list(map(model.classes, self.queries))))
         outputs = model.predict(pool)
         if settings.directions:
-            self.soft_votes[teacher] = self._projection.vote(outcome.vote_scores(outputs))
-        votes = outcome.counted_votes(outputs, settings.vote, rng)
+            self.soft_votes[teacher] = self._projection.vote(outcome.voting.scores(outputs))
+        votes = outcome.voting.counted_votes(outputs, settings.vote, rng)
         return self._compact(np.concatenate([votes, *map(model.classes, scored)]))
 
     @functools.cached_property
@@ -121,7 +121,7 @@ class Ensemble:
         return ballots
 
     def _compact(self, votes: np.ndarray) -> np.ndarray:
-        return votes.astype(np.min_scalar_type(len(self.public.outcome.vote_names)))
+        return votes.astype(np.min_scalar_type(len(self.public.outcome.voting.choices)))
 
     def _load_libraries(self) -> None:
         self.settings.learner.load_libraries()

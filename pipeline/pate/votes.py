@@ -46,7 +46,9 @@ class Tally:
         """Count the batches' votes on the pool, and score each teacher's votes on the test rows."""
         ballots = [ballot for batch in batches for ballot in batch.classes]
         pool_rows = len(public.pool)
-        counts = tally((ballot[:pool_rows] for ballot in ballots), pool_rows, len(public.outcome.vote_names))
+        counts = tally(
+            (ballot[:pool_rows] for ballot in ballots), pool_rows, len(public.outcome.voting.choices)
+        )
         soft = [batch.soft_votes for batch in batches if batch.soft_votes is not None]
         test_votes = [ballot[pool_rows:] for ballot in ballots if len(ballot) > pool_rows]
         return cls(

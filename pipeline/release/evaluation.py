@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.outcomes.base import Assessment
+from pipeline.outcomes.parts.metrics.base import Assessment
 from pipeline.release.pages import render
 from pipeline.release.statement import REPORT_FORMAT
 from pipeline.storage.files import write_json

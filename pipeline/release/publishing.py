@@ -11,7 +11,7 @@ import numpy as np
 from models.features.rows import Rows
 from models.release.model import ReleasedModel, save_release
 from pipeline.datasets.public_rows import PublicData
-from pipeline.outcomes.base import ReportOptions
+from pipeline.outcomes.parts.metrics.base import ReportOptions
 from pipeline.release.scorecard import write_tables
 from pipeline.release.statement import Evidence
 
@@ -50,12 +50,12 @@ def publish_model(
     release = dataclasses.replace(release.with_outcome(outcome), label=scoring.label)
     save_release(folder, release)
     if counts:
-        assessment = outcome.assess_counts(counts, scoring)
+        assessment = outcome.metrics.assess_counts(counts, scoring)
         counted = [(each["column"], each["names"]) for each in counts.get("groups", ())]
         if any((each.column, each.names) not in counted for each in scoring.groupings):
             assessment = assessment.with_finding(OTHER_SUBGROUPS)
     else:
-        assessment = outcome.assess(release.fitted.predict(test), public.test_y, scoring)
+        assessment = outcome.metrics.assess(release.fitted.predict(test), public.test_y, scoring)
         if scoring.holdout:
             assessment = assessment.with_finding(SCORED_ANOTHER)
     for finding in scoring.findings:

@@ -40,23 +40,23 @@ def write_tables(
     """
     outcome = release.outcome
     featurizer = release.featurizer
-    for name, table in outcome.tables().items():
+    for name, table in outcome.tables.extra_files().items():
         write_csv(folder / name, table)
     if not featurizer.encoding.is_plain_table:
         return []
     weights = _linear_weights(release.fitted)
     if weights is None:
         return []
-    if columns := outcome.weight_columns(weights):
+    if columns := outcome.tables.weight_columns(weights):
         _write_weights(folder, columns, featurizer)
-    points = outcome.scorecard_points(weights)
+    points = outcome.tables.scorecard_points(weights)
     if points is None:
         return []
     scores = typical.features @ (weights[:-1, -1] - weights[:-1, :-1].sum(axis=1))
     scale_std = SCALE_STD * max(1, scores.std() / 2 if len(scores) else 0)
     if covariance_factor is not None:
         # The points of a weight of 1 on the last score. A second row stands in for the intercept.
-        unit_points = outcome.scorecard_points(np.eye(weights.shape[1])[[-1, -1]])
+        unit_points = outcome.tables.scorecard_points(np.eye(weights.shape[1])[[-1, -1]])
         assert unit_points is not None
         covariance_factor = covariance_factor * unit_points[0]
     curves = list(_curves(points[:-1], featurizer, typical.features, covariance_factor, scale_std))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.datasets.public_rows import PublicData
-from pipeline.outcomes.base import Assessment
+from pipeline.outcomes.parts.metrics.base import Assessment
 from pipeline.privacy.accounting.gdp import gdp_epsilon, gdp_mu
 from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.release.pages import render

@@ -14,7 +14,7 @@ from pipeline.storage.csv_files import write_csv
 from pipeline.storage.files import write_json
 from pipeline.survey.baseline import Line, baseline_table
 
-MADE_UP_FILE = "made_up_rows.csv"
+SYNTHETIC_FILE = "made_up_rows.csv"
 
 
 def write_survey_files(folder: Path, public: PublicData, *, with_rows: bool) -> dict[str, object]:
@@ -24,10 +24,10 @@ def write_survey_files(folder: Path, public: PublicData, *, with_rows: bool) -> 
     columns = public.encoding.columns
     lines = baseline_table(findings)
     write_csv(folder / "baseline.csv", dict(zip(Line._fields, zip(*lines, strict=True), strict=True)))
-    write_schema(folder / "schema.csv", public.encoding, public.outcome.label_column(findings.label.name))
+    write_schema(folder / "schema.csv", public.encoding, public.outcome.labels.column(findings.label.name))
     if with_rows and len(public.pool):
         cells = {each.name: _texts(each, values) for each, values in zip(columns, public.pool.T, strict=True)}
-        write_csv(folder / MADE_UP_FILE, cells)
+        write_csv(folder / SYNTHETIC_FILE, cells)
     has_levels = any(each.has_levels for each in columns)
     return {
         "baseline": lines,

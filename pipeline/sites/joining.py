@@ -10,7 +10,7 @@ from pipeline.checks.problems import refuse
 from pipeline.datasets.subgroups import by_feature
 from pipeline.errors import UserError
 from pipeline.messages import silent
-from pipeline.outcomes.base import ReportOptions
+from pipeline.outcomes.parts.metrics.base import ReportOptions
 from pipeline.privacy.accounting.budget import Budget
 from pipeline.privacy.accounting.rounding import allowance_text
 from pipeline.privacy.ledger.overview import cost_text
@@ -104,7 +104,9 @@ class Joining:
         private, outcome = steps.private, steps.model.outcome
         outcome = outcome.with_event(report["positive"]) if report["positive"] else outcome
         groupings = [by_feature(each, steps.public, private.x) for each in steps.plan.subgroups]
-        found = outcome.assess(steps.model.predict(private.x), private.y, ReportOptions(groupings=groupings))
+        found = outcome.metrics.assess(
+            steps.model.predict(private.x), private.y, ReportOptions(groupings=groupings)
+        )
         (folder := self.site.folder(self.study) / "evaluation").mkdir(exist_ok=True)
         write_evaluation(folder, report, found.with_finding(TRAINED_ON), Claim())
         return folder

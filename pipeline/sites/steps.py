@@ -64,7 +64,7 @@ class StudySteps(DataSteps[Any]):
     def private(self) -> PrivateData:
         public = self.public
         if not self.is_site:
-            return PrivateData.of(public.pool[:0], public.outcome.dummy_labels(0))
+            return PrivateData.of(public.pool[:0], public.outcome.labels.dummy(0))
         private = self.plan.source.load_private(self._as_read_here(), self.announce)
         assert private.people
         if len(public.pool):

@@ -39,7 +39,7 @@ def roomy_rounds(sizes: Sequence[int], survey_rounds: int, public: PublicData) -
 
     The terms fix each round's size, but the real ones follow the survey's noisy counts.
     """
-    columns = (*public.encoding.columns, public.outcome.label_column(""))
+    columns = (*public.encoding.columns, public.outcome.labels.column(""))
     cells = sum(
         MOST_LEVELS if each.has_levels else max(MOST_BINS, len(each.categories) + 2) for each in columns
     )

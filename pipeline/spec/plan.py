@@ -312,7 +312,7 @@ def _is_too_small_to_score(flags: RunFlags, survey: Survey, outcome: Outcome) ->
     classes = {
         name: SURVEYED_HOLDOUT * findings.label.counts[cell] for name, cell in findings.classes.items()
     }
-    return not outcome.would_show_figures(SURVEYED_HOLDOUT * findings.pooled_units[0], classes, mu)
+    return not outcome.metrics.would_show_figures(SURVEYED_HOLDOUT * findings.pooled_units[0], classes, mu)
 
 
 def _cutoffs(flags: RunFlags) -> tuple[float, ...]:

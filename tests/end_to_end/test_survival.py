@@ -7,7 +7,7 @@ from workspace import build, files_in, patients, read_csv
 
 import tasks
 from models import DPSGDSurvival, PATESurvival, load_release
-from pipeline.outcomes.base import ReportOptions
+from pipeline.outcomes.parts.metrics.base import ReportOptions
 from pipeline.outcomes.survival import Survival
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
@@ -55,7 +55,7 @@ def test_exact_scores_are_those_of_scikit_survival_and_lifelines():
     table = cohort(0, 500)
     keys = (
         Survival(1000)
-        .assess(log_hazards(table).to_numpy()[:, None].round(1), encoded(table), ReportOptions())
+        .metrics.assess(log_hazards(table).to_numpy()[:, None].round(1), encoded(table), ReportOptions())
         .keys
     )
     # From concordance_index_censored, cumulative_dynamic_auc, brier_score and KaplanMeierFitter, on these
@@ -67,13 +67,14 @@ def test_exact_scores_are_those_of_scikit_survival_and_lifelines():
 def test_noisy_scores_are_close_and_their_intervals_cover():
     outcome, table, found = Survival(1000), cohort(0, 60_000), []
     outputs, y = log_hazards(table).to_numpy()[:, None] - 0.3, encoded(table)
-    truth = outcome.assess(outputs, np.where(np.abs(y) > 2, -2, y), ReportOptions()).keys
+    truth = outcome.metrics.assess(outputs, np.where(np.abs(y) > 2, -2, y), ReportOptions()).keys
     for seed, rows in enumerate(np.arange(60_000).reshape(30, -1)):
         units = Partition(np.arange(2000), np.arange(2001))
         sums = NoisySums(0.268, NoiseSource.insecure(seed))
         found.append(
-            outcome.assess_counts(
-                outcome.noisy_counts(outputs[rows], Cohort(units, y[rows], False), (), sums), ReportOptions()
+            outcome.metrics.assess_counts(
+                outcome.metrics.noisy_counts(outputs[rows], Cohort(units, y[rows], False), (), sums),
+                ReportOptions(),
             ).keys
         )
     for name in ("c_index", "auroc", "brier", "observed_rate"):

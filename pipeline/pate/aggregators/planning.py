@@ -127,7 +127,7 @@ def thin_shards(rows: int, units: int, nb_teachers: int, outcome: Outcome) -> st
     It quotes private counts, so it is for the terminal alone. It suggests no number of teachers, since that
     number is released.
     """
-    most = max(1, min(rows // outcome.teacher_rows[1], units // MIN_SHARD_UNITS))
+    most = max(1, min(rows // outcome.voting.teacher_rows[1], units // MIN_SHARD_UNITS))
     if nb_teachers <= most:
         return None
     people = f" from {units / nb_teachers:.1f} units" if units < rows * 0.9 else ""

@@ -116,7 +116,7 @@ class Projection:
         if len(y) < 2:
             return np.zeros_like(weights)
         coordinates = self.directions.coordinates(features)
-        errors = self.outcome.vote_residuals(coordinates @ weights, y)
+        errors = self.outcome.voting.residuals(coordinates @ weights, y)
         return _normalised(coordinates.T @ (errors - errors.mean(axis=0)))
 
     def _shrunk_by_column(self, noisy: Noisy, unwhitening: np.ndarray, columns: ColumnPrior) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline.outcomes.classes import rows_needed
+from pipeline.outcomes.parts.voting import rows_needed
 from pipeline.pate.aggregators.base import Mechanism
 from pipeline.pate.aggregators.planning import plan_mechanism
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes

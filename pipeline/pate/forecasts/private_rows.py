@@ -75,7 +75,7 @@ def votes_forecast(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> s
 
 def _known_share(data: TrainingRows, sizes: Sizes) -> float:
     """Of the classes, that a teacher's shard holds."""
-    return -math.expm1(-data.rows / sizes.nb_teachers / data.outcome.teacher_rows[0])
+    return -math.expm1(-data.rows / sizes.nb_teachers / data.outcome.voting.teacher_rows[0])
 
 
 def _fair_labels(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> labels.LabelQuality:

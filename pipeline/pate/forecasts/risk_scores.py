@@ -10,8 +10,7 @@ import numpy as np
 import scipy
 
 from pipeline.checks.near_chance import BEST_AUROCS, COLUMNS
-from pipeline.outcomes.classes import rows_needed
-from pipeline.outcomes.risk import risk_cutoff
+from pipeline.outcomes.parts.voting import risk_cutoff, rows_needed
 from pipeline.pate.aggregators.base import Aggregator, Mechanism
 from pipeline.pate.aggregators.planning import plan_mechanism
 from pipeline.pate.aggregators.request import MechanismRequest, Sizes

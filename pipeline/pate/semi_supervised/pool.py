@@ -36,7 +36,7 @@ class Pool:
 
     @property
     def nb_classes(self) -> int:
-        return len(self.outcome.vote_names)
+        return len(self.outcome.voting.choices)
 
     @property
     def features(self) -> np.ndarray:

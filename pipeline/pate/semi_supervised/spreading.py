@@ -78,6 +78,6 @@ def table_probabilities(pool: Pool, answers: Answers) -> np.ndarray:
     if len(np.unique(labels)) < 2:
         return np.full((len(pool.rows), pool.nb_classes), 1 / pool.nb_classes)
     model = TABLE_MODEL.fit(
-        pool.rows[rows], labels, of_classes(pool.outcome.vote_names), np.random.default_rng(pool.seed)
+        pool.rows[rows], labels, of_classes(pool.outcome.voting.choices), np.random.default_rng(pool.seed)
     )
     return model.predict(pool.rows)

@@ -139,7 +139,7 @@ def _by_class(run: Inspection, chances: np.ndarray) -> list[dict[str, object]]:
             "asked": asked[index],
             "answered": answered[index],
         }
-        for index, name in enumerate(run.public.outcome.vote_names)
+        for index, name in enumerate(run.public.outcome.voting.choices)
     ]
 
 
@@ -151,7 +151,7 @@ def _example(run: Inspection, row: int) -> dict[str, object]:
     leaders = [index for index in np.argsort(-counts, kind="stable")[:SHOWN_CLASSES] if counts[index]]
     example = {
         "row": row,
-        "votes": [(run.public.outcome.vote_names[index], counts[index]) for index in leaders],
+        "votes": [(run.public.outcome.voting.choices[index], counts[index]) for index in leaders],
     }
     if encoding.kind == "images":
         return {**example, "image": _png(values), "cells": []}

@@ -82,7 +82,9 @@ def test_recalibration_turns_a_backward_order_round_and_keeps_a_forward_one():
     for sign in (1, -1):
         scores = np.column_stack([0 * odds, sign * odds])
         sums = NoisySums(0.076, NoiseSource.insecure(0))  # the usual share of epsilon 1
-        found = Risk(("no", "yes")).recalibrate(scores[:5000], cohort, scores[5000:], sums, FEW_LABELS_PRIOR)
+        found = Risk(("no", "yes")).calibrator.recalibrate(
+            scores[:5000], cohort, scores[5000:], sums, FEW_LABELS_PRIOR
+        )
         assert found.slope == pytest.approx(sign, abs=0.4)
         assert matching(scores, softmax(found(scores), axis=1)).slope == pytest.approx(found.slope, abs=0.01)
 

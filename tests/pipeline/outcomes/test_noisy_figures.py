@@ -5,8 +5,8 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 
-from pipeline.outcomes.base import ReportOptions
 from pipeline.outcomes.number import Number
+from pipeline.outcomes.parts.metrics.base import ReportOptions
 from pipeline.outcomes.risk import Risk
 from pipeline.outcomes.scores.intervals import Grouping, is_too_few
 from pipeline.privacy.noise import NoiseSource
@@ -19,8 +19,8 @@ def assessed(outcome, outputs, y, seed, sizes=None, groupings=(), mu=0.268):
         np.arange(len(y)), np.arange(len(y) + 1) if sizes is None else np.append(0, sizes.cumsum())
     )
     sums = NoisySums(mu, NoiseSource.insecure(seed))
-    counts = outcome.noisy_counts(outputs, Cohort(units, y, sizes is not None), groupings, sums)
-    return outcome.assess_counts(counts, ReportOptions()).keys
+    counts = outcome.metrics.noisy_counts(outputs, Cohort(units, y, sizes is not None), groupings, sums)
+    return outcome.metrics.assess_counts(counts, ReportOptions()).keys
 
 
 def scored(rng, odds):
@@ -68,7 +68,7 @@ def test_r2_of_a_skewed_label_is_close():
     for seed in range(40):
         means = rng.choice([4.0, 7, 13], 2000)
         truth = rng.gamma(4, means / 4)
-        keys = assessed(days, days.rescaled(means)[:, None], days.rescaled(truth), seed)
+        keys = assessed(days, days.range.rescaled(means)[:, None], days.range.rescaled(truth), seed)
         errors.append(keys["r2"] - r2_score(truth, means))
     assert abs(np.mean(errors)) < 0.02 and np.std(errors) < 0.05
 
