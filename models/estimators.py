@@ -35,8 +35,10 @@ from pipeline.reading.encodings import Encoding
 from pipeline.reading.options import fold_name
 from pipeline.spec.data import ReadFlags
 from pipeline.spec.declaring import declared, listed
-from pipeline.spec.plan import BY_SURVEY, Plan, given_or
+from pipeline.spec.plan import Plan
+from pipeline.spec.resolving import given_or
 from pipeline.spec.run import RunFlags
+from pipeline.spec.sources import BY_SURVEY
 from pipeline.survey.findings import left_out_lines
 
 # `fit` takes the rows, and the built-in data sets are for the commands.

@@ -14,9 +14,10 @@ from pipeline.outcomes.parts.labels import LabelView
 from pipeline.reading.encodings import Column
 from pipeline.reading.row_numbers import are_row_numbers
 
-ROWS_A_GROUP, MOST_GROUPS = 40, 100
+ROWS_A_GROUP = 40  # at least, where a column of numbers is cut at its quantiles
+MOST_GROUPS = 100
 FEWEST_JUDGED_ROWS = 100
-FIRST_ROWS = 500
+FIRST_ROWS = 500  # in which a repeated value rules out row numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,35 +25,40 @@ class ColumnScan:
     """What each column says about the label by itself, on a sample of the private rows."""
 
     columns: tuple[Column, ...]
-    x: np.ndarray
+    x: np.ndarray  # sampled rows x columns
     y: np.ndarray
     views: list[LabelView]
 
     @classmethod
     def of(cls, columns: tuple[Column, ...], private: PrivateData, outcome: Outcome) -> "ColumnScan":
+        """Scan a sample of the private rows."""
         rows = sample_of(len(private.y))
         return cls(columns, private.x[rows], private.y[rows], outcome.labels.views(private.y[rows]))
 
     def numbers(self) -> dict[str, np.ndarray]:
-        """The cells of each column of numbers."""
+        """Return the cells of each column of numbers, by its name."""
         return {each.name: self.x[:, at] for at, each in enumerate(self.columns) if each.type == "number"}
 
     @functools.cached_property
     def explained(self) -> np.ndarray:
-        """Views x columns: the share of each view's variance that each column explains."""
+        """The share of each view's variance that each column explains, views x columns."""
         shares = np.zeros((len(self.views), len(self.columns)))
-        for own, view in zip(shares, self.views, strict=True):
-            if len(view.rows) >= FEWEST_JUDGED_ROWS:
-                own[:] = [explained_by_groups(self._groups(at, view), view.values) for at in range(len(own))]
+        for view_shares, view in zip(shares, self.views, strict=True):
+            if len(view.rows) < FEWEST_JUDGED_ROWS:
+                continue
+            for index in range(len(self.columns)):
+                view_shares[index] = explained_by_groups(self._groups(index, view), view.values)
         return shares
 
     def best_gini(self) -> float:
-        """That of the column which says most."""
+        """Return the Gini coefficient of the column that says most about the label."""
         view = self.views[0]
-        groups = self._groups(int(self.explained[0].argmax()), view, most=10)
+        best_column = int(self.explained[0].argmax())
+        groups = self._groups(best_column, view, most=10)
         return gini(group_means(groups, view.values), view.values)
 
     def _groups(self, index: int, view: LabelView, most: int = MOST_GROUPS) -> np.ndarray:
+        """Return each of the view's rows' group in one column: its category, or its quantile bin."""
         cells = self.x[view.rows, index]
         if self.columns[index].type == "category":
             return np.nan_to_num(cells + 1).astype(np.int64)
@@ -60,7 +66,10 @@ class ColumnScan:
 
 
 def giveaways(scan: ColumnScan) -> Iterator[Problem]:
-    """A column such as the date of death makes a model look perfect, but is not known in time."""
+    """Find columns that all but give the label away.
+
+    A column such as the date of death makes a model look perfect, but is not known in time.
+    """
     for view, shares in zip(scan.views, scan.explained, strict=True):
         names = [
             column.name for column, share in zip(scan.columns, shares, strict=True) if share >= view.giveaway
@@ -77,7 +86,10 @@ def giveaways(scan: ColumnScan) -> Iterator[Problem]:
 def row_numbers(
     columns: tuple[Column, ...], private: PrivateData, vouched: Collection[str]
 ) -> Iterator[Problem]:
-    """Those that a survey's noise, or a small public file, did not show to be row numbers."""
+    """Find columns of row numbers that a survey's noise, or a small public file, did not show to be such.
+
+    `vouched` names the columns that are not to be suspected.
+    """
     first_rows = np.sort(np.unique(private.unit_hashes[:FIRST_ROWS], return_index=True)[1])
     for index, column in enumerate(columns):
         if column.type != "number" or column.name in vouched:

@@ -16,6 +16,7 @@ from pipeline.outcomes.base import Outcome
 FEWEST_ROWS = 5  # of the second commonest class, whatever the noise
 BEST_AUROCS = {"weak": 0.68, "fair": 0.8, "strong": 0.9}  # of a model with no privacy
 COLUMNS = 15  # of the simulated table that a forecast is of
+COMPARED_ROWS = 5000  # at most, of the private rows and of the public ones
 
 
 @dataclass(frozen=True)
@@ -29,30 +30,35 @@ class TrainingRows:
 
     @classmethod
     def of(cls, y: np.ndarray, units: int, holdout: float, outcome: Outcome) -> "TrainingRows":
-        counts = len(y), units, *outcome.labels.two_commonest(y)
-        rows, units, first, second = (round(count * (1 - holdout)) for count in counts)
-        return cls(rows, units, (first, second), outcome)
+        """Count what is left to train on, once a share `holdout` is held out."""
+
+        def kept(count: int) -> int:
+            return round(count * (1 - holdout))
+
+        first, second = outcome.labels.two_commonest(y)
+        return cls(kept(len(y)), kept(units), (kept(first), kept(second)), outcome)
 
     @property
     def effective_sample_size(self) -> float:
-        """Classes of a and b rows pull the gradients' sum apart by about ab / (a + b).
+        """The size of the signal in a sum of clipped gradients, which is at most the number of units.
 
-        A unit's r rows are clipped together, which divides that by about the root of r.
+        Classes of a and b rows pull that sum apart by about ab / (a + b). A unit's r rows are clipped
+        together, which divides that by about the root of r.
         """
         first, second = self.two_commonest
-        return min(
-            self.units, first * second / max(1, first + second) * math.sqrt(self.units / max(1, self.rows))
-        )
+        separation = first * second / max(1, first + second)
+        return min(self.units, separation * math.sqrt(self.units / max(1, self.rows)))
 
 
 def near_chance(reason: str | None) -> list[Problem]:
-    """The problem to stop for, if a forecast gave a reason."""
+    """Return the problem to stop for, if a forecast gave a reason."""
     if not reason:
         return []
     return [Problem(f"This run is forecast to be little better than chance. {reason}", Check.FORECAST)]
 
 
 def too_few_rows(data: TrainingRows) -> str | None:
+    """Return a reason to stop if the second commonest label has next to no rows."""
     second = data.two_commonest[1]
     if second == 0:
         return "All the private rows have one label. Check --label, and that the file is the whole export."
@@ -62,15 +68,22 @@ def too_few_rows(data: TrainingRows) -> str | None:
 
 
 def unlike_public(private: np.ndarray, public: np.ndarray, numbers: list[int]) -> str | None:
-    """Features are fitted to the public rows, so a column on another scale is all but constant in them."""
-    ours, theirs = (x[:: -(-len(x) // 5000)] for x in (private, public))
+    """Return a reason to stop if most columns of numbers have another scale in private than in public.
+
+    Features are fitted to the public rows, so such a column is all but constant in them. Both arrays are
+    rows x columns, and `numbers` holds the indices of the columns of numbers.
+    """
+    private = _thinned(private)
+    public = _thinned(public)
     lost = []
     for index in numbers:
-        cells, known = (values[~np.isnan(values)] for values in (ours[:, index], theirs[:, index]))
+        cells = _present(private[:, index])
+        known = _present(public[:, index])
         if len(np.unique(known)) > 2 and len(np.unique(cells)) > 2:
             low, high = np.quantile(known, [0.01, 0.99])
             usual = np.quantile(cells, [0.05, 0.95])
-            lost.append(np.ptp(usual) > 0 and np.ptp(usual.clip(low, high)) < 0.02 * (high - low))
+            overlap = np.ptp(usual.clip(low, high))
+            lost.append(np.ptp(usual) > 0 and overlap < 0.02 * (high - low))
     if sum(lost) <= len(lost) / 2:
         return None
     return (
@@ -79,6 +92,16 @@ def unlike_public(private: np.ndarray, public: np.ndarray, numbers: list[int]) -
     )
 
 
+def _thinned(x: np.ndarray) -> np.ndarray:
+    return x[:: math.ceil(len(x) / COMPARED_ROWS)]
+
+
+def _present(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
+
+
 def aurocs_text(aurocs: Iterable[float]) -> str:
-    best, found = (", ".join(f"{each:.2f}" for each in row) for row in (BEST_AUROCS.values(), aurocs))
+    """Describe forecast AUROCs, one for each of `BEST_AUROCS`, beside those with no privacy."""
+    best = ", ".join(f"{auroc:.2f}" for auroc in BEST_AUROCS.values())
+    found = ", ".join(f"{auroc:.2f}" for auroc in aurocs)
     return f"AUROC {found}, where no privacy would give {best}"

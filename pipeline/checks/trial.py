@@ -20,7 +20,7 @@ from pipeline.checks.features import ColumnScan
 from pipeline.checks.near_chance import TrainingRows
 from pipeline.privacy.noise import NoiseSource
 
-Streams = Callable[[int], NoiseSource]
+Streams = Callable[[int], NoiseSource]  # the noise of each stream, by its number
 
 LEAST_GINI = 0.1  # an AUROC of 0.55
 COMFORTABLE = 1.5  # times the least, above which one trial settles it
@@ -30,15 +30,18 @@ CLEAR_SHARE = 0.01  # of the label's variance, under which a column's showing ma
 
 @dataclass(frozen=True)
 class FailedTrial:
+    """The median Gini coefficient of a failed trial's models, beside that of the best single column."""
+
     gini: float
     best_column_gini: float
 
     @property
     def has_signal(self) -> bool:
+        """Whether any column says clearly more about the label than a model must."""
         return self.best_column_gini > COMFORTABLE * LEAST_GINI
 
     def reason(self, remedy: str) -> str:
-        """`remedy` says what would work, if the columns have something to learn from."""
+        """Explain the failure. `remedy` says what would work, if the columns have something to learn from."""
         if not self.has_signal:
             return "In a trial (private), the columns said almost nothing about the label. Check --label."
         kept = max(0.0, self.gini / self.best_column_gini)
@@ -48,7 +51,10 @@ class FailedTrial:
 
 
 def signal_to_noise(scan: ColumnScan, data: TrainingRows, mu: float) -> float:
-    """Roughly, for the best column's part of one noisy sum of gradients, which all the columns share."""
+    """Estimate the signal-to-noise ratio of the best column's part of one noisy sum of gradients.
+
+    All the columns share that sum. The estimate is rough.
+    """
     share = float(scan.explained[0].max(initial=0))
     if share < CLEAR_SHARE:
         return 0.0
@@ -58,11 +64,13 @@ def signal_to_noise(scan: ColumnScan, data: TrainingRows, mu: float) -> float:
 def failed_trial(
     train: Callable[[Streams], Fitted | None], rows: Rows, scan: ColumnScan, least_share: float
 ) -> FailedTrial | None:
-    """`train` takes the real steps with the noise that it is given. `rows` are those of the scan.
+    """Try the run up to `TRIALS` times, and return the failure, or None if it does well enough.
 
-    The model must reach `least_share` of the Gini coefficient that the best column has by itself.
+    `train` takes the real steps with the noise that it is given. `rows` are those of the scan. The model
+    must reach `least_share` of the Gini coefficient that the best column has by itself.
     """
-    view, best = scan.views[0], scan.best_gini()
+    view = scan.views[0]
+    best = scan.best_gini()
     least = max(LEAST_GINI, least_share * best)
     found = []
     for trial in range(TRIALS):
@@ -73,4 +81,6 @@ def failed_trial(
         if found[0] > COMFORTABLE * least:
             return None
     median = statistics.median(found)
-    return FailedTrial(median, best) if median < least else None
+    if median < least:
+        return FailedTrial(median, best)
+    return None

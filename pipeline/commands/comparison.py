@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,12 +25,14 @@ from pipeline.privacy.ledger.overview import cost_text
 from pipeline.reading.options import fold_name
 from pipeline.release.statement import METHOD_NAMES
 from pipeline.spec.declaring import ArtifactFlags, declared, integer, items, listed, several, switch
-from pipeline.spec.plan import DataPlan, Plan, open_data
+from pipeline.spec.plan import DataPlan, Plan
 from pipeline.spec.run import RunFlags
+from pipeline.spec.sources import open_data
 from pipeline.steps import Steps
 from pipeline.storage.digests import digest_json
 
-MAX_EPSILONS, MAX_RUNS = 20, 500
+MAX_EPSILONS = 20
+MAX_RUNS = 500
 USUAL_TARGETS = (0.25, 0.5, 1.0, 3.0)
 NOISE = ("threshold", "sigma1", "sigma2", "lap_scale", "queries")
 SWEPT = ("nb_teachers", *NOISE, "noise_multiplier", "aggregator")
@@ -42,6 +43,8 @@ BENCHMARK = (
 
 
 class SweepFlags(ArtifactFlags):
+    """The flags that only a comparison has."""
+
     methods = items("pate,dpsgd", f"Some of {', '.join(METHODS)}")
     epsilons = items(None, "Worst-case targets (default: 0.25,0.5,1,3, unless the noise is given in full)")
     repeats = integer(1, "Draws of each setting, counting from --draw. Every one is charged").within(1, 100)
@@ -50,6 +53,8 @@ class SweepFlags(ArtifactFlags):
 
 
 class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, ClientFlags):
+    """All of a comparison's flags. Those in `SWEPT` may have several values, which make a grid of runs."""
+
     aggregator = several(AggregatorFlag.aggregator)
     nb_teachers = several(PateModelFlags.nb_teachers)
     threshold = several(NoiseFlags.threshold)
@@ -60,11 +65,12 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
     noise_multiplier = several(GradientFlags.noise_multiplier)
 
     def kinds(self) -> list[type[RunFlags]]:
+        """Return the class of flags of each method in --methods."""
         names = [method_named(name, "--methods") for name in listed(self.methods) or [""]]
         return [METHODS[name].flags for name in dict.fromkeys(names)]
 
     def targets(self) -> list[float]:
-        """Those that were stated."""
+        """Return the epsilons in --epsilons, in rising order. There are none if it was not given."""
         if self.epsilons is None:
             return []
         try:
@@ -80,9 +86,11 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
         return targets
 
     def varied(self) -> list[str]:
+        """Return the names of the flags that were given a list of values."""
         return [name for name in SWEPT if isinstance(getattr(self, name), tuple)]
 
     def runs(self) -> list[Plan]:
+        """Return the plan of every run in the grid."""
         runs = list(itertools.islice(self._grid(), MAX_RUNS + 1))
         if len(runs) > MAX_RUNS:
             raise UserError(f"That is over the limit of {MAX_RUNS} runs. Shorten a list, or lower --repeats.")
@@ -91,34 +99,37 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
     def _grid(self) -> Iterator[Plan]:
         for kind in self.kinds():
             for point in self._points([name for name in self.varied() if name in declared(kind)]):
-                is_stated = not self.targets() and resolve(self.applied_to(kind, **point)).target is None
-                targets: Sequence[float | None] = [None] if is_stated else self.targets() or USUAL_TARGETS
-                for target, repeat in itertools.product(targets, range(self.repeats)):
+                for target, repeat in itertools.product(self._targets_at(kind, point), range(self.repeats)):
                     yield resolve(self.applied_to(kind, **point, epsilon=target, draw=self.draw + repeat))
 
-    def _points(self, names: list[str]) -> Iterator[dict[str, Any]]:
-        """Each of several aggregators runs every combination of the parameters that it takes."""
+    def _targets_at(self, kind: type[RunFlags], point: dict[str, object]) -> Sequence[float | None]:
+        """Return the epsilons to run one point at. A mechanism that is stated in full has only None."""
+        if stated := self.targets():
+            return stated
+        if resolve(self.applied_to(kind, **point)).target is None:
+            return [None]
+        return USUAL_TARGETS
+
+    def _points(self, names: list[str]) -> Iterator[dict[str, object]]:
+        """Yield every combination of these flags' values. Each aggregator varies only its own parameters."""
         if "aggregator" not in names:
-            combinations = itertools.product(*(getattr(self, name) for name in names))
-            yield from (
-                dict(zip(names, each, strict=True)) | self._benchmark_flags() for each in combinations
-            )
+            for values in itertools.product(*(getattr(self, name) for name in names)):
+                yield dict(zip(names, values, strict=True)) | self._benchmark_flags()
             return
         for aggregator in self.aggregator:
             unused = dict.fromkeys(set(NOISE) - set(aggregator_named(aggregator).parameters()))
             for point in self._points([name for name in names if name not in (*unused, "aggregator")]):
                 yield point | unused | {"aggregator": aggregator}
 
-    def _benchmark_flags(self) -> dict[str, Any]:
-        """Its ledgers go with the artifacts. A ledger has one unit, so each unit gets a folder of them."""
+    def _benchmark_flags(self) -> dict[str, object]:
+        """Return the flags that seed a benchmark's noise, and keep its ledgers with the artifacts.
+
+        A ledger has one unit, so each unit gets a folder of them.
+        """
         if not self.benchmark:
             return {}
-        folder = Path(
-            self.artifacts_dir,
-            "private",
-            "benchmark-ledgers",
-            digest_json(self.unit and fold_name(self.unit))[:8],
-        )
+        unit_digest = digest_json(self.unit and fold_name(self.unit))[:8]
+        folder = Path(self.artifacts_dir, "private", "benchmark-ledgers", unit_digest)
         return {"ledger_dir": folder, "name": None, "insecure_noise_seed": self.insecure_noise_seed or 0}
 
     def check_flags(self) -> None:
@@ -128,57 +139,71 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
                 "Compare needs --test: labelled rows, needing no protection, to score the models on. "
                 "Without --baseline, --holdout 0.2 will do instead."
             )
-        used = {
-            *declared(*self.kinds()),
-            *declared(SweepFlags),
-            *(["student", "student_params"] * self.baseline),
-        }
-        if stray := next((name for name in self.changed() if name not in used), None):
-            raise UserError(f"{flag(stray)} applies to none of --methods {self.methods}. Leave it out.")
+        used = {*declared(*self.kinds()), *declared(SweepFlags)}
+        if self.baseline:
+            used |= {"student", "student_params"}
+        for name in self.changed():
+            if name not in used:
+                raise UserError(f"{flag(name)} applies to none of --methods {self.methods}. Leave it out.")
         if self.benchmark and self.budget:
             raise UserError("--benchmark keeps no budget. It is for public data only: leave out one of them.")
-        self.runs()
+        self.runs()  # which refuses any run whose flags do not fit together
 
     def approve(self, runs: Sequence[Steps[Plan]], announce: Announce) -> None:
         """State the total cost, and refuse all the runs if any would be refused."""
-        public, charges = runs[0].public, [steps.charge for steps in runs]
+        public = runs[0].public
+        charges = [steps.charge for steps in runs]
         runs[0].scoring()
         if len(public.test_y) == 0 and not runs[0].plan.holdout:
             raise UserError("No test rows are left to score the models on. Lower --stdnt-share.")
         owed = owed_by_ledger(charges)
         if self.benchmark:
-            data = dataclasses.replace(runs[0].plan, ledgers=self.ledgers()).identity_of(runs[0].private)
-            self.ledgers().check_no_budget(data, "a --benchmark. Leave that out.")
-            announce(BENCHMARK)
-            for ledger in self.ledgers().covering(data) if self.private else ():
-                announce(
-                    f"Warning: the ledger {ledger.folder} covers this data, and will not count these runs."
-                )
-        for ledger, costs in () if self.benchmark else owed.items():
-            announce(cost_text(ledger, costs, self.delta))
+            self._approve_benchmark(runs[0], announce)
+        else:
+            for ledger, costs in owed.items():
+                announce(cost_text(ledger, costs, self.delta))
         for charge in charges:
             charge.ledgers.keep_budget(charge.data, charge.budget, announce)
         check_together(charges)
-        for steps in runs:
-            try:
-                steps.checks.check_quickly()
-                steps.checks.check_by_trial()
-            except UserError as error:
-                target = f" at epsilon {steps.plan.target:g}" if steps.plan.target else ""
-                raise UserError(f"{METHOD_NAMES[steps.plan.method]}{target}: {error}") from None
-        for steps in {steps.plan.method: steps for steps in runs if steps.charge.owed()}.values():
-            steps.checks.rehearse(fully=True)
+        _check_runs(runs)
         if not owed and not self.benchmark:
             announce("Total cost: nothing. The ledger already holds all these runs.")
 
+    def _approve_benchmark(self, steps: Steps[Plan], announce: Announce) -> None:
+        """Refuse a benchmark of data that has a budget, and warn of the ledgers that will not count it."""
+        data = dataclasses.replace(steps.plan, ledgers=self.ledgers()).identity_of(steps.private)
+        self.ledgers().check_no_budget(data, "a --benchmark. Leave that out.")
+        announce(BENCHMARK)
+        if not self.private:
+            return
+        for ledger in self.ledgers().covering(data):
+            announce(f"Warning: the ledger {ledger.folder} covers this data, and will not count these runs.")
+
     def baseline_model(self) -> Learner:
+        """Return the student's learner, which --baseline fits with no privacy."""
         source = open_data(self)
-        student = self.student, self.student_params, self.student_rows
-        return StudentSettings.parse(*student, source.kind, source.expected_outcome).learner
+        settings = StudentSettings.parse(
+            self.student, self.student_params, self.student_rows, source.kind, source.expected_outcome
+        )
+        return settings.learner
 
 
-def grid_point(steps: Steps[Plan]) -> dict[str, Any]:
-    """Where a paid run stands in the grid. Its epsilon is nominal: it holds only if the noise was real."""
+def _check_runs(runs: Sequence[Steps[Plan]]) -> None:
+    """Check every run, naming any that is refused, and then rehearse one unpaid run of each method."""
+    for steps in runs:
+        try:
+            steps.checks.check_quickly()
+            steps.checks.check_by_trial()
+        except UserError as error:
+            target = f" at epsilon {steps.plan.target:g}" if steps.plan.target else ""
+            raise UserError(f"{METHOD_NAMES[steps.plan.method]}{target}: {error}") from None
+    unpaid_by_method = {steps.plan.method: steps for steps in runs if steps.charge.owed()}
+    for steps in unpaid_by_method.values():
+        steps.checks.rehearse(fully=True)
+
+
+def grid_point(steps: Steps[Plan]) -> dict[str, object]:
+    """Return where a paid run stands in the grid. Its epsilon is nominal: it holds only with real noise."""
     plan = steps.plan
     cost = steps.charge.paid_entry().cost
     return {
@@ -189,8 +214,10 @@ def grid_point(steps: Steps[Plan]) -> dict[str, Any]:
 
 
 def non_private_scores(learner: Learner, steps: DataSteps[DataPlan]) -> dict[str, float | None]:
-    """Fitted to all the private rows and their true labels, so the figures are private."""
-    private, public, featurizer = steps.private, steps.public, steps.features.featurizer
+    """Fit the learner to all the private rows and their true labels, and return its private test figures."""
+    private = steps.private
+    public = steps.public
+    featurizer = steps.features.featurizer
     rng = np.random.default_rng(0)
     model = learner.fit(Rows(private.x, featurizer), private.y, public.outcome, rng, featurizer.device)
     outputs = model.predict(Rows(public.test_x, featurizer, steps.features.test))

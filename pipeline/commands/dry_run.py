@@ -14,35 +14,40 @@ from pipeline.privacy.accounting.extras import release_epsilon
 from pipeline.privacy.accounting.rounding import epsilon_text
 from pipeline.privacy.ledger.charge import Charge, owed_by_ledger
 from pipeline.privacy.ledger.overview import pairs, total_fields
+from pipeline.reading.encodings import Column
 from pipeline.spec.plan import Plan
 from pipeline.steps import Steps
 from pipeline.survey.findings import Survey
 
 
 def column_lines(public: PublicData, private: PrivateData) -> list[list[str]]:
-    lines = [
-        [
-            "Column",
-            "Read as",
-            "Missing (private)",
-            "Unknown (private)",
-            "Surveyed values" if public.survey else "Public values",
-        ]
-    ]
+    """Return a table, with its heading, of how each column is read."""
+    values_heading = "Surveyed values" if public.survey else "Public values"
+    lines = [["Column", "Read as", "Missing (private)", "Unknown (private)", values_heading]]
     known = public.typical_rows
     for index, column in enumerate(public.encoding.columns):
-        cells, seen = private.x[:, index], known[~np.isnan(known[:, index]), index]
+        cells = private.x[:, index]
         if column.type == "category":
             unknown = f"{np.mean(cells == len(column.categories)):.1%}"
             values = first_few(column.categories)
         else:
-            limits = column.limits or ((seen.min(), seen.max()) if len(seen) else ())
-            unknown, values = "", " to ".join(map(column.text, limits))
+            unknown = ""
+            values = _range_text(column, known[:, index])
         lines.append([column.name, column.type, f"{np.isnan(cells).mean():.1%}", unknown, values or "none"])
     return lines
 
 
+def _range_text(column: Column, known: np.ndarray) -> str:
+    """Describe a column's stated limits, or else the range of its unprotected cells, if it has any."""
+    limits = column.limits
+    seen = known[~np.isnan(known)]
+    if not limits and len(seen):
+        limits = (seen.min(), seen.max())
+    return " to ".join(map(column.text, limits or ()))
+
+
 def row_fields(public: PublicData, private: PrivateData, unit: str | None) -> Fields:
+    """Describe the private rows, their labels and the unprotected rows."""
     rows, units = private.counts()
     people = f"of {units:,} values of {unit}" if unit else "each its own unit"
     return [
@@ -57,38 +62,47 @@ def row_fields(public: PublicData, private: PrivateData, unit: str | None) -> Fi
 
 
 def plan_fields(charge: Charge) -> Fields:
-    delta, fields = charge.delta, [("Settings", pairs(charge.settings))]
-    if not (owed := charge.owed()):
+    """Describe a run's settings, its mechanism and its cost."""
+    delta = charge.delta
+    fields = [("Settings", pairs(charge.settings))]
+    owed = charge.owed()
+    if not owed:
         return [*fields, ("Cost", "nothing: the ledger already holds this run")]
     mechanism = charge.mechanism if isinstance(charge, LabelDraw) else RunCost.of(charge.cost).main
     cost = f"epsilon {epsilon_text(release_epsilon(owed, charge.settings, delta))} at delta {delta:g}"
-    cost += ", with the survey" * ("survey" in charge.settings)
+    if "survey" in charge.settings:
+        cost += ", with the survey"
     if charge.insecure_noise_seed is not None:
         cost = "the whole guarantee, since the noise is seeded"
     return [*fields, ("Mechanism", pairs(mechanism.to_json())), ("Cost", cost)]
 
 
 def survey_fields(survey: Survey, delta: float) -> Fields:
-    cost = (
-        f"about epsilon {worst_case_epsilon([survey.cost], delta):.2f} by itself, as part of the total below"
-    )
+    """Describe what a survey costs and what it publishes."""
+    published = ("Published", "The columns' names, with no protection, and what the noisy counts show")
+    if not survey.is_preview:
+        return [("Cost", "nothing: the ledger already holds it"), published]
+    epsilon = worst_case_epsilon([survey.cost], delta)
     return [
-        ("Cost", cost if survey.is_preview else "nothing: the ledger already holds it"),
-        ("Published", "The columns' names, with no protection, and what the noisy counts show"),
-        *[("Shown here", "A private preview with no noise. The paid survey will differ")] * survey.is_preview,
+        ("Cost", f"about epsilon {epsilon:.2f} by itself, as part of the total below"),
+        published,
+        ("Shown here", "A private preview with no noise. The paid survey will differ"),
     ]
 
 
 def ledger_fields(charges: Sequence[Charge], surveys: Sequence[Cost]) -> Fields:
-    """Of runs that share one ledger, and any survey that they have yet to pay for."""
-    ledger, wanted, delta = charges[0].ledger, charges[0].budget, charges[0].delta
-    fields = [
-        ("Ledger", f"{ledger.folder.absolute()}{'' if ledger.folder.exists() else ' (would be opened)'}")
-    ]
-    fields += total_fields(ledger, delta) if ledger.folder.exists() else []
+    """Describe the ledger that these runs share, with its total after them and any unpaid surveys."""
+    ledger = charges[0].ledger
+    wanted = charges[0].budget
+    delta = charges[0].delta
+    if ledger.folder.exists():
+        fields = [("Ledger", str(ledger.folder.absolute())), *total_fields(ledger, delta)]
+    else:
+        fields = [("Ledger", f"{ledger.folder.absolute()} (would be opened)")]
     if wanted and not ledger.budget():
         fields.append(("Budget", f"{wanted.epsilon:g} would be set, for good"))
-    if (owed := owed_by_ledger(charges).get(ledger)) and not ledger.is_void():
+    owed = owed_by_ledger(charges).get(ledger)
+    if owed and not ledger.is_void():
         after = worst_case_epsilon([*ledger.costs(), *surveys, *owed], delta)
         fields.append(("Total afterwards", f"{epsilon_text(after)} at delta {delta:g}"))
     return fields

@@ -38,20 +38,24 @@ from pipeline.release.evaluation import Claim, write_evaluation, write_recalibra
 from pipeline.release.scorecard import write_tables
 from pipeline.release.statement import INSECURE_WARNING, unit_of
 from pipeline.spec.declaring import number, switch
-from pipeline.spec.plan import Plan, StudyTerms, open_data, run_fields
+from pipeline.spec.plan import Plan
+from pipeline.spec.resolving import run_fields
 from pipeline.spec.run import RunFlags
+from pipeline.spec.sources import open_data
+from pipeline.spec.study_terms import StudyTerms
 from pipeline.storage.artifacts import MANIFEST
 from pipeline.storage.digests import digest_json
 from pipeline.storage.files import read_json
 
 RECALIBRATION_SHARE = 0.5  # of mu squared
+FEWEST_TO_RECALIBRATE = 10  # rows of each of two labels
 SAME_ROWS = (
     "The model was adjusted to these same rows, so its calibration looks better here than it will on others."
 )
 
 
 class EvaluationFlags(RunFlags):
-    """The rows are `private` with an epsilon, and otherwise `test`, since then nothing hides them."""
+    """An evaluation's flags. Its rows are `private` with an epsilon, and `test` when no noise hides them."""
 
     method: ClassVar[str] = "evaluation"
 
@@ -63,10 +67,12 @@ class EvaluationFlags(RunFlags):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EvaluationPlan(Plan):
+    """The plan of an evaluation, which `model_digest` ties to one model."""
+
     model_digest: str
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Record:
         asked = {"subgroups": sorted(self.subgroups), "recalibrate": self.flags.recalibrate}
         stated = {name: value for name, value in asked.items() if value}
         return {"model": self.model_digest, "epsilon": self.flags.epsilon, **stated, "draw": self.draw}
@@ -109,13 +115,27 @@ class EvaluationCharge(Charge[EvaluationEntry]):
 
 
 def paid_assessment(outcome: Outcome, counts: Counts, asked: ReportOptions) -> Assessment:
-    nothing = np.empty(0)
-    return outcome.with_usual_event(counts, nothing, lambda: nothing).metrics.assess_counts(counts, asked)
+    """Estimate a model's figures from noisy counts, with the rarer class as the event if none is named."""
+    no_rows = np.empty(0)
+    outcome = outcome.with_usual_event(counts, no_rows, lambda: no_rows)
+    return outcome.metrics.assess_counts(counts, asked)
+
+
+def _model_digest(folder: Path) -> str:
+    """Return a digest of all that decides a release's outputs.
+
+    It takes only parts of the description, which also names the event, and that changes no output.
+    """
+    digests = read_json(folder / MANIFEST)["files"]
+    description = read_json(folder / DESCRIPTION)
+    prefixes = ("student.s", "student.p", "student_", *FEATURE_FILES)
+    model = [digests[name] for name in sorted(digests) if name.startswith(prefixes)]
+    return digest_json([model, description.get("recalibration"), description.get("survival")])[:32]
 
 
 @dataclass(eq=False)
 class Evaluation:
-    """Exact, and so private."""
+    """The exact evaluation of the release in `folder`. Its figures have no noise, and so are private."""
 
     flags: EvaluationFlags
     folder: Path
@@ -136,16 +156,7 @@ class Evaluation:
         fields = run_fields(
             flags, self.source, outcome, self.agreed, is_stated=True, recalibration=(0, 0), needs_pool=False
         )
-        # The description also names the event, which changes no output.
-        files = read_json(self.folder / MANIFEST)["files"]
-        stored = read_json(self.folder / DESCRIPTION)
-        model = [
-            files[name]
-            for name in sorted(files)
-            if name.startswith(("student.s", "student.p", "student_", *FEATURE_FILES))
-        ]
-        digest = digest_json([model, stored.get("recalibration"), stored.get("survival")])[:32]
-        self.plan = EvaluationPlan(**fields, survey_cost=None, model_digest=digest)
+        self.plan = EvaluationPlan(**fields, survey_cost=None, model_digest=_model_digest(self.folder))
         self.report = self.report | {"label": self.plan.label}
 
     def _opened(self, flags: EvaluationFlags) -> Files:
@@ -168,12 +179,12 @@ class Evaluation:
             self.announce(f"Warning: {mismatch}")
 
     def _pass_on_warning(self, message: str) -> None:
-        """`rows` gives the other notes, and a true warning of labels outside a number's range."""
+        """Announce only warnings. `rows` gives the other notes, and a true one of labels out of range."""
         if message.startswith("Warning") and "no prediction goes" not in message:
             self.announce(message)
 
     def _outcome_mismatch(self, other_columns: Collection[str]) -> str | None:
-        """Why --label or --time names something other than what the model predicts, if one does.
+        """Say why --label or --time names something other than what the model predicts, if one does.
 
         Another file may have another name for the same thing, so a new name alone is no mismatch.
         """
@@ -191,11 +202,13 @@ class Evaluation:
 
     @functools.cached_property
     def rows(self) -> PublicData:
+        """The labelled rows, read as test rows with the release's columns."""
         encoding = self.columns.encoding.with_missing(self.source.files.private_missing)
         return self.source.with_test(dataclasses.replace(self.columns, encoding=encoding), self.announce)
 
     @functools.cached_property
     def asked(self) -> ReportOptions:
+        """The subgroups and cutoffs that the report is to show."""
         is_noisy = bool(self.flags.epsilon)
         rows = self.columns if is_noisy else self.rows
         groupings = [grouping(each, rows, self.source, is_noisy) for each in self.plan.subgroups]
@@ -203,10 +216,12 @@ class Evaluation:
 
     @functools.cached_property
     def outputs(self) -> np.ndarray:
+        """The model's outputs, rows x outputs."""
         return self.release.predict(self.rows.test_x)
 
     @property
     def claim(self) -> Claim:
+        """The guarantee of the rows that were scored."""
         return Claim()
 
     @functools.cached_property
@@ -215,30 +230,33 @@ class Evaluation:
 
     def _assessed(self, outputs: np.ndarray) -> Assessment:
         y = self.rows.test_y
-        return self.release.outcome.with_usual_event(None, y, lambda: outputs).metrics.assess(
-            outputs, y, self.asked
-        )
+        outcome = self.release.outcome.with_usual_event(None, y, lambda: outputs)
+        return outcome.metrics.assess(outputs, y, self.asked)
 
     def _recalibration(self) -> Recalibration:
-        if min(self.release.outcome.labels.two_commonest(self.rows.test_y)) < 10:
+        outcome = self.release.outcome
+        y = self.rows.test_y
+        if min(outcome.labels.two_commonest(y)) < FEWEST_TO_RECALIBRATE:
             raise UserError(
-                "--recalibrate needs at least 10 rows each of two different labels. Leave it out."
+                f"--recalibrate needs at least {FEWEST_TO_RECALIBRATE} rows each of two different labels. "
+                "Leave it out."
             )
-        return self.release.outcome.calibrator.refitted(
-            scores_of(self.release.fitted, self.outputs), self.rows.test_y
-        )
+        return outcome.calibrator.refitted(scores_of(self.release.fitted, self.outputs), y)
 
     def _assessed_again(self, adjusted: ReleasedModel) -> Assessment:
         return self._assessed(adjusted.predict(self.rows.test_x)).with_finding(SAME_ROWS)
 
     def write(self, folder: Path) -> None:
+        """Write the evaluation's report to `folder`."""
         write_evaluation(folder, self.report, self.assessment, self.claim)
 
     def write_recalibrated(self, folder: Path) -> None:
+        """Write a new release to `folder`, with its slope and intercepts fitted to these rows."""
         fitted = recalibrated(self.release.fitted, self._recalibration())
         event = self.assessment.keys["positive"]
         adjusted = dataclasses.replace(self.release, fitted=fitted, label=self.plan.label)
-        adjusted = adjusted.with_outcome(fitted.outcome.with_event(event)) if event else adjusted
+        if event:
+            adjusted = adjusted.with_outcome(fitted.outcome.with_event(event))
         save_release(folder, adjusted)
         write_tables(folder, adjusted, Rows(self.columns.pool, adjusted.featurizer), None)
         statement = (self.folder / "PRIVACY.md").read_text(encoding="utf-8")
@@ -246,7 +264,7 @@ class Evaluation:
 
 
 class NoisyEvaluation(Evaluation):
-    """The same, from noisy counts that one entry of the rows' ledger pays for and keeps."""
+    """An evaluation from noisy counts, which one entry of the rows' ledger pays for and keeps."""
 
     @functools.cached_property
     def private(self) -> PrivateData:
@@ -262,17 +280,23 @@ class NoisyEvaluation(Evaluation):
         return outputs_apart(copy, Rows(self.private.x, self.release.featurizer))
 
     def _drawn(self, noise: NoiseSource) -> Record:
-        cost, outcome, drawn = self.charge.cost, self.release.outcome, {}
+        """Draw the noisy counts, and any recalibration, in the form that the ledger stores."""
+        cost = self.charge.cost
         assert isinstance(cost, GaussianCost)
-        sums, cohort = NoisySums(cost.mu, noise), self.plan.split.cohort(self.private)
+        outcome = self.release.outcome
+        sums = NoisySums(cost.mu, noise)
+        cohort = self.plan.split.cohort(self.private)
+        drawn: Record = {}
         if self.flags.recalibrate:
             scores = scores_of(self.release.fitted, self.outputs)
-            own = sums.part(RECALIBRATION_SHARE)
-            drawn["recalibration"] = outcome.calibrator.recalibrate(
-                scores, cohort, scores[:0], own, MOVED_PRIOR
-            ).to_json()
+            no_public_scores = scores[:0]
+            recalibration = outcome.calibrator.recalibrate(
+                scores, cohort, no_public_scores, sums.part(RECALIBRATION_SHARE), MOVED_PRIOR
+            )
+            drawn["recalibration"] = recalibration.to_json()
         groupings = [by_feature(each, self.columns, self.private.x) for each in sorted(self.plan.subgroups)]
-        return {**drawn, "counts": outcome.metrics.noisy_counts(self.outputs, cohort, groupings, sums.rest())}
+        drawn["counts"] = outcome.metrics.noisy_counts(self.outputs, cohort, groupings, sums.rest())
+        return drawn
 
     @functools.cached_property
     def preview(self) -> dict[str, Any]:
@@ -300,15 +324,15 @@ class NoisyEvaluation(Evaluation):
             )
 
     def pay(self) -> None:
+        """Draw the counts and charge the ledger, unless it already holds them."""
         charge = self.charge
         charge.ledgers.retry_after_race(self.check)
         charge.ledgers.retry_after_race(lambda: charge.approve(self.announce))
         is_new = charge.pay(lambda: self._drawn(charge.noise(0)), self.announce)
-        self.announce(
-            f"Drew the noisy counts, and charged the ledger {charge.ledger.folder}"
-            if is_new
-            else "Reusing the counts already in the ledger: no new noise and no new charge."
-        )
+        if is_new:
+            self.announce(f"Drew the noisy counts, and charged the ledger {charge.ledger.folder}")
+        else:
+            self.announce("Reusing the counts already in the ledger: no new noise and no new charge.")
 
     @property
     def claim(self) -> Claim:
@@ -324,5 +348,5 @@ class NoisyEvaluation(Evaluation):
         return recalibration
 
     def _assessed_again(self, adjusted: ReleasedModel) -> Assessment:
-        """The counts are of the model as it was."""
+        """Return no figures, since the counts are of the model as it was."""
         return adjusted.outcome.metrics.assess(self.outputs[:0], self.private.y[:0], ReportOptions())

@@ -22,11 +22,11 @@ def too_noisy_gradients(data: TrainingRows, epsilon: float, delta: float) -> str
     signal = data.effective_sample_size * gdp_mu(epsilon, delta)
     if signal >= LEAST_SIGNAL:
         return None
-    what = data.outcome.labels.scarce_rows(data.rows, second_class_rows)
+    scarce_rows = data.outcome.labels.scarce_rows(data.rows, second_class_rows)
     people = f", from {data.units:,} units in all," if data.units < data.rows else ""
     multiple = math.ceil(2 * LEAST_SIGNAL / max(signal, 1e-3))
     return (
-        f"The noise would drown {what}{people} (private). It would take at least "
+        f"The noise would drown {scarce_rows}{people} (private). It would take at least "
         f"{multiple:,} times the data, or a larger --epsilon."
     )
 
@@ -38,9 +38,11 @@ def gradients_forecast(data: TrainingRows, width: int, mu: float) -> str:
     about 1.5 width / (mu n)^2.
     """
     width = int(np.clip(width, COLUMNS, MOST_FORECAST_COLUMNS))
-    noise = 1.5 * (width / (mu * max(data.effective_sample_size, 1e-9))) ** 2
+    noise_variance = 1.5 * (width / (mu * max(data.effective_sample_size, 1e-9))) ** 2
+    # The distance between the means of two normal classes of deviation 1 that gives each AUROC.
     shifts = math.sqrt(2) * scipy.special.ndtri(list(BEST_AUROCS.values()))
-    kept = shifts / np.sqrt(shifts**2 + noise)
+    kept = shifts / np.sqrt(shifts**2 + noise_variance)
     if data.outcome.has_event:
         return aurocs_text(scipy.special.ndtr(kept * shifts / math.sqrt(2)))
-    return f"About {kept[1]:.0%} of a fair signal would survive the noise"
+    _, fair, _ = kept
+    return f"About {fair:.0%} of a fair signal would survive the noise"

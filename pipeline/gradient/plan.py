@@ -21,7 +21,10 @@ from pipeline.privacy.accounting.target import DEFAULT_EPSILON
 from pipeline.privacy.ledger.charge import Purpose
 from pipeline.privacy.units.clients import SimulatedClients
 from pipeline.privacy.units.split import Split
-from pipeline.spec.plan import Plan, StudyTerms, given_or, open_data, run_fields, survey_cost
+from pipeline.spec.plan import Plan
+from pipeline.spec.resolving import given_or, run_fields, survey_cost
+from pipeline.spec.sources import open_data
+from pipeline.spec.study_terms import StudyTerms
 from pipeline.storage.digests import digest_json
 
 USUAL_CLIENTS = 3000
@@ -109,13 +112,21 @@ class GradientPlan(Plan):
 
     def charge(self, private: PrivateData, public: PublicData, purpose: Purpose = "release") -> Training:
         fields = self.charge_fields(private)
+        dealt_from = None
         if simulated := self.split.simulated:
             rows = fields["ledgers"], fields["data"]
             fields["ledgers"], fields["data"] = simulated.own_ledger(*rows)
-            fields["dealt_from"] = rows if self.files else None
+            dealt_from = rows if self.files else None
         digest = digest_json([public.pool_digest(), public.encoding.identity()])
         code = self.descent.model.code_digest()
-        return Training(**fields, purpose=purpose, code=code, request=self.request, public_digest=digest)
+        return Training(
+            **fields,
+            dealt_from=dealt_from,
+            purpose=purpose,
+            code=code,
+            request=self.request,
+            public_digest=digest,
+        )
 
     def report_key(self) -> list[Any]:
         """A release holds a user's files as they are written, so even a comment gives another."""

@@ -31,11 +31,15 @@ from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
 from pipeline.privacy.units.partition import Partition
 
-LABELS_STREAM, RECALIBRATION_STREAM = 0, 2  # of seeded noise
+# The numbers of the streams of seeded noise.
+LABELS_STREAM = 0
+RECALIBRATION_STREAM = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Labelling:
+    """The teachers' votes on the pool, with all else that a draw of noisy labels needs."""
+
     plan: PatePlan
     pool: Pool
     private: PrivateData
@@ -44,20 +48,23 @@ class Labelling:
     selector: Callable[[], QuerySelector]
 
     def draw(self, mechanism: Aggregator, cost: Cost, noise: Callable[[int], NoiseSource]) -> Record:
-        """The answers, and the recalibration of the student that they give, as the ledger stores them."""
+        """Draw the answers and their student's recalibration, in the form that the ledger stores."""
         drawn: Record = {"mechanism": mechanism.to_json()}
         if isinstance(mechanism, SoftVotes):
             scores, noise_std = self._scores(mechanism, noise(LABELS_STREAM))
-            answers, drawn[NOISE_STD_KEY] = Answers.of_scores(scores), noise_std.round(6).tolist()
+            answers = Answers.of_scores(scores)
+            drawn[NOISE_STD_KEY] = noise_std.round(6).tolist()
         else:
             answers = self._answers(mechanism, noise(LABELS_STREAM))
         drawn["answers"] = answers.to_json()
-        if (mu := RunCost.of(cost).calibration_mu) and answers.nb_answered:
+        mu = RunCost.of(cost).calibration_mu
+        if mu and answers.nb_answered:
             sums = NoisySums(mu, noise(RECALIBRATION_STREAM))
             drawn["recalibration"] = self._recalibration(answers, sums).to_json()
         return drawn
 
     def _scores(self, mechanism: SoftVotes, noise: NoiseSource) -> tuple[np.ndarray, np.ndarray]:
+        """Return the pool's noisy scores from soft votes, and the deviations of their noise."""
         assert self.votes.soft_votes is not None
         projection = Projection.of(self.pool.features, mechanism.directions, self.pool.outcome)
         sums = NoisySums(mechanism.cost().mu, noise)
@@ -66,24 +73,28 @@ class Labelling:
         )
 
     def _column_prior(self) -> ColumnPrior | None:
-        featurizer, agreed = self.pool.rows.featurizer, self.plan.agreed
-        if featurizer and featurizer.encoding.is_plain_table and (agreed is None or agreed.shrinks_by_column):
+        featurizer = self.pool.rows.featurizer
+        agreed = self.plan.agreed
+        may_shrink = agreed is None or agreed.shrinks_by_column
+        if featurizer and featurizer.encoding.is_plain_table and may_shrink:
             return ColumnPrior.of(featurizer, self.pool.features.shape[1])
         return None
 
     def _answers(self, mechanism: Aggregator, noise: NoiseSource) -> Answers:
+        """Ask for counted votes: from the tally on one machine, or through noisy sums in a study."""
         if isinstance(self.votes, Tally):
             assert isinstance(mechanism, Mechanism)
             return ask(mechanism, self.votes.counts, self.selector(), noise)
         assert isinstance(mechanism, GNMax)
-        is_in_rounds = self.plan.selection == "uncertain"
-        sizes = round_sizes(self.pool, mechanism.queries) if is_in_rounds else [mechanism.queries]
+        sizes = [mechanism.queries]
+        if self.plan.selection == "uncertain":
+            sizes = list(round_sizes(self.pool, mechanism.queries))
         ballots = self.votes.classes[:, : len(self.pool.rows)]
         sums = NoisySums(mechanism.cost().mu, noise)
         return ask_sites(ballots, self.pool.nb_classes, sizes, self.selector, self.plan.free_threshold, sums)
 
     def _recalibration(self, answers: Answers, sums: NoisySums) -> Recalibration:
-        """It is of the default student, whatever --student is, so that a new student needs no new draw."""
+        """Recalibrate the default student, whatever --student is, so that a new one needs no new draw."""
         student = default_student(self.pool, answers)
         outcome = self.pool.outcome
         split = self.plan.split
@@ -91,12 +102,13 @@ class Labelling:
         scores = raw_scores(student, self._rows)
         public_scores = raw_scores(student, self.pool.rows)
         if self.plan.survey_cost and cohort.has_groups:
-            # A made-up pool has one row for each unit, and so lacks the rows of those who come often.
+            # A synthetic pool has one row for each unit, and so lacks the rows of those who come often.
             public_scores = public_scores[:0]
         prior = FEW_LABELS_PRIOR if answers.scores is None else outcome.defaults.soft_vote_prior
         return outcome.calibrator.recalibrate(scores, cohort, public_scores, sums, prior)
 
     def _shards(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the features and the labels of each teacher's shard."""
         for shard in map(self.shards.shard, range(len(self.shards))):
             yield self._rows.features[shard], self.private.y[shard]
 

@@ -43,7 +43,10 @@ from pipeline.privacy.accounting.costs import Cost
 from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.ledger.charge import Purpose
 from pipeline.reading.encodings import Kind
-from pipeline.spec.plan import Plan, StudyTerms, open_data, run_fields, survey_cost
+from pipeline.spec.plan import Plan
+from pipeline.spec.resolving import run_fields, survey_cost
+from pipeline.spec.sources import open_data
+from pipeline.spec.study_terms import StudyTerms
 from pipeline.survey.synthetic_pool import POOL_ROWS
 
 NO_POOL = (

@@ -18,11 +18,12 @@ UNPROTECTED_MODEL = (
 )
 # These keys of a release's report restate its own guarantee, and would be false beside another epsilon.
 MODELS_OWN_KEYS = ("moments_accountant_epsilon", "sanitized_epsilon", "sanitizer")
+TEMPLATES = {"report.html": "evaluation.html.jinja", "PRIVACY.md": "evaluation.md.jinja"}
 
 
 @dataclass(frozen=True)
 class Claim:
-    """What covers the rows that were scored."""
+    """The guarantee that covers the rows that were scored. By default there is none."""
 
     epsilon: float | None = None
     delta: float | None = None
@@ -32,7 +33,10 @@ class Claim:
 
 
 def write_evaluation(folder: Path, model: Mapping[str, Any], found: Assessment, claim: Claim) -> None:
-    """`model` is the release's report. A ledger's entry keeps only its classes and its label."""
+    """Write an evaluation's report.json, report.html and PRIVACY.md.
+
+    `model` is the release's report or, from a ledger's entry, only its classes and its label.
+    """
     if claim.epsilon and _is_unprotected(model):
         found = found.with_finding(UNPROTECTED_MODEL)
     _write(folder, model, found, claim, vars(claim), None)
@@ -41,13 +45,20 @@ def write_evaluation(folder: Path, model: Mapping[str, Any], found: Assessment, 
 def write_recalibrated(
     folder: Path, model: Mapping[str, Any], statement: str, found: Assessment, claim: Claim
 ) -> None:
-    """For a release that was adjusted to these rows. A person may be among its training rows too."""
-    whole: dict[str, Any] = {"epsilon": None, "delta": None, "cost": None}
-    if claim.epsilon is None or model["epsilon"] is None:
-        whole["warning"] = FITTED_WARNING if claim.delta is None else claim.warning or model.get("warning")
+    """Write the same files for a release that was adjusted to these rows.
+
+    A person may be among its training rows too, so the two guarantees are added. `statement` is the text of
+    the release's own PRIVACY.md.
+    """
+    guarantee: dict[str, object] = {"epsilon": None, "delta": None, "cost": None}
+    if claim.epsilon is not None and model["epsilon"] is not None:
+        guarantee["epsilon"] = claim.epsilon + model["epsilon"]
+        guarantee["delta"] = claim.delta + model["delta"]
+    elif claim.delta is None:
+        guarantee["warning"] = FITTED_WARNING
     else:
-        whole |= {name: getattr(claim, name) + model[name] for name in ("epsilon", "delta")}
-    _write(folder, model, found, claim, whole, statement)
+        guarantee["warning"] = claim.warning or model.get("warning")
+    _write(folder, model, found, claim, guarantee, statement)
 
 
 def _is_unprotected(model: Mapping[str, Any]) -> bool:
@@ -59,33 +70,32 @@ def _write(
     model: Mapping[str, Any],
     found: Assessment,
     claim: Claim,
-    whole: dict[str, Any],
-    earlier: str | None,
+    guarantee: Mapping[str, object],
+    earlier_statement: str | None,
 ) -> None:
     of_model = {name: model.get(name) for name in ("epsilon", "delta", "unit")}
     restated = {name: model[name] for name in MODELS_OWN_KEYS if name in model}
+    is_on_test_rows = found.keys["scored_on"] == "test"
+    is_recalibrated = earlier_statement is not None
     report = {
         **{name: value for name, value in model.items() if name != "warning"},
         **dict.fromkeys(restated),
         "format": REPORT_FORMAT,
         **found.keys,
-        "test_rows": found.keys["scored_rows"] * (found.keys["scored_on"] == "test"),
-        **{name: value for name, value in whole.items() if value or name != "warning"},
-        "evaluation": {**vars(claim), "is_recalibrated": earlier is not None, "model": of_model | restated},
+        "test_rows": found.keys["scored_rows"] if is_on_test_rows else 0,
+        **{name: value for name, value in guarantee.items() if value or name != "warning"},
+        "evaluation": {**vars(claim), "is_recalibrated": is_recalibrated, "model": of_model | restated},
     }
     write_json(folder / "report.json", report)
     # The page leaves out what only the training run can show.
-    blank: dict[str, Any] = {
+    blank: dict[str, object] = {
         "settings": {"holdout": 1},
         "method": None,
         "scorecard": [],
         "noun": "model",
-        "earlier": earlier,
+        "earlier": earlier_statement,
         "model_is_unprotected": _is_unprotected(model),
     }
-    for name, template in {
-        "report.html": "evaluation.html.jinja",
-        "PRIVACY.md": "evaluation.md.jinja",
-    }.items():
+    for name, template in TEMPLATES.items():
         text = render(template, **report | found.page | blank)
         (folder / name).write_text(text, encoding="utf-8", newline="\n")

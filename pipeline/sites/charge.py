@@ -37,37 +37,41 @@ class StudyCharge(Charge[Entry]):
         return Entry(record)
 
     def keys_with(self, parts: Record) -> Iterator[str]:
-        """A site's reading flags are no part of a study, whose rows must not change."""
+        """The key has no reading flags. They are no part of a study, whose rows must not change."""
         rows = {name: value for name, value in parts.items() if name == "data"}
         yield digest_json({"study": self.settings["study"], "site": self.site, **rows})
 
     def _check_is_asked_for(self) -> None:
-        """Accepting a study's fingerprint asks for it, whatever earlier versions paid for."""
+        """Refuse only changed rows: accepting a study's fingerprint asks for it, whatever was paid before."""
         if not all(map(self._is_of_these_rows, self._same_request())):
             raise UserError(ROWS_CHANGED)
 
     def promised(self, number: int, listed: bytes, announce: Announce) -> bytes:
-        """The one list that this site adds up in a round: the first that it was offered, ever."""
+        """Return the one list that this site adds up in a round: the first that it was ever offered."""
         heading = {"study": self.settings["study"], "site": self.site, "round": number}
 
         def kept() -> Record | None:
-            return next(
-                (each for each in self.ledger.records("promise") if heading.items() <= each.items()), None
-            )
+            for record in self.ledger.records("promise"):
+                if heading.items() <= record.items():
+                    return record
+            return None
 
-        if (promise := kept()) is None:
+        promise = kept()
+        if promise is None:
             with self.ledgers.locked(self.data, announce) as ledger:
-                promise = kept() or ledger.journal.append(
-                    {"kind": "promise", **heading, "list": listed.hex()}
-                )
+                promise = kept()  # another process may have promised meanwhile
+                if promise is None:
+                    promise = ledger.journal.append({"kind": "promise", **heading, "list": listed.hex()})
         return bytes.fromhex(promise["list"])
 
     def check(self) -> None:
+        """Also refuse other rows or another ledger than those on the site's receipt."""
         if (self.memory / RECEIPT).exists():
             receipt = read_json(self.memory / RECEIPT)
             if receipt["data"] != self.data.digest:
                 raise UserError(ROWS_CHANGED)
-            if (entry := self.stored_entry()) is None or entry.checksum != receipt["entry"]:
+            entry = self.stored_entry()
+            if entry is None or entry.checksum != receipt["entry"]:
                 raise UserError(
                     f"This site's part in the study is in the ledger {receipt['ledger']}. Give the same "
                     "--ledger-dir and --name as before, or restore it: a round is never drawn twice."
@@ -75,16 +79,19 @@ class StudyCharge(Charge[Entry]):
         super().check()
 
     def bundle(self, number: int, draw: Callable[[], bytes], announce: Announce) -> bytes:
-        """A round's bundle, which is drawn once and stored before anyone sees it."""
+        """Return a round's bundle, which is drawn once and stored before anyone sees it.
+
+        The first one pays for the whole study.
+        """
         kind = f"bundle {number}"
 
-        def stored() -> Record:
+        def draw_and_store() -> Record:
             path = self._path(number)
             path.parent.mkdir(parents=True, exist_ok=True)
             write_durably(path, draw(), replace=True)  # one from a crash was never recorded, nor posted
             return {kind: digest_file(path)}
 
-        if not self.stored_entry() and self.pay(stored, announce):
+        if not self.stored_entry() and self.pay(draw_and_store, announce):
             announce(f"Charged the whole study to the ledger {self.ledger.folder}")
         entry = self.paid_entry()
         receipt = {
@@ -94,7 +101,9 @@ class StudyCharge(Charge[Entry]):
         }
         self.memory.kept(RECEIPT, lambda: json_bytes(receipt))
         self.check()
-        record = entry.record if kind in entry.record else self.record_outcome(kind, stored, announce)
+        record = entry.record  # which holds the first bundle's digest
+        if kind not in record:
+            record = self.record_outcome(kind, draw_and_store, announce)
         path = self._path(number)
         if not path.is_file() or digest_file(path) != record[kind]:
             raise DamagedLedger(path, "is missing or has been altered")

@@ -13,6 +13,7 @@ from pipeline.checks.near_chance import near_chance
 from pipeline.checks.problems import refuse
 from pipeline.checks.rehearsal import rehearse_publishing
 from pipeline.data_steps import DataSteps
+from pipeline.datasets.public_rows import PublicData
 from pipeline.datasets.sample_rows import sample_rows
 from pipeline.errors import UserError
 from pipeline.messages import flag
@@ -53,42 +54,26 @@ def propose(
     *,
     anyway: bool,
 ) -> tuple[Study, str]:
-    """Returns the study, and its terms in words. The same terms make the same study."""
-    sites, quorum = tuple(sorted(cards, key=lambda card: card.site)), Quorum(len(cards), **assumed)
+    """Post a study to the exchange, and return it with its terms in words.
+
+    The same terms make the same study. `assumed` holds the arguments of its `Quorum`, and `flags` those of
+    its method.
+    """
+    sites = tuple(sorted(cards, key=lambda card: card.site))
+    quorum = Quorum(len(cards), **assumed)
     check_parties(hub.keys.card, sites, quorum)
     if stray := sorted(flags.keys() - set(TERMS[method])):
         raise UserError(f"{flag(stray[0])} does not apply to --method {method}. Leave it out.")
     if flags.get("subgroups") and not flags.get("holdout"):
         raise UserError("A study's --subgroups are for --holdout. For test rows, give them to RunStudy.")
-    flags = dict(
-        sorted((flags | {name: value for name, value in data.changed().items() if name in ROLES}).items())
-    )
+    roles = {name: value for name, value in data.changed().items() if name in ROLES}
+    flags = dict(sorted((flags | roles).items()))
     with tempfile.TemporaryDirectory() as temporary:
         inputs = Path(temporary)
-        _save_inputs(
-            DataSteps(public_inputs_plan(data), announce=hub.announce, progress=hub.progress), inputs
-        )
-        steps = study_steps(method, flags | {"device": data.device}, inputs, place=(0, len(sites)))
-        rehearse_publishing(steps.public, steps.features.featurizer)
-        rehearsal = Rehearsal(quorum)
-        if isinstance(steps, StudyPateSteps):
-            steps.checks.rehearse(fully=True)
-            refuse(near_chance(None if anyway else steps.too_noisy_on_any_rows()), overruled=())
-            # A rehearsal has no votes that could pass a threshold.
-            steps.plan = dataclasses.replace(steps.plan, free_threshold=None)
-        steps.take_survey(NoiseSource.from_os(rehearsal))
-        if survey_rounds := len(rehearsal.sizes):  # the rest is rehearsed on all that the schema allows
-            agreed = steps.expected.agreed.public
-            steps.use_pool(dataclasses.replace(agreed, pool=sample_rows(agreed, POOL_ROWS)))
-        steps.train(NoiseSource.from_os(rehearsal), {})
-        rounds = (
-            roomy_rounds(rehearsal.sizes, survey_rounds, steps.public)
-            if survey_rounds
-            else tuple(rehearsal.sizes)
-        )
-        if steps.plan.holdout:
-            steps.scoring()
-            rounds += _scoring_rounds(steps, quorum)
+        data_steps = DataSteps(public_inputs_plan(data), announce=hub.announce, progress=hub.progress)
+        _save_inputs(data_steps, inputs)
+        rehearsed = study_steps(method, flags | {"device": data.device}, inputs, place=(0, len(sites)))
+        rounds = _rehearsed_rounds(rehearsed, quorum, anyway=anyway)
         steps = study_steps(method, flags, inputs)
         study = Study(
             coordinator=hub.keys.card,
@@ -100,29 +85,21 @@ def propose(
             inputs=described(inputs),
             **assumed,
         ).signed(hub.keys)
-        if Study.posted_in(hub.exchange) not in (None, study):
-            raise UserError(
-                f"The exchange {hub.exchange} already holds another study. Give each study an empty folder."
-            )
-        hub.memory(study).kept(STUDY_FILE, study.content)
-        scoring = {name: value for name, value in data.changed().items() if name in declared(ReadFlags)}
-        hub.memory(study).note(
-            exchange=hub.exchange.anchored,
-            scoring=scoring | {"test": str(Path(data.test).absolute())} if data.test else {},
-        )
-        shutil.copytree(inputs, hub.folder(study) / "inputs", dirs_exist_ok=True)
-        post_inputs(study, inputs, hub.exchange)
-    hub.exchange.post(STUDY_FILE, study.content())
+        _post(hub, study, inputs, data)
     warnings = [
         *(f"Warning: {each}" for each in steps.warnings()),
         *(f"Note: {each}" for each in backbone_hints(steps.public, steps.plan.features)),
-        *[NO_FIGURES] * (not (data.test or steps.plan.holdout)),
     ]
+    if not (data.test or steps.plan.holdout):
+        warnings.append(NO_FIGURES)
     return study, "\n".join([terms_of(study, steps, []), *warnings])
 
 
 def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[AnySteps, Path]:
-    """Until the study is finished, or raises Awaiting. Returns its steps and its release."""
+    """Run the study's rounds, and return its steps and its release.
+
+    It raises Awaiting if it must stop before the study is finished.
+    """
     hub.waiting.retried(hub.restore_study)
     study = hub.posted_study()
     if not (hub.memory(study) / STUDY_FILE).exists():
@@ -131,13 +108,15 @@ def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[
             "Check --site and --keys-dir."
         )
     hub.memory(study).note(exchange=hub.exchange.anchored)
-    own = own if own.get("test") else hub.memory(study).notes().get("scoring", {}) | own
-    steps, scored = hub.steps(study, own, hub.announce), hub.steps(study, own, hub.announce)
+    if not own.get("test"):
+        own = hub.memory(study).notes().get("scoring", {}) | own
+    steps = hub.steps(study, own, hub.announce)
+    scored = hub.steps(study, own, hub.announce)
     scored.score_on_own_test()
     scored.scoring()  # so that a mistake in these flags shows before the rounds
-    if not (scored.plan.files.test or scored.plan.holdout) and not any(
-        hub.memory(study).folder.glob("round-*")
-    ):
+    has_figures = scored.plan.files.test or scored.plan.holdout
+    has_begun = any(hub.memory(study).folder.glob("round-*"))
+    if not (has_figures or has_begun):
         hub.announce(NO_FIGURES)
     hub.waiting.retried(lambda: post_inputs(study, hub.folder(study) / "inputs", hub.exchange))
     coordinator = Coordinator(**hub.party(study, steps), patience=patience)
@@ -145,24 +124,71 @@ def coordinate(hub: Participant, own: dict[str, Any], patience: float) -> tuple[
     return steps, hub.released(study, steps, coordinator.history)
 
 
+def _rehearsed_rounds(steps: AnySteps, quorum: Quorum, *, anyway: bool) -> tuple[int, ...]:
+    """Rehearse the whole study with no private rows, and return the size of each round's sum."""
+    rehearse_publishing(steps.public, steps.features.featurizer)
+    rehearsal = Rehearsal(quorum)
+    if isinstance(steps, StudyPateSteps):
+        steps.checks.rehearse(fully=True)
+        if not anyway:
+            refuse(near_chance(steps.too_noisy_on_any_rows()), overruled=())
+        # A rehearsal has no votes that could pass a threshold.
+        steps.plan = dataclasses.replace(steps.plan, free_threshold=None)
+    steps.take_survey(NoiseSource.from_os(rehearsal))
+    survey_rounds = len(rehearsal.sizes)
+    if survey_rounds:  # the rest is rehearsed on all that the schema allows
+        agreed = steps.expected.agreed.public
+        steps.use_pool(dataclasses.replace(agreed, pool=sample_rows(agreed, POOL_ROWS)))
+    steps.train(NoiseSource.from_os(rehearsal), {})
+    rounds = tuple(rehearsal.sizes)
+    if survey_rounds:
+        rounds = roomy_rounds(rehearsal.sizes, survey_rounds, steps.public)
+    if steps.plan.holdout:
+        steps.scoring()
+        rounds += _scoring_rounds(steps, quorum)
+    return rounds
+
+
+def _post(hub: Participant, study: Study, inputs: Path, data: DataFlags) -> None:
+    """Remember the study, and post its inputs and then its terms to the exchange."""
+    if Study.posted_in(hub.exchange) not in (None, study):
+        raise UserError(
+            f"The exchange {hub.exchange} already holds another study. Give each study an empty folder."
+        )
+    hub.memory(study).kept(STUDY_FILE, study.content)
+    scoring = {}
+    if data.test:
+        scoring = {name: value for name, value in data.changed().items() if name in declared(ReadFlags)}
+        scoring["test"] = str(Path(data.test).absolute())
+    hub.memory(study).note(exchange=hub.exchange.anchored, scoring=scoring)
+    shutil.copytree(inputs, hub.folder(study) / "inputs", dirs_exist_ok=True)
+    post_inputs(study, inputs, hub.exchange)
+    hub.exchange.post(STUDY_FILE, study.content())
+
+
 def _scoring_rounds(steps: AnySteps, quorum: Quorum) -> tuple[int, ...]:
-    """Their real sizes follow earlier counts, so they are padded."""
-    rehearsal, outcome = Rehearsal(quorum), steps.plan.outcome
+    """Return the sizes of the rounds that score the model, padded since they follow earlier counts."""
+    rehearsal = Rehearsal(quorum)
+    outcome = steps.plan.outcome
     sums = NoisySums(RunCost.of(steps.cost).holdout_mu, NoiseSource.from_os(rehearsal))
     steps.counted(outcome, np.empty((0, outcome.nb_outputs)), sums)
     return tuple(max(size, MOST_SCORING_CELLS) for size in rehearsal.sizes)
 
 
 def _save_inputs(steps: DataSteps[DataPlan], folder: Path) -> None:
-    """The test rows stay with the coordinator. Beside a schema, they do not even shape the columns."""
-    public, features = steps.public, steps.features
+    """Save the public rows and the features that the sites will get.
+
+    The test rows stay with the coordinator. Beside a schema, they do not even shape the columns.
+    """
+    public = steps.public
+    features = steps.features
     if steps.plan.flags.schema and not len(public.pool):
         columns = tuple(dataclasses.replace(each, usual=()) for each in public.encoding.columns)
         public = dataclasses.replace(public, encoding=dataclasses.replace(public.encoding, columns=columns))
         features = PublicFeatures.fitted(
             dataclasses.replace(steps.encoder, encoding=public.encoding), public.pool, public.pool
         )
-    parts: dict[str, Any] = {
+    parts: dict[str, PublicData | PublicFeatures] = {
         "public": dataclasses.replace(public, test_x=public.test_x[:0], test_y=public.test_y[:0]),
         "features": dataclasses.replace(features, test=features.test[:0]),
     }

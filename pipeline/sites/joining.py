@@ -33,60 +33,72 @@ class Joining:
 
     site: Participant
     study: Study
-    own: dict[str, Any]
+    own: dict[str, Any]  # the site's own flags
     delta: float  # the site's own. At the study's, a coordinator could make any epsilon look small
 
     def __post_init__(self) -> None:
-        keys, study = self.site.keys, self.study
+        keys = self.site.keys
+        study = self.study
         if keys.card not in study.sites:
-            whose = (
-                f"has another card for {keys.site} than this folder's"
-                if keys.site in study.names
-                else f"is for {', '.join(study.names)}, not {keys.site}"
-            )
+            if keys.site in study.names:
+                whose = f"has another card for {keys.site} than this folder's"
+            else:
+                whose = f"is for {', '.join(study.names)}, not {keys.site}"
             raise UserError(
                 f"This study {whose}. Check --site, and send the coordinator the card that EnrolSite writes."
             )
         place = study.names.index(keys.site), len(study.sites)
-        announce = silent if (self.site.memory(study) / RECEIPT).exists() else self.site.announce
+        has_joined = (self.site.memory(study) / RECEIPT).exists()
+        announce = silent if has_joined else self.site.announce
         self.steps = self.site.steps(study, self.own, announce, place=place, cache=self.site.folder(study))
 
     @functools.cached_property
     def charge(self) -> StudyCharge:
-        plan, memory = self.steps.plan, self.site.memory(self.study)
+        """The site's charge for the whole study."""
+        plan = self.steps.plan
+        memory = self.site.memory(self.study)
         fields = plan.charge_fields(self.steps.private)
         fields["budget"] = Budget.of(plan.budget, self.delta) if plan.budget else None
         fields["settings"] |= self.study.stated()
         return StudyCharge(**fields, site=self.site.keys.site, planned=self.steps.whole_cost, memory=memory)
 
     def terms(self) -> str:
-        """It writes nothing to the ledger or the exchange."""
-        charge, (rows, units) = self.charge, self.steps.private.counts()
-        ledger, budget = charge.ledger, charge.ledger.budget() or charge.budget
-        costs = [
-            cost_text(ledger, charge.owed(), self.delta)
-            if charge.owed()
-            else "This site has already paid for it."
-        ]
-        if budget and budget.admits(after := [*ledger.costs(), *charge.owed()]):
-            costs.append(
-                f"Its budget of {budget.epsilon:g} would then have room for a run at epsilon "
-                f"{allowance_text(budget.epsilon_left(after))}."
-            )
+        """Describe the study and its cost to this site. It writes nothing to the ledger or the exchange."""
+        charge = self.charge
+        rows, units = self.steps.private.counts()
+        ledger = charge.ledger
+        budget = ledger.budget() or charge.budget
+        owed = charge.owed()
+        costs = [cost_text(ledger, owed, self.delta) if owed else "This site has already paid for it."]
+        if budget:
+            after = [*ledger.costs(), *owed]
+            if budget.admits(after):
+                costs.append(
+                    f"Its budget of {budget.epsilon:g} would then have room for a run at epsilon "
+                    f"{allowance_text(budget.epsilon_left(after))}."
+                )
         file = self.steps.plan.files.private
         fit = f"\n{file} fits the study, with {rows:,} rows of {units:,} units (private)."
         return "\n".join([terms_of(self.study, self.steps, costs), fit, *self._warnings()])
 
     def check(self) -> None:
-        """A site cannot know how many rows the others have, so it judges only whether its own can be used."""
+        """Refuse what the ledger would, and rows that cannot be used.
+
+        A site cannot know how many rows the others have, so it judges only its own.
+        """
         self.charge.check()
         if self.charge.owed():
             problems = [*self.steps.checks.data_problems(), *near_chance(self.steps.checks.unlike_public())]
             refuse(problems, self.steps.plan.overruled)
 
     def take_part(self) -> Path:
-        """Until the study is finished, or raises Awaiting. Returns this site's copy of the release."""
-        site, study, charge = self.site, self.study, self.charge
+        """Take the study's rounds, and return this site's copy of the release.
+
+        It raises Awaiting if it must stop before the study is finished.
+        """
+        site = self.site
+        study = self.study
+        charge = self.charge
         self.check()
         charge.approve(site.announce)
         for warning in self._warnings():
@@ -99,17 +111,22 @@ class Joining:
         return release
 
     def own_figures(self, release: Path) -> Path:
-        """How the model does on this site's rows. They are exact, so they stay here."""
-        steps, report = self.steps, read_json(release / "report.json")
-        private, outcome = steps.private, steps.model.outcome
-        outcome = outcome.with_event(report["positive"]) if report["positive"] else outcome
+        """Score the model on this site's rows, and return the folder of that exact and private report."""
+        steps = self.steps
+        report = read_json(release / "report.json")
+        private = steps.private
+        outcome = steps.model.outcome
+        if report["positive"]:
+            outcome = outcome.with_event(report["positive"])
         groupings = [by_feature(each, steps.public, private.x) for each in steps.plan.subgroups]
-        found = outcome.metrics.assess(
-            steps.model.predict(private.x), private.y, ReportOptions(groupings=groupings)
-        )
-        (folder := self.site.folder(self.study) / "evaluation").mkdir(exist_ok=True)
+        outputs = steps.model.predict(private.x)
+        found = outcome.metrics.assess(outputs, private.y, ReportOptions(groupings=groupings))
+        folder = self.site.folder(self.study) / "evaluation"
+        folder.mkdir(exist_ok=True)
         write_evaluation(folder, report, found.with_finding(TRAINED_ON), Claim())
         return folder
 
     def _warnings(self) -> list[str]:
-        return [f"Warning: {each}" for each in self.steps.warnings()] if self.charge.owed() else []
+        if not self.charge.owed():
+            return []
+        return [f"Warning: {each}" for each in self.steps.warnings()]

@@ -9,7 +9,10 @@ from pipeline.messages import flag
 from pipeline.methods import METHODS
 from pipeline.sites.flags import FEDERATED_ROUNDS, MAX_FEDERATED_ROUNDS
 from pipeline.spec.data import DataFlags
-from pipeline.spec.plan import DataPlan, StudyTerms, data_fields, open_data
+from pipeline.spec.plan import DataPlan
+from pipeline.spec.resolving import data_fields
+from pipeline.spec.sources import open_data
+from pipeline.spec.study_terms import StudyTerms
 
 
 def study_plan(method: str, flags: dict[str, Any], agreed: StudyTerms) -> Any:

@@ -40,7 +40,7 @@ from pipeline.privacy.units.partition import Partition
 from pipeline.sites.plan import study_plan
 from pipeline.sites.study import STUDY_FORMAT
 from pipeline.sites.survey import can_be_surveyed, secure_survey
-from pipeline.spec.plan import StudyTerms
+from pipeline.spec.study_terms import StudyTerms
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.digests import digest_array
 from pipeline.storage.files import read_json
@@ -48,6 +48,8 @@ from pipeline.storage.files import read_json
 
 @dataclass(eq=False, kw_only=True)
 class StudySteps(DataSteps[Any]):
+    """What the steps of every method share in a study, for one site or for the coordinator."""
+
     place: tuple[int, int] = (0, 1)  # this site's number, and how many there are
     cache: Path | None = None  # a site is started many times, so it keeps what is slow to compute
 
@@ -57,7 +59,7 @@ class StudySteps(DataSteps[Any]):
 
     @property
     def is_site(self) -> bool:
-        """Or else the coordinator, who has no private rows."""
+        """Whether this party is a site, and not the coordinator, who has no private rows."""
         return self.expected.files.private is not None
 
     @functools.cached_property
@@ -88,42 +90,52 @@ class StudySteps(DataSteps[Any]):
 
     @functools.cached_property
     def cost(self) -> Cost:
+        """The run's cost, without any survey."""
         return self.plan.cost(self.public)
 
     @property
     def whole_cost(self) -> Cost:
-        """With the survey. It is Gaussian, like all that a secure sum adds."""
-        ((run,),), survey = self.cost.cases(), self.plan.survey_cost
+        """The run's cost with the survey's. Both are Gaussian, like all that a secure sum adds."""
+        ((run,),) = self.cost.cases()
+        survey = self.plan.survey_cost
         assert isinstance(run, GaussianCost)
         return GaussianCost(math.hypot(run.mu, survey.mu)) if survey else self.cost
 
     def take_rounds(self, noise: NoiseSource, stated: Record) -> None:
-        """All of them. `stated` joins the settings in the release."""
+        """Take all the study's rounds. `stated` joins the settings in the release."""
         self.take_survey(noise)
         self.train(noise, stated)
         self.take_scores(noise)
 
     def take_scores(self: Any, noise: NoiseSource) -> None:
+        """Take the rounds that score the model on held-out units, if there are any."""
         mu = RunCost.of(self.cost).holdout_mu
-        self.holdout = {"counts": self.held_out_counts(NoisySums(mu, noise))} if mu else None
+        if mu:
+            self.holdout = {"counts": self.held_out_counts(NoisySums(mu, noise))}
+        else:
+            self.holdout = None
 
     def take_survey(self, noise: NoiseSource) -> None:
+        """Take the survey's rounds, if there are any, and use the synthetic pool that they give."""
         if cost := self.plan.survey_cost:
             self.private  # noqa: B018 - a site's file is checked before its first message
-            self.use_pool(
-                with_synthetic_pool(self.public, secure_survey(self.plan.source, self.public, cost, noise))
-            )
+            survey = secure_survey(self.plan.source, self.public, cost, noise)
+            self.use_pool(with_synthetic_pool(self.public, survey))
 
     def use_pool(self, public: PublicData) -> None:
+        """Replace the public rows, and fit the features to them."""
         base = Featurizer.pretrained(self.plan.features, public.encoding, self.plan.device)
-        self.public, self.features = public, PublicFeatures.fitted(base, public.pool, public.test_x)
+        self.public = public
+        self.features = PublicFeatures.fitted(base, public.pool, public.test_x)
 
     def train(self, noise: NoiseSource, stated: Record) -> None:
+        """Take the rounds that train the model."""
         raise NotImplementedError
 
     def score_on_own_test(self) -> None:
-        """The coordinator's test rows are no part of the study."""
-        public, features = self.public, self.features
+        """Replace the test rows with this party's own, if it has any. They are no part of the study."""
+        public = self.public
+        features = self.features
         scored = dataclasses.replace(public, test_x=public.test_x[:0], test_y=public.test_y[:0])
         if self.plan.files.test:
             found = self.plan.source.with_test(self._as_read_here(), self.announce)
@@ -132,12 +144,13 @@ class StudySteps(DataSteps[Any]):
         self.features = dataclasses.replace(features, test=features.featurizer(scored.test_x))
 
     def _record(self, stated: Record) -> Record:
-        """The heading of the entry that the same run would have on one machine."""
+        """Return the heading of the entry that the same run would have on one machine."""
         plan = self.plan
         settings = plan.settings | stated
         return {"method": plan.method, "settings": settings, "cost": self.cost.to_json(), "insecure": False}
 
     def _as_read_here(self) -> PublicData:
+        """Return the public rows, with this party's own codes for missing values."""
         encoding = self.public.encoding.with_missing(self.plan.files.options.missing_codes)
         return dataclasses.replace(self.public, encoding=encoding)
 
@@ -146,11 +159,15 @@ class StudySteps(DataSteps[Any]):
 
 
 class StudyGradientSteps(StudySteps, GradientSteps):
+    """The steps of a gradient method in a study."""
+
     def train(self, noise: NoiseSource, stated: Record) -> None:
-        plan, features = self.plan, self.features
+        plan = self.plan
+        features = self.features
         setup = dataclasses.replace(self._setup(features.featurizer), public_features=features)
         stepper = setup.whole_run(self.private, self._inputs(), RunCost.of(self.cost))
-        for number in range(1 if isinstance(plan.descent, Newton) else plan.descent.steps):
+        nb_steps = 1 if isinstance(plan.descent, Newton) else plan.descent.steps
+        for number in range(nb_steps):
             stepper.step(number, noise)
         statement = charged_statement(Entry(self._record(stated)), plan.delta)
         self.weights = TrainedWeights(features.featurizer, stepper.state(), statement)
@@ -160,15 +177,23 @@ class StudyGradientSteps(StudySteps, GradientSteps):
 
 
 class StudyPateSteps(StudySteps, PateSteps):
+    """The steps of PATE in a study, where each site trains some of the teachers."""
+
     @property
     def mechanism(self) -> Aggregator:
         return self.plan.mechanism(self.public)
 
     @property
     def teachers(self) -> range:
-        """Dealt out evenly, since the sites' sizes are private. With no rows, one gives the votes' shape."""
-        (number, count), total = self.place, self.plan.teachers.nb_teachers
-        return range(total * number // count, total * (number + 1) // count) if self.is_site else range(1)
+        """This party's teachers, which are dealt out evenly since the sites' sizes are private.
+
+        The coordinator has one with no rows, which gives the votes' shape.
+        """
+        if not self.is_site:
+            return range(1)
+        site, nb_sites = self.place
+        total = self.plan.teachers.nb_teachers
+        return range(total * site // nb_sites, total * (site + 1) // nb_sites)
 
     @functools.cached_property
     def shards(self) -> Partition:
@@ -176,6 +201,7 @@ class StudyPateSteps(StudySteps, PateSteps):
 
     @functools.cached_property
     def own_ballots(self) -> Ballots:
+        """The votes of this party's teachers, which are cached if it has a cache."""
         if not self.cache:
             return self.ballots(self.teachers)
         artifact = Artifact(self.cache / "teachers", self.private.digest())
@@ -190,7 +216,10 @@ class StudyPateSteps(StudySteps, PateSteps):
         self._entry = LabelsEntry(self._record(stated) | drawn)
 
     def too_noisy_on_any_rows(self) -> str | None:
-        """The coordinator knows no site's size, so it forecasts for teachers with plenty of rows."""
+        """Return a reason to stop if even teachers with plenty of rows would fail.
+
+        The coordinator knows no site's size, so it can forecast no more than that.
+        """
         sizes = self.plan.sizes(self.public)
         rows = 100 * sizes.nb_teachers * sizes.nb_classes
         plenty = TrainingRows(rows, rows, (rows // 2, rows // 2), self.public.outcome)
@@ -215,7 +244,7 @@ AnySteps = StudyGradientSteps | StudyPateSteps
 def study_steps(
     method: str, flags: dict[str, Any], inputs: Path, *, study_format: int = STUDY_FORMAT, **options: Any
 ) -> AnySteps:
-    """`inputs` is the folder of the study's public rows and features."""
+    """Return one party's steps. `inputs` is the folder of the study's public rows and features."""
     try:
         public = PublicData.load(inputs / "public")
         features = read_json(inputs / "features/features.json")["name"]
@@ -230,7 +259,8 @@ def study_steps(
         shrinks_by_column=study_format > 1,
     )
     plan = study_plan(method, flags, agreed)
-    if method == "pate" and plan.teachers.nb_teachers < options.get("place", (0, 1))[1]:
+    _, nb_sites = options.get("place", (0, 1))
+    if method == "pate" and plan.teachers.nb_teachers < nb_sites:
         raise UserError("--nb-teachers counts all the sites' teachers, and each site needs one. Raise it.")
     kind = StudyPateSteps if method == "pate" else StudyGradientSteps
     return kind(plan, stored={"features": inputs / "features"}, **options)

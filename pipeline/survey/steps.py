@@ -5,7 +5,6 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pipeline.checks.header import missing_header
 from pipeline.checks.lost_columns import lost_columns
@@ -17,8 +16,10 @@ from pipeline.messages import Announce, silent
 from pipeline.methods import resolve, steps_of
 from pipeline.privacy.accounting.target import DEFAULT_EPSILON
 from pipeline.privacy.ledger.charge import Purpose
+from pipeline.privacy.ledger.journal import Record
 from pipeline.privacy.ledger.people import Fingerprints
 from pipeline.privacy.noise import NoiseSource
+from pipeline.reading.options import Roles
 from pipeline.spec.plan import Plan
 from pipeline.steps import Steps
 from pipeline.storage.digests import digest_json
@@ -28,38 +29,53 @@ from pipeline.survey.counting import Questions
 from pipeline.survey.findings import Survey
 
 
-def with_survey(plan: Plan, survey: Survey | Path) -> Any:
+def with_survey(plan: Plan, survey: Survey | Path) -> Plan:
+    """Resolve the plan again with a survey's findings, or with the file of the entry that holds them."""
     return resolve(plan.flags.applied_to(type(plan.flags), survey=survey))
+
+
+def _settings(roles: Roles, questions: Questions, unit: str | None, draw: int) -> Record:
+    """Return the settings that identify a survey's charge. Stored ledgers depend on them."""
+    stated_columns = [
+        dataclasses.asdict(column) | {"name": False if name == roles.label else name}
+        for name, column in questions.stated.items()
+    ]
+    given = {
+        "ignore": roles.ignore,
+        "categorical": roles.categorical,
+        "text": roles.text,
+        "numeric": roles.numeric,
+        "time": roles.time,
+        "schema": digest_json(stated_columns) if stated_columns else None,
+        "unit": unit,
+    }
+    settings: Record = {name: value for name, value in given.items() if value}
+    return settings | {"draw": draw}
 
 
 @dataclass(eq=False)
 class SurveySteps:
+    """The steps of one survey of a private table."""
+
     runs: Sequence[Plan]  # that will share it. The one with the smallest epsilon sets its size
     announce: Announce = silent
     purpose: Purpose = "release"
 
     @functools.cached_property
     def plan(self) -> Plan:
+        """The run with the smallest epsilon."""
         return min(self.runs, key=lambda run: run.target or DEFAULT_EPSILON)
 
     @functools.cached_property
     def charge(self) -> SurveyCharge:
-        """The people are known from the preview, just as a run with public rows would know them."""
-        plan, (rows, questions) = self.plan, self._surveyed
+        """The survey's charge. It knows its people from the preview, as a run with public rows would."""
+        plan = self.plan
+        rows, questions = self._surveyed
         assert plan.files
-        roles, fields = plan.files.roles, plan.fields_for(plan.identity(rows.digest, self._people))
-        stated = [
-            dataclasses.asdict(each) | {"name": name != roles.label and name}
-            for name, each in questions.stated.items()
-        ]
-        given: dict[str, Any] = {"ignore": roles.ignore, "categorical": roles.categorical, "text": roles.text}
-        given |= {"numeric": roles.numeric}
-        given |= {"time": roles.time, "schema": stated and digest_json(stated), "unit": fields["data"].unit}
-        fields |= {
-            "method": "survey",
-            "settings": {name: value for name, value in given.items() if value} | {"draw": plan.draw},
-            "label": {"name": fields["label"]["name"]},
-        }
+        fields = plan.fields_for(plan.identity(rows.digest, self._people))
+        fields["method"] = "survey"
+        fields["settings"] = _settings(plan.files.roles, questions, fields["data"].unit, plan.draw)
+        fields["label"] = {"name": plan.label}
         epsilon = plan.target or DEFAULT_EPSILON
         return SurveyCharge(**fields, purpose=self.purpose, rows=rows, questions=questions, epsilon=epsilon)
 
@@ -69,7 +85,7 @@ class SurveySteps:
         return self.plan.source.surveyed_rows()
 
     def paid(self) -> Path | None:
-        """The file of its entry, if the ledger has one."""
+        """Return the file of the survey's entry, if the ledger has one."""
         entry = self.charge.stored_entry()
         return self.charge.ledger.journal.path_of(entry.record) if entry else None
 
@@ -82,10 +98,12 @@ class SurveySteps:
 
     @functools.cached_property
     def previewed_runs(self) -> list[Steps[Plan]]:
+        """The steps of each run as it would be after the preview. They share one copy of the rows."""
         self._refuse(self._unreadable())
         runs = [steps_of(with_survey(run, self.preview), purpose=self.purpose) for run in self.runs]
         for steps in runs:
-            steps.public, steps.private = runs[0].public, runs[0].private
+            steps.public = runs[0].public
+            steps.private = runs[0].private
         return runs
 
     def check(self, *, for_runs: bool) -> None:
@@ -97,19 +115,26 @@ class SurveySteps:
         charge.check()
         self._refuse(self._lost_columns())
         if for_runs:
-            costs = [self.preview.cost, *(cost for steps in runs for cost in steps.charge.owed())]
-            charge.ledger.check_room(costs, insecure=charge.is_insecure, wanted=charge.budget)
-            for steps in runs:
-                steps.scoring()
-                steps.charge.check()
-                steps.checks.check_quickly()
-            for steps in {steps.plan.method: steps for steps in runs}.values():
-                if steps.checks.has_chosen_models:
-                    steps.checks.rehearse(fully=True)
-            for steps in runs:
-                steps.checks.check_by_trial()
+            self._check_runs(runs)
+
+    def _check_runs(self, runs: Sequence[Steps[Plan]]) -> None:
+        """Refuse whatever would stop the runs, with the quickest checks first."""
+        charge = self.charge
+        costs = [self.preview.cost, *(cost for steps in runs for cost in steps.charge.owed())]
+        charge.ledger.check_room(costs, insecure=charge.is_insecure, wanted=charge.budget)
+        for steps in runs:
+            steps.scoring()
+            steps.charge.check()
+            steps.checks.check_quickly()
+        last_of_each_method = {steps.plan.method: steps for steps in runs}
+        for steps in last_of_each_method.values():
+            if steps.checks.has_chosen_models:
+                steps.checks.rehearse(fully=True)
+        for steps in runs:
+            steps.checks.check_by_trial()
 
     def pay(self, *, for_runs: bool) -> Path:
+        """Check the survey, pay for it unless that is done, and return the file of its entry."""
         charge = self.charge
         charge.ledgers.keep_budget(charge.data, charge.budget, self.announce)
         self.check(for_runs=for_runs)
@@ -125,8 +150,10 @@ class SurveySteps:
         refuse(problems, self.plan.overruled)
 
     def _unreadable(self) -> Iterator[Problem]:
-        """A header or a label that no run could use."""
-        files, findings, (rows, questions) = self.plan.files, self.preview.findings, self._surveyed
+        """Find a header or a label that no run could use."""
+        files = self.plan.files
+        findings = self.preview.findings
+        rows, questions = self._surveyed
         assert files and rows.labels
         if not files.schema:
             yield from missing_header(rows, questions.label)
@@ -134,7 +161,10 @@ class SurveySteps:
             yield from unusable_labels(rows.labels, findings, files)
 
     def _lost_columns(self) -> Iterator[Problem]:
-        files, findings, (rows, questions) = self.plan.files, self.preview.findings, self._surveyed
+        """Find the columns that the survey would lose or be unsure of, unless a schema states them."""
+        files = self.plan.files
+        findings = self.preview.findings
+        rows, questions = self._surveyed
         assert files
         if files.schema:
             return

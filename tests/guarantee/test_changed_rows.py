@@ -14,7 +14,7 @@ from workspace import files_in
 
 from models import DPSGDClassifier, PATEClassifier
 from pipeline.privacy.ledger.charge import Charge
-from pipeline.spec import plan
+from pipeline.spec import resolving
 
 TASKS = {
     "RunPATE": {},
@@ -89,7 +89,7 @@ def test_a_reading_flag_that_changes_no_cell_is_still_another_draw(clinic):
 
 
 def test_without_the_flags_in_the_key_equal_models_would_show_that_nobody_has_the_value(clinic, monkeypatch):
-    monkeypatch.setattr(plan, "reading_key", lambda flags: {})
+    monkeypatch.setattr(resolving, "reading_key", lambda flags: {})
     assert len(set(weights_with(clinic, [{}, READING_FLAGS[0]]))) == 1
 
 

@@ -14,7 +14,7 @@ from models import load_release
 from pipeline.outcomes.risk import Risk
 from pipeline.privacy.ledger.charge import Charge
 from pipeline.privacy.ledger.ledger import Ledger
-from pipeline.spec import plan
+from pipeline.spec import plan, version
 from pipeline.storage.files import read_json
 
 STORED = TESTS / "stored"
@@ -103,11 +103,12 @@ def test_a_later_change_of_a_default_needs_no_code_of_its_own(clinic, monkeypatc
 
 
 def test_any_edit_of_the_source_is_another_version(tmp_path, monkeypatch):
-    file = shutil.copytree(TESTS.parent / "pipeline", tmp_path / "pipeline") / "spec/plan.py"
-    monkeypatch.setattr(plan, "__file__", str(file))
-    before = plan.code_version.__wrapped__()
-    file.write_text(file.read_text().replace("224 if", "256 if"))
-    assert plan.code_version.__wrapped__() != before
+    spec = shutil.copytree(TESTS.parent / "pipeline", tmp_path / "pipeline") / "spec"
+    monkeypatch.setattr(version, "__file__", str(spec / "version.py"))
+    before = version.code_version.__wrapped__()
+    file = spec / "sources.py"
+    file.write_text(file.read_text().replace("IMAGE_SIZE = 224", "IMAGE_SIZE = 256"))
+    assert version.code_version.__wrapped__() != before
 
 
 @pytest.mark.parametrize(

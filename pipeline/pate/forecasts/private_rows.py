@@ -19,8 +19,11 @@ RAREST_VOTED_CLASS = 0.15  # below it, a fair signal gives about 1 row in 20 or 
 
 @functools.lru_cache(maxsize=64)
 def too_noisy_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str | None:
-    """PlanPATE's simulations, for teachers that can know only the classes in their shards."""
-    shard = data.rows / sizes.nb_teachers
+    """Return a reason to stop if the noise would leave the votes useless.
+
+    It runs PlanPATE's simulations, for teachers that can know only the classes in their shards.
+    """
+    shard_rows = data.rows / sizes.nb_teachers
     if data.outcome.has_event:
         rate = data.two_commonest[1] / data.rows
         aurocs = {
@@ -34,24 +37,26 @@ def too_noisy_votes(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> 
         finding = "The noise would outweigh the teachers' votes several times over"
     else:
         fair = _fair_labels(data, mechanism, sizes)
-        is_useful = (right := fair.answers * fair.correct) >= sizes.nb_classes / 2
+        right = fair.answers * fair.correct
+        is_useful = right >= sizes.nb_classes / 2
         finding = f"About {right:.0f} of the labels would be right, for {sizes.nb_classes} classes"
     if is_useful:
         return None
     return (
-        f"{finding}, with {shard:.1f} rows a teacher (private). Use RunDPSGD, which needs fewer rows, "
+        f"{finding}, with {shard_rows:.1f} rows a teacher (private). Use RunDPSGD, which needs fewer rows, "
         "or ask PlanPATE what epsilon and teachers would do."
     )
 
 
 def too_few_for_teachers(data: TrainingRows, mu: float) -> str | None:
-    """For an event, where the number of teachers follows that of the units.
+    """Return a reason to stop if there are too few units or events for PATE.
 
-    It is a plain threshold, so that more rows never turn a pass into a stop. A trial judges the rest.
+    It is for an outcome with an event, where the number of teachers follows that of the units. It is a plain
+    threshold, so that more rows never turn a pass into a stop. A trial judges the rest.
     """
-    shortfall = max(
-        LEAST_UNITS / (mu * data.units), LEAST_EVENTS / (mu * max(data.effective_sample_size, 1e-9))
-    )
+    units_shortfall = LEAST_UNITS / (mu * data.units)
+    events_shortfall = LEAST_EVENTS / (mu * max(data.effective_sample_size, 1e-9))
+    shortfall = max(units_shortfall, events_shortfall)
     if shortfall <= 1:
         return None
     return (
@@ -61,6 +66,7 @@ def too_few_for_teachers(data: TrainingRows, mu: float) -> str | None:
 
 
 def votes_forecast(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> str:
+    """Describe what the noisy votes are forecast to give."""
     if data.outcome.has_event:
         rate = max(1, data.two_commonest[1]) / data.rows
         levels = BEST_AUROCS.values()
@@ -74,11 +80,14 @@ def votes_forecast(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> s
 
 
 def _known_share(data: TrainingRows, sizes: Sizes) -> float:
-    """Of the classes, that a teacher's shard holds."""
-    return -math.expm1(-data.rows / sizes.nb_teachers / data.outcome.voting.teacher_rows[0])
+    """Return the expected share of the classes that a teacher's shard holds."""
+    rows_to_start, _ = data.outcome.voting.teacher_rows
+    return -math.expm1(-data.rows / sizes.nb_teachers / rows_to_start)
 
 
 def _fair_labels(data: TrainingRows, mechanism: Aggregator, sizes: Sizes) -> labels.LabelQuality:
+    """Simulate the labels of teachers with fair skill on the classes that they know, who otherwise guess."""
     assert isinstance(mechanism, Mechanism)
     skill = labels.SKILLS["fair"] * _known_share(data, sizes)
-    return labels.simulate(mechanism, sizes, skill + (1 - skill) / sizes.nb_classes, queries=2000)
+    accuracy = skill + (1 - skill) / sizes.nb_classes
+    return labels.simulate(mechanism, sizes, accuracy, queries=2000)
