@@ -35,8 +35,10 @@ from pipeline.reading.encodings import Encoding
 from pipeline.reading.options import fold_name
 from pipeline.spec.data import ReadFlags
 from pipeline.spec.declaring import declared, listed
-from pipeline.spec.plan import BY_SURVEY, Plan, given_or
+from pipeline.spec.plan import Plan
+from pipeline.spec.resolving import given_or
 from pipeline.spec.run import RunFlags
+from pipeline.spec.sources import BY_SURVEY
 from pipeline.survey.findings import left_out_lines
 
 # `fit` takes the rows, and the built-in data sets are for the commands.
@@ -264,7 +266,7 @@ class PrivateClassifier(ClassifierMixin, PrivateEstimator):
         """
         predicted = self.predict(X)
         with _in_python_terms():
-            return self.release_._outcome.estimator_score(y, predicted, sample_weight)
+            return self.release_._outcome.metrics.estimator_score(y, predicted, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -297,7 +299,7 @@ class PrivateSurvival(PrivateRegressor):
         """Return Harrell's concordance index."""
         predicted = self.predict(X)
         with _in_python_terms():
-            return self.release_._outcome.estimator_score(y, predicted, None)
+            return self.release_._outcome.metrics.estimator_score(y, predicted, None)
 
 
 def _take_flags(estimator: Any, run: type[RunFlags]) -> None:

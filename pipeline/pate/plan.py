@@ -43,7 +43,10 @@ from pipeline.privacy.accounting.costs import Cost
 from pipeline.privacy.accounting.extras import Extras
 from pipeline.privacy.ledger.charge import Purpose
 from pipeline.reading.encodings import Kind
-from pipeline.spec.plan import Plan, StudyTerms, open_data, run_fields, survey_cost
+from pipeline.spec.plan import Plan
+from pipeline.spec.resolving import run_fields, survey_cost
+from pipeline.spec.sources import open_data
+from pipeline.spec.study_terms import StudyTerms
 from pipeline.survey.synthetic_pool import POOL_ROWS
 
 NO_POOL = (
@@ -203,7 +206,7 @@ class PatePlan(Plan):
 
     def sizes(self, public: PublicData) -> Sizes:
         """Return the public sizes from which the mechanism's defaults are derived."""
-        nb_classes = len(self.outcome.vote_names)
+        nb_classes = len(self.outcome.voting.choices)
         rows = POOL_ROWS if self.survey_cost else len(public.pool)
         return Sizes(nb_teachers=self.teachers.nb_teachers, nb_classes=nb_classes, pool_rows=rows)
 
@@ -286,7 +289,7 @@ def _teacher_settings(
     directions = None
     if request.aggregator == SoftVotes.name:
         directions = flags.directions or SoftVotes.directions
-    default_vote = "class" if request.states_mechanism else outcome.votes[0]
+    default_vote = "class" if request.states_mechanism else outcome.voting.meanings[0]
     return flags.filled(
         TeacherSettings,
         nb_teachers=nb_teachers,
