@@ -28,7 +28,7 @@ from pipeline.reading.options import ReadOptions, Roles
 from pipeline.storage.artifacts import MANIFEST, is_intact
 from pipeline.storage.files import read_json, read_tensors, write_json, write_tensors
 
-STUDENT_FORMAT = 4
+STUDENT_FORMAT = 5
 DESCRIPTION = "student.json"
 WEIGHTS = "student.safetensors"
 STATEMENTS = ("report.json", "PRIVACY.md")

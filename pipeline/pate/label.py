@@ -48,7 +48,10 @@ class Labelling:
     selector: Callable[[], QuerySelector]
 
     def draw(self, mechanism: Aggregator, cost: Cost, noise: Callable[[int], NoiseSource]) -> Record:
-        """Draw the answers and their student's recalibration, in the form that the ledger stores."""
+        """Draw the answers and their student's recalibration, in the form that the ledger stores.
+
+        Counted votes, which are the default for classes, go through `_answers`.
+        """
         drawn: Record = {"mechanism": mechanism.to_json()}
         if isinstance(mechanism, SoftVotes):
             scores, noise_std = self._scores(mechanism, noise(LABELS_STREAM))

@@ -128,7 +128,7 @@ class Compare(Spender, Stage):
     def _results(self, inputs: Inputs, runs: list[Steps[Plan]]) -> Comparison:
         folders = [inputs[str(index)].folder for index in range(len(self._tasks))]
         reports = [read_json(folder / "report.json") for folder in folders]
-        measures = runs[0].public.outcome.measures(reports)
+        measures = runs[0].public.outcome.metrics.measures(reports)
         rows = [
             result_row(report, grid_point(steps), folder.name, measures)
             for steps, folder, report in zip(runs, folders, reports, strict=True)

@@ -118,7 +118,7 @@ class Evaluate(ArtifactFlags, Command):
     def _say_plan(self, evaluation: NoisyEvaluation) -> None:
         charge = evaluation.charge
         preview = evaluation.preview
-        precision = precision_text(preview, evaluation.release.outcome.measures([preview])[0])
+        precision = precision_text(preview, evaluation.release.outcome.metrics.measures([preview])[0])
         fields = [*dry_run.plan_fields(charge), ("Precision (private)", precision)]
         say_fields("Plan of Evaluate", [*fields, *dry_run.ledger_fields([charge], [])])
         evaluation.check()

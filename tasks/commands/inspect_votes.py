@@ -44,8 +44,8 @@ class WriteVoteFiles(PateStage):
 
     def build(self, inputs: Inputs, folder: Path) -> None:
         run = self.inspection(inputs)
-        write_csv(folder / FILES["Tidy CSV"], tidy_columns(run.votes, run.public.outcome.vote_names))
-        write_csv(folder / FILES["Wide CSV"], wide_columns(run.votes, run.public.outcome.vote_names))
+        write_csv(folder / FILES["Tidy CSV"], tidy_columns(run.votes, run.public.outcome.voting.choices))
+        write_csv(folder / FILES["Wide CSV"], wide_columns(run.votes, run.public.outcome.voting.choices))
         (folder / FILES["Page"]).write_text(votes_page(run), encoding="utf-8")
 
     def inspection(self, inputs: Inputs) -> Inspection:
@@ -88,7 +88,7 @@ class InspectVotes(RunChooser):
     def run(self) -> None:
         files = self.requires()
         run = files.inspection(files.inputs())
-        rows = self.filled(RowFilter).apply(run.votes, run.public.outcome.vote_names)
+        rows = self.filled(RowFilter).apply(run.votes, run.public.outcome.voting.choices)
         say_fields(
             f"Votes of {run.votes.nb_teachers:,} teachers on {run.name} (private: do not publish)",
             run.summary(),
@@ -96,7 +96,7 @@ class InspectVotes(RunChooser):
         say(f"\n{textwrap.fill(run.meaning, 100)}")
         say_table(
             f"{len(rows):,} of {len(run.votes):,} pool rows",
-            *preview(run.votes, rows, run.public.outcome.vote_names),
+            *preview(run.votes, rows, run.public.outcome.voting.choices),
         )
         say_fields(
             None, [(f"{title} (private)", str(files.folder() / name)) for title, name in FILES.items()]
@@ -114,6 +114,6 @@ def vote_counts(**flags: object) -> "pd.DataFrame":
     counting = InspectVotes(**flags).requires().clone(CountVotes)
     if not counting.run_here():
         raise UserError("The votes could not be counted. The cause is printed above.")
-    classes = PublicData.load(counting.inputs()["public"].folder).outcome.vote_names
+    classes = PublicData.load(counting.inputs()["public"].folder).outcome.voting.choices
     table = pd.DataFrame(VoteCounts.load(counting.folder()).counts, columns=list(classes))
     return table.rename_axis(index="row", columns="class")

@@ -5,7 +5,7 @@ import shlex
 from pipeline.datasets.settings import MAX_POOL_ROWS
 from pipeline.errors import UserError, check_between
 from pipeline.messages import flag
-from pipeline.outcomes.classes import rows_needed
+from pipeline.outcomes.parts.voting import rows_needed
 from pipeline.outcomes.risk import Risk
 from pipeline.pate.aggregators.planning import complete_request
 from pipeline.pate.aggregators.soft import SoftVotes

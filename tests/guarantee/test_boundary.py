@@ -31,7 +31,7 @@ PRIVATE_ROWS = "from pipeline.datasets.private_rows import PrivateData"
             "import pipeline.pate.vote_counts",
             "never see votes BROKEN",
         ),
-        ("tasks/pate/run.py", "import luigi", "knows Luigi BROKEN"),
+        ("tasks/pate.py", "import luigi", "knows Luigi BROKEN"),
         ("pipeline/spec/plan.py", "import luigi", "knows Luigi BROKEN"),
         ("pipeline/privacy/sums.py", "import pipeline.outcomes", "in a circle BROKEN"),
     ],

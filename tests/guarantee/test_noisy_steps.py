@@ -212,7 +212,7 @@ def marks_beside_full_noise(patch):
 
 def marks_with_little_noise(patch):
     def noisy_sum(original, self, *rest):
-        self._marks = 2 * self._marks
+        self._counts = 2 * self._counts
         return original(self, *rest)
 
     wrap(patch, Clipping, "noisy_sum", noisy_sum)

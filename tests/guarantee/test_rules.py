@@ -22,8 +22,8 @@ from pipeline.outcomes import of_classes
 from pipeline.pate import draw
 from pipeline.pate import label as label_public_data
 from pipeline.pate import partition as partition_data
+from pipeline.pate.entries import LabelsEntry
 from pipeline.pate.plan import PatePlan
-from pipeline.pate.released_labels import ReleasedLabels
 from pipeline.pate.teachers import Ensemble
 from pipeline.privacy.ledger.ledger import Ledger
 from pipeline.privacy.noise import NoiseSource
@@ -324,12 +324,12 @@ def neighbours_release_the_same_bytes(space):
 
 
 def headline_from_the_answers_given(patch):
-    def released(original, entries, delta):
-        labels = original(entries, delta)
+    def released(original, entry, delta, sanitized):
+        labels = original(entry, delta, sanitized)
         spent = dataclasses.replace(labels.mechanism, max_answers=labels.answers.nb_answered)
         return dataclasses.replace(labels, epsilon=independent_epsilon(spent.cost().mu, delta))
 
-    wrap(patch, ReleasedLabels, "from_entries", released)
+    wrap(patch, LabelsEntry, "released", released)
 
 
 def data_dependent_epsilon_in_the_report(patch):
