@@ -27,7 +27,8 @@ def open_sheet(path: Path, options: ReadOptions, expected: Collection[str]) -> S
         book = python_calamine.CalamineWorkbook.from_path(path)
         name = _chosen(path, book, options.sheet)
         _check_values(path, name)
-        cells = book.get_sheet_by_name(name)
+        has_merged_cells = path.suffix.lower() != ".ods"  # as far as calamine can tell
+        cells = book.get_sheet_by_name(name, load_merged_cells=has_merged_cells)
     except FAULTS as error:
         raise UserError(f"Cannot read {path} as a workbook: {error}. Save it again, or as CSV.") from error
 
