@@ -403,7 +403,7 @@ class RunPATE(Spender, RunStep, PateTask, StageGroup):
 
     def show(self) -> None:
         labelling = self.clone(LabelPublicData)
-        steps = labelling.steps_on(labelling.inputs() | self.release_stage().inputs({"labels": labelling}))
+        steps = labelling.steps_on(labelling.inputs({**row_stages(self), "labels": labelling}))
         data_dependent = self.clone(AnalyzePrivacy).summary_field()
         counts = self.clone(CountVotes).folder() / COUNTS_FILE
         say_summary(pate_summary(steps, self.release_stage().folder(), data_dependent, counts))

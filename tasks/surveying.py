@@ -12,7 +12,7 @@ from pipeline.spec.run import RunFlags
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone
 from pipeline.storage.digests import digest_json
-from pipeline.storage.files import make_private_folder, read_json, write_json
+from pipeline.storage.files import read_json, write_json
 from tasks.runtime.task import Detour, Output, Scheduled, SettingsTask
 from tasks.terminal import progress, say
 
@@ -105,11 +105,11 @@ class Surveying(Detour):
         entry = steps.paid()
         if entry is None:
             raise UserError(UNPAID)
-        private = Path(self.task.artifacts_dir, "private")
-        make_private_folder(private)
-        (private / "work").mkdir(exist_ok=True)
         artifact = self._artifact()
-        with building_alone(private / "work", artifact.key) as draft, artifact.building(draft) as folder:
+        with (
+            building_alone(self.task.work_folder(), artifact.key) as draft,
+            artifact.building(draft) as folder,
+        ):
             write_json(folder / "survey.json", {"entry": f"{entry.parent.name}/{entry.name}"})
         return self.task.clone(survey=str(entry))
 

@@ -90,19 +90,19 @@ def row_numbers(
 
     `vouched` names the columns that are not to be suspected.
     """
-    first_rows = np.sort(np.unique(private.unit_hashes[:FIRST_ROWS], return_index=True)[1])
+    first_rows = _first_row_of_each_unit(private.unit_hashes[:FIRST_ROWS])
     for index, column in enumerate(columns):
         if column.type != "number" or column.name in vouched:
             continue
         values = private.x[:, index]
         if len(np.unique(values[first_rows])) < len(first_rows):  # which rules out most columns quickly
             continue
-        if are_row_numbers(values) or are_row_numbers(values[_first_row_of_each_unit(private)]):
+        if are_row_numbers(values) or are_row_numbers(values[_first_row_of_each_unit(private.unit_hashes)]):
             yield Problem(
                 f"The column {column.name!r} has whole numbers that never repeat (private), as row numbers "
                 f"and ids do. Give --ignore {column.name} or, if it is a quantity, --numeric {column.name}."
             )
 
 
-def _first_row_of_each_unit(private: PrivateData) -> np.ndarray:
-    return np.sort(np.unique(private.unit_hashes.astype("S8").view(np.uint64), return_index=True)[1])
+def _first_row_of_each_unit(unit_hashes: np.ndarray) -> np.ndarray:
+    return np.sort(np.unique(unit_hashes.astype("S8").view(np.uint64), return_index=True)[1])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from pipeline.outcomes.number_sums import NoisyMeans
+from pipeline.outcomes.number_sums import STANDARD_REACH, NoisyMeans
 from pipeline.outcomes.recalibration import Recalibration
 from pipeline.outcomes.scale import LifeTable, Scale
 from pipeline.privacy.sums import NoisySums
@@ -26,7 +26,7 @@ FIRST_SHARE = 0.15  # of a recalibration, for its first life table
 SLOPES_SHARE = 0.25  # for its Newton steps. The last life table has the rest
 TOP_QUANTILE = 0.85  # of the scores, at which the relative hazard is 1
 USUAL_GAIN = 0.8  # from which to start, for scores that have no scale
-STANDARD_REACH = 1.5  # to which a standardised score is clipped, where it multiplies a residual
+
 MAX_TYPICAL_ROWS = 5000
 
 

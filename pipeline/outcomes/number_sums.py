@@ -16,7 +16,7 @@ from pipeline.outcomes.scale import Scale
 from pipeline.outcomes.tails import Tails, tail_cells
 from pipeline.privacy.class_counts import ClassCounts, row_weights, unit_vectors
 from pipeline.privacy.sums import NoisySums
-from pipeline.privacy.units.partition import Cohort, Partition
+from pipeline.privacy.units.partition import Cohort
 
 SCORE_RANGE = 4.0  # a number's scores run from minus this to plus this, as log-odds mostly do
 HALVINGS = 4  # of the search for the spread, over 9 doublings
@@ -69,11 +69,9 @@ class NoisyMeans:
         Returns the means over the units, and each unit's value.
         """
         counts = self.class_counts
-        units = len(self.cohort.units)
         totals = self.cohort.units.summing(row_weights(self.cohort, counts.cap)) @ np.nan_to_num(values)
-        alone = Cohort(Partition(np.arange(units), np.arange(units + 1)), totals, has_groups=False)
         sizes = ClassCounts(1, np.array([self.rows / counts.rows_per_unit]), 1.0)
-        return NoisyMeans(alone, sizes), totals / counts.rows_per_unit
+        return NoisyMeans(Cohort.of_single_rows(totals), sizes), totals / counts.rows_per_unit
 
     def tails(self, values: np.ndarray, spread: float, sums: NoisySums, share: float) -> Tails:
         """Fit the tails of values that lie around 0, from a noisy histogram of their sizes."""

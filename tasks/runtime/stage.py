@@ -15,7 +15,6 @@ from pipeline.spec.plan import DataPlan
 from pipeline.storage.artifacts import Artifact
 from pipeline.storage.build_lock import building_alone
 from pipeline.storage.digests import digest_json
-from pipeline.storage.files import make_private_folder
 from tasks.runtime import failures
 from tasks.runtime.cluster import is_central
 from tasks.runtime.task import Output, Scheduled, SettingsTask, Task
@@ -178,13 +177,6 @@ class Stage(SettingsTask):
             return None
         key = digest_json([self.kind, self.format_version, parts])
         return Artifact(self.folder_for(key), key)
-
-    def work_folder(self) -> Path:
-        """Make and return the folder for locks and unfinished output. It is private, even for a release."""
-        private = Path(self.artifacts_dir) / "private"
-        make_private_folder(private)
-        (private / "work").mkdir(exist_ok=True)
-        return private / "work"
 
     def _changed_error(self) -> UserError:
         return UserError(

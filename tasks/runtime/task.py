@@ -4,6 +4,7 @@ import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import luigi
@@ -16,6 +17,7 @@ from pipeline.spec.data import DataFlags
 from pipeline.spec.declaring import ArtifactFlags, Flags, Group, declared
 from pipeline.spec.plan import DataPlan
 from pipeline.spec.run import RunFlags
+from pipeline.storage.files import make_private_folder
 from tasks.runtime import configure, failures
 from tasks.runtime.cluster import is_central, join
 from tasks.runtime.config_file import check_config_file, check_none_is_ignored
@@ -254,6 +256,13 @@ class SettingsTask(ArtifactFlags, Task):
         if key not in self._clones:  # Luigi takes a millisecond to find even a task that it has made before
             self._clones[key] = super().clone(cls, **flags)
         return self._clones[key]
+
+    def work_folder(self) -> Path:
+        """Make and return the folder for locks and unfinished output. It is private, even for a release."""
+        private = Path(self.artifacts_dir) / "private"
+        make_private_folder(private)
+        (private / "work").mkdir(exist_ok=True)
+        return private / "work"
 
     def _shared_stage_flags(self) -> dict[str, object]:
         """Return the flags to change for a stage that all methods share, which follow from this run's."""

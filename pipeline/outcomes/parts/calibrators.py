@@ -16,7 +16,7 @@ from pipeline.outcomes.recalibration import Curves, Prior, Recalibration
 from pipeline.privacy.class_counts import ClassCounts
 from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.sums import NoisySums
-from pipeline.privacy.units.partition import Cohort, Partition
+from pipeline.privacy.units.partition import Cohort
 
 COUNTS_SHARE = 0.04  # of a recalibration's cost, for counting the rows
 
@@ -132,7 +132,6 @@ class HazardCalibrator(OneScoreCalibrator):
         return dataclasses.replace(super().matching(scores, outputs), curves=self.curves)
 
     def refitted(self, scores: np.ndarray, y: np.ndarray) -> Recalibration:
-        cohort = Cohort(Partition(np.arange(len(y)), np.arange(len(y) + 1)), y, has_groups=False)
-        means = NoisyMeans(cohort, ClassCounts(1, np.array([len(y)]), 1))
+        means = NoisyMeans(Cohort.of_single_rows(y), ClassCounts(1, np.array([len(y)]), 1))
         sums = NoisySums(1e6, NoiseSource.none())
         return recalibrate_hazards(scores[:, 0], means, scores[:, 0], sums, 1.0, steps=8)

@@ -105,3 +105,8 @@ class Cohort:
     units: Partition
     y: np.ndarray = field(repr=False)
     has_groups: bool  # whether a unit may have several rows. It comes from the flags
+
+    @classmethod
+    def of_single_rows(cls, y: np.ndarray) -> Self:
+        """Return the cohort in which each of these rows is a unit by itself."""
+        return cls(Partition(np.arange(len(y)), np.arange(len(y) + 1)), y, has_groups=False)
