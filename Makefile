@@ -6,13 +6,18 @@ BIN := $(VENV)/bin
 RUNNABLE := $(VENV)/.runnable
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-versions lint benchmarks install
+.PHONY: run test gpu-check test-versions lint benchmarks install
 
 run: $(RUNNABLE)
 	$(BIN)/luigi --module tasks RunPATE --nb-teachers 250 $(ARGS)
 
 test: $(INSTALLED)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python benchmarks/gpu.py --check
+	$(BIN)/pytest tests/end_to_end/test_on_a_gpu.py -k cuda $(ARGS)
+	$(BIN)/python benchmarks/gpu.py
 
 # At the lowest version of every requirement and of every extra's, then at the newest on Python 3.13.
 test-versions:

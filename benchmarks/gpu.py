@@ -4,7 +4,7 @@ import sys
 
 from commands import fresh_folder, luigi, print_header, print_row, values
 
-from models.devices.gpu_arrays import uses_gpu
+from models.devices.gpu import uses_gpu
 
 COMMANDS = ("RunPATE", "RunPATE --teacher cnn", "RunDPSGD", "RunDPSGD --model cnn --steps 50", "RunFederated")
 
@@ -16,7 +16,9 @@ def measured(command: str, device: str) -> tuple[float, float]:
 
 def main() -> None:
     if not uses_gpu("auto"):
-        print("Skipped: there is no GPU.", file=sys.stderr)
+        print("Skipped: torch finds no GPU that it can use.", file=sys.stderr)
+        sys.exit(int("--check" in sys.argv))
+    if "--check" in sys.argv:  # which asks only whether there is one
         return
     print_header("Command", "CPU", "GPU", "CPU over GPU", "Accuracy, CPU and GPU")
     for command in COMMANDS:

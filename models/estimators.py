@@ -1,6 +1,7 @@
 """The scikit-learn estimators, such as PATEClassifier. They take the commands' steps, in memory."""
 
 import contextlib
+import importlib
 import inspect
 import json
 import os
@@ -14,12 +15,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from joblib.externals.loky.backend.reduction import register
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from models.learners.snapshot import generators_restored
 from models.release.folders import release_files, replace_release, temporary_release
 from models.release.predictor import Release
 from pipeline.errors import UserError
@@ -85,8 +86,12 @@ class Unpublished:
         return self
 
 
-# A fold that a worker of `n_jobs` hands back to its parent is not being published.
-register(Unpublished, lambda held: (Unpublished, (held.drafts,)))
+# A fold that a worker of `n_jobs` hands back to its parent is not being published. joblib has no public
+# hook for its workers' pickler. Without this one, such a fold is published, which errs on the safe side.
+with contextlib.suppress(ImportError, AttributeError):
+    importlib.import_module("joblib.externals.loky.backend.reduction").register(
+        Unpublished, lambda held: (Unpublished, (held.drafts,))
+    )
 
 
 class PrivateEstimator(BaseEstimator):
@@ -123,7 +128,7 @@ class PrivateEstimator(BaseEstimator):
         table needs neither, as a survey then finds its columns and classes.
         """
         flags = {name: getattr(self, name) for name in declared(self._kind).keys() - NOT_PARAMETERS}
-        with _in_python_terms(), as_files(flags) as files:
+        with _in_python_terms(), generators_restored(), as_files(flags) as files:
             flags |= files
             given = GivenRows.of(
                 X, y, groups, given_or(public, flags["public"]), given_or(test, flags["test"])
@@ -300,6 +305,10 @@ class PrivateSurvival(PrivateRegressor):
     def predict_survival_function(self, X: object, return_array: bool = False) -> np.ndarray:
         """Return a function of time for each row or, as rows x times, its values at `unique_times_`."""
         return self._applied("predict_survival_function", X, return_array=return_array)
+
+    def predict_cumulative_hazard_function(self, X: object, return_array: bool = False) -> np.ndarray:
+        """Return minus the logarithm of the survival function, in the same two forms."""
+        return self._applied("predict_cumulative_hazard_function", X, return_array=return_array)
 
     def score(self, X: object, y: ArrayLike) -> float:
         """Return Harrell's concordance index."""

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from models.devices.gpu_arrays import uses_gpu
+from models.devices.gpu import uses_gpu
 from models.features.embedding_pieces import Pieces
 from pipeline.data_steps import (
     EmbeddedRows,
@@ -25,8 +25,8 @@ from pipeline.data_steps import (
 from pipeline.graph import Built, Inputs
 from pipeline.spec.data import DataFlags
 from pipeline.spec.declaring import integer, switch
-from tasks.runtime.cluster import is_central
-from tasks.runtime.configure import threads_for_one_of
+from tasks.runtime.invocation import shares_its_job
+from tasks.runtime.machine import threads_for_one_of
 from tasks.runtime.stage import Cached, Stage
 from tasks.runtime.task import SettingsTask, Task
 from tasks.terminal import progress
@@ -136,7 +136,7 @@ class EmbeddingStage(DataStage):
     @property
     def nb_shares(self) -> int:
         """How many tasks share the work. Each is a process, which on a GPU loads the model for itself."""
-        if uses_gpu(self.settings.device) and not is_central():
+        if uses_gpu(self.settings.device) and not shares_its_job():
             return 1
         return EMBEDDING_SHARES
 

@@ -49,7 +49,7 @@ from pipeline.storage.files import read_json
 from tasks.data import DataStage
 from tasks.dry_run import Spender
 from tasks.past_runs import ReleaseStage, RunStep
-from tasks.runtime.cluster import is_central
+from tasks.runtime.invocation import shares_its_job
 from tasks.runtime.stage import BatchesTarget, Cached, PayingStage, RunTask, Seen, Stage, StageGroup
 from tasks.runtime.task import Detour, Output, Scheduled, Task, unless_detoured
 from tasks.terminal import progress, say, say_fields, say_summary
@@ -231,7 +231,7 @@ class PrepareDraw(PateTask):
     @property
     def priority(self) -> int:  # type: ignore[override]
         """With luigid the teachers are scheduled from the start, so this check must get ahead of them."""
-        return CENTRAL_PREPARE_PRIORITY if is_central() else 0
+        return CENTRAL_PREPARE_PRIORITY if shares_its_job() else 0
 
     def requires(self) -> Sequence[Task]:
         steps = list(ROWS)
@@ -270,7 +270,8 @@ class LabelPublicData(Spender, RunStep, PateStage, PayingStage):
     def requires(self) -> Sequence[Task]:
         self._was_scheduled = self.is_on_command_line  # Luigi asks this only of a task that is incomplete
         required: list[Task] = [self.clone(PrepareDraw)]
-        if is_central():  # every worker lists the teachers, or only the one that ran PrepareDraw could help
+        # Every worker lists the teachers, or only the one that ran PrepareDraw could help.
+        if shares_its_job():
             required += self.stages_to_pay().values()
         return required
 
@@ -307,7 +308,7 @@ class AfterLabels(RunStep, PateStage):
 
     def first_inputs(self) -> Sequence[Task]:
         """Return what to require. `run` then yields the rest."""
-        if is_central():  # a worker can run only what it scheduled, and just one would see them yielded
+        if shares_its_job():  # a worker can run only what it scheduled, and just one would see them yielded
             return self.input_stages()
         return [self.clone(LabelPublicData)]
 

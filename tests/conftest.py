@@ -21,7 +21,7 @@ from hypothesis import settings
 from workspace import Clinic, Workspace
 
 from pipeline.reading import guard
-from tasks.runtime.configure import keep_freed_memory
+from tasks.runtime.machine import keep_freed_memory
 
 forked.set_aside_a_copy_of_the_library()
 keep_freed_memory()

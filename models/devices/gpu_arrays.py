@@ -1,21 +1,9 @@
 """Moving closed-form maths to a GPU, without importing torch on a machine that has none."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 
+from models.devices.gpu import uses_gpu
 from models.devices.image_geometry import Array, library
-
-DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg")  # on Linux, and under WSL
-
-
-def uses_gpu(device: str) -> bool:
-    """Whether `device` means a CUDA GPU here. It does not touch CUDA, so a process that will fork may ask."""
-    if device != "auto":
-        return device.startswith("cuda")
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not is_hidden and any(Path(file).exists() for file in DRIVER_FILES)
 
 
 def to_device(array: np.ndarray, device: str) -> Array:

@@ -7,18 +7,24 @@ import numpy as np
 import torch
 from PIL import Image
 
+from models.devices.gpu import gpu_works
 from pipeline.errors import UserError
 
 
 def resolve_device(name: str) -> torch.device:
     """Return the device that `--device` names, and refuse one that this machine lacks."""
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    device = torch.device(name)
-    present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
-    if (device.index or 0) >= present[device.type]:
+        return torch.device("cuda" if torch.cuda.is_available() and gpu_works() else "cpu")
+    if not is_present(name):
         raise UserError(f"--device {name} is not available on this machine. Use --device cpu.")
-    return device
+    return torch.device(name)
+
+
+def is_present(name: str) -> bool:
+    """Whether this machine has the device of this name, such as `cuda:1`."""
+    device = torch.device(name)
+    counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    return (device.index or 0) < counts[device.type]
 
 
 def as_input(x: np.ndarray, device: torch.device) -> torch.Tensor:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from models.devices.gpu_arrays import as_array_like, to_device, to_numpy, uses_gpu
+from models.devices.gpu import uses_gpu
+from models.devices.gpu_arrays import as_array_like, to_device, to_numpy
 from models.devices.image_geometry import Array, library
 from models.features import Featurizer, in_chunks, unit_rows
 from models.features.gradients import contrast_normalised, deskew, gradient_histograms, pooling

@@ -14,6 +14,15 @@ from pipeline.outcomes.base import Outcome
 MAX_GRID = 8  # of the last layer, whatever the images' size
 
 
+class _Pooling(nn.AdaptiveAvgPool2d):
+    """Average pooling to a fixed grid. Apple's GPUs refuse sides that the grid does not divide."""
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if images.device.type == "mps":
+            return super().forward(images.cpu()).to(images.device)
+        return super().forward(images)
+
+
 def network(input_shape: Sequence[int], nb_classes: int) -> nn.Module:
     """Make two strided convolutions and a linear layer, for inputs of channels x height x width."""
     channels, *sides = input_shape
@@ -24,7 +33,7 @@ def network(input_shape: Sequence[int], nb_classes: int) -> nn.Module:
         nn.ReLU(inplace=True),
         nn.Conv2d(16, 32, 3, stride=2, padding=1),
         nn.ReLU(inplace=True),
-        nn.Identity() if [height, width] == quartered else nn.AdaptiveAvgPool2d((height, width)),
+        nn.Identity() if [height, width] == quartered else _Pooling((height, width)),
         nn.Flatten(),
         nn.Linear(32 * height * width, nb_classes),
     )

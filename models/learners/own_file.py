@@ -16,7 +16,7 @@ from models.learners.learner import checked_number
 from models.learners.model_modules import ModelModules
 from models.learners.model_source import ModelSource
 from models.learners.own_estimator import estimator_predictor, fit_estimator, form_for
-from models.learners.snapshot import unchanged
+from models.learners.snapshot import torch_generators, unchanged
 from pipeline import user_code
 from pipeline.errors import UserError
 from pipeline.outcomes.base import Outcome
@@ -207,10 +207,7 @@ def _guarded(predict: Predictor, model: object, factory: str, source: ModelSourc
     """Wrap `predict` to leave the model as it was, so that the rows of one call change no other's."""
 
     def guarded(rows: Rows) -> np.ndarray:
-        generators = None
-        if _is_network(model):
-            torch = sys.modules["torch"]
-            generators = (torch.default_generator, *torch.cuda.default_generators)
+        generators = torch_generators() if _is_network(model) else ()
         with explained(factory, source), unchanged((model, generators)):
             return predict(rows)
 

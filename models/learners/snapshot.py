@@ -152,3 +152,21 @@ def unchanged(model: object) -> Iterator[Snapshot]:
         yield snapshot
     finally:
         snapshot.restore()
+
+
+@contextlib.contextmanager
+def generators_restored() -> Iterator[None]:
+    """Put back the global random generators, which are seeded for a user's model and belong to the caller."""
+    had_torch = "torch" in sys.modules
+    try:
+        with unchanged(torch_generators()):
+            yield
+    finally:
+        if not had_torch and "torch" in sys.modules:
+            sys.modules["torch"].seed()  # afresh, as it would be if the caller had imported it
+
+
+def torch_generators() -> tuple["torch.Generator", ...]:
+    """Return torch's global generators, if it has been imported."""
+    torch = sys.modules.get("torch")
+    return (torch.default_generator, *torch.cuda.default_generators) if torch else ()

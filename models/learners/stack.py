@@ -19,7 +19,7 @@ from models.learners.networks import BatchPlan, class_scores, picked
 # Adam's constants, as in torch.
 BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
-PREDICT_VALUES = 20_000_000  # of input, over all the networks, in one pass
+PREDICT_VALUES = 100_000_000  # of inputs and activations, over all the networks, in one pass
 
 
 class Stack:
@@ -68,7 +68,24 @@ class Stack:
         def best(chunk: np.ndarray) -> np.ndarray:
             return self._scores(as_input(chunk, self.device), None).argmax(dim=2).T.cpu().numpy()
 
-        return in_chunks(best, x, max(1, PREDICT_VALUES // (self.size * x[0].size))).T
+        return in_chunks(best, x, max(1, PREDICT_VALUES // (self.size * self.values_per_row(x)))).T
+
+    @torch.no_grad()
+    def values_per_row(self, x: np.ndarray) -> int:
+        """Count the numbers that one network holds for a row like those of `x`: inputs and activations."""
+        blank = np.zeros_like(x[:1])
+        sizes = [blank.size]
+
+        def count(_layer: nn.Module, _inputs: object, output: object) -> None:
+            parts = output if isinstance(output, tuple) else (output,)
+            sizes.extend(part.numel() for part in parts if isinstance(part, torch.Tensor))
+
+        model = copy.deepcopy(self._skeleton).eval()
+        for layer in model.modules():
+            if not any(layer.children()):
+                layer.register_forward_hook(count)
+        model(as_input(blank, self.device))
+        return sum(sizes)
 
     def _scores(self, inputs: torch.Tensor, network_axis: int | None) -> torch.Tensor:
         """Return networks x rows x classes. With no `network_axis`, all the networks get the same rows."""

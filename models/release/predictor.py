@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from models.features import Featurizer
+from models.learners.snapshot import generators_restored
 from models.release.model import edited_files_warning, read_release
 from pipeline.errors import UserError
 from pipeline.reading.base import FEW_ROWS
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class SurvivalFunction:
-    """The chance of no event by a time. It is `y` at the times `x`, with a constant hazard between them."""
+class CumulativeHazard:
+    """The hazard summed up to a time. It is `y` at the times `x`, with a constant hazard between them."""
 
     x: np.ndarray
     y: np.ndarray
@@ -35,7 +36,22 @@ class SurvivalFunction:
         times = np.asarray(times)
         if np.any((times < 0) | (times > self.x[-1])):
             raise ValueError(f"The times must be from 0 to the horizon of {self.x[-1]:g}.")
-        return np.exp(np.interp(times, self.x, np.log(self.y + 1e-300)))
+        return np.interp(times, self.x, self.y)
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalFunction:
+    """The chance of no event by a time. It is `y` at the times `x`, with a constant hazard between them."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+    def __call__(self, times: "ArrayLike") -> np.ndarray | float:
+        return np.exp(-CumulativeHazard(self.x, _cumulative_hazards(self.y))(times))
+
+
+def _cumulative_hazards(survival: np.ndarray) -> np.ndarray:
+    return np.abs(np.log(survival + 1e-300))
 
 
 class Release:
@@ -45,7 +61,8 @@ class Release:
     """
 
     def __init__(self, folder: Path, trust_code: bool, device: str, labels: Sequence[Any] | None) -> None:
-        self._model = read_release(folder, trust_code=trust_code, device=device)
+        with generators_restored():
+            self._model = read_release(folder, trust_code=trust_code, device=device)
         self._options = trust_code, device, labels
         listed = {MANIFEST, *read_json(folder / MANIFEST)["files"]}
         self._files = {path.name: path.read_bytes() for path in folder.iterdir() if path.name in listed}
@@ -96,6 +113,15 @@ class Release:
         if return_array:
             return curves
         return np.array([SurvivalFunction(self.unique_times_, curve) for curve in curves], dtype=object)
+
+    def predict_cumulative_hazard_function(
+        self, data: object, return_array: bool = False, **read_options: Any
+    ) -> np.ndarray:
+        """Return a `CumulativeHazard` for each row or, as rows x times, its values at `unique_times_`."""
+        curves = _cumulative_hazards(self.predict_survival_function(data, True, **read_options))
+        if return_array:
+            return curves
+        return np.array([CumulativeHazard(self.unique_times_, curve) for curve in curves], dtype=object)
 
     @property
     def unique_times_(self) -> np.ndarray:
@@ -176,6 +202,11 @@ def load_release(
 
 def unpacked(files: dict[str, bytes], trust_code: bool, device: str, labels: Sequence[Any] | None) -> Release:
     """Rebuild a `Release` from its files. Stored pickles call this by name."""
+    if device not in ("auto", "cpu"):
+        from models.devices.torch_device import is_present
+
+        if not is_present(device):  # the pickle was made on another machine
+            device = "auto"
     with tempfile.TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, name).write_bytes(content)

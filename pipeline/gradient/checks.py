@@ -4,6 +4,7 @@ import dataclasses
 from typing import Protocol
 
 from models.features import Featurizer
+from models.learners.snapshot import generators_restored
 from pipeline.checks.features import ColumnScan
 from pipeline.checks.near_chance import TrainingRows
 from pipeline.checks.rehearsal import TRAINING_ROWS, check_release, rehearse_publishing
@@ -22,6 +23,10 @@ from pipeline.privacy.noise import NoiseSource
 from pipeline.privacy.units.clients import misstated_clients
 
 CLEAR_SIGNAL = 8  # the signal-to-noise ratio above which Newton steps need no trial
+ROW_BY_ROW = (
+    "torch.vmap cannot run this model, so its gradients are taken one row at a time, which may be 50 times "
+    "slower. The usual cause is a branch on a tensor's value, or a call of .item()."
+)
 
 
 class GradientRun(Run, Protocol):
@@ -40,13 +45,22 @@ class GradientChecks(Preflight):
     def warnings(self) -> list[str]:
         descent = self.run.plan.descent
         if not isinstance(descent, Federated):
-            return []
+            return [ROW_BY_ROW] if descent.model.file and self._goes_row_by_row() else []
         if descent.simulated:
             return ["made-up clients have their own ledger. No other total counts this run."]
         if misstated := misstated_clients(self.run.private.counts()[1], descent.expected_clients):
             return [misstated]
         return []
 
+    @generators_restored()
+    def _goes_row_by_row(self) -> bool:
+        from pipeline.gradient.mapped import MappedGradients
+
+        run = self.run
+        setup = Setup(run.plan.descent, run.public, run.features.featurizer, run.plan.unit)
+        return MappedGradients.of(setup.network()) is None
+
+    @generators_restored()
     def rehearse(self, *, fully: bool) -> None:
         descent = self.run.plan.descent
         public = self.run.public

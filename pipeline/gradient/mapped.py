@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
+from torch.backends import cudnn
 from torch.func import functional_call, grad, vmap
 
 from models.devices.torch_device import scaled
@@ -36,7 +37,8 @@ class MappedGradients:
         """
         x, y = network.sample_batch()
         for mapped in (cls(network, copies_weights=False), cls(network, copies_weights=True)):
-            with contextlib.suppress(Exception), perturbed(network.model, 0.1):
+            # cuDNN's convolutions round to TF32, which is too coarse for the comparison.
+            with contextlib.suppress(Exception), perturbed(network.model, 0.1), cudnn.flags(enabled=False):
                 network.model.train()
                 mapped(x[:, None], y[:, None])
                 network.model.eval()  # no dropout, so that the two can be compared
@@ -80,7 +82,13 @@ class MappedGradients:
         if loss_weights is None:
             loss_weights = torch.ones(y.shape[:2], device=y.device)
         weights_axis = None if weights is None else 0
-        with unchanged(network.model), warnings.catch_warnings(action="ignore"):
+        with unchanged(network.model), warnings.catch_warnings(action="ignore"), _mappable(network.model):
             gradients_of = vmap(grad(loss), (weights_axis, 0, 0, 0), randomness="different")
             found = gradients_of(named, x, y, loss_weights)
         return torch.cat([found[name].reshape(len(y), -1) for name in named], dim=1)
+
+
+def _mappable(model: torch.nn.Module) -> contextlib.AbstractContextManager[object]:
+    """Turn cuDNN off for a recurrent model, since vmap cannot run its kernels."""
+    is_recurrent = any(isinstance(layer, torch.nn.RNNBase) for layer in model.modules())
+    return cudnn.flags(enabled=False) if is_recurrent else contextlib.nullcontext()

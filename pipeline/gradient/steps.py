@@ -11,6 +11,7 @@ import numpy as np
 from models.features import FEATURE_FILES, Featurizer
 from models.features.rows import Rows
 from models.learners.learner import Fitted
+from models.learners.snapshot import generators_restored
 from models.release.model import ReleasedModel
 from pipeline.data_steps import (
     ROWS,
@@ -98,6 +99,7 @@ class GradientSteps(Steps[GradientPlan]):
         stepper.step(0, noise(0))
         return setup.model(stepper.state())
 
+    @generators_restored()
     def pay(self) -> None:
         files = self.features.featurizer.files()
         if self.charge.owed():

@@ -5,6 +5,7 @@ import functools
 from typing import Protocol
 
 from models.features import PublicFeatures
+from models.learners.snapshot import generators_restored
 from pipeline.checks.features import ColumnScan
 from pipeline.checks.near_chance import TrainingRows
 from pipeline.checks.rehearsal import rehearse_learner, rehearse_publishing
@@ -73,6 +74,7 @@ class PateChecks(Preflight):
             found.append(SOFT_HINT)
         return found
 
+    @generators_restored()
     def rehearse(self, *, fully: bool) -> None:
         plan = self.run.plan
         public = self.run.public

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from models.devices.gpu_arrays import uses_gpu
+from models.devices.gpu import uses_gpu
 from models.features.names import features_identity
 from pipeline.datasets.private_rows import PrivateData
 from pipeline.datasets.public_rows import PublicData

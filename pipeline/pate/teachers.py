@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from models.devices.gpu_arrays import uses_gpu
+from models.devices.gpu import uses_gpu
 from models.features import PublicFeatures
 from models.features.rows import Rows
 from models.learners.loss_display import LossDisplay

@@ -16,6 +16,7 @@ from pipeline.reading.base import Input, Loaded, Places, check_size, hashes_of
 from pipeline.reading.cells import cleaned, has_lost_digits, per_cell, read_numbers, row_texts, texts
 from pipeline.reading.columns import ColumnReader, column_readers
 from pipeline.reading.encodings import Column, Encoding, Kind
+from pipeline.reading.guard import count_cells
 from pipeline.reading.inference import infer_column
 from pipeline.reading.options import ReadOptions, Roles, codes_of, fold_value
 from pipeline.reading.packed_text import packed, width_for
@@ -121,7 +122,7 @@ class TableInput(Input):
         _positions(sheet, roles.numeric, "Check --numeric.")
         _positions(sheet, roles.text, "Check --text.")
         chunks: list[Chunk] = []
-        for chunk in sheet.chunks(_positions(sheet, names, "")):
+        for chunk in _read_ahead(sheet.chunks(_positions(sheet, names, ""))):
             chunks.append(chunk)
             if sum(len(lines) for lines, _ in chunks) * len(names) > MAX_PUBLIC_CELLS:
                 raise UserError(
@@ -307,6 +308,8 @@ def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         coming = reader.submit(next, chunks, None)
         while (chunk := coming.result()) is not None:
             coming = reader.submit(next, chunks, None)
+            lines, columns = chunk
+            count_cells(len(lines) * len(columns))
             yield chunk
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.storage.digests import digest_file, digest_json, folder_state
-from pipeline.storage.files import naming, read_json, write_json
+from pipeline.storage.files import exists_now, naming, read_json, write_json
 
 MANIFEST = "manifest.json"
 MANIFEST_FORMAT = 1
@@ -27,7 +27,7 @@ class Artifact:
     def content(self) -> str | None:
         """Return the digest of the files, or None if any is missing, damaged or made for another key."""
         try:
-            return _content(self, folder_state(self.folder))
+            return _content(self, folder_state(self.folder)) if exists_now(self.folder) else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 

@@ -16,6 +16,8 @@ from filelock import FileLock
 
 from pipeline.errors import UserError
 
+NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+
 
 def json_bytes(value: object) -> bytes:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n"
@@ -89,6 +91,19 @@ def read_array(path: Path) -> np.ndarray:
     return np.asarray(np.load(path, mmap_mode="r"))
 
 
+def exists_now(path: Path) -> bool:
+    """Whether the path exists, even if another machine has only just made it.
+
+    NFS remembers that a name was missing, until the folder that holds it is opened again.
+    """
+    if path.exists():
+        return True
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    with contextlib.suppress(OSError):
+        os.close(os.open(nearest, os.O_RDONLY))
+    return path.exists()
+
+
 def make_private_folder(path: Path) -> None:
     """Make a folder that only its owner can use, or restrict one that is already there."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -113,8 +128,21 @@ def write_durably(path: Path, content: bytes, *, replace: bool = False, mode: in
         if replace:
             temporary.replace(path)
         else:
-            os.link(temporary, path)
+            _link(temporary, path)
     sync_folder(path.parent)
+
+
+def _link(written: Path, path: Path) -> None:
+    """Give a file its name. Unlike a rename, a hard link fails if the name is taken."""
+    try:
+        os.link(written, path)
+    except OSError as error:
+        if error.errno not in NO_HARD_LINKS:
+            raise
+        raise UserError(
+            f"Cannot write {path}, because its file system has no hard links, as on FAT drives and some "
+            "network shares.\nA record that is written once needs them. Use a folder on another disk."
+        ) from error
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import UserError
-from pipeline.storage.files import make_private_folder, write_durably
+from pipeline.storage.files import exists_now, make_private_folder, write_durably
 
 MARKS = ".workers"
 
@@ -28,7 +28,7 @@ class SharedFolders:
     def check_shared_with(self, worker: str) -> None:
         """Refuse to go on unless that worker's mark is in both folders."""
         for flag, marks in self._marks().items():
-            if not (marks / worker).exists():
+            if not exists_now(marks / worker):
                 raise self._refusal(flag, f"that the job's first worker, {worker}, uses")
 
     def bind(self, worker: str) -> None:

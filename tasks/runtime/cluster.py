@@ -5,7 +5,6 @@ import contextlib
 import os
 import re
 import socket
-import sys
 from pathlib import Path
 from typing import Any, Protocol, TypedDict
 
@@ -19,7 +18,6 @@ from pipeline.storage.digests import digest_json
 from pipeline.storage.shared_folders import SharedFolders
 from tasks.terminal import complain
 
-SCHEDULER_OPTIONS = ("scheduler-host", "scheduler-port", "scheduler-url")
 PER_WORKER_FLAGS = ("artifacts_dir", "ledger_dir", "data_dir", "device")
 
 
@@ -48,18 +46,6 @@ def _connect(url: str) -> _Scheduler:
     except (RPCError, OSError):
         raise UserError(f"No luigid answers at {url}. Start it, or add --local-scheduler.") from None
     return scheduler
-
-
-def is_central() -> bool:
-    """Return whether the command line or Luigi's configuration asks for a central scheduler, luigid."""
-    config = get_config()
-    in_config = any(
-        config.has_option("core", spelling)
-        for option in SCHEDULER_OPTIONS
-        for spelling in (option.replace("-", "_"), f"default-{option}")
-    )
-    in_flags = any(word.split("=")[0].removeprefix("--") in SCHEDULER_OPTIONS for word in sys.argv)
-    return (in_config or in_flags) and "--local-scheduler" not in sys.argv
 
 
 def join(root: luigi.Task, *, leaves_output: bool) -> None:

@@ -8,21 +8,20 @@ import contextlib
 import functools
 import gc
 import logging
-import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import luigi
-import numpy as np
 from luigi.cmdline_parser import CmdlineParser
 from luigi.configuration import get_config
 from luigi.setup_logging import InterfaceLogging
 
 from tasks.runtime import failures
-from tasks.runtime.cluster import is_central
 from tasks.runtime.command_line import check_command_lines
+from tasks.runtime.invocation import building_with, is_central
+from tasks.runtime.machine import fit_threads_to_machine, keep_freed_memory, usable_cores
 
 UNFINISHED = ("missing_data", "already_running", "not_run")
 DEFAULTS = {
@@ -38,13 +37,15 @@ LOCAL_SCHEDULER_DEFAULTS = {
     ("scheduler", "retry_delay"): "-1",  # a failure ends the run; the user's rerun is the retry
 }
 CENTRAL_SCHEDULER_DEFAULTS = {
+    ("core", "rpc_retry_attempts"): "5",
+    ("core", "rpc_retry_wait"): "2",
+    ("core", "rpc_log_retries"): "false",
+}
+SHARED_JOB_DEFAULTS = {
     # Other workers' tasks would count as these. cluster.py judges by the final artifact instead.
     **{("retcode", name): "0" for name in UNFINISHED},
     ("worker", "keep_alive"): "true",  # to take over from a worker that dies
     **{("worker", name): "0.25" for name in ("wait_interval", "wait_jitter")},
-    ("core", "rpc_retry_attempts"): "5",
-    ("core", "rpc_retry_wait"): "2",
-    ("core", "rpc_log_retries"): "false",
 }
 
 
@@ -58,7 +59,9 @@ def set_up_command_if_named(task: str) -> None:
     module, named = _command()
     if named == task or module == "tasks":
         awaiting = AWAITING_DEFAULTS if named in AWAITING_TASKS else {}
-        _set_defaults({("core", "workers"): str(_usable_cores()), **awaiting})
+        shared_job = SHARED_JOB_DEFAULTS if is_central() else {}
+        _set_defaults({("core", "workers"): str(usable_cores()), **shared_job, **awaiting})
+        fit_threads_to_machine()
         workers = luigi.interface.core.workers
         workers.always_in_help = True
         workers.description = "Tasks to run at once (default: all cores)"
@@ -95,11 +98,18 @@ def set_defaults_in_builds_of(kind: type) -> None:
     schedule_and_run = luigi.interface._schedule_and_run
 
     @functools.wraps(schedule_and_run)
-    def configured(tasks: Iterable[luigi.Task], *args: object, **kwargs: object) -> object:
+    def configured(
+        tasks: Iterable[luigi.Task],
+        worker_scheduler_factory: object = None,
+        override_defaults: dict[str, object] | None = None,
+    ) -> object:
         tasks = list(tasks)
         is_ours = tasks and all(isinstance(task, kind) for task in tasks)
-        with _temporary_defaults() if is_ours else contextlib.nullcontext():
-            return schedule_and_run(tasks, *args, **kwargs)
+        with (
+            building_with(override_defaults or {}),
+            _temporary_defaults() if is_ours else contextlib.nullcontext(),
+        ):
+            return schedule_and_run(tasks, worker_scheduler_factory, override_defaults)
 
     luigi.interface._schedule_and_run = configured
 
@@ -136,22 +146,3 @@ def _set_defaults(more: dict[tuple[str, str], str]) -> list[tuple[str, str]]:
     for place in added:
         get_config().set(*place, defaults[place])
     return added
-
-
-def keep_freed_memory() -> None:
-    """Free one large array, since glibc hands freed ones back to the kernel until it has seen a larger.
-
-    Each forked task would otherwise spend a sixth of its time faulting the same pages in again.
-    """
-    np.empty(30_000_000, dtype=np.uint8)
-
-
-def _usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def threads_for_one_of(tasks: int) -> int:
-    """Return one task's share of the cores, where the workers run up to `tasks` like it at once."""
-    return max(1, _usable_cores() // min(tasks, luigi.interface.core().workers))

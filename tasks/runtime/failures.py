@@ -18,11 +18,12 @@ from luigi.task_register import TaskClassException
 
 from pipeline.errors import UserError
 from pipeline.user_code import UserCodeError
-from tasks.runtime.cluster import is_central
+from tasks.runtime.invocation import is_central
 from tasks.terminal import complain
 
 RESUME = "Finished stages are kept: run the same command to resume."
 EXPLAINED = (UserError, OSError)
+LESS_MEMORY = "Try --workers 1, a smaller model or batch, or --device cpu."
 WITHHELD = "The cause may quote private data, so only the worker's own terminal shows it."
 
 
@@ -106,17 +107,29 @@ def on_failure(task: AdvisingTask, error: BaseException) -> None:
         if isinstance(error, UserCodeError) and (path := task.saved_traceback(error.traceback_text())):
             message += f" The traceback is in {path} (private)."
         complain(f"Error: {message}")
+    elif _is_out_of_memory(error):
+        complain(f"Error: {task.task_family} ran out of memory. {LESS_MEMORY}\n{RESUME}")
     elif not isinstance(error, SystemExit):  # which comes from usage_errors, and that has said why
         complain(f"{task.task_family} failed. {RESUME}")
     # Other tasks would only repeat the message, and luigid would offer this one again for ever.
-    if isinstance(error, EXPLAINED) or is_central():
+    if _is_explained(error) or is_central():
         _start_no_more_tasks()
 
 
+def _is_explained(error: BaseException | None) -> bool:
+    return isinstance(error, EXPLAINED) or _is_out_of_memory(error)
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    torch = sys.modules.get("torch")
+    return isinstance(error, MemoryError) or (torch is not None and isinstance(error, torch.OutOfMemoryError))
+
+
 def _start_no_more_tasks() -> None:
-    """Tell the command's Luigi worker to take no more tasks, by the signal SIGUSR1."""
+    """Tell Luigi's worker to take no more tasks, by the signal SIGUSR1."""
     parent = multiprocessing.parent_process()
-    if CmdlineParser.get_instance() and callable(signal.getsignal(signal.SIGUSR1)):
+    may_stop = CmdlineParser.get_instance() or is_central()  # a local build goes on with its other tasks
+    if may_stop and callable(signal.getsignal(signal.SIGUSR1)):
         if parent is None:
             signal.raise_signal(signal.SIGUSR1)
         elif parent.pid and parent.pid == os.getppid():
@@ -142,7 +155,8 @@ def _shorten_failure(record: logging.LogRecord) -> bool:
         return True
     record.msg = "%s raised an exception"
     record.args = (task.task_family,)
-    return not isinstance(record.exc_info[1], (*EXPLAINED, SystemExit))
+    error = record.exc_info[1]
+    return not (_is_explained(error) or isinstance(error, SystemExit))
 
 
 def report_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import luigi
 
+from models.learners.snapshot import generators_restored
 from pipeline.data_steps import DataRun, DataSteps
 from pipeline.errors import UserError
 from pipeline.graph import AnyStep, Built, Inputs, PaidStep
@@ -120,7 +121,7 @@ class Cached(RunTask):
         with building_alone(self.work_folder(), artifact.key) as draft:
             # Luigi does not look again before run(), and another command may have been here since.
             if artifact.content() is None:
-                with artifact.building(draft) as folder:
+                with artifact.building(draft) as folder, generators_restored():
                     self.build(inputs, folder)
                     if self._artifact(self.inputs()) != artifact:
                         raise self._changed_error()

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import multiprocessing
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,8 +27,9 @@ from pipeline.spec.plan import DataPlan
 from pipeline.spec.run import RunFlags
 from pipeline.storage.files import make_private_folder
 from tasks.runtime import configure, failures
-from tasks.runtime.cluster import is_central, join
+from tasks.runtime.cluster import join
 from tasks.runtime.config_file import check_config_file, check_none_is_ignored, shared_settings
+from tasks.runtime.invocation import Inheritance, is_central, shares_its_job
 from tasks.runtime.made_files import MadeFile
 from tasks.runtime.parameters import parameter_for
 from tasks.runtime.registry import TaskClass, flag_names
@@ -110,9 +112,22 @@ class Task(Flags, luigi.Task):
                 self._check_file_makers()
             else:
                 self.check_flags()
-            parser = CmdlineParser.get_instance()
-            if is_central() and parser and parser.known_args.root_task == self.task_family:
+            if shares_its_job() and self._is_root() and multiprocessing.parent_process() is None:
                 join(self, leaves_output=self.leaves_output())
+
+    def _is_root(self) -> bool:
+        return CmdlineParser.get_instance().known_args.root_task == self.task_family
+
+    def __getstate__(self) -> tuple[dict[str, object], Inheritance | None]:
+        is_for_a_worker = multiprocessing.context.get_spawning_popen() is not None
+        return vars(self), Inheritance.of_this_process() if is_for_a_worker else None
+
+    def __setstate__(self, state: tuple[dict[str, object], Inheritance | None]) -> None:
+        attributes, inheritance = state
+        vars(self).update(attributes)
+        if inheritance:
+            inheritance.adopt()
+            failures.shorten_logged_failures()
 
     def _check_file_makers(self) -> None:
         """Check all that can be before the files exist."""
@@ -313,7 +328,7 @@ class SettingsTask(ArtifactFlags, Task):
             self.plan = resolve(self.settings)
         else:
             self.plan = DataPlan.resolve(self.settings)
-        if is_central():
+        if shares_its_job():
             self.plan = dataclasses.replace(self.plan, spans_machines=True)
 
     @functools.cached_property

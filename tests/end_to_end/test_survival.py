@@ -201,6 +201,9 @@ def test_the_estimators_take_what_scikit_survival_does(study, kind):
         (1, second(1000))
     )
     assert model.predict_survival_function(test, return_array=True).shape == (800, len(model.unique_times_))
+    hazard = model.predict_cumulative_hazard_function(test)[0]
+    assert hazard([0, 333, 1000]) == pytest.approx(-np.log(first([0, 333, 1000])))
+    assert model.predict_cumulative_hazard_function(test, return_array=True)[0] == pytest.approx(hazard.y)
     with pytest.raises(ValueError, match="horizon"):
         first(1001)
     with pytest.raises(ValueError, match="`horizon`"):

@@ -65,10 +65,10 @@ def log_request(self, url, data, *args, original=RemoteScheduler._request, **kwa
 if "SENT_LOG" in os.environ:
     RemoteScheduler._request = log_request
 build_lock.STALLED_SECONDS = 2
+if "START_METHOD" in os.environ:
+    multiprocessing.set_start_method(os.environ["START_METHOD"], force=True)
 if FAULT == "none":
     pass
-elif FAULT == "spawn":
-    multiprocessing.set_start_method("spawn", force=True)
 elif PLACE in ("before", "after_in_child", "after_in_parent"):
     os.register_at_fork(**{PLACE: strike})
 elif PLACE == "scheduling":

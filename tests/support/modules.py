@@ -173,3 +173,11 @@ def cannot_be_pickled():
     model = LogisticRegression()
     model.hook = lambda: None
     return model
+
+
+class BranchesOnValues(nn.Linear):
+    def __init__(self, nb_features, nb_classes):
+        super().__init__(nb_features, nb_classes)
+
+    def forward(self, x):
+        return super().forward(x if x.isfinite().all() else x.nan_to_num())

@@ -15,7 +15,7 @@ from pipeline.pate.ensemble.settings import TeacherSettings
 
 MAX_STACK = 128
 MAX_WEIGHTS = 100_000_000  # in a stack
-MAX_INPUT_VALUES = 5_000_000  # in one step of a stack
+MAX_STEP_VALUES = 200_000_000  # of inputs and activations, in one step of a stack
 
 Shard = tuple[np.ndarray, np.ndarray]
 
@@ -49,8 +49,8 @@ class Stacking:
         except Exception:  # whatever it is, training one at a time will meet it too, or do without
             return 1
         weights = sum(weight.numel() for weight in first.model.parameters())
-        inputs = plan.picks.shape[1] * sample.for_network[0].size
-        return max(1, min(MAX_STACK, MAX_WEIGHTS // weights, MAX_INPUT_VALUES // inputs))
+        step_values = plan.picks.shape[1] * stack.values_per_row(sample.for_network)
+        return max(1, min(MAX_STACK, MAX_WEIGHTS // weights, MAX_STEP_VALUES // step_values))
 
     def trained_stack(self, teachers: Sequence[int], shards: Sequence[Shard]) -> Stack:
         """Train these teachers together, each on its own shard and from its own random stream."""

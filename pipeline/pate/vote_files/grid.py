@@ -154,7 +154,9 @@ def _is_data(cells: list[str], width: int) -> bool:
     if cells and fold_name(cells[0].lstrip("# ")) in ROW_NAME_HEADERS and _counts_up(cells[1:]):
         return False  # a header that numbers its columns
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-    return numbers > 1 or (numbers == 1 and width <= 2 and len(cells) == width)
+    if numbers == 1:
+        return len(cells) == 1 or len(cells) == width == 2
+    return numbers > 1
 
 
 def _counts_up(cells: list[str]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pipeline.errors import UserError
 from pipeline.storage.digests import digest_file, digest_json, folder_state
-from pipeline.storage.files import read_json, sync_folder, write_durably
+from pipeline.storage.files import exists_now, read_json, sync_folder, write_durably
 
 LEDGER_FORMAT = 3
 HEAD = "head.json"
@@ -39,7 +39,7 @@ class Journal:
 
     def read(self) -> list[Record]:
         """Return every record, checked. Only a folder that does not exist is an empty journal."""
-        if not self.folder.exists():
+        if not exists_now(self.folder):
             return []
         return list(_read_once(self, folder_state(self.folder)))
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from workspace import digits
 
-from models.devices import gpu_arrays
+from models.devices import gpu
 from models.features import PublicFeatures
 from models.features.fixed import FORMULAS, Edges
 from models.features.rows import Rows
@@ -34,6 +34,19 @@ def noisy(input_shape):
     return nn.Sequential(nn.Dropout(0.2), normalised(input_shape))
 
 
+def wide():
+    return nn.Sequential(nn.Conv2d(1, 64, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(64 * 784, 10))
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lines, self.last = nn.LSTM(28, 8, batch_first=True), nn.Linear(8, 10)
+
+    def forward(self, x):
+        return self.last(self.lines(x[:, 0])[0][:, -1])
+
+
 class Branching(nn.Linear):
     def __init__(self):
         super().__init__(784, 10)
@@ -58,10 +71,11 @@ def short_courses(monkeypatch, tmp_path):
 
 @pytest.fixture
 def pretend_gpu(monkeypatch, tmp_path):
-    """A driver, but no device: `auto` then takes the GPU's path with torch's CPU tensors."""
+    """`auto` then takes the GPU's path with torch's CPU tensors."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(gpu_arrays, "DRIVER_FILES", [tmp_path])
+    monkeypatch.setattr(gpu, "DRIVER_FILES", [tmp_path])
+    monkeypatch.setattr(gpu, "gpu_works", lambda: True)
 
 
 def ensemble_of(teacher, device="auto", params="epochs=3"):
@@ -183,3 +197,27 @@ def test_a_whole_run_on_the_gpus_path_uses_few_batches(space, pretend_gpu):
     assert len(space.stamps("teachers")) == GPU_BATCHES
     assert len(space.task(teacher="random-forest").plan.batches) == 10
     assert len(space.task(teacher_batches=20).plan.batches) == 20
+
+
+def test_a_driver_is_not_enough_where_torch_cannot_use_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
+    monkeypatch.setattr(gpu, "DRIVER_FILES", [tmp_path])
+    monkeypatch.setattr(gpu, "gpu_works", gpu.gpu_works.__wrapped__)
+    assert not gpu.uses_gpu("auto")
+    monkeypatch.setattr(gpu, "TRIAL", "pass")
+    assert gpu.uses_gpu("auto")
+
+
+def test_the_sizes_of_a_stack_and_of_its_passes_allow_for_activations(monkeypatch):
+    ensemble = ensemble_of("own.py:wide", "cpu")
+    values = 784 + 2 * 64 * 784 + 64 * 784 + 10  # the image, then each layer's output
+    batch = ensemble.stacking._untrained(np.random.default_rng(0)).training["batch_size"]
+    assert ensemble.stacking.size() == stacking.MAX_STEP_VALUES // (batch * values) < stacking.MAX_STACK
+
+    trained = ensemble.stacking.trained_stack(range(2), shards_of(2, 2))
+    monkeypatch.setattr(stack, "PREDICT_VALUES", 2 * 7 * values)
+    passes = []
+    scores = trained._scores
+    monkeypatch.setattr(trained, "_scores", lambda x, axis: passes.append(len(x)) or scores(x, axis))
+    assert trained.classes(digits(100, 1)[0][:20]).shape == (2, 20)
+    assert passes == [7, 7, 6]

@@ -227,3 +227,9 @@ def test_a_model_that_format_1_let_leak_is_neither_released_nor_charged_again(ve
     assert not vectors.succeeds("RunDPSGD", steps=1)
     assert ("do not publish" in capsys.readouterr().err, len(vectors.entries())) == (True, 1)
     assert read_json(vectors.run("RunDPSGD", steps=1, draw=1) / "report.json")["epsilon"]
+
+
+@pytest.mark.parametrize(("name", "is_slow"), [("lstm", False), ("BranchesOnValues", True)])
+def test_a_model_that_goes_row_by_row_is_said_to_be_slow(vectors, capsys, name, is_slow):
+    vectors.succeeds("RunDPSGD", **flags_for("RunDPSGD", name), dry_run=True)
+    assert ("one row at a time" in capsys.readouterr().out) == is_slow

@@ -109,6 +109,8 @@ def with_cell(value):
         (b"\x93NUMPY\x01", {"name": "votes.npy"}, "numpy.save"),
         ("", {}, "no numbers"),
         ("1,x,2\n1,1,1\n2,1,0\n", {}, "Line 1.*'x'"),
+        ("no,yes\n234,\n200,50\n100,150\n", {}, "Line 2.*1 cells"),
+        ("a,b,c\n250,,\n200,50,0\n100,150,0\n", {}, "Line 2.*1 cells"),
         ("?,3\n1,2\n2,1\n", {}, "Line 1"),
         ("1,2\n1,1,1\n2,1,0\n", {}, "Line 1.*2 cells"),
         ("1.200;3.800\n1.100;3.900\n", {}, "thousands"),

@@ -1,10 +1,13 @@
 """Ordinary files that could be misread with no word, and the values that they must give."""
 
 import datetime
+import subprocess
+import sys
 import time
 import uuid
 import zipfile
 
+import fixed_noise
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -247,3 +250,32 @@ def test_a_reader_that_never_ends_is_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(guard, "MAX_SECONDS", 0.05)
     with pytest.raises(UserError, match="over the limit"):
         guard.guarded(tmp_path, lambda: any(time.time() < 0 for _ in iter(int, 1)))
+
+
+def test_the_cells_of_a_tightly_packed_table_raise_its_limit(tmp_path, monkeypatch):
+    flags = np.random.default_rng(0).random((60_000, 200)) < 0.001
+    pd.DataFrame(flags).add_prefix("flag_").to_parquet(tmp_path / "t.parquet")
+    monkeypatch.setattr(guard, "MAX_MEMORY", 1e8)
+    monkeypatch.setattr(guard, "MAX_SECONDS", 0.5)
+    source = open_input(tmp_path / "t.parquet", ReadOptions())
+    encoding = source.infer(Roles())
+    assert source.read(encoding, Roles(), labelled=False).x.shape == flags.shape
+    monkeypatch.setattr(guard, "MAX_CELLS", 0)
+    with pytest.raises(UserError, match="over the limit"):
+        source.read(encoding, Roles(), labelled=False)
+
+
+def test_a_reader_does_not_outlive_its_command(tmp_path):
+    script = (
+        "import os, pathlib, time; from pipeline.reading.guard import guarded\n"
+        "guarded(pathlib.Path(), lambda: os.kill(os.getppid(), 9) or time.sleep(600))"
+    )
+    # The pipes stay open for as long as the reader lives.
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=fixed_noise.environment(),
+        capture_output=True,
+        timeout=60,
+    )
+    assert done.returncode == -9

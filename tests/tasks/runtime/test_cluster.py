@@ -4,11 +4,15 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
+import fixed_noise
+import luigi
 import pytest
+from luigi.rpc import RemoteScheduler
 from workspace import LUIGI, TESTS, finish
 
 from pipeline.storage import build_lock
@@ -162,3 +166,32 @@ def test_a_claim_waits_for_a_live_holder_however_long_it_takes(tmp_path, monkeyp
         events.append("first is done")
     waiter.join()
     assert events == ["first is done", "key"]
+
+
+def test_a_task_that_fails_in_a_spawned_worker_is_not_retried(space, luigid):
+    env = {"START_METHOD": "spawn", "FAULT": "raise", "FAULT_AT": "rows"}
+    flags = {"scheduler_url": luigid, "workers": 2, "seed": 901}
+    status, output = finish(space.start(module="faults", env=env, fresh=True, **flags))
+    assert status == 1
+    assert output.count("ArithmeticError: planted fault") == 1
+
+
+def test_a_build_uses_the_scheduler_that_it_is_given(space, luigid):
+    task = space.task("PartitionData", seed=902)
+    assert luigi.build([task], scheduler_url=luigid)
+    assert RemoteScheduler(luigid).task_list("DONE", "")[task.task_id]["name"] == "PartitionData"
+
+
+@pytest.mark.parametrize("options", [{"local_scheduler": True}, {}], ids=["local", "central"])
+def test_a_build_ends_after_a_failure_whichever_scheduler_is_configured(clinic, luigid, options):
+    Path("luigi.cfg").write_text(f"[core]\nscheduler_url = {luigid}\n")
+    flags = {name: str(value) for name, value in clinic.defaults.items()} | {"label": "diagnosys"}
+    script = f"import luigi, tasks; luigi.build([tasks.RunPATE(**{flags})], **{options})"
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        env=fixed_noise.environment(),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.stderr.count("Error: ") == 1, done.stderr

@@ -101,14 +101,3 @@ def test_ctrl_c_while_a_worker_is_being_forked_ends_the_run_cleanly(space, momen
     assert status != 0
     assert output.count("Interrupted") == 1
     assert "Traceback" not in output
-
-
-@pytest.mark.long
-def test_spawned_workers_get_every_flag(space):
-    """macOS starts workers afresh instead of forking."""
-    status, output = finish(
-        with_fault(space, "spawn", "", fresh=True, workers=2, nb_teachers=2, epsilon=5000)
-    )
-    assert status == 0, output
-    assert "2 ridge teachers" in output
-    assert space.entries()[0]["settings"]["nb_teachers"] == 2
