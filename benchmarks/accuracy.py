@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
+from commands import fresh_folder, luigi, median_and_worst, values
+from figures import Table
 
 from pipeline.commands.comparison import non_private_scores
 from pipeline.data_steps import DataSteps
@@ -13,7 +14,6 @@ from pipeline.pate.plan import PatePlan
 
 SETTINGS = [
     ("mnist", "paper", "--epsilon 1"),
-    ("mnist", "paper", "--epsilon 0.5"),
     ("mnist", "paper", "--nb-teachers 2500 --epsilon 0.1"),
     ("mnist", "hard", "--epsilon 1"),
     ("fashion-mnist", "paper", "--epsilon 1"),
@@ -35,7 +35,7 @@ def baseline(data_dir: Path, dataset: str, split: str) -> float:
 
 
 def main(data_dir: Path, draws: int) -> None:
-    print_header("Data", "Split", "Flags", "Answers", "Median", "Worst draw", "Non-private")
+    table = Table("accuracy", "Data", "Split", "Flags", "Answers", "Median", "Worst draw", "Non-private")
     for dataset, split, flags in SETTINGS:
         with fresh_folder() as folder:
             for draw in range(draws):
@@ -45,7 +45,7 @@ def main(data_dir: Path, draws: int) -> None:
                     "--data-dir",
                     data_dir,
                 )
-            print_row(
+            table.add(
                 *(dataset, split, f"`{flags}`", round(np.median(values(folder, "queries_answered")))),
                 *median_and_worst(values(folder, "accuracy")),
                 f"{baseline(data_dir, dataset, split):.2%}",

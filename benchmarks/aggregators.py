@@ -4,22 +4,20 @@ import statistics
 import sys
 from pathlib import Path
 
-from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
+from commands import fresh_folder, luigi, median_and_worst, values
+from figures import Table
 
-SETTINGS = [
-    "--threshold 200 --sigma1 150 --sigma2 40 --queries 640 --select first",
-    *(f"--aggregator {name}" for name in ("confident-gnmax", "gnmax", "lnmax", "interactive-gnmax")),
-]
+SETTINGS = [f"--aggregator {name}" for name in ("confident-gnmax", "gnmax", "lnmax", "interactive-gnmax")]
 
 
 def main(data_dir: Path, draws: int) -> None:
-    print_header("Flags", "Median", "Worst draw", "Worst-case ε", "Data-dependent ε")
+    table = Table("aggregators", "Flags", "Median", "Worst draw", "Worst-case ε", "Data-dependent ε")
     for flags in SETTINGS:
         with fresh_folder() as folder:
             for draw in range(draws):
                 luigi(f"RunPATE --dataset mnist {flags} --draw {draw}", folder, "--data-dir", data_dir)
             dependent = values(folder, "data_dependent_epsilon", "private/analysis/*/analysis.json")
-            print_row(
+            table.add(
                 f"`{flags}`",
                 *median_and_worst(values(folder, "accuracy")),
                 f"{max(values(folder, 'epsilon')):.2f}",

@@ -31,8 +31,10 @@ def fresh_folder() -> Iterator[Path]:
 def measure(words: Sequence[object], folder: Path, **environment: str) -> Measured:
     start = time.perf_counter()
     with (folder / "log").open("w") as log:
+        # A user's Python keeps its compiled files, and a benchmark's budgets must not join their own.
+        own = {"PYTHONDONTWRITEBYTECODE": "", "XDG_STATE_HOME": str(folder / "state")}
         command = subprocess.Popen(
-            list(map(str, words)), cwd=folder, stdout=log, stderr=log, env=os.environ | environment
+            list(map(str, words)), cwd=folder, stdout=log, stderr=log, env=os.environ | own | environment
         )
         _, status, usage = os.wait4(command.pid, 0)
     seconds, output = time.perf_counter() - start, (folder / "log").read_text()
@@ -51,12 +53,3 @@ def values(folder: Path, key: str, pattern: str = "release/*/report.json") -> li
 
 def median_and_worst(accuracies: Sequence[float]) -> list[str]:
     return [f"{statistics.median(accuracies):.2%}", f"{min(accuracies):.2%}"]
-
-
-def print_header(*cells: str) -> None:
-    print_row(*cells)
-    print("|---" * len(cells) + "|")
-
-
-def print_row(*cells: object) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 import transformers
-from commands import print_header, print_row
+from figures import Table
 
 from models.features import Featurizer, hub, sentence_encoder
 from models.features.names import USUAL_TEXT_MODEL
@@ -31,25 +31,25 @@ def plain(name: str, prepare: Embed) -> Embed:
     return embed
 
 
-def compare(title: str, rows: Any, ours: Embed, theirs: Embed) -> None:
+def compare(table: Table, title: str, rows: Any, ours: Embed, theirs: Embed) -> None:
     def rate(embed: Embed) -> float:
         start = time.perf_counter()
         embed(rows)
         return len(rows) / (time.perf_counter() - start)
 
     own, other = np.median([(rate(ours), rate(theirs)) for _ in range(3)], axis=0)
-    print_row(title, f"{own:.0f}", f"{other:.0f}", f"{own / other:.2f}")
+    precision = "bfloat16" if hub.has_quick_bfloat16() else "float32"
+    table.add(title, f"{own:.0f}", f"{other:.0f}", f"{own / other:.2f}", precision)
 
 
 def main(data_dir: Path) -> None:
-    print(f"Quick bfloat16: {hub.has_quick_bfloat16()}\n")
-    print_header("Rows", "Ours, a second", "Plain loop", "Ratio")
+    table = Table("embeddings", "Rows", "Ours, a second", "Plain loop", "Ratio", "Our precision")
     images = np.random.default_rng(0).integers(256, size=(IMAGES, 32, 32, 3), dtype=np.uint8)
     size = {"size": {"shortest_edge": SIDE}, "do_center_crop": False}
     processor = transformers.AutoImageProcessor.from_pretrained(BACKBONE, **size)
     backbone = Featurizer.pretrained(f"{BACKBONE}@{SIDE}", Encoding(kind="images", shape=images.shape[1:]))
     theirs = plain(BACKBONE, lambda batch: processor(batch, return_tensors="pt"))
-    compare(f"Images, dinov2-small at {SIDE}", images, backbone.embedded, theirs)
+    compare(table, f"Images, dinov2-small at {SIDE}", images, backbone.embedded, theirs)
 
     if (path := data_dir / "banking77/private.csv").exists():
         texts = pd.read_csv(path).text.sample(TEXTS, random_state=0).tolist()
@@ -57,7 +57,7 @@ def main(data_dir: Path) -> None:
         encoding = Encoding(kind="table", shape=(512,), texts=(("text", 512),))
         ours = sentence_encoder.embedder(Featurizer.pretrained(f"text:{USUAL_TEXT_MODEL}", encoding))
         theirs = plain(USUAL_TEXT_MODEL, lambda batch: tokenizer(batch, padding=True, return_tensors="pt"))
-        compare("banking77, all-MiniLM-L6-v2", texts, ours, theirs)
+        compare(table, "banking77, all-MiniLM-L6-v2", texts, ours, theirs)
 
 
 if __name__ == "__main__":

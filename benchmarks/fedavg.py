@@ -6,7 +6,8 @@ import statistics
 import sys
 from pathlib import Path
 
-from commands import fresh_folder, luigi, print_header, print_row
+from commands import fresh_folder, luigi
+from figures import Table
 
 PAPER = (
     "RunFederated --no-privacy --dataset mnist --stdnt-share 0 --features none --clients 100 "
@@ -33,10 +34,10 @@ def rounds_needed(flags: str, data_dir: Path, draw: int) -> float:
 
 
 def main(data_dir: Path, draws: int) -> None:
-    print_header("Method", "Flags", "Median rounds", "Most rounds")
+    table = Table("fedavg", "Method", "Flags", "Median rounds", "Most rounds")
     for name, flags in SETTINGS.items():
         rounds = [rounds_needed(flags, data_dir, draw) for draw in range(draws)]
-        print_row(
+        table.add(
             name,
             f"`{flags}`",
             *(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import luigi
 import numpy as np
+from figures import Table
 
 from pipeline.datasets.registry import open_source
 from pipeline.datasets.settings import DataSettings
@@ -21,7 +22,7 @@ SETTINGS = [("mnist", 250, 1), ("mnist", 250, 0.25), ("mnist", 60, 1), ("adult",
 DRAWS = 10
 
 
-def compare(dataset: str, teachers: int, epsilon: float, data_dir: Path, folder: str) -> str:
+def compare(dataset: str, teachers: int, epsilon: float, data_dir: Path, folder: str) -> list[object]:
     # With the smallest pool, nearly every row of the usual pool comes with its true label.
     truth = open_source(DataSettings(dataset=dataset, data_dir=data_dir, stdnt_share=2)).load_public().test_y
     flags = {"dataset": dataset, "data_dir": data_dir, "nb_teachers": teachers, "epsilon": epsilon}
@@ -39,14 +40,14 @@ def compare(dataset: str, teachers: int, epsilon: float, data_dir: Path, folder:
     accuracy = np.mean(read_json(CountVotes(**flags).folder() / "teacher_accuracies.json"))
     sizes = Sizes(nb_teachers=teachers, nb_classes=truth.max() + 1, pool_rows=5000)
     expected = simulate(labels[0].mechanism, sizes, accuracy)
-    counts = f"{expected.answers:.0f} | {len(rows) / DRAWS:.0f}"
-    shares = f"{expected.correct:.0%} | {correct:.0%}"
-    return f"| {dataset} | {teachers} | {epsilon} | {accuracy:.0%} | {counts} | {shares} |"
+    counts = f"{expected.answers:.0f}", f"{len(rows) / DRAWS:.0f}"
+    shares = f"{expected.correct:.0%}", f"{correct:.0%}"
+    return [dataset, teachers, epsilon, f"{accuracy:.0%}", *counts, *shares]
 
 
 if __name__ == "__main__":
-    print("| Data | Teachers | ε | Teacher accuracy | Labels forecast | Real | Correct forecast | Real |")
-    print("|---" * 8 + "|")
+    header = "Labels forecast", "Labels given", "Forecast correct", "Really correct"
+    table = Table("forecasts", "Data", "Teachers", "ε", "Teacher accuracy", *header)
     with tempfile.TemporaryDirectory() as scratch:
         for setting in SETTINGS:
-            print(compare(*setting, Path(sys.argv[1]), scratch), flush=True)
+            table.add(*compare(*setting, Path(sys.argv[1]), scratch))

@@ -2,7 +2,8 @@
 
 import sys
 
-from commands import fresh_folder, luigi, print_header, print_row, values
+from commands import fresh_folder, luigi, values
+from figures import Table
 
 from models.devices.gpu import uses_gpu
 
@@ -20,10 +21,10 @@ def main() -> None:
         sys.exit(int("--check" in sys.argv))
     if "--check" in sys.argv:  # which asks only whether there is one
         return
-    print_header("Command", "CPU", "GPU", "CPU over GPU", "Accuracy, CPU and GPU")
+    table = Table("gpu", "Command", "CPU", "GPU", "CPU over GPU", "Accuracy, CPU and GPU")
     for command in COMMANDS:
         (cpu, first), (gpu, second) = (measured(command, device) for device in ("cpu", "cuda"))
-        print_row(
+        table.add(
             f"`{command}`", f"{cpu:.0f} s", f"{gpu:.0f} s", f"{cpu / gpu:.1f}", f"{first:.1%}, {second:.1%}"
         )
 

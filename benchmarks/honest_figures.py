@@ -7,7 +7,8 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from commands import fresh_folder, print_header, print_row
+from commands import fresh_folder
+from figures import Table
 from scipy.special import expit
 
 from pipeline.gradient.flags import DpsgdFlags
@@ -50,7 +51,8 @@ def print_intervals() -> None:
             counts = RISK.metrics.noisy_counts(outputs[rows], Cohort(units, y[rows], False), (), sums)
             found.append(figures(RISK.metrics.assess_counts(counts, ASKED).keys))
         columns.append(found)
-    print_header(
+    table = Table(
+        "intervals",
         "Figure",
         "Truth",
         *(f"{what} at {size}" for size in ("1,000", "10,000") for what in ("Bias", "Covered")),
@@ -63,7 +65,7 @@ def print_intervals() -> None:
                 [(value - true, low <= true <= high) for value, (low, high) in shown], axis=0
             )
             cells += [f"{bias:+.3f}", f"{covered:.1%}" + f" of {len(shown)}" * (len(shown) < DRAWS)]
-        print_row(f"`{name}`", f"{true:.3f}", *cells)
+        table.add(f"`{name}`", f"{true:.3f}", *cells)
 
 
 def curves(kind: Any, flags: dict[str, Any], noise: NoiseSource) -> pd.DataFrame:
@@ -77,8 +79,13 @@ def curves(kind: Any, flags: dict[str, Any], noise: NoiseSource) -> pd.DataFrame
 def print_bands(data_dir: Path, draws: int) -> None:
     """The fit with no noise is the same method's."""
     files = {side: str(data_dir / "flchain" / f"{side}.csv") for side in ("private", "public", "test")}
-    print_header(
-        "flchain", "Points covered", "Worst draw", "Columns called clear", "Of those, the wrong way round"
+    table = Table(
+        "bands",
+        "flchain",
+        "Points covered",
+        "Worst draw",
+        "Columns called clear",
+        "Of those, the wrong way round",
     )
     for title, (kind, own) in METHODS.items():
         flags = files | own | {"label": "died"}
@@ -90,7 +97,7 @@ def print_bands(data_dir: Path, draws: int) -> None:
         covered = [((each.low <= exact) & (exact <= each.high)).mean() for each in found]
         columns = [own for each in found for _, own in each.assign(exact=exact).groupby("column")]
         clear = [each.points @ each.exact < 0 for each in columns if each.effect.iloc[0] == "clear"]
-        print_row(
+        table.add(
             title,
             f"{np.mean(covered):.1%}",
             f"{min(covered):.1%}",
@@ -101,5 +108,4 @@ def print_bands(data_dir: Path, draws: int) -> None:
 
 if __name__ == "__main__":
     print_intervals()
-    print()
     print_bands(Path(sys.argv[1]), 6 * int(sys.argv[2]))

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from commands import HERE, fresh_folder, measure, print_header, print_row
+from commands import HERE, fresh_folder, measure
+from figures import Table
 
 from pipeline.gradient.plan import FederatedPlan
 from pipeline.gradient.steps import GradientSteps
@@ -43,7 +44,7 @@ def trained(words: Path, users: int, multiplier: float, **flags: Any) -> Iterato
         yield example.scores_of(stepper.network.model)
 
 
-def print_without_guarantee(chat: Path, folder: Path) -> None:
+def print_without_guarantee(table: Table, chat: Path, folder: Path) -> None:
     messages = example.read_messages(chat)
     vocabulary, words = example.vocabulary_of(messages[1]), folder / "words.npz"
     private = example.known(example.examples(messages[0], vocabulary), 1000)
@@ -60,30 +61,29 @@ def print_without_guarantee(chat: Path, folder: Path) -> None:
         ),
     ):
         *_, last = trained(words, users, multiplier, rounds=ROUNDS, **flags)
-        print_row(title, *(f"{each:.1%}" for each in example.accuracies(last, test)), "")
-    print()
-    print_header(f"No privacy, {USERS_A_ROUND} users a round", f"Rounds to {TARGET:.0%}")
+        table.add(title, *(f"{each:.1%}" for each in example.accuracies(last, test)), "")
+    race = Table("next_word_rounds", f"No privacy, {USERS_A_ROUND} users a round", f"Rounds to {TARGET:.0%}")
     some = {name: values[::8] for name, values in test.items()}
     for title, flags in RACE.items():
         rounds = enumerate(trained(words, users, 0, rounds=MOST_ROUNDS, **PLAIN | flags), 1)
         reached = (at for at, model in rounds if at % 5 == 0 and example.accuracies(model, some)[0] >= TARGET)
-        print_row(title, next(reached, f"Over {MOST_ROUNDS}"))
+        race.add(title, next(reached, f"Over {MOST_ROUNDS}"))
 
 
 def main(chat: Path) -> None:
-    print_header("Model", "Top-1", "Top-3", "Time")
+    table = Table("next_word", "Model", "Top-1", "Top-3", "Time")
     for start in ("nothing", "public"):
         with fresh_folder() as folder:
             seconds, _, output = measure(
                 [sys.executable, EXAMPLES / "next_word.py", chat, "--start", start], folder
             )
-        *_, table = output.partition("Top-3\n")
-        for line in (line for line in table.splitlines() if "%" in line):
+        *_, printed = output.partition("Top-3\n")
+        for line in (line for line in printed.splitlines() if "%" in line):
             title, *figures = line.rsplit(maxsplit=2)
             is_run = title.startswith("Federated")
-            print_row(title + f", from {start}" * is_run, *figures, f"{seconds:.0f} s" * is_run)
+            table.add(title + f", from {start}" * is_run, *figures, f"{seconds:.0f} s" * is_run)
     with fresh_folder() as folder:
-        print_without_guarantee(chat, folder)
+        print_without_guarantee(table, chat, folder)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from commands import fresh_folder, luigi, print_header, print_row
+from commands import fresh_folder, luigi
+from figures import Table
 
 BACKBONE = "--features facebook/dinov2-small --image-size 112"
 JOBS = (
@@ -54,7 +55,9 @@ def scores_of(folder: Path, method: str, key: str) -> list[float]:
 
 
 def main(data_dir: Path, draws: int) -> None:
-    print_header("Data", "Command", "Measure", "Median", "Worst draw", "First run", "Each later one")
+    table = Table(
+        "kinds", "Data", "Command", "Measure", "Median", "Worst draw", "First run", "Each later one"
+    )
     for name, flags, key in JOBS:
         if not (data_dir / name).is_dir():
             print(f"Skipped: there is no {data_dir / name}.", file=sys.stderr)
@@ -69,7 +72,7 @@ def main(data_dir: Path, draws: int) -> None:
                 ]
                 scores = scores_of(folder, method, key)
                 figures = (f"{each:.3f}" for each in (statistics.median(scores), min(scores)))
-                print_row(name, f"`{task} {flags}`", key, *figures, f"{times[0]:.0f} s", f"{times[-1]:.0f} s")
+                table.add(name, f"`{task} {flags}`", key, *figures, f"{times[0]:.0f} s", f"{times[-1]:.0f} s")
 
 
 if __name__ == "__main__":

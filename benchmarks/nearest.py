@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from commands import fresh_folder, luigi, median_and_worst, print_header, print_row, values
+from commands import fresh_folder, luigi, median_and_worst, values
+from figures import Table
 
 from pipeline.methods import steps_of
 from pipeline.pate.plan import PatePlan
@@ -17,16 +18,16 @@ REPEATS = 5
 
 
 def print_accuracy(data_dir: Path, draws: int) -> None:
-    print_header("Data", "Epsilon", "Median", "Worst draw")
+    table = Table("nearest", "Data", "Epsilon", "Median", "Worst draw")
     for dataset, epsilons in EPSILONS.items():
         for epsilon in epsilons:
             with fresh_folder() as folder:
                 for draw in range(draws):
                     flags = f"--dataset {dataset} --split hard --epsilon {epsilon} --draw {draw}"
                     luigi(f"{NEAREST} {flags}", folder, "--data-dir", data_dir)
-                print_row(dataset, epsilon, *median_and_worst(values(folder, "accuracy")))
+                table.add(dataset, epsilon, *median_and_worst(values(folder, "accuracy")))
     accuracies = [with_few_rows(data_dir, draw) for draw in range(draws)]
-    print_row(f"mnist, {FEW_ROWS} private rows", 1, *median_and_worst(accuracies))
+    table.add(f"mnist, {FEW_ROWS} private rows", 1, *median_and_worst(accuracies))
 
 
 def with_few_rows(data_dir: Path, draw: int) -> float:
@@ -49,7 +50,16 @@ def cold(command: str, *more: object) -> tuple[float, float]:
 
 
 def print_times(data_dir: Path) -> None:
-    print_header("Cold run", "Time", "Largest process", "Compared with", "Time", "Largest process", "Ratio")
+    table = Table(
+        "nearest_speed",
+        "Cold run",
+        "Time",
+        "Largest process",
+        "Compared with",
+        "Time",
+        "Largest process",
+        "Ratio",
+    )
     mnist = "--dataset mnist"
     pairs = [
         (f"{NEAREST} {mnist}", f"RunPATE --nb-teachers 250 {mnist}", REPEATS),
@@ -63,10 +73,9 @@ def print_times(data_dir: Path) -> None:
             seconds, megabytes = map(statistics.median, zip(*measured, strict=True))
             cells += [f"`{command}`", f"{seconds:.1f} s", f"{megabytes:,.0f} MB"]
             medians.append(seconds)
-        print_row(*cells, f"{medians[0] / medians[1]:.2f}")
+        table.add(*cells, f"{medians[0] / medians[1]:.2f}")
 
 
 if __name__ == "__main__":
     print_times(Path(sys.argv[1]))  # first, since a child's peak memory starts from this process's
-    print()
     print_accuracy(Path(sys.argv[1]), int(sys.argv[2]))

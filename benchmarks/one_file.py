@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from commands import fresh_folder, luigi, print_header, print_row
+from commands import fresh_folder, luigi
+from figures import Table
 from risk_scores import OURS, adult_as_csv
 from sklearn.metrics import r2_score, roc_auc_score
 
@@ -34,24 +35,26 @@ def scored(command: str, files: Path, flags: str) -> tuple[float, float]:
 
 
 def print_quality(data_dir: Path, draws: int) -> None:
-    print_header("Data", "Command", "AUROC or R²", "Worst draw", "Mean prediction over observed")
+    table = Table("one_file", "Data", "Command", "AUROC or R²", "Worst draw", "Mean prediction over observed")
     for name, flags in TABLES.items():
         with fresh_folder() as scratch:
             files = adult_as_csv(data_dir, scratch) if name == "adult" else data_dir / name
-            for command in OURS[: 1 if name == "azpro" else None]:
+            for command in OURS[: 2 if name == "azpro" else None]:
                 scores, means = zip(*(scored(command, files, flags) for _ in range(draws)), strict=True)
                 figures = (f"{each:.3f}" for each in (statistics.median(scores), min(scores)))
-                print_row(name, f"`{command}`", *figures, f"{min(means):.2f} to {max(means):.2f}")
+                table.add(name, f"`{command}`", *figures, f"{min(means):.2f} to {max(means):.2f}")
 
 
 def print_times(data_dir: Path) -> None:
     """Against the same run with real public rows, and so no survey."""
     files = data_dir / "readmission"
-    table = pd.read_csv(files / "private.csv", dtype=str, keep_default_na=False)
-    print_header("Rows", "`SurveyData`", "`RunDPSGD` with public rows", "From one file", "Ratio")
+    rows = pd.read_csv(files / "private.csv", dtype=str, keep_default_na=False)
+    table = Table(
+        "survey_speed", "Rows", "`SurveyData`", "`RunDPSGD` with public rows", "From one file", "Ratio"
+    )
     for copies in (1, 10):
         with fresh_folder() as folder:
-            parts = (table.assign(patient_nbr=f"{copy}-" + table.patient_nbr) for copy in range(copies))
+            parts = (rows.assign(patient_nbr=f"{copy}-" + rows.patient_nbr) for copy in range(copies))
             pd.concat(parts).to_csv(folder / "private.csv", index=False)
             given = f"--private {folder}/private.csv {TABLES['readmission']}"
             seconds = []
@@ -63,10 +66,9 @@ def print_times(data_dir: Path) -> None:
                 with fresh_folder() as work:
                     seconds.append(luigi(command, work).seconds)
             cells = (f"{each:.1f} s" for each in seconds)
-            print_row(f"{copies * len(table):,}", *cells, f"{seconds[2] / seconds[1]:.2f}")
+            table.add(f"{copies * len(rows):,}", *cells, f"{seconds[2] / seconds[1]:.2f}")
 
 
 if __name__ == "__main__":
     print_quality(Path(sys.argv[1]), int(sys.argv[2]))
-    print()
     print_times(Path(sys.argv[1]))

@@ -4,32 +4,38 @@ import statistics
 import sys
 from pathlib import Path
 
-from commands import HERE, fresh_folder, luigi, measure, median_and_worst, print_header, print_row, values
+from commands import HERE, fresh_folder, luigi, measure, median_and_worst, values
+from figures import Table
 
 MNIST_2018 = "--threshold 200 --sigma1 150 --sigma2 40 --queries 640 --select first"
 ADULT_2018 = "--threshold 300 --sigma1 200 --sigma2 40 --queries 1500 --select first"
 AUTHORS_VOTES = "mnist_250_teachers.npy"  # in --data-dir
 EXAMPLE_DRAWS = 3  # each takes minutes
+# Papernot et al. 2017 (arXiv:1610.05755) and 2018 (arXiv:1802.08908): accuracy, and data-dependent epsilon.
+PUBLISHED = {"MNIST, 2017": ("98.0%", 2.04), "MNIST, 2018": ("98.5%", 1.97), "Adult, 2018": ("83.7%", 1.90)}
 EXPERIMENTS = (
-    "--dataset mnist --aggregator lnmax --lap-scale 20 --queries 100 --select first",
-    f"--dataset mnist {MNIST_2018}",
-    f"--dataset mnist {MNIST_2018} --counts-file {AUTHORS_VOTES}",
-    f"--dataset mnist --counts-file {AUTHORS_VOTES}",
-    f"--dataset adult {ADULT_2018} --teacher random-forest --student random-forest",
+    ("MNIST, 2017", "", "--dataset mnist --aggregator lnmax --lap-scale 20 --queries 100 --select first"),
+    ("MNIST, 2018", "", f"--dataset mnist {MNIST_2018}"),
+    ("MNIST, 2018", ", the authors' votes", f"--dataset mnist {MNIST_2018} --counts-file {AUTHORS_VOTES}"),
+    ("MNIST, 2018", ", their votes at epsilon 1", f"--dataset mnist --counts-file {AUTHORS_VOTES}"),
+    ("Adult, 2018", "", f"--dataset adult {ADULT_2018} --teacher random-forest --student random-forest"),
 )
 
 
-def print_results(name: str, folder: Path) -> None:
+def add_results(table: Table, paper: str, variant: str, folder: Path) -> None:
+    accuracy, epsilon = PUBLISHED[paper]
     answers = statistics.median(values(folder, "queries_answered"))
     dependent = values(folder, "data_dependent_epsilon", "private/analysis/*/analysis.json")
-    epsilons = statistics.median(dependent), max(values(folder, "epsilon"))
+    epsilons = (f"{each:.2f}" for each in (statistics.median(dependent), max(values(folder, "epsilon"))))
     accuracies = median_and_worst(values(folder, "accuracy"))
-    print_row(f"`{name}`", f"{answers:.0f}", *accuracies, *(f"{each:.2f}" for each in epsilons))
+    table.add(paper + variant, accuracy, f"{epsilon:.2f}", f"{answers:.0f}", *accuracies, *epsilons)
 
 
 def main(data_dir: Path, draws: int) -> None:
-    print_header("Command", "Answers", "Median", "Worst draw", "Data-dependent ε", "Worst-case ε")
-    for flags in EXPERIMENTS:
+    published = "Published accuracy", "Published ε"
+    ours = "Answers", "Median", "Worst draw", "Data-dependent ε", "Worst-case ε"
+    table = Table("papers", "Experiment", *published, *ours)
+    for paper, variant, flags in EXPERIMENTS:
         if AUTHORS_VOTES in flags and not (data_dir / AUTHORS_VOTES).is_file():
             print(f"Skipped: there is no {data_dir / AUTHORS_VOTES}.", file=sys.stderr)
             continue
@@ -37,12 +43,14 @@ def main(data_dir: Path, draws: int) -> None:
             (folder / AUTHORS_VOTES).symlink_to(data_dir / AUTHORS_VOTES)
             for draw in range(draws):
                 luigi(f"RunPATE {flags} --draw {draw}", folder, "--data-dir", data_dir)
-            print_results(flags, folder)
+            add_results(table, paper, variant, folder)
     with fresh_folder() as folder:
         example = [sys.executable, HERE.parent / "examples/paper_mnist.py", "--data-dir", data_dir]
         runs = [measure([*example, "--draw", draw], folder) for draw in range(min(draws, EXAMPLE_DRAWS))]
-        print_results("examples/paper_mnist.py", folder)
-        print(f"\nThe example's first run takes {runs[0].seconds:.0f} s.")
+        add_results(table, "MNIST, 2018", ", CNNs on pixels", folder)
+    times = Table("paper_example", "`examples/paper_mnist.py`", "Time")
+    times.add("The first run", f"{runs[0].seconds / 60:.0f} min")
+    times.add("Another draw, with the same teachers", f"{runs[-1].seconds / 60:.0f} min")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import pandas as pd
-from commands import fresh_folder, print_header, print_row
+from commands import fresh_folder
+from figures import Table
 from risk_scores import SIDES, adult_as_csv
 
 from models import DPSGDClassifier
@@ -35,7 +36,7 @@ def auroc(files: dict[str, Path], label: str, epsilon: float) -> float:
         return model.fit(files["private"], public=files["public"], test=files["test"]).report_["auroc"]
 
 
-def print_table(name: str, source: Path, scratch: Path, draws: int) -> None:
+def add_rows(table: Table, name: str, source: Path, scratch: Path, draws: int) -> None:
     private, pool = (pd.read_csv(source / f"{side}.csv") for side in SIDES[:2])
     files = {"private": scratch / "rows.parquet", "public": scratch / "pool.csv", "test": source / "test.csv"}
     for times in TIMES:
@@ -48,18 +49,18 @@ def print_table(name: str, source: Path, scratch: Path, draws: int) -> None:
             )
             worst = (min(auroc(files, LABELS[name], each) for _ in range(draws)) for each in EPSILONS)
             cells = (f"{each:.3f} ({each - best['auroc']:+.3f})" for each in worst)
-            print_row(name, f"{len(rows):,}", title, f"{best['auroc']:.3f}", *cells)
+            table.add(name, f"{len(rows):,}", title, f"{best['auroc']:.3f}", *cells)
 
 
 def main(data_dir: Path, draws: int) -> None:
-    print_header(
-        "Data", "Rows", "Pool", "No privacy", *(f"Worst draw at epsilon {each}" for each in EPSILONS)
+    table = Table(
+        "pools", "Data", "Rows", "Pool", "No privacy", *(f"Worst draw at epsilon {each}" for each in EPSILONS)
     )
     for name in LABELS:
         with fresh_folder() as scratch:
             source = adult_as_csv(data_dir, scratch) if name == "adult" else data_dir / name
             if (source / "private.csv").exists():
-                print_table(name, source, scratch, draws)
+                add_rows(table, name, source, scratch, draws)
             else:
                 print(
                     f"Skipped {name}: {source} lacks private.csv, public.csv and test.csv.", file=sys.stderr

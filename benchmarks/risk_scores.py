@@ -8,7 +8,8 @@ import venv
 from pathlib import Path
 from typing import Any
 
-from commands import HERE, fresh_folder, luigi, measure, print_header, print_row
+from commands import HERE, fresh_folder, luigi, measure
+from figures import Table
 
 from models.learners.learner import Learner
 from pipeline.commands.comparison import non_private_scores
@@ -70,7 +71,7 @@ def no_privacy(flags: dict[str, Any]) -> Scores:
     return non_private_scores(Learner("logistic"), DataSteps(PatePlan.of(**flags)))
 
 
-def print_table(name: str, flags: dict[str, Any], python: Path, draws: int) -> None:
+def add_rows(table: Table, name: str, flags: dict[str, Any], python: Path, draws: int) -> None:
     words, rows = [f"--{flag}={value}" for flag, value in flags.items()], {}
     for command in OURS:
         rows[f"`{command}`"] = [ours(command, words) for _ in range(draws)]
@@ -85,26 +86,34 @@ def print_table(name: str, flags: dict[str, Any], python: Path, draws: int) -> N
         )
         ratio = seconds / statistics.median(run["time"] for run in first)
         figures = f"{statistics.median(aurocs):.3f} {min(aurocs):.3f} {brier:.4f} {rate:.1%} {accuracy:.2%}"
-        print_row(name, title, *figures.split(), f"{seconds:.1f} s ({ratio:.1f})")
-    print_row(
+        table.add(name, title, *figures.split(), f"{seconds:.1f} s ({ratio:.1f})")
+    table.add(
         name,
         "No privacy",
         *"{auroc:.3f},,{brier:.4f},,{accuracy:.2%},".format(**no_privacy(flags)).split(","),
     )
     constant = "0.500,,{brier_baseline:.4f},{observed_rate:.1%},{majority_baseline:.2%},".format(**first[0])
-    print_row(name, "A constant", *constant.split(","))
+    table.add(name, "A constant", *constant.split(","))
 
 
 def main(data_dir: Path, draws: int) -> None:
     python = peers_python()
-    print_header(
-        "Data", "Method", "AUROC", "Worst draw", "Brier score", "Mean risk", "Accuracy", "Time (ratio)"
+    table = Table(
+        "risk_scores",
+        "Data",
+        "Method",
+        "AUROC",
+        "Worst draw",
+        "Brier score",
+        "Mean risk",
+        "Accuracy",
+        "Time (ratio)",
     )
     for name, roles in TABLES.items():
         with fresh_folder() as scratch:
             folder = adult_as_csv(data_dir, scratch) if name == "adult" else data_dir / name
             if (folder / "private.csv").exists():
-                print_table(name, {side: folder / f"{side}.csv" for side in SIDES} | roles, python, draws)
+                add_rows(table, name, {side: folder / f"{side}.csv" for side in SIDES} | roles, python, draws)
             else:
                 print(
                     f"Skipped {name}: {folder} lacks private.csv, public.csv and test.csv.", file=sys.stderr

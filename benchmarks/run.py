@@ -1,4 +1,4 @@
-"""Every benchmark, printed as the tables of docs/results.md.
+"""Every benchmark. Each records its tables in figures.json, and the manual is then brought up to date.
 
 python benchmarks/run.py [--data-dir DIR] [--draws 5] [name ...]
 """
@@ -25,6 +25,7 @@ NAMES = (
     "nearest",
     "aggregators",
     "papers",
+    "curve",
     "methods",
     "fedavg",
     "keyboard_words",
@@ -33,7 +34,7 @@ NAMES = (
     "speed",
     "gpu",
     "scale",
-    "tables",
+    "every_task",
     "sanitize",
     "forecasts",
 )
@@ -55,6 +56,7 @@ def main() -> None:
         subprocess.run(
             [sys.executable, HERE / f"{name}.py", options.data_dir.absolute(), str(options.draws)], check=True
         )
+    subprocess.run([sys.executable, HERE.parent / "docs/tools/generate.py"], check=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+from figures import Table
 
 from pipeline.pate.aggregators.confident import ConfidentGNMax
 from pipeline.pate.aggregators.sanitizer import Sanitizer
@@ -32,9 +33,8 @@ def main() -> None:
     for row in votes.counts[:LOOPED]:
         gnmax_sensitivities(sanitizer.curve, row[None], np.ones(1), votes.nb_teachers)
     looped = (time.perf_counter() - start) * len(votes) / LOOPED
-    print(
-        f"{len(votes):,} queries: {together:.2f} s; one at a time takes {looped / together:.0f} times as long"
-    )
+    table = Table("sanitize", "Queries", "Time", "One query at a time, over that")
+    table.add(f"{len(votes):,}", f"{together:.2f} s", f"{looped / together:.0f}")
 
 
 if __name__ == "__main__":

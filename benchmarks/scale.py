@@ -5,7 +5,8 @@ import os
 import time
 
 import luigi as scheduling
-from commands import fresh_folder, luigi, print_header, print_row, values
+from commands import fresh_folder, luigi, values
+from figures import Table
 
 from tasks import RunPATE
 
@@ -14,13 +15,13 @@ MANY = {"nb_teachers": 5000, "glyph_classes": 150, "glyph_rows": 600_000}
 
 
 def main() -> None:
-    print_header("Flags", "Time", "Times the default", "Largest process", "Accuracy")
+    table = Table("scale", "Flags", "Time", "Times the default", "Largest process", "Accuracy")
     default = None
     for flags in SETTINGS:
         with fresh_folder() as folder:
             run = luigi(f"RunPATE {flags}", folder)
             default = default or run.seconds
-            print_row(
+            table.add(
                 *(f"`{flags}`" if flags else "none", f"{run.seconds:.0f} s", f"{run.seconds / default:.1f}"),
                 *(f"{run.megabytes:,.0f} MB", f"{values(folder, 'accuracy')[0]:.1%}"),
             )
@@ -37,7 +38,9 @@ def main() -> None:
         scheduling.build([job], local_scheduler=True, workers=max(2, os.cpu_count() or 1))
         seconds, own = time.perf_counter() - start, time.process_time() - own_start
         (accuracy,) = values(folder, "accuracy")
-    print(f"\n{MANY}: {seconds:.0f} s, of which scheduling {own / seconds:.1%}; accuracy {accuracy:.1%}")
+    many = Table("many_teachers", "Teachers", "Rows", "Classes", "Time", "Of that, scheduling", "Accuracy")
+    sizes = (f"{MANY[name]:,}" for name in ("nb_teachers", "glyph_rows", "glyph_classes"))
+    many.add(*sizes, f"{seconds:.0f} s", f"{own / seconds:.1%}", f"{accuracy:.1%}")
 
 
 if __name__ == "__main__":

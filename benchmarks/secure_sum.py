@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from commands import fresh_folder, print_header, print_row
+from commands import fresh_folder
+from figures import Table
 
 from pipeline.messages import silent
 from pipeline.privacy.vectors import Vectors
@@ -50,12 +51,20 @@ def one_round(folder: Path, count: int, size: int) -> tuple[float, float, int, i
 
 
 def main() -> None:
-    print_header("Sites", "Values", "A site's time", "The coordinator's", "A site posts", "In the exchange")
+    table = Table(
+        "secure_sum",
+        "Sites",
+        "Values",
+        "A site's time",
+        "The coordinator's",
+        "A site posts",
+        "In the exchange",
+    )
     for size in (500, 100_000):
         for count in (3, 10, 50):
             with fresh_folder() as folder:
                 site, hub, sent, whole = one_round(folder, count, size)
-            print_row(count, f"{size:,}", f"{site:.2f} s", f"{hub:.2f} s", size_text(sent), size_text(whole))
+            table.add(count, f"{size:,}", f"{site:.2f} s", f"{hub:.2f} s", size_text(sent), size_text(whole))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from commands import LUIGI, fresh_folder, luigi, print_header, print_row, values
+from commands import LUIGI, fresh_folder, luigi, values
+from figures import Table
 
 from pipeline.datasets.built_in.mnist import read_idx
 
@@ -79,28 +80,30 @@ def alone(private: Path, command: str, public: Sequence[str], key: str) -> Outco
         return Outcome(values(folder, key)[0], seconds)
 
 
-def print_outcomes(data: str, run: str, outcomes: Sequence[Outcome]) -> None:
+def add_outcomes(table: Table, data: str, run: str, outcomes: Sequence[Outcome]) -> None:
     scores, times = zip(*outcomes, strict=True)
-    figures = f"{statistics.median(scores):.4f}", f"{min(scores):.4f}", f"{statistics.median(times):.0f} s"
-    print_row(data, run, *figures)
+    figures = f"{statistics.median(scores):.3f}", f"{min(scores):.3f}", f"{statistics.median(times):.0f} s"
+    table.add(data, run, *figures)
 
 
-def tables(data: Path, flags: str, count: int, absent: int, draws: int) -> None:
+def tables(table: Table, data: Path, flags: str, count: int, absent: int, draws: int) -> None:
     private, public = data / "private.csv", [f"--{side}={data / side}.csv" for side in ("public", "test")]
     command, terms = f"RunDPSGD {flags}", f"{flags} --dropouts {absent}"
     pairs = [
         (alone(private, command, public, "auroc"), study(private, terms, public, "auroc", count, absent))
         for _ in range(draws)
     ]
-    print_outcomes(data.name, "`RunDPSGD`, pooled", [pair[0] for pair in pairs])
-    print_outcomes(data.name, f"{count} sites{', one absent' * absent}", [pair[1] for pair in pairs])
+    add_outcomes(table, data.name, "`RunDPSGD`, pooled", [pair[0] for pair in pairs])
+    add_outcomes(table, data.name, f"{count} sites{', one absent' * absent}", [pair[1] for pair in pairs])
     with fresh_folder() as folder:
         files = dealt(private, folder, count, "patient_nbr" if "--unit" in flags else None)
         each = [[alone(file, command, public, "auroc") for _ in range(draws)] for file in files]
-    print_outcomes(data.name, "The best site alone", max(each, key=lambda runs: np.median(runs, axis=0)[0]))
+    add_outcomes(
+        table, data.name, "The best site alone", max(each, key=lambda runs: np.median(runs, axis=0)[0])
+    )
 
 
-def mnist(data: Path, draws: int) -> None:
+def mnist(table: Table, data: Path, draws: int) -> None:
     def arrays(part: str) -> tuple[np.ndarray, np.ndarray]:
         images, labels = (next(data.rglob(f"{part}-{kind}-*")) for kind in ("images", "labels"))
         return read_idx(images, 3), read_idx(labels, 1)
@@ -112,15 +115,15 @@ def mnist(data: Path, draws: int) -> None:
         np.savez(folder / "test.npz", x=x[MNIST_POOL:], y=y[MNIST_POOL:])
         public = [f"--{side}={folder / side}.npz" for side in ("public", "test")]
         runs = [study(folder / "private.npz", "--method pate", public, "accuracy", 5) for _ in range(draws)]
-    print_outcomes("mnist", "5 sites, `--method pate`", runs)
+    add_outcomes(table, "mnist", "5 sites, `--method pate`", runs)
 
 
 def main(data_dir: Path, draws: int) -> None:
-    print_header("Data", "Run", "Median", "Worst draw", "Time")
+    table = Table("sites", "Data", "Run", "Median", "Worst draw", "Time")
     jobs = {
-        "readmission": lambda data: tables(data, READMISSION, 3, 0, draws),
-        "flchain": lambda data: tables(data, "--label died", 5, 1, draws),
-        "mnist": lambda data: mnist(data, draws),
+        "readmission": lambda data: tables(table, data, READMISSION, 3, 0, draws),
+        "flchain": lambda data: tables(table, data, "--label died", 5, 1, draws),
+        "mnist": lambda data: mnist(table, data, draws),
     }
     for name, job in jobs.items():
         if (data_dir / name).is_dir():

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from commands import fresh_folder, luigi, print_header, print_row
+from commands import fresh_folder, luigi
+from figures import Table
 
 from models import load_release
 from pipeline.outcomes.scores.survival import kaplan_meier
@@ -37,7 +38,8 @@ def run(command: str, files: Path, flags: str) -> tuple[float, float, np.ndarray
 
 
 def main(data_dir: Path, draws: int) -> None:
-    print_header(
+    table = Table(
+        "survival",
         "Data",
         "Command",
         "C",
@@ -51,7 +53,7 @@ def main(data_dir: Path, draws: int) -> None:
             found = [run(command, data_dir / name, f"--time time --horizon {horizon}") for _ in range(draws)]
             seconds, scores, risks = zip(*found, strict=True)
             plain = run(command, data_dir / name, "--ignore time --classes 0,1")[0]
-            print_row(
+            table.add(
                 *(name, f"`{command}`", f"{statistics.median(scores):.3f}", f"{min(scores):.3f}"),
                 ", ".join(f"{each:.2f}" for each in np.median(risks, axis=0)),
                 *(f"{np.abs(np.array(risks) - 1).max():.0%}", f"{statistics.median(seconds) / plain:.2f}"),

@@ -15,7 +15,7 @@ from pipeline.steps import Steps
 from pipeline.survey.findings import left_out_lines
 from pipeline.survey.stored import stored_survey
 from tasks.data import FetchData
-from tasks.runtime.preloading import after_each_fork
+from tasks.runtime.preloading import after_next_fork
 from tasks.runtime.task import Detour, Output, Scheduled, Task
 from tasks.surveying import SurveyFirst
 from tasks.terminal import say, say_columns, say_fields
@@ -38,7 +38,12 @@ class Spender(SurveyFirst):
         super().__init__(*args, **kwargs)
         will_run_here = self.is_the_command() and not (self.dry_run or self.file_makers)
         if will_run_here and isinstance(self.plan, Plan):
-            after_each_fork(self.plan.import_readers, compile_templates, self.plan.import_learners)
+            jobs = self.plan.import_readers, self.plan.import_learners, compile_templates
+            if self.needs_survey:  # which is one long task, and nothing else can start before it ends
+                after_next_fork(*jobs)
+            else:
+                for job in jobs:
+                    after_next_fork(job)
 
     @property
     def own_detour(self) -> Detour | None:

@@ -15,8 +15,12 @@ def uses_gpu(device: str) -> bool:
     if device != "auto":
         return device.startswith("cuda")
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    has_driver = any(Path(file).exists() for file in DRIVER_FILES)
-    return has_driver and not is_hidden and gpu_works()
+    return not is_hidden and _any_exists(tuple(DRIVER_FILES)) and gpu_works()
+
+
+@functools.cache
+def _any_exists(files: tuple[str, ...]) -> bool:
+    return any(Path(file).exists() for file in files)
 
 
 @functools.cache

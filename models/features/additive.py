@@ -13,7 +13,8 @@ from scipy.sparse import block_diag, csr_array
 if TYPE_CHECKING:
     from models.features import Featurizer
 
-CHUNK_ROWS = 10_000
+CHUNK_ROWS = 4096
+CHUNK_COLUMNS = 32  # which are transposed together, and stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +73,23 @@ class Additive:
 
         Every column has one slot. After those, every numeric column has a second, for the knot above.
         """
-        slots[:, : x.shape[1]] = np.fmin(np.fmax(x + 1, 0), np.diff(self.starts).astype(np.float32) - 1)
-        slots[:, : x.shape[1]] += self.starts[:-1]
-        for upper, (index, knots) in enumerate(self.knots.items(), x.shape[1]):
-            position = np.nan_to_num(np.interp(x[:, index], knots, np.arange(1, len(knots) + 1)))
-            below = position.astype(np.int32)
-            slots[:, index] = self.starts[index] + below
-            slots[:, upper] = self.starts[index] + np.minimum(below + 1, len(knots))
-            weights[:, upper] = position - below
-            weights[:, index] -= weights[:, upper]
+        width = x.shape[1]
+        sizes = np.diff(self.starts).astype(np.float32)
+        slots[:, :width] = np.fmin(np.fmax(x + 1, 0), sizes - 1)
+        slots[:, :width] += self.starts[:-1]
+        numeric = list(self.knots)
+        for first in range(0, len(numeric), CHUNK_COLUMNS):
+            columns = numeric[first : first + CHUNK_COLUMNS]
+            # A number's position among its knots counts from 1, and a missing one's is 0.
+            positions = np.empty((len(columns), len(x)))
+            for position, values, index in zip(positions, x.T[columns], columns, strict=True):
+                knots = self.knots[index]
+                np.fmax(np.interp(values, knots, np.arange(1.0, len(knots) + 1)), 0, out=position)
+            below = positions.astype(np.int32)
+            above = np.minimum(below + 1, sizes[columns, None].astype(np.int32) - 1)
+            share_above = (positions - below).astype(np.float32)
+            uppers = slice(width + first, width + first + len(columns))
+            slots[:, columns] = (self.starts[columns, None] + below).T
+            slots[:, uppers] = (self.starts[columns, None] + above).T
+            weights[:, columns] = (1 - share_above).T
+            weights[:, uppers] = share_above.T

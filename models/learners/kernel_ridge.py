@@ -9,7 +9,8 @@ from models.features.rows import Rows
 from models.learners import Context, Exported, Predictor, Trained
 from pipeline.outcomes.base import Outcome
 
-CHUNK_ROWS = 2048
+CHUNK_ROWS = 3072
+BLOCK_ROWS = 32  # of the kernel, whose steps then stay in a CPU's cache
 JITTER = 1e-4  # on the diagonal, which keeps the system solvable when rows repeat
 
 
@@ -27,8 +28,9 @@ def fit_scores(rows: Rows, scores: np.ndarray, context: Context, scale: float = 
     gamma = params["gamma"] / (float(landmarks.var(axis=0).sum()) or 1)
     centres = to_device(landmarks, context.device)
     xp = library(centres)
-    diagonal = JITTER * xp.eye(len(centres), dtype=xp.float64, device=centres.device)
-    normal = params["alpha"] * _kernel(centres, centres, gamma) + diagonal
+    normal = _kernel(centres, centres, gamma)
+    normal *= params["alpha"]
+    normal.reshape(-1)[:: len(centres) + 1] += JITTER  # on the diagonal
     moments = 0
     targets = scores.astype(np.float64)
     for start in range(0, len(x), CHUNK_ROWS):
@@ -54,5 +56,12 @@ def _kernel(x: Array, landmarks: Array, gamma: float) -> Array:
     xp = library(x)
     centre = landmarks.mean(axis=0)  # uncentred features would lose differences to rounding
     x, landmarks = x - centre, landmarks - centre
-    distances = (x**2).sum(axis=1)[:, None] + (landmarks**2).sum(axis=1) - 2 * (x @ landmarks.T)
-    return xp.asarray(xp.exp(-gamma * distances.clip(min=0)), dtype=xp.float64)
+    squares = (landmarks**2).sum(axis=1)
+    products = x @ landmarks.T
+    kernel = xp.empty(products.shape, dtype=xp.float64, device=x.device)
+    block_rows = BLOCK_ROWS if xp is np else len(x)
+    for start in range(0, len(x), block_rows):
+        rows = slice(start, start + block_rows)
+        distances = (x[rows] ** 2).sum(axis=1)[:, None] + squares - 2 * products[rows]
+        kernel[rows] = xp.exp(-gamma * distances.clip(min=0))
+    return kernel

@@ -1,6 +1,7 @@
 """The plan of a DP-SGD or federated run: its model, its steps and its noise, with every default filled in."""
 
 import dataclasses
+import importlib
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -108,6 +109,14 @@ class GradientPlan(Plan):
         if is_additive and isinstance(self.descent, Newton):
             return False
         return self.descent.model.kind.uses_features
+
+    def import_learners(self) -> None:
+        super().import_learners()
+        if isinstance(self.descent, Newton):
+            return
+        importlib.import_module("pipeline.gradient.network")
+        if self.descent.sample_rate < 1:
+            importlib.import_module("dp_accounting")
 
     def cost(self, public: PublicData, budget: Budget | None = None) -> Cost:
         return steps_cost(self.request, budget, Extras.of(self.settings))

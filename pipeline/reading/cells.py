@@ -55,7 +55,12 @@ def cleaned(cells: pa.Array) -> pa.Array:
 
 def has_no_value(cells: pa.Array, codes: Collection[str] = ()) -> np.ndarray:
     """Return a mask of the cleaned cells that spell a missing value, an infinity or one of `codes`."""
-    return _mask(pc.is_in(cells, pa.array([*MISSING_FEATURE, *NOT_NUMBERS, *codes])))
+    return _mask(pc.is_in(cells, _spellings_of_no_value(frozenset(codes))))
+
+
+@functools.lru_cache(maxsize=64)
+def _spellings_of_no_value(codes: frozenset[str]) -> pa.Array:
+    return pa.array([*MISSING_FEATURE, *NOT_NUMBERS, *codes])
 
 
 def is_yes_or_no(cells: pa.Array) -> np.ndarray:
@@ -83,7 +88,11 @@ def read_numbers(
     comma = point.copy()
     rest = np.isnan(point)
     if not uses_decimal_point:
-        rest |= _mask(pc.match_substring(cells, "."))
+        has_point = ~rest & _mask(pc.match_substring(cells, "."))
+        if has_point.any():
+            comma[has_point] = _parsed_with(cells.filter(pa.array(has_point)), ",", ".")
+    if rest.any():
+        rest &= ~has_no_value(cells)
     if not rest.any():
         return point, comma
 
@@ -113,8 +122,8 @@ def units_of(cells: pa.Array) -> np.ndarray:
     >>> units_of(pa.array(["79.9 kg", "rs. 500", "<2 years", "1 year", "1e5", "2 days", "north"])).tolist()
     ['kg', 'rs.', 'year', 'year', '', '', '']
     """
-    if len(cells) == 0:
-        return np.empty(0, object)
+    if matching(cells, PLAIN_NUMBER).all():
+        return np.full(len(cells), "", object)
     _, units = _number_and_unit(_undecorated(cells, is_basic=False))
     return units.to_numpy(zero_copy_only=False)
 
@@ -255,7 +264,10 @@ def _parsed_with(text: pa.Array, decimal: str, thousands: str) -> np.ndarray:
 
 
 def _cast_where(text: pa.Array, valid: pa.Array) -> np.ndarray:
-    return pc.if_else(valid, text, "nan").cast(pa.float64()).to_numpy().copy()
+    is_valid = _mask(valid)
+    values = np.full(len(text), np.nan)
+    values[is_valid] = text.filter(valid).cast(pa.float64()).to_numpy()
+    return values
 
 
 def _mask(flags: pa.Array) -> np.ndarray:

@@ -17,12 +17,7 @@ def usable_cores() -> int:
 
 
 def fit_threads_to_machine() -> None:
-    """Keep the maths libraries to the usable cores, and make their idle threads sleep.
-
-    An OpenMP thread spins while it waits for the others. On a busy machine that starves the very threads
-    that it waits for.
-    """
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    """Keep the maths libraries to the usable cores. They would start a thread for each core that they see."""
     if usable_cores() < (os.cpu_count() or 1) and "OMP_NUM_THREADS" not in os.environ:
         os.environ["OMP_NUM_THREADS"] = str(usable_cores())  # for the libraries that are loaded later
         threadpool_limits(usable_cores())

@@ -10,18 +10,19 @@ import os
 from collections import deque
 from collections.abc import Callable
 
-_waiting: deque[Callable[[], object]] = deque()
+_waiting: deque[tuple[Callable[[], object], ...]] = deque()
 
 
-def after_each_fork(*jobs: Callable[[], object]) -> None:
-    """Queue these jobs. The next one is done each time that Luigi starts a task in another process."""
-    _waiting.extend(jobs)
+def after_next_fork(*jobs: Callable[[], object]) -> None:
+    """Queue these jobs together. Each time that Luigi starts a task in another process, one group is done."""
+    _waiting.append(jobs)
 
 
 def _do_next() -> None:
     if _waiting and multiprocessing.parent_process() is None:
-        with contextlib.suppress(ImportError):  # the task that needs the library says so
-            _waiting.popleft()()
+        for job in _waiting.popleft():
+            with contextlib.suppress(ImportError):  # the task that needs the library says so
+                job()
 
 
 os.register_at_fork(after_in_parent=_do_next, after_in_child=_waiting.clear)

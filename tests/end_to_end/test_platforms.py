@@ -6,6 +6,7 @@ import pickle
 import random
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def test_a_containers_quota_limits_the_workers_and_their_threads(monkeypatch):
     with threadpoolctl.threadpool_limits(2):
         machine.fit_threads_to_machine()
         assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {1}
-    assert os.environ == {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+    assert os.environ == {"OMP_NUM_THREADS": "1"}
 
 
 def test_a_disk_with_no_hard_links_is_named_before_any_charge(space, monkeypatch, capsys):
@@ -119,3 +120,20 @@ def test_a_users_model_leaves_the_callers_random_generators_alone(space):
         seed_globals(11)
         work()
         assert next_draws()[:compared] == expected[:compared]
+
+
+def test_idle_threads_are_told_to_sleep_before_any_maths_library_loads():
+    script = """
+import os, sys
+
+class Watch:
+    def find_spec(self, name, *_):
+        if name == "numpy":
+            print(os.environ["OMP_WAIT_POLICY"], os.environ["OPENBLAS_THREAD_TIMEOUT"])
+
+sys.meta_path.insert(0, Watch())
+import tasks
+"""
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "OPENBLAS_"))}
+    done = subprocess.run([sys.executable, "-c", script], env=plain, capture_output=True, text=True)
+    assert done.stdout == "passive 18\n", done.stderr

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,14 @@ MAX_PLD_EPSILON = 500  # beyond it, e^epsilon overflows in the privacy-loss dist
 
 def total_rdp(costs: Sequence[Cost], orders: np.ndarray) -> np.ndarray:
     """Return the Renyi DP of all the costs together, at each order."""
-    return sum((cost.rdp(orders) for cost in costs), start=np.zeros(len(orders)))
+    parts = (count * _rdp(cost, tuple(orders.tolist())) for cost, count in Counter(costs).items())
+    return sum(parts, start=np.zeros(len(orders)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _rdp(cost: Cost, orders: tuple[float, ...]) -> np.ndarray:
+    """Remember each cost's curve, since that of sampled steps takes a fifth of a second."""
+    return cost.rdp(np.array(orders))
 
 
 def worst_case_epsilon(costs: Sequence[Cost], delta: float) -> float:
@@ -59,9 +67,10 @@ def _worst_case_epsilon(costs: tuple[Cost, ...], delta: float) -> float:
 
 def loss_distribution(costs: Sequence[Cost], rough_epsilon: float) -> "PLDAccountant":
     """Return the composed privacy-loss distribution, on a grid that suits an epsilon of about this size."""
-    from dp_accounting import ComposedDpEvent
+    from dp_accounting import ComposedDpEvent, SelfComposedDpEvent
     from dp_accounting.pld import PLDAccountant
 
     # A coarser grid keeps large epsilons quick. It only ever rounds the answer up.
     accountant = PLDAccountant(value_discretization_interval=LOSS_INTERVAL * max(1, rough_epsilon / 2))
-    return accountant.compose(ComposedDpEvent([cost.event() for cost in costs]))
+    events = [SelfComposedDpEvent(cost.event(), count) for cost, count in Counter(costs).items()]
+    return accountant.compose(ComposedDpEvent(events))

@@ -36,6 +36,8 @@ SEPARATORS = ("\t", ";", "|", ",", " ")  # on a tie the earlier wins, so a decim
 DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 LINE_BREAK = re.compile(r"\r\n?|\n")
 BLOCK_CHARACTERS = 8_000_000
+BLOCK_CHARACTERS_PER_COLUMN = 12_000  # in a wide file, since each column of each block has a fixed cost
+WIDEST = 5000  # columns, past which a block grows no more
 MAX_LINE = 10_000_000
 MAX_LINES = 30_000_000
 MAX_CHARACTERS = 16_000_000_000
@@ -113,7 +115,8 @@ def _pieces(
         rest = _lines(file, path)
         size = 0
         is_padded = f"{separator} " in "".join(itertools.islice(rest, line - 1))
-        while block := file.read(BLOCK_CHARACTERS):
+        block_size = max(BLOCK_CHARACTERS, min(width, WIDEST) * BLOCK_CHARACTERS_PER_COLUMN)
+        while block := file.read(block_size):
             block += next(rest, "")
             count = block.count("\n")
             if not block.endswith("\n"):
