@@ -21,7 +21,7 @@ RUNS = (
 )
 # What each kind of estimator is given beside its rows, and its labels.
 ESTIMATORS = {
-    "Classifier": ("", "rows.lapsed"),
+    "Classifier": ("classes=[0, 1]", "rows.lapsed"),
     "Regressor": ("label_range=(0, 12)", "rows.claims"),
     "Survival": ("horizon=700", "rows[['lapsed', 'days']]"),
 }

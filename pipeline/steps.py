@@ -41,7 +41,8 @@ HOLDOUT_FILE = "holdout.json"
 HOLDOUT_STREAM = 10**6  # of seeded noise, past every step's
 NONE_HELD_OUT = (
     "By the survey's noisy counts, a fifth of the units would be too few to score the model through the "
-    "noise. So all were used for training, and the model has no figures. Evaluate can score it on other rows."
+    "noise. So all were used for training, and the model has not been scored. Evaluate can score it on "
+    "other rows."
 )
 UNPROTECTED_ROWS = (
     "Note: the --public and --test rows get no protection, so they must not be those of people who need it."

@@ -154,7 +154,7 @@ class ProposeStudy(StudyCommand):
 class RoundsCommand(StudyCommand, AwaitingCommand):
     """A command that takes part in a study's rounds, and so may have to wait for other parties."""
 
-    wait = number(0.0, "Seconds to keep on for, while other parties are awaited").within(0)
+    wait = number(0.0, "Seconds to wait for the other parties").within(0)
 
     def advised(self, message: str) -> str:
         """Keep any advice about the study's terms, and add who can follow it.

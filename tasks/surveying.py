@@ -19,7 +19,7 @@ from tasks.runtime.task import Detour, Output, Scheduled
 from tasks.terminal import progress, say
 
 UNPAID = (
-    "With no --public, this needs a survey's made-up pool, and this command spends nothing.\n"
+    "With no --public, the pool must come from a survey, which this command may not pay for.\n"
     "Run SurveyData or RunPATE with the same flags first."
 )
 SURVEY_FLAGS = ("draw", "insecure_noise_seed", "name", "budget")

@@ -96,7 +96,7 @@ def giveaways(scan: ColumnScan) -> Iterator[Problem]:
         ]
         if names:
             yield Problem(
-                f"The column {names[0]!r} all but gives the label away (private), so it was probably "
+                f"The column {names[0]!r} predicts the label almost perfectly (private), so it was probably "
                 "recorded with the outcome. If it will not be known when the model is used, give --ignore "
                 f"{','.join(names)}.",
                 Check.GIVEAWAY,

@@ -76,8 +76,8 @@ def lost_columns(
             if reading.explained - explained.get(name, 0) >= least:
                 fate = "misread" if name in histograms else "left out"
                 yield Problem(
-                    f"The column {name!r} says much about the label (private), but would be {fate}. It has "
-                    f"cells such as {_examples(cells, histograms.get(name))}.\n"
+                    f"The column {name!r} is a strong predictor of the label (private), but would be "
+                    f"{fate}. It has cells such as {_examples(cells, histograms.get(name))}.\n"
                     f"{reading.advice} Or leave it out with --ignore {name}.",
                     Check.COLUMNS,
                 )
@@ -121,7 +121,9 @@ def _other_readings(
     name: str, cells: Cells, histogram: Histogram | None, reason: str | None, targets: np.ndarray
 ) -> Iterator[Reading]:
     if reason in (Reason.CONSTANT, Reason.DUMMY) and not np.isnan(cells.numbers).all():
-        advice = f"Few people differ in it. To keep it, and publish its name, give --numeric {name}."
+        advice = (
+            f"Nearly everyone has the same value. To keep it and publish its name, give --numeric {name}."
+        )
         yield Reading(explained_by_groups(cells.rows, targets), advice)
     elif reason == Reason.UNIQUE or (histogram and _unread_share(cells, histogram) > MOST_UNREAD):
         yield from _as_answers(name, cells, targets)

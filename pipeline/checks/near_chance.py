@@ -63,7 +63,7 @@ def too_few_rows(data: TrainingRows) -> str | None:
     if second == 0:
         return "All the private rows have one label. Check --label, and that the file is the whole export."
     if second < FEWEST_ROWS:
-        return f"Only {second} of the rows (private) have the second commonest label. It needs far more."
+        return f"Only {second} of the rows (private) have the second commonest label. That is far too few."
     return None
 
 
@@ -88,7 +88,7 @@ def unlike_public(private: np.ndarray, public: np.ndarray, numbers: list[int]) -
         return None
     return (
         f"In {sum(lost)} of {len(lost)} columns of numbers, the private rows are on another scale than the "
-        "public ones. Give both as they are or, in a Pipeline, use transform_input=['public']."
+        "public ones. Scale both in the same way, or neither. In a Pipeline, use transform_input=['public']."
     )
 
 
@@ -101,7 +101,17 @@ def _present(values: np.ndarray) -> np.ndarray:
 
 
 def aurocs_text(aurocs: Iterable[float]) -> str:
-    """Describe forecast AUROCs, one for each of `BEST_AUROCS`, beside those with no privacy."""
-    best = ", ".join(f"{auroc:.2f}" for auroc in BEST_AUROCS.values())
-    found = ", ".join(f"{auroc:.2f}" for auroc in aurocs)
-    return f"AUROC {found}, where no privacy would give {best}"
+    """Say what privacy is forecast to cost, given an AUROC for each of `BEST_AUROCS`.
+
+    >>> aurocs_text([0.64, 0.78, 0.89])
+    'Privacy would cost 0.01 to 0.04 in AUROC, depending on how well the columns predict the label'
+    """
+    losses = [max(0.0, best - auroc) for best, auroc in zip(BEST_AUROCS.values(), aurocs, strict=True)]
+    least, most = f"{min(losses):.2f}", f"{max(losses):.2f}"
+    if max(losses) < 0.01:
+        return "Privacy would cost under 0.01 in AUROC"
+    if least == most:
+        return f"Privacy would cost about {most} in AUROC"
+    return (
+        f"Privacy would cost {least} to {most} in AUROC, depending on how well the columns predict the label"
+    )

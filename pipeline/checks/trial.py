@@ -42,7 +42,7 @@ class FailedTrial:
     def reason(self, remedy: str) -> str:
         """Explain the failure. `remedy` says what would work, if the columns have something to learn from."""
         if not self.has_signal:
-            return "In a trial (private), the columns said almost nothing about the label. Check --label."
+            return "In a trial (private), the columns hardly predicted the label at all. Check --label."
         kept = max(0.0, self.gini / self.reference_gini)
         return (
             f"In a trial (private), it ranked the rows only {kept:.0%} as well as a simple model with no "

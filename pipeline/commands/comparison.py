@@ -52,7 +52,9 @@ class SweepFlags(ArtifactFlags):
     """The flags that only a comparison has."""
 
     methods = items("pate,dpsgd", f"Some of {', '.join(METHODS)}")
-    epsilons = items(None, "Worst-case targets (default: 0.25,0.5,1,3, unless the noise is given in full)")
+    epsilons = items(
+        None, "The worst-case epsilons to try (default: 0.25,0.5,1,3, unless the noise is given in full)"
+    )
     repeats = integer(1, "Draws of each setting, counting from --draw. Every one is charged").within(1, 100)
     baseline = switch("Also fit the student's model with no privacy. That figure is private")
     benchmark = switch("For PUBLIC data only: charge none of your ledgers, and claim no guarantee")
@@ -164,7 +166,9 @@ class Sweep(SweepFlags, RunFlags, PateModelFlags, AggregatorFlag, NetworkFlags, 
             if name not in used:
                 raise UserError(f"{flag(name)} applies to none of --methods {self.methods}. Leave it out.")
         if self.benchmark and self.budget:
-            raise UserError("--benchmark keeps no budget. It is for public data only: leave out one of them.")
+            raise UserError(
+                "--benchmark is for public data, and cannot keep a --budget. Leave out one of the two flags."
+            )
         self.runs()  # which refuses any run whose flags do not fit together
 
     def approve(self, runs: Sequence[Steps[Plan]], announce: Announce) -> None:

@@ -60,7 +60,8 @@ def pate_summary(steps: PateSteps, release: Path, data_dependent: tuple[str, str
         fields.append(("Sanitized epsilon", sanitized))
         if plan.target and labels.epsilon > plan.target:
             notes.append(
-                f"The labels left no room, so sanitizing takes this release above epsilon {plan.target:g}."
+                "The labels used all of the epsilon, so sanitizing takes this release above epsilon "
+                f"{plan.target:g}."
             )
     fields.append(data_dependent)
     models = f"{plan.teachers.description}, {labels.mechanism.title}"
@@ -80,7 +81,7 @@ def data_dependent_field(analysis: Record, labels: ReleasedLabels) -> tuple[str,
     if not analysis["votes_match_draw"]:
         caveats.append("approximate, as the retrained teachers vote differently")
     if labels.epsilon and epsilon > labels.epsilon:
-        caveats.append("a looser bound here than the worst case, which still holds")
+        caveats.append("here it is above the worst case, which is the tighter bound")
     return "Data-dependent epsilon", f"{epsilon_text(epsilon)} ({'; '.join(caveats)})"
 
 

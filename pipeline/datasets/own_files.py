@@ -312,7 +312,9 @@ class Files(Source):
         if not self._options("--private").is_lenient:
             refuse_likely(common, str(files.private), is_private=True)
         for each in found:
-            finding = f"{each.code} stands apart in {each.rows:,} rows, and is read as a value"
+            finding = (
+                f"{each.code} is far from the other values in {each.rows:,} rows, and is read as a value"
+            )
             remedy = f"Give --private-missing={each.column}:{each.code} if it means missing"
             yield ColumnWarning(each.column, finding, remedy, max(0.01, each.rows / len(x)))
         yield from unlike_columns(encoding.columns, x, str(files.private))

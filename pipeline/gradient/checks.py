@@ -47,7 +47,10 @@ class GradientChecks(Preflight):
         if not isinstance(descent, Federated):
             return [ROW_BY_ROW] if descent.model.file and self._goes_row_by_row() else []
         if descent.simulated:
-            return ["made-up clients have their own ledger. No other total counts this run."]
+            return [
+                "made-up clients have their own ledger, so the ledger of the real people will not count "
+                "this run."
+            ]
         if misstated := misstated_clients(self.run.private.counts()[1], descent.expected_clients):
             return [misstated]
         return []

@@ -45,7 +45,7 @@ class ClientFlags(Flags):
     ).within(2, MAX_CLIENTS)
     partition = one_of(PARTITIONS, None, "How --clients get their rows: {} (default: iid)")
     expected_clients = integer(
-        None, "Roughly how many --unit values there are. It is published (default: 1000)"
+        None, "Roughly how many --unit values there are. The figure is published (default: 1000)"
     ).within(1, 10**10)
 
 
@@ -54,23 +54,24 @@ class GradientFlags(RunFlags, NetworkFlags):
 
     heading = Heading.TRAINING
 
-    epsilon = number(None, "Worst-case target (default: 1, unless --noise-multiplier is given)").within(
-        *EPSILON_RANGE
-    )
+    epsilon = number(
+        None, "The worst-case epsilon to meet (default: 1, unless --noise-multiplier is given)"
+    ).within(*EPSILON_RANGE)
     noise_multiplier = number(
-        None, "The noise's deviation over the clip (default: derived from epsilon)"
+        None, "The noise's standard deviation, as a multiple of the clip (default: derived from epsilon)"
     ).within(*MULTIPLIER_RANGE)
     sample_rate = number(None, "Each unit's or client's chance of being in a step (default: 0.1)").within(
         1e-6, 1
     )
     clip = number_or_auto(
-        "The longest that a gradient or an update may be, or auto (default: auto, but fixed for images)"
+        "The largest L2 norm of a gradient or an update, or auto (default: auto, but fixed for images)"
     ).within(*SIZE_RANGE)
     clip_quantile = number(
-        None, "Share of the lengths that --clip auto leaves whole (default: 0.9, or 0.7 in a federated run)"
+        None,
+        "Share of the gradients that --clip auto does not shorten (default: 0.9, or 0.7 in a federated run)",
     ).within(0.01, 0.99)
     learning_rate = number(
-        None, "Step size; in a federated run, the clients' own (default: suits the model)"
+        None, "Step size; in a federated run, that of each client (default: suits the model)"
     ).within(*SIZE_RANGE)
 
 
@@ -85,7 +86,7 @@ class DpsgdFlags(GradientFlags):
         OPTIMIZERS, None, "One of {} (default: newton for a linear model of a table or a backbone, else adam)"
     )
     expected_units = integer(
-        None, "Roughly how many rows or units there are, for sgd. It is published (default: 10000)"
+        None, "Roughly how many rows or units there are, for sgd. The figure is published (default: 10000)"
     ).within(1)
 
 
@@ -112,9 +113,9 @@ class FederatedFlags(GradientFlags, ClientFlags):
     ).within(1, 10**9)
     availability = number(1.0, "A client's chance of being available for a round").within(0.001, 1)
     dropout = number(0.0, "A sampled client's chance of not reporting").within(0, 0.999)
-    min_clients = integer(2, "Fewest clients for a round: expected or, with --no-privacy, heard from").within(
-        1, 10**9
-    )
+    min_clients = integer(
+        2, "Fewest clients that a round must expect or, with --no-privacy, must hear from"
+    ).within(1, 10**9)
     held_out_share = number(0.1, "Share of the clients that only evaluate").within(0, 0.9)
     evaluate_every = integer(10, "Rounds between evaluations").within(1, MAX_STEPS)
     no_privacy = switch("Plain FedAvg. Its model has NO guarantee, and is kept out of release/")

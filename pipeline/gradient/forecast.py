@@ -26,7 +26,7 @@ def too_noisy_gradients(data: TrainingRows, epsilon: float, delta: float) -> str
     people = f", from {data.units:,} units in all," if data.units < data.rows else ""
     multiple = math.ceil(2 * LEAST_SIGNAL / max(signal, 1e-3))
     return (
-        f"The noise would drown {scarce_rows}{people} (private). It would take at least "
+        f"The noise would outweigh {scarce_rows}{people} (private). It would take at least "
         f"{multiple:,} times the data, or a larger --epsilon."
     )
 
@@ -45,4 +45,4 @@ def gradients_forecast(data: TrainingRows, width: int, mu: float) -> str:
     if data.outcome.has_event:
         return aurocs_text(scipy.special.ndtr(kept * shifts / math.sqrt(2)))
     _, fair, _ = kept
-    return f"About {fair:.0%} of a fair signal would survive the noise"
+    return f"About {fair:.0%} of a moderate signal would survive the noise"

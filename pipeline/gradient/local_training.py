@@ -30,7 +30,7 @@ class LocalTraining:
         self._network = network
         self._x, self._y = x, y
         # Mapped convolutions are slower than a loop.
-        self._mapped = MappedGradients.of(network) if x.ndim == 2 else None
+        self._mapped = MappedGradients.of(network, each_has_weights=True) if x.ndim == 2 else None
 
     def updates(
         self, clients: Sequence[np.ndarray], rng: np.random.Generator

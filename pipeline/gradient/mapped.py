@@ -30,13 +30,14 @@ class MappedGradients:
     copies_weights: bool  # for each batch, as a layer that works in place needs. GRU is one
 
     @classmethod
-    def of(cls, network: Network) -> Self | None:
+    def of(cls, network: Network, *, each_has_weights: bool = False) -> Self | None:
         """Return a mapping that gives what a loop over single rows does, or None if none does.
 
         vmap cannot run every module, and misses weights that one reaches by another route.
         """
         x, y = network.sample_batch()
-        for mapped in (cls(network, copies_weights=False), cls(network, copies_weights=True)):
+        for copies_weights in (True,) if each_has_weights else (False, True):
+            mapped = cls(network, copies_weights)
             # cuDNN's convolutions round to TF32, which is too coarse for the comparison.
             with contextlib.suppress(Exception), perturbed(network.model, 0.1), cudnn.flags(enabled=False):
                 network.model.train()
@@ -64,12 +65,12 @@ class MappedGradients:
         loss_of = LOSSES[network.outcome.loss.name]
         learned = {name: each for name, each in network.model.named_parameters() if each.requires_grad}
         if weights is None and self.copies_weights:
-            weights = network.weights.expand(len(y), -1).clone()
+            weights = network.weights.expand(len(y), -1)
         named = {name: each.detach() for name, each in learned.items()}
         if weights is not None:
             parts = weights.split([each.numel() for each in named.values()], dim=1)
             named = {
-                name: part.unflatten(1, named[name].shape or (1,))
+                name: part.unflatten(1, named[name].shape or (1,)).detach().clone().requires_grad_()
                 for name, part in zip(named, parts, strict=True)
             }
 
@@ -81,11 +82,16 @@ class MappedGradients:
 
         if loss_weights is None:
             loss_weights = torch.ones(y.shape[:2], device=y.device)
-        weights_axis = None if weights is None else 0
         with unchanged(network.model), warnings.catch_warnings(action="ignore"), _mappable(network.model):
-            gradients_of = vmap(grad(loss), (weights_axis, 0, 0, 0), randomness="different")
-            found = gradients_of(named, x, y, loss_weights)
-        return torch.cat([found[name].reshape(len(y), -1) for name in named], dim=1)
+            if weights is None:
+                gradients_of = vmap(grad(loss), (None, 0, 0, 0), randomness="different")
+                found = tuple(gradients_of(named, x, y, loss_weights).values())
+            else:
+                # Each batch has its own weights, so the sum's gradient keeps them apart. torch.func.grad
+                # would do too, but first imports a compiler, which takes a second.
+                losses = vmap(loss, randomness="different")(named, x, y, loss_weights)
+                found = torch.autograd.grad(losses.sum(), list(named.values()), materialize_grads=True)
+        return torch.cat([part.reshape(len(y), -1) for part in found], dim=1)
 
 
 def _mappable(model: torch.nn.Module) -> contextlib.AbstractContextManager[object]:

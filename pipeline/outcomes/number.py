@@ -116,7 +116,10 @@ class Number(Outcome):
             )
         has_soft_votes = stated.get("aggregator", "soft") == "soft"
         if method == "pate" and (not has_soft_votes or stated.get("calibration_share") == 0):
-            raise UserError("A number needs --aggregator soft, and some --calibration-share. Leave both out.")
+            raise UserError(
+                "Predicting a number needs --aggregator soft and a --calibration-share above 0. Leave both "
+                "flags out to get that."
+            )
         if stated.get("partition") == "label-skew":
             raise UserError("--partition label-skew deals out classes, and the label is a number. Use iid.")
 

@@ -111,7 +111,8 @@ class Survival(Outcome):
         states_mechanism = method == "pate" and not MECHANISM_FLAGS.isdisjoint(stated)
         if (states_mechanism and "calibration_share" not in stated) or stated.get("calibration_share") == 0:
             raise UserError(
-                "A time to an event needs some --calibration-share, such as 0.2, for its baseline."
+                "A time to an event needs a --calibration-share above 0, such as 0.2, to fit its baseline "
+                "hazard."
             )
         refused = {
             "cutoffs": stated.get("cutoffs"),

@@ -42,10 +42,15 @@ class NoiseFlags(DeltaFlag):
     heading = Heading.NOISE
 
     threshold = number(
-        None, "Votes that the top class needs, before noise (default: from the teachers)"
+        None,
+        "Votes that the top class needs, with noise, for a query to be answered (default: from the teachers)",
     ).within(0)
-    sigma1 = number(None, "Noise of the threshold test (default: derived from epsilon)").within(*NOISE_RANGE)
-    sigma2 = number(None, "Noise of the Gaussian answer (default: derived from epsilon)").within(*NOISE_RANGE)
+    sigma1 = number(
+        None, "Standard deviation of the noise in the threshold test (default: derived from epsilon)"
+    ).within(*NOISE_RANGE)
+    sigma2 = number(
+        None, "Standard deviation of the noise on each count in an answer (default: derived from epsilon)"
+    ).within(*NOISE_RANGE)
     lap_scale = number(None, "Scale of LNMax's Laplace noise (default: derived from epsilon)").within(
         *NOISE_RANGE
     )
@@ -77,16 +82,18 @@ class MechanismFlags(NoiseFlags, AggregatorFlag):
 
     heading = Heading.NOISE
 
-    epsilon = number(None, "Worst-case target (default: 1, unless the mechanism is given in full)").within(
-        *EPSILON_RANGE
-    )
+    epsilon = number(
+        None, "The worst-case epsilon to meet (default: 1, unless you give the noise and --queries)"
+    ).within(*EPSILON_RANGE)
     max_answers = integer(
         None, "Most answers to give (default: derived from epsilon, else --queries)"
     ).within(1)
-    rounds = integer(None, "Rounds of Interactive-GNMax, or of soft votes (default: 5, or 1 or 2)").within(1)
-    directions = integer(None, "Directions of the pool that a soft vote covers (default: 64)").within(
-        1, MAX_DIRECTIONS
-    )
+    rounds = integer(
+        None, "Rounds of voting (default: 5 for Interactive-GNMax, and 1 or 2 for soft votes)"
+    ).within(1)
+    directions = integer(
+        None, "Principal components of the pool that a soft vote is projected on (default: 64)"
+    ).within(1, MAX_DIRECTIONS)
     confidence = number(
         None, "Probability above which Interactive-GNMax trusts the student (default: 0.9)"
     ).within(0, 1)
@@ -162,7 +169,9 @@ class PateFlags(MechanismFlags, RunFlags, PateModelFlags, OutsideVoteFlags):
     method = "pate"
     may_give_text = True
 
-    sanitize_epsilon = switch("Also publish the data-dependent epsilon, with noise. It is charged")
+    sanitize_epsilon = switch(
+        "Also publish the data-dependent epsilon with noise of its own, which adds to the cost"
+    )
     extend_draw = integer(
         None, "With a new --draw: keep this draw's answers, and ask only other rows. --epsilon covers both"
     ).within(0)

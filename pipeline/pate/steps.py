@@ -516,8 +516,8 @@ class Labels(PaidStep[PatePlan, PateSteps, ReleasedLabels]):
         labels = run.paid_labels()
         if labels.answers.nb_answered == 0:
             raise UserError(
-                f"None of the {labels.answers.nb_asked:,} queries was answered, so there is no student; "
-                "the asking stays charged.\n"
+                f"None of the {labels.answers.nb_asked:,} queries was answered, so there is no student. The "
+                "queries are still charged.\n"
                 "Lower --threshold, or use fewer teachers so that each has more rows."
             )
         return labels

@@ -48,7 +48,7 @@ def unsuitable_columns(encoding: Encoding, public: np.ndarray) -> Iterator[Colum
         if column.looks_like_text:
             yield ColumnWarning(
                 column.name,
-                "It looks like text, and is all but unused",
+                "It looks like free text, and is hardly used",
                 f"Give --text {column.name}, or --ignore it",
             )
         elif column.type == "category" and not column.categories and len(values):

@@ -220,8 +220,8 @@ class TableInput(Input):
         unused = sorted(name for name in set(sheet.header) - known if not ROW_NUMBERS.fullmatch(name))
         if labelled and unused:
             notes.append(
-                f"These columns of {self.name} only number the rows, or are not in the public file or "
-                f"schema, so are unused: {', '.join(unused)}."
+                f"These columns of {self.name} are unused, because they only number the rows or are not in "
+                f"the public file or schema: {', '.join(unused)}."
             )
         return Loaded(
             x,

@@ -50,7 +50,9 @@ class _RewordedFlags(Flags):
     ).within(0, 0.9)
     subgroups = items(None, "With --holdout, the columns by whose groups the model is also judged")
     steps = integer(None, "Newton steps to take (default: 6)")
-    threshold = number(None, "Noisy votes that the top class needs, at no extra cost (default: none)")
+    threshold = number(
+        None, "Noisy votes that the top class needs for an answer. It adds no cost (default: none)"
+    )
 
 
 TERM_FLAGS = some_of(

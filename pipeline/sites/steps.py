@@ -256,7 +256,7 @@ class StudyPateSteps(StudySteps[PatePlan], PateSteps):
             pool_rows = sizes.pool_rows if self.plan.survey_cost else self.public.nb_distinct_pool_rows()
             return NearestForecast(plenty, self.aggregator, pool_rows).small_pool()
         if too_noisy_votes(plenty, self.aggregator, sizes):
-            return "The noise would drown the votes of any sites. Raise --epsilon or --nb-teachers."
+            return "The noise would outweigh the votes at any sites. Raise --epsilon or --nb-teachers."
         return None
 
     def paid_labels(self) -> ReleasedLabels:

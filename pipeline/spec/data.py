@@ -38,8 +38,8 @@ class ReadFlags(Flags):
     heading = Heading.READING
 
     encoding = choice(None, "Encoding of text files, such as cp1252 (default: UTF-8)")
-    decimal = choice(None, "point or comma, where a file leaves it in doubt")
-    date_order = choice(None, "dmy or mdy, where a file leaves it in doubt")
+    decimal = choice(None, "The decimal mark, point or comma, where a file is ambiguous")
+    date_order = choice(None, "The order of dates, dmy or mdy, where a file is ambiguous")
     sheet = text(None, "The sheet to read, in a workbook that has several")
     multiline_cells = switch("Accept a quoted cell whose lines look like separate rows")
     missing = items(None, "Codes that mean missing, such as --missing=-9999,999, or age:999 for one column")
@@ -74,18 +74,18 @@ class OwnFileFlags(ReadFlags):
     )
     time = text(None, "The column of follow-up. It makes a time to an event, whose status is in --label")
     horizon = number(None, "With --time: the public end of follow-up, in the same unit").within(1e-9, 1e12)
-    others_censored = switch(
-        "With --time: every status but the event is censoring, although there are several"
-    )
+    others_censored = switch("With --time: treat every status except the event as censoring")
     unit = text(None, "The column that identifies a person, whose rows are then protected together")
-    protect_rows = switch("Each row is meant to be the unit of privacy, although a column of ids repeats")
+    protect_rows = switch("Protect each row by itself, although a column of ids repeats")
     unit_case = choice(None, "sensitive or insensitive, where some --unit ids differ only by letter case")
     ignore = items(None, "Columns to leave out, such as name,notes")
     categorical = items(None, "Columns of numbers that are really codes")
     numeric = items(
         None, "Columns to read as numbers and keep, although they look like codes, ids or constants"
     )
-    private_missing = items(None, "Codes as in --missing, for the private rows alone. No release holds them")
+    private_missing = items(
+        None, "Codes that mean missing in the private rows alone. Unlike --missing, they are not published"
+    )
     not_missing = items(None, "Values that look like codes for missing but are real, written as in --missing")
     drop_unknown_labels = switch("Leave out rows whose label is not among the classes")
     image_size = integer(

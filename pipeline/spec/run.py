@@ -21,7 +21,7 @@ class LedgerFlags(Flags):
 
     ledger_dir = path(None, f"Folder of ledgers. It must outlive the artifacts (default: {USUAL_LEDGERS})")
     name = text(None, "Ledger to charge (default: found from the data)")
-    budget = number(None, "Total epsilon allowed for this data. The ledger remembers it for good").within(
+    budget = number(None, "Total epsilon allowed for this data. Once set, it can never change").within(
         *EPSILON_RANGE
     )
     insecure_noise_seed = integer(
@@ -68,12 +68,13 @@ class RunFlags(DataFlags, LedgerFlags, DeltaFlag):
         "Share of the units set aside for noisy scores (default: 0.2 with a survey of enough units, else 0)",
     ).within(0, 0.9)
     seed = integer(0, "Seeds the partition and the models, and never the noise").within(0, 2**32 - 1)
-    draw = integer(0, "Another number is a new, charged draw of noise").within(0)
+    draw = integer(0, "Number of the draw of noise. A new number draws again, and is charged").within(0)
     anyway = switch("Pay for a run that is forecast to be no better than chance")
-    overrule = items(None, f"Checks that are wrong about this file, by name: {', '.join(Check)}")
+    overrule = items(None, f"Checks to skip, because they are wrong about this file: {', '.join(Check)}")
     calibration_share = number(
         None,
-        "Share of the privacy cost spent on true probabilities; 0 for none (default: 0.08, less for images)",
+        "Share of the privacy cost that calibrates the probabilities; 0 for none (default: 0.08, less for "
+        "images)",
     ).within(0, 0.9)
 
     @property

@@ -28,8 +28,8 @@ class AnalyzeVotes(DeltaFlag, Command):
     nb_teachers = integer(None, "Number of teachers, as a check on the file").within(1)
     aggregator = choice(None, "confident-gnmax, gnmax or lnmax (default: from the parameters given)")
     threshold = number(None, "Confident-GNMax's threshold").within(0)
-    sigma1 = number(None, "Noise of the threshold test").within(*NOISE_RANGE)
-    sigma2 = number(None, "Noise of the Gaussian answer").within(*NOISE_RANGE)
+    sigma1 = number(None, "Standard deviation of the noise in the threshold test").within(*NOISE_RANGE)
+    sigma2 = number(None, "Standard deviation of the noise on each count in an answer").within(*NOISE_RANGE)
     lap_scale = number(None, "Scale of LNMax's noise. The original code's noise_eps is 1 / this").within(
         *NOISE_RANGE
     )

@@ -37,9 +37,9 @@ VERDICTS = {
     "no": "No. The labels would be too few, too noisy, or from teachers with too few rows.",
 }
 RISK_VERDICTS = {
-    "yes": "Yes. With a fair signal in the columns, most of the ranking survives the noise.",
+    "yes": "Yes. If the columns predict the event moderately well, the noise costs little AUROC.",
     "maybe": "Maybe. It needs columns that predict the event strongly.",
-    "no": "No. Each teacher would see too few events, or noise would drown their votes.",
+    "no": "No. Each teacher would see too few events, or noise would outweigh their votes.",
 }
 NEAREST_VERDICTS = {
     "yes": "Yes. If the features bring a class's rows together, the noise spoils few labels.",

@@ -65,6 +65,6 @@ class SurveyData(PateTask, Spender, ReleaseStage):
         for line in left_out_lines(survey):
             say(line)
         say(
-            "The columns' names get no protection. A run of the same --draw reuses this survey, as part of "
-            "its epsilon."
+            "The columns' names get no protection. A run with the same --draw reuses this survey, and "
+            "counts its cost in its own epsilon."
         )

@@ -120,7 +120,7 @@ def test_the_table_of_votes_can_be_inspected_before_any_charge(pictures, capsys)
 def test_a_dry_run_forecasts_them_and_too_few_rows_stop_for_free(pictures, capsys):
     assert pictures.succeeds(dry_run=True)
     assert "An average class's votes would be" in capsys.readouterr().out
-    assert "The noise would drown the votes" in pictures.error(capsys, epsilon=0.1)
+    assert "The noise would outweigh the votes" in pictures.error(capsys, epsilon=0.1)
 
 
 def test_compare_sets_them_beside_counted_votes(pictures):

@@ -132,7 +132,7 @@ def test_a_dry_run_previews_and_forecasts_and_writes_nothing(alone, task):
     assert status == 0, said
     for words in (
         "Likely to be left out (private)",
-        "Forecast (private)   AUROC",
+        "Forecast (private)   Privacy would cost",
         "Precision (private)  ",
         "names, with no protection",
         "8.000",

@@ -110,7 +110,7 @@ def weak_plan_warning(mechanism: Aggregator, sizes: Sizes) -> str | None:
     if miss_chance > WORRYING_MISS_CHANCE:
         problem = f"The noise may overturn up to {miss_chance:.0%} of even unanimous votes"
     elif mechanism.max_answers < 2 * sizes.nb_classes:
-        problem = f"This buys only {mechanism.max_answers} answers for {sizes.nb_classes} classes"
+        problem = f"This epsilon pays for only {mechanism.max_answers} answers for {sizes.nb_classes} classes"
     else:
         return None
     return f"{problem}. More teachers or a larger epsilon would help."

@@ -51,7 +51,10 @@ class Sanitizer:
         curve = GNMaxCurve(mechanism.sigma2, order, nb_classes)
         while not all(curve.conditions()):
             if order == LOWEST_ORDER:
-                raise _refusal(f"conditions C5 and C6 fail at sigma2 {mechanism.sigma2:g}. Use more noise")
+                raise _refusal(
+                    f"the 2018 paper's conditions C5 and C6 fail at sigma2 {mechanism.sigma2:g}. Use more "
+                    "noise"
+                )
             order = max(LOWEST_ORDER, ORDER_DECAY * order)
             curve = GNMaxCurve(mechanism.sigma2, order, nb_classes)
 

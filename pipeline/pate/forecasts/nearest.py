@@ -65,8 +65,8 @@ class NearestForecast:
         if self.verdict != "no":
             return None
         return (
-            f"The noise would drown the votes of about {self.class_units:,.0f} units a class (private). It "
-            f"would take {self.times_the_rows():,} times the data, fewer classes, or a larger --epsilon."
+            f"The noise would outweigh the votes of about {self.class_units:,.0f} units a class (private). "
+            f"It would take {self.times_the_rows():,} times the data, fewer classes, or a larger --epsilon."
         )
 
     def text(self) -> str:

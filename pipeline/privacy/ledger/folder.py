@@ -57,7 +57,8 @@ class LedgerFolder:
                 kept = f"--unit {unit}" if unit else "no --unit, so it protects rows"
                 raise UserError(
                     f"This data's ledger, {ledger.folder}, was opened with {kept}, and has one unit.\n"
-                    "Use the same, or open another with --name; its total will leave out the earlier runs."
+                    "Use the same unit. Or open another ledger with --name, whose total will leave out the "
+                    "earlier runs."
                 )
         return ledger
 
@@ -101,7 +102,10 @@ class LedgerFolder:
             return warnings
         for other in self.ledgers():
             if Memory.of(other).has_forgotten():
-                warnings.append(f"The ledger {other.folder} is damaged, so it may cover this data unseen.")
+                warnings.append(
+                    f"The ledger {other.folder} is damaged, so there is no telling whether it covers this "
+                    "data."
+                )
             elif Memory.of(other).knows("name", data.name.casefold()):
                 warnings.append(
                     f"The ledger {other.folder} is for a file of the same name, but with other rows. "

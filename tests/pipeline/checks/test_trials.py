@@ -63,7 +63,7 @@ def test_a_run_that_passed_before_its_survey_is_not_judged_again(user, monkeypat
     from pipeline.gradient.checks import GradientChecks
 
     def too_noisy(checks, data):
-        return None if checks.run.plan.files.survey.is_preview else "The noise would drown it."
+        return None if checks.run.plan.files.survey.is_preview else "The noise would outweigh it."
 
     monkeypatch.setattr(GradientChecks, "too_noisy", too_noisy)
     assert user.report(weights())["epsilon"] == 4
