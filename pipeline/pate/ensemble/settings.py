@@ -20,7 +20,7 @@ USUAL_BATCHES = 16
 MAX_BATCHES = 256
 # A linear teacher takes milliseconds, and starting a task takes as long as fitting several.
 QUICK_TEACHERS = ("logistic", "ridge")
-QUICK_BATCH_SIZES = {"images": 32, "table": 64, "vectors": 32}
+QUICK_BATCH_SIZES = {"images": 16, "table": 64, "vectors": 16}
 TABLE_RIDGE_BATCH_SIZE = 200
 UNIT_BATCHES = {"images": 4, "table": 2, "vectors": 2}  # of nearest votes, whose slow part is the features
 GPU_BATCHES = 2  # each takes seconds to start CUDA, and memory of its own

@@ -50,7 +50,7 @@ def test_pate_on_a_wide_table_stops_and_names_dpsgd(user):
 
 def test_a_label_that_no_column_says_anything_about_stops_the_run(user):
     table = weights().assign(died=np.random.default_rng(7).integers(2, size=4000))
-    assert "said almost nothing" in user.stop(table)
+    assert "hardly predicted the label" in user.stop(table)
     assert user.report(table, anyway=True)["epsilon"] == 4
 
 

@@ -63,7 +63,7 @@ def test_a_grid_that_the_budget_cannot_hold_whole_spends_nothing(grid, capsys):
         ({"nb_teachers": "10,0"}, "--nb-teachers must be between"),
         ({"nb_teachers": "10,ten"}, "--nb-teachers must be a whole number"),
         ({"nb_teachers": range(1, 100), "repeats": 100}, "limit of 500 runs"),
-        ({"benchmark": True, "budget": 5}, "--benchmark keeps no budget"),
+        ({"benchmark": True, "budget": 5}, "cannot keep a --budget"),
     ],
 )
 def test_impossible_flags_are_named(flags, message):
