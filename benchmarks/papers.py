@@ -46,11 +46,9 @@ def main(data_dir: Path, draws: int) -> None:
             add_results(table, paper, variant, folder)
     with fresh_folder() as folder:
         example = [sys.executable, HERE.parent / "examples/paper_mnist.py", "--data-dir", data_dir]
-        runs = [measure([*example, "--draw", draw], folder) for draw in range(min(draws, EXAMPLE_DRAWS))]
+        for draw in range(min(draws, EXAMPLE_DRAWS)):
+            measure([*example, "--draw", draw], folder)
         add_results(table, "MNIST, 2018", ", CNNs on pixels", folder)
-    times = Table("paper_example", "`examples/paper_mnist.py`", "Time")
-    times.add("The first run", f"{runs[0].seconds / 60:.0f} min")
-    times.add("Another draw, with the same teachers", f"{runs[-1].seconds / 60:.0f} min")
 
 
 if __name__ == "__main__":

@@ -135,9 +135,9 @@ def main(data_dir: Path) -> None:
             on_readmission(table, data_dir / "readmission", scratch)
         else:
             print(f"Skipped: there is no {data_dir / 'readmission'}.", file=sys.stderr)
-        on_wide_tables(table, scratch)
         on_long_ledgers(table, scratch)
         on_mnist(table, data_dir, scratch)
+        on_wide_tables(table, scratch)  # last, since a child's peak memory starts from this process's
 
 
 if __name__ == "__main__":

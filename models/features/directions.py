@@ -1,5 +1,6 @@
 """The principal directions of public rows' features."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -44,3 +45,9 @@ class Directions:
     def coordinates(self, features: np.ndarray) -> np.ndarray:
         """Return rows x directions. Each coordinate has a deviation of 1 over the public rows."""
         return (features - self.centre) @ (self.axes / self.spreads)
+
+    @functools.cached_property
+    def linear_map(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and the intercepts that turn features into `coordinates`."""
+        weights = self.axes / self.spreads
+        return weights, -self.centre @ weights

@@ -31,7 +31,10 @@ def fit(rows: Rows, y: np.ndarray, context: Context) -> Trained:
     exported = export_layers([scale * to_numpy(weights)], [scale * to_numpy(biases)])
 
     def best_classes(queries: Rows) -> np.ndarray:
-        scores = queries.features_on(context.device) @ weights + biases
-        return to_numpy(scores.argmax(axis=1))
+        asked = queries.features_on(context.device)
+        if len(biases) == 2:  # a product with one vector is several times quicker than one with two
+            lead = asked @ (weights[:, 1] - weights[:, 0]) + (biases[1] - biases[0])
+            return to_numpy(lead > 0).astype(np.int64)
+        return to_numpy((asked @ weights + biases).argmax(axis=1))
 
     return Trained(restore(exported, context.outcome), lambda: exported, best_classes)

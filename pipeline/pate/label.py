@@ -116,10 +116,14 @@ class Labelling:
         """False only in an earlier version's study, whose stored sums must keep their meaning."""
         return self.plan.agreed is None or self.plan.agreed.restores_class_shares
 
-    def _shards(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the features and the labels of each teacher's shard."""
+    def _shards(self) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Yield the rows and the labels of each teacher's shard."""
+        rows = self._rows
+        # A table's features would take many times its own memory, and a linear map does without them.
+        if not (rows.featurizer and rows.featurizer.additive):
+            rows = Rows(rows.x, rows.featurizer, rows.features)
         for shard in map(self.shards.shard, range(len(self.shards))):
-            yield self._rows.features[shard], self.private.y[shard]
+            yield rows[shard], self.private.y[shard]
 
     @functools.cached_property
     def _rows(self) -> Rows:

@@ -63,6 +63,7 @@ class Flag(Generic[V]):
     check: Callable[[str, Any], None] = silent  # takes the flag as it is typed, and the converted value
     is_secret: bool = False  # it may hold a password, so nothing may log it
     is_list: bool = False  # its value is items with commas between them
+    limits: tuple[float, float] | None = None  # of a number, which `within` sets
     name: str = ""
     heading: Heading | None = None  # that of the class that declares the flag, if that has one
     position: int = field(default_factory=lambda: next(_positions))  # in --help
@@ -95,6 +96,7 @@ class Flag(Generic[V]):
 
     def within(self, low: float, high: float = math.inf) -> Self:
         """Make this flag refuse a number outside [low, high], and return the flag."""
+        self.limits = low, high
         self.check = lambda name, value: check_between(name, None if value == "auto" else value, low, high)
         return self
 

@@ -1,6 +1,6 @@
 """The private table as a survey reads it: one row of each unit, and each cell by a fixed rule.
 
-So one unit cannot change how another is read, which is rule 9 of docs/privacy.md.
+So one unit cannot change how another is read, which is rule 9 of docs/explanation/privacy.md.
 """
 
 import dataclasses

@@ -15,6 +15,7 @@ import numpy as np
 
 from models.features.column_prior import ColumnPrior
 from models.features.directions import Directions
+from models.features.rows import Rows
 from pipeline.outcomes.base import Outcome
 from pipeline.pate.aggregators.soft import SoftVotes
 from pipeline.privacy.sums import NoisySums
@@ -30,7 +31,7 @@ LEAST_WIENER_GAIN = 0.3
 TREND_POWERS = (0, 1, 2, 4, 6)  # of a direction's strength, which its signal may follow
 TREND_WEIGHT = 4  # against a direction's own energy, whose weight is the number of classes less one
 MISFIT = 0.01  # of the sum's energy, which is put down to the teachers' own chance
-Shards = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]  # each teacher's features and labels
+Shards = Callable[[], Iterable[tuple[Rows, np.ndarray]]]  # each teacher's rows and labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class Projection:
 
         A teacher that gives every row the same scores has nothing to say, and its vote is zero.
         """
-        if not np.ptp(scores, axis=0).any():  # centring would leave rounding errors, alike for all such
+        if (scores == scores[0]).all():  # centring would leave rounding errors, alike for all such
             return np.zeros((self.pool.shape[1], scores.shape[1]))
         along = self.pool.T @ (scores - scores.mean(axis=0)) / len(scores)
         return _normalised(along / self.strengths[:, None] ** self.outcome.defaults.vote_powers[0])
@@ -109,7 +110,7 @@ class Projection:
         """Update `weights` in place, by one noisy gradient step for each round after the first."""
         length = np.linalg.norm(weights)
         for number in range(1, mechanism.rounds):
-            votes = np.array([self._residual_vote(features, y, weights) for features, y in shards()])
+            votes = np.array([self._residual_vote(rows, y, weights) for rows, y in shards()])
             noisy = mechanism.total(votes, sums)
             step = self._shrunk(noisy)
             # A step along the scores themselves would only change their arbitrary scale.
@@ -118,10 +119,10 @@ class Projection:
             weights += STEP * length / np.sqrt(number) * step / max(np.linalg.norm(noisy.total), 1e-9)
         return weights
 
-    def _residual_vote(self, features: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def _residual_vote(self, rows: Rows, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if len(y) < 2:
             return np.zeros_like(weights)
-        coordinates = self.directions.coordinates(features)
+        coordinates = rows.linear(*self.directions.linear_map)
         errors = self.outcome.voting.residuals(coordinates @ weights, y)
         return _normalised(coordinates.T @ (errors - errors.mean(axis=0)))
 

@@ -7,7 +7,7 @@ from pipeline.checks.near_chance import TrainingRows
 from pipeline.pate.aggregators.nearest import NearestVotes
 from pipeline.pate.forecasts.labels import Verdict
 
-# Signal-to-noise ratios. docs/planning.md has the accuracies from which they were chosen.
+# Signal-to-noise ratios. docs/how-to/planning.md has the accuracies from which they were chosen.
 LEAST_SIGNAL = 5.0
 GOOD_SIGNAL = 12.0
 # The student learns from the pool alone, so that must show every class a few times.

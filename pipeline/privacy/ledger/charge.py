@@ -226,7 +226,7 @@ class Charge(ABC, Generic[E]):
     def _check_is_asked_for(self) -> None:
         """Stop a command that would pay again only because the rows, a user's code or the version changed.
 
-        These are rules 5 and 10 of docs/privacy.md.
+        These are rules 5 and 10 of docs/explanation/privacy.md.
         """
         ledger = self.ledger
         published = published_among(ledger, self._same_request())

@@ -1,6 +1,6 @@
 """This user's list of the ledgers that have a budget, so that no working folder escapes one.
 
-That is rule 12 of docs/privacy.md.
+That is rule 12 of docs/explanation/privacy.md.
 """
 
 from pathlib import Path

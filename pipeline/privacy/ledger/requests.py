@@ -1,4 +1,6 @@
-"""One request has one published result, whatever the private rows are. That is rule 5 of docs/privacy.md.
+"""One request has one published result, whatever the private rows are.
+
+That is rule 5 of docs/explanation/privacy.md.
 
 If a request repeated its result on the same rows and drew afresh on others, two published models would show,
 by being equal or not, whether anyone had joined. So an entry's keys are public, and other rows are refused.
