@@ -220,6 +220,7 @@ class PateSteps(Steps[PatePlan]):
         # A student of coin tosses may still rank well by luck.
         if self.plan.counts_votes and not self.votes.counts.shows_agreement():
             return None
+        # This draw needs no charge. Its noise is thrown away, and its model only decides whether to stop.
         drawn = self.charge.mechanism.draw(self.labelling(self.votes), noise)
         answers = Answers.from_json(drawn["answers"])
         if answers.nb_answered == 0:

@@ -9,7 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import accuracy_chart
 import fixed_noise
+import generate
 import pytest
 from workspace import TESTS, read_csv
 
@@ -18,13 +20,21 @@ from pipeline.privacy.ledger.folder import LedgerFolder
 from pipeline.storage.files import read_json
 
 ROOT = TESTS.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-LUIGIS_FLAGS = {"module", "help", "workers", "scheduler_url"}
+PAGES = generate.pages()
+LUIGIS_FLAGS = {
+    "module",
+    "help",
+    "workers",
+    "scheduler_url",
+    "log_level",
+    "epsilom",
+}  # and one example of a typo
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(page, language):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    (path,) = ROOT.glob(f"docs/*/{page}")
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", path.read_text(), re.DOTALL))
 
 
 def run(folder, page, language):
@@ -49,7 +59,7 @@ def hospital(tmp_path):
 @pytest.mark.long
 def test_the_tutorial_and_its_export(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    output = run(tmp_path, "tutorial.md", "sh")
+    output = run(tmp_path, "one-table.md", "sh")
     assert output.index("with no protection") < output.index("Surveyed the columns")
     (release,) = tmp_path.glob("artifacts/release/*")
     report = read_json(release / "report.json")
@@ -62,7 +72,7 @@ def test_the_tutorial_and_its_export(tmp_path):
     run(tmp_path, "export.md", "sh")
     run(tmp_path, "evaluate.md", "sh")
     assert read_json(tmp_path / "checked/report.json")["auroc"] == pytest.approx(report["auroc"], abs=0.1)
-    for page in ("tutorial.md", "export.md"):
+    for page in ("one-table.md", "export.md"):
         assert json.loads(run(tmp_path, page, "python")) == pytest.approx(risks, abs=2e-6)
 
 
@@ -70,7 +80,7 @@ def test_the_tutorial_and_its_export(tmp_path):
 def test_the_python_page(hospital):
     assert "nan" not in run(hospital, "python.md", "python")
     (ledger,) = LedgerFolder(folder=hospital / "data/ledgers").ledgers()
-    assert (ledger.folder.name, len(ledger.entries())) == ("study", 8)
+    assert (ledger.folder.name, len(ledger.entries())) == ("patients", 8)
 
 
 @pytest.mark.long
@@ -141,3 +151,32 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@each_page
+def test_every_generated_part_is_up_to_date(page):
+    text = page.read_text()
+    assert generate.up_to_date(text, generate.stored_figures()) == text, "run python docs/tools/generate.py"
+
+
+def test_that_check_sees_a_changed_figure_and_a_changed_flag(monkeypatch):
+    figures = generate.stored_figures()
+    figures["risk_scores"]["rows"][0][2] = "0.999"
+    monkeypatch.setattr(tasks.RunPATE.seed.declared, "description", "Something else")
+    for name in ("README.md", "docs/reference/results.md", "docs/reference/flags.md"):
+        text = (ROOT / name).read_text()
+        assert generate.up_to_date(text, figures) != text, name
+
+
+def test_the_chart_is_up_to_date():
+    assert accuracy_chart.stamp(generate.stored_figures()) in generate.CHART.read_text()
+
+
+def test_every_measured_table_stands_once():
+    shown = [name for page in PAGES for _, name, _ in generate.MARKED.findall(page.read_text())]
+    assert sorted(shown) == sorted([*generate.stored_figures().keys() - {"gpu"}, *generate.PARTS])
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in readme] == []

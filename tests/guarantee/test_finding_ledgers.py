@@ -165,7 +165,7 @@ def test_a_ledger_that_lost_its_marks_goes_by_name_and_says_so(spent, capsys):
     shutil.rmtree("data/ledgers/patients/people")
     assert not spend(spent, private=saved(spent.table[:300], "elsewhere/patients.csv"))
     assert spend(spent, private=saved(patients(5000, 300), "unrelated.csv"))
-    assert "may cover this data unseen" in capsys.readouterr().out
+    assert "no telling whether it covers this data" in capsys.readouterr().out
 
 
 def test_other_column_types_are_another_draw(clinic):

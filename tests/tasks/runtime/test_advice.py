@@ -148,7 +148,7 @@ def test_the_manuals_onnx_snippet_takes_columns_as_people_name_them(clinic, caps
     assert build(tasks.Export(release=release))
     assert build(tasks.Predict(release=release, data="new.csv"))
 
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/export.md").read_text(), re.DOTALL)
     capsys.readouterr()
     exec(snippet, {})
     expected = [float(line["probability_Well"]) for line in read_csv(Path("predictions.csv"))]
