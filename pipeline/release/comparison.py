@@ -36,12 +36,11 @@ NEWTON_NOTE = (
 )
 BASELINE = "No privacy (private)"
 
-Repeats = list[dict[str, Any]]  # the rows of runs that differ only by their draw
+Row = dict[str, Any]  # one run, with a value for each column of comparison.csv
+Repeats = list[Row]  # the rows of runs that differ only by their draw
 
 
-def result_row(
-    report: dict[str, Any], point: dict[str, Any], release: str, measures: Sequence[str]
-) -> dict[str, Any]:
+def result_row(report: dict[str, Any], point: dict[str, Any], release: str, measures: Sequence[str]) -> Row:
     """Return one release's row of comparison.csv. `point` holds its target and the flags that vary."""
     if report["method"] == "pate":
         use = f"labels {report['pool_rows']:,} pool rows"
@@ -71,7 +70,7 @@ def result_row(
     return row
 
 
-def _method_name(row: dict[str, Any]) -> str:
+def _method_name(row: Row) -> str:
     name = METHOD_NAMES[row["method"]]
     return f"{name} (Newton steps)" if row["optimizer"] == "newton" else name
 
@@ -85,7 +84,7 @@ def _with_interval(report: dict[str, Any], key: str) -> dict[str, float | None]:
 class Comparison:
     """Several releases side by side, each as a `result_row`."""
 
-    rows: Sequence[dict[str, Any]]
+    rows: Sequence[Row]
     baseline: dict[str, Any] | None  # the scores with no privacy
     measures: Sequence[str]  # the first is the one to judge by
     varied: Sequence[str] = ()  # the flags that were given a list
@@ -222,7 +221,7 @@ class Comparison:
         baseline = self.baseline[key] if self.baseline else None
         return comparison_chart(across, MEASURES[key][0], curves, baseline)
 
-    def _curve_label(self, row: dict[str, Any]) -> str:
+    def _curve_label(self, row: Row) -> str:
         """Name a row's curve by its method, and by the varied flags that do not move it along the axis."""
         named = [name for name in self.varied if name != self.across and row[name] is not None]
         if row["target"] is None and self.across not in self.varied:
@@ -239,7 +238,7 @@ def _value(value: float | str) -> str:
     return value.rpartition(":")[2] if isinstance(value, str) else f"{value:g}"
 
 
-def _scores(rows: Sequence[dict[str, Any]], key: str) -> list[float]:
+def _scores(rows: Sequence[Row], key: str) -> list[float]:
     return [row[key] for row in rows if row.get(key) is not None]
 
 
@@ -248,7 +247,7 @@ def _median(rows: Repeats, key: str) -> float | None:
     return statistics.median(scores) if scores else None
 
 
-def _epsilon(row: dict[str, Any]) -> str:
+def _epsilon(row: Row) -> str:
     if row["epsilon"] is None:
         return f"INSECURE ({epsilon_text(row['nominal_epsilon'])})"
     return epsilon_text(row["epsilon"])
