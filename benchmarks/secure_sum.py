@@ -30,6 +30,9 @@ class NoLedger:
         self.kept = self.kept or draw()
         return self.kept
 
+    def promised(self, number, listed, announce):
+        return listed
+
 
 def one_round(folder: Path, count: int, size: int) -> tuple[float, float, int, int]:
     hub, *sites = (Keys.enrolled(folder / "keys", f"party{number}") for number in range(count + 1))
